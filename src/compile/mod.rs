@@ -16,10 +16,20 @@ pub struct Options {
     pub threads: usize,
     /// How the weights of matrix products and of large direct convolutions are held.
     pub precision: Precision,
+    /// Whether several nodes may become one node or one step.
+    pub fusing: bool,
+    /// Whether images stay channels-last between layers, and weights are packed ahead.
+    pub optimize_data: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { isa: Isa::best(), threads: 1, precision: Precision::F32 }
+        Self {
+            isa: Isa::best(),
+            threads: 1,
+            precision: Precision::F32,
+            fusing: true,
+            optimize_data: true,
+        }
     }
 }

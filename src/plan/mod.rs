@@ -40,6 +40,8 @@ pub struct Span {
     pub home: Home,
     /// Which bytes of that it is.
     pub bytes: Range<usize>,
+    /// Which of [`Plan::buffers`] it is part of.
+    pub buffer: usize,
 }
 
 impl Span {
@@ -89,6 +91,8 @@ pub struct Step {
     pub result: ValueType,
     /// The id of the call or node that it mainly comes from.
     pub source: Arc<str>,
+    /// The ids of the nodes that joined it, which may repeat.
+    pub fused: Vec<Arc<str>>,
 }
 
 impl Step {
@@ -126,6 +130,7 @@ pub struct Plan {
     constants: Vec<Tensor>,
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
+    buffers: Vec<Slot>,
     /// The bytes at the start of the arena that hold values.
     values_size: usize,
     /// The floats after them that are the scratch of whichever step runs.
@@ -137,7 +142,7 @@ impl Plan {
     pub fn new(
         steps: Vec<Step>,
         constants: Vec<Tensor>,
-        [inputs, outputs]: [Vec<Slot>; 2],
+        [inputs, outputs, buffers]: [Vec<Slot>; 3],
         threads: usize,
     ) -> Result<Self> {
         let spans = steps.iter().flat_map(|step| step.inputs.iter().chain(&step.outputs));
@@ -145,7 +150,7 @@ impl Plan {
         let values_size = ends.max().unwrap_or(0).next_multiple_of(Arena::ALIGNMENT);
         let scratch_len = steps.iter().map(|step| step.kernel.scratch_len(threads)).max();
         let scratch_len = scratch_len.unwrap_or(0);
-        let plan = Self { steps, constants, inputs, outputs, values_size, scratch_len };
+        let plan = Self { steps, constants, inputs, outputs, buffers, values_size, scratch_len };
         match plan.steps.iter().find(|step| !plan.is_sound(step)) {
             Some(step) => Err(error!(Internal, "the operands of {step:?} are misplaced")),
             None => Ok(plan),
@@ -181,6 +186,11 @@ impl Plan {
         &self.outputs
     }
 
+    /// The type of each buffer that the steps read or write parts of.
+    pub fn buffers(&self) -> &[Slot] {
+        &self.buffers
+    }
+
     /// The bytes of arena that a run needs.
     pub fn arena_size(&self) -> usize {
         self.values_size.saturating_add(self.scratch_len.saturating_mul(size_of::<f32>()))
@@ -191,7 +201,7 @@ impl Plan {
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |spans: &[Span]| {
-            let place = |Span { home, bytes }: &Span| format!("{home:?}[{bytes:?}]");
+            let place = |Span { home, bytes, .. }: &Span| format!("{home:?}[{bytes:?}]");
             spans.iter().map(place).collect::<Vec<_>>().join(", ")
         };
         write!(f, "plan of {} steps, arena of {} bytes", self.steps.len(), self.arena_size())?;

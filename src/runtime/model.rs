@@ -24,12 +24,27 @@ pub(crate) struct Settings {
     pub config: Config,
 }
 
+impl Settings {
+    /// How to compile for a team of up to `threads`.
+    pub(super) fn options(&self, threads: usize) -> Options {
+        let build = &self.config.build;
+        Options {
+            isa: machine::isa(),
+            threads,
+            precision: self.precision,
+            fusing: build.fusing,
+            optimize_data: build.optimize_data,
+        }
+    }
+}
+
 /// What computations and executables run. Any number of requests may run it at once.
 pub(crate) struct Model {
     /// Contexts keep this, and so do not keep the weights alive.
     pub(super) signature: Arc<Signature>,
     pub(super) program: Program,
     pub(super) policy: Policy,
+    pub(super) settings: Settings,
 }
 
 impl Model {
@@ -47,9 +62,10 @@ impl Model {
         let graph = settings.config.graph_to_run(graph, &mut signature)?;
         let policy = settings.config.policy(settings.items, &graph)?;
         let threads = policy.threads;
-        let options = Options { isa: machine::isa(), threads, precision: settings.precision };
+        let options = settings.options(threads);
         let program = Program::compile(graph, &options, &machine::pool().team(threads))?;
-        let model = Arc::new(Self { signature: Arc::new(signature), program, policy });
+        let (signature, settings) = (Arc::new(signature), settings.clone());
+        let model = Arc::new(Self { signature, program, policy, settings });
         for place in model.signature.outputs.iter().filter_map(|port| port.value.place()) {
             place.model.get_or_init(|| Arc::downgrade(&model));
         }

@@ -34,7 +34,7 @@ fn check(x: Tensor, weights: Tensor, precision: Precision, dtype: DType) -> Resu
     let (inputs, pool) = ([x], Pool::new(2));
     let expected = layer(&inputs[0], rounded)?.evaluate(&inputs)?;
     for isa in Isa::available() {
-        let options = Options { isa, threads: 2, precision };
+        let options = Options { isa, threads: 2, precision, ..Options::default() };
         let program =
             Program::compile(layer(&inputs[0], weights.clone())?, &options, &Team::solo())?;
         let (found, _) = run(&program, &inputs, &mut Workspace::default(), &pool.team(2))?;

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use super::memory::Allocator;
 use super::view::View;
 use super::waves::form_waves;
+use crate::compile::Options;
 use crate::error::Result;
 use crate::graph::ValueType;
 use crate::plan::kernels::OnIsa;
@@ -18,10 +19,14 @@ use crate::tensor::{DType, Tensor};
 struct Buffer {
     size: usize,
     home: Home,
+    slot: Slot,
 }
 
 /// Some bytes of the buffer with this index.
 type Part = (usize, Range<usize>);
+
+/// The ids of the nodes that make one step, the main one first.
+pub type Sources = SmallVec<[Arc<str>; 2]>;
 
 /// A [`Step`] whose operands have no place yet.
 pub struct DraftStep {
@@ -30,13 +35,14 @@ pub struct DraftStep {
     pub outputs: SmallVec<[Part; 1]>,
     pub result: ValueType,
     pub source: Arc<str>,
+    pub fused: Vec<Arc<str>>,
 }
 
 /// The buffers and steps so far.
 pub struct Draft {
     pub isa: Isa,
-    /// The source of the steps that are being added.
-    pub source: Arc<str>,
+    /// The sources of the steps that are being added.
+    pub sources: Sources,
     buffers: Vec<Buffer>,
     steps: Vec<DraftStep>,
     constants: Vec<Tensor>,
@@ -47,12 +53,13 @@ pub struct Draft {
 impl Draft {
     pub fn new(isa: Isa) -> Self {
         let (buffers, steps, constants, inputs, outputs) = Default::default();
-        Self { isa, source: Arc::default(), buffers, steps, constants, inputs, outputs }
+        Self { isa, sources: Sources::new(), buffers, steps, constants, inputs, outputs }
     }
 
     fn buffer(&mut self, home: Home, dtype: DType, shape: &[usize]) -> View {
         let view = View::dense(self.buffers.len(), dtype, shape);
-        self.buffers.push(Buffer { size: view.len() * dtype.size(), home });
+        let slot = Slot { dtype, shape: shape.into() };
+        self.buffers.push(Buffer { size: slot.size(), home, slot });
         view
     }
 
@@ -98,7 +105,8 @@ impl Draft {
             inputs: inputs.into_iter().map(part).collect(),
             outputs: outputs.iter().copied().map(part).collect(),
             result: ValueType::fixed(outputs[0].dtype, &outputs[0].shape),
-            source: self.source.clone(),
+            source: self.sources.first().cloned().unwrap_or_default(),
+            fused: self.sources.iter().skip(1).cloned().collect(),
         };
         self.steps.push(step);
     }
@@ -148,16 +156,17 @@ impl Draft {
     }
 
     /// Gives each buffer its place.
-    pub fn finish(self, threads: usize) -> Result<Plan> {
+    pub fn finish(self, options: &Options) -> Result<Plan> {
         let Self { buffers, steps: drafts, constants, inputs, outputs, .. } = self;
-        let drafts = if threads > 1 { form_waves(drafts) } else { drafts };
+        let threads = options.threads;
+        let drafts = if threads > 1 && options.fusing { form_waves(drafts) } else { drafts };
         let mut last_uses = vec![0; buffers.len()];
         for (index, step) in drafts.iter().enumerate() {
             step.inputs.iter().chain(&step.outputs).for_each(|part| last_uses[part.0] = index);
         }
         let (mut arena, mut starts) = (Allocator::default(), vec![None; buffers.len()]);
         let mut steps = Vec::with_capacity(drafts.len());
-        for (index, DraftStep { kernel, inputs, outputs, result, source }) in
+        for (index, DraftStep { kernel, inputs, outputs, result, source, fused }) in
             drafts.into_iter().enumerate()
         {
             let in_arena = inputs.iter().chain(&outputs).map(|part| part.0);
@@ -169,17 +178,19 @@ impl Draft {
             }
             let span = |(buffer, bytes): &Part| {
                 let start = starts[*buffer].unwrap_or(0);
-                Span { home: buffers[*buffer].home, bytes: start + bytes.start..start + bytes.end }
+                let bytes = start + bytes.start..start + bytes.end;
+                Span { home: buffers[*buffer].home, bytes, buffer: *buffer }
             };
             let (inputs, outputs) =
                 (inputs.iter().map(span).collect(), outputs.iter().map(span).collect());
-            steps.push(Step { kernel, inputs, outputs, result, source });
+            steps.push(Step { kernel, inputs, outputs, result, source, fused });
             for buffer in in_arena.filter(|&buffer| last_uses[buffer] == index) {
                 if let Some(start) = starts[buffer].take() {
                     arena.release(start, buffers[buffer].size);
                 }
             }
         }
-        Plan::new(steps, constants, [inputs, outputs], threads)
+        let buffers = buffers.into_iter().map(|buffer| buffer.slot).collect();
+        Plan::new(steps, constants, [inputs, outputs, buffers], threads)
     }
 }

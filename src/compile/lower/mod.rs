@@ -17,11 +17,10 @@ mod recurrent;
 mod view;
 mod waves;
 
-use std::sync::Arc;
-
-use draft::Draft;
+use draft::{Draft, Sources};
 use elementwise::Expression;
 use lines::Normalized;
+use odla_kernels::Team;
 pub use pack::pack_weights;
 use product::Product;
 use view::View;
@@ -47,34 +46,35 @@ enum Lowered {
 
 struct Lowering<'a> {
     graph: &'a Graph,
+    options: &'a Options,
     draft: Draft,
     readers: Vec<u32>,
-    /// With the source of the step, for a value that is pending.
-    values: Vec<Option<(Lowered, Arc<str>)>>,
+    /// With the nodes of its step, for a value that is pending.
+    values: Vec<Option<(Lowered, Sources)>>,
 }
 
 /// The plan for a graph in which every shape is known and nothing is a string.
-pub fn lower(graph: &Graph, options: &Options) -> Result<Plan> {
+pub fn lower(graph: &Graph, options: &Options, _team: &Team) -> Result<Plan> {
     let outputs = graph.output_values();
     let nodes = graph.needed_nodes(&outputs, |_| false);
     let mut readers = vec![0; graph.value_count()];
     let read = nodes.iter().flat_map(|node| &node.inputs).chain(&outputs);
     read.for_each(|value| readers[value.index()] += 1);
     let values = graph.values().map(|_| None).collect();
-    let mut lowering = Lowering { graph, draft: Draft::new(options.isa), readers, values };
+    let mut lowering = Lowering { graph, options, draft: Draft::new(options.isa), readers, values };
     for port in graph.inputs() {
         let view = lowering.draft.input(graph[port.value].dtype, &graph[port.value].shape()?);
         lowering.set(port.value, Lowered::View(view));
     }
     for node in nodes {
-        lowering.draft.source = node.source.clone();
+        lowering.draft.sources = Sources::from_elem(node.source.clone(), 1);
         lowering.node(node).map_err(|error| node.blame(error))?;
     }
     for value in outputs {
         let view = lowering.view(value)?;
         lowering.draft.output(&view);
     }
-    lowering.draft.finish(options.threads)
+    lowering.draft.finish(options)
 }
 
 impl Lowering<'_> {
@@ -118,7 +118,7 @@ impl Lowering<'_> {
         };
         let Some(lowered) = lowered else { return Ok(false) };
         self.set(node.outputs[0], lowered);
-        if self.readers[node.outputs[0].index()] > 1 {
+        if self.readers[node.outputs[0].index()] > 1 || !self.options.fusing {
             self.view(node.outputs[0])?;
         }
         Ok(true)
@@ -149,7 +149,7 @@ impl Lowering<'_> {
     }
 
     fn set(&mut self, value: Value, lowered: Lowered) {
-        self.values[value.index()] = Some((lowered, self.draft.source.clone()));
+        self.values[value.index()] = Some((lowered, self.draft.sources.clone()));
     }
 
     /// What a value is, while its step has not been added and its one reader may still join it.
@@ -157,10 +157,11 @@ impl Lowering<'_> {
         self.values[value.index()].as_ref().map(|(lowered, _)| lowered)
     }
 
-    /// Takes a pending value for its reader to extend, and takes on its source.
+    /// Takes a pending value for its reader to extend, and takes on its sources.
     fn take(&mut self, value: Value) -> Option<Lowered> {
-        let (lowered, source) = self.values[value.index()].take()?;
-        self.draft.source = source;
+        let (lowered, mut sources) = self.values[value.index()].take()?;
+        sources.append(&mut self.draft.sources);
+        self.draft.sources = sources;
         Some(lowered)
     }
 
@@ -169,7 +170,7 @@ impl Lowering<'_> {
         if let Some(Lowered::View(view)) = self.pending(value) {
             return Ok(view.clone());
         }
-        let reader = self.draft.source.clone();
+        let reader = std::mem::take(&mut self.draft.sources);
         let view = match self.take(value) {
             Some(Lowered::View(view)) => view,
             Some(Lowered::Expression(expression)) => expression.emit(&mut self.draft),
@@ -180,7 +181,7 @@ impl Lowering<'_> {
                 self.draft.constant(&constant.ok_or_else(|| error!(Internal, "{value:?} is lost"))?)
             }
         };
-        self.draft.source = reader;
+        self.draft.sources = reader;
         self.set(value, Lowered::View(view.clone()));
         Ok(view)
     }

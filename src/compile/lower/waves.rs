@@ -70,12 +70,14 @@ fn place(steps: Vec<DraftStep>, formed: &mut Vec<DraftStep>) {
 fn wave(steps: Vec<DraftStep>) -> DraftStep {
     let (result, source) = (steps[0].result.clone(), steps[0].source.clone());
     let (mut inputs, mut outputs) = (SmallVec::new(), SmallVec::new());
+    let mut fused = Vec::new();
     let member = |step: DraftStep| {
+        fused.extend([step.source.clone()].into_iter().chain(step.fused));
         let first = inputs.len();
         inputs.extend(step.inputs);
         outputs.extend(step.outputs);
         Member { kernel: step.kernel, inputs: first..inputs.len(), source: step.source }
     };
     let kernel = Box::new(Wave::new(steps.into_iter().map(member).collect()));
-    DraftStep { kernel, inputs, outputs, result, source }
+    DraftStep { kernel, inputs, outputs, result, source, fused }
 }

@@ -70,7 +70,7 @@ fn on_kernels(
     for result in graph.apply_many(op.clone(), &operands)? {
         graph.output("", result);
     }
-    let plan = lower(&graph, options)?;
+    let plan = lower(&graph, options, team)?;
     let mut results = vec![Tensor::zeros(DType::U8, &[0])?; plan.outputs().len()];
     let slots = results.iter_mut().zip(plan.outputs());
     let slots = slots.map(|(result, slot)| result.overwrite(slot.dtype, &slot.shape));

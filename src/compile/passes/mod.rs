@@ -39,25 +39,32 @@ pub fn optimise(graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
     )?;
     graph = fold(prune(graph)?)?;
     graph = apply_rules(graph, &[simplify::simplify])?;
-    graph = layout::keep_channels_last(graph)?;
+    if options.optimize_data {
+        graph = layout::keep_channels_last(graph)?;
+    }
     graph = apply_rules(graph, &[windows::flatten])?;
     graph = share::share_equal_values(fold(graph)?)?;
-    graph = apply_rules(
-        graph,
-        &[
-            quantized::fuse_scaling,
-            snap::recognise,
-            activations::recognise,
-            norms::recognise,
-            attention::recognise,
-        ],
-    )?;
-    graph = affine::fold_into_weights(prune(graph)?)?;
-    graph = fold(prune(projections::merge_projections(graph)?)?)?;
+    if options.fusing {
+        graph = apply_rules(
+            graph,
+            &[
+                quantized::fuse_scaling,
+                snap::recognise,
+                activations::recognise,
+                norms::recognise,
+                attention::recognise,
+            ],
+        )?;
+        graph = affine::fold_into_weights(prune(graph)?)?;
+        graph = projections::merge_projections(graph)?;
+    }
+    graph = fold(prune(graph)?)?;
     for subgraph in graph.subgraphs_mut() {
         *subgraph = optimise(std::mem::take(subgraph), options, team)?;
     }
-    pack_weights(&mut graph, options, team)?;
+    if options.optimize_data {
+        pack_weights(&mut graph, options, team)?;
+    }
     Ok(graph)
 }
 

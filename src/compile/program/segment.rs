@@ -5,6 +5,8 @@
 use std::mem::take;
 use std::sync::Weak;
 
+use odla_kernels::Team;
+
 use super::cache::{Cache, Entry};
 use super::specialise::specialise;
 use super::{Operand, Run};
@@ -63,7 +65,7 @@ impl Segment {
         (state, results): (&mut SegmentState, &mut Vec<Tensor>),
         run: &mut Run,
     ) -> Result<()> {
-        let make = |key: &_| self.plan(key, run.options);
+        let make = |key: &_| self.plan(key, run.options, run.team);
         let plan = &self.plans.get(&mut state.plan, operands.clone(), make)?.made;
         if results.len() != plan.outputs().len() {
             results.resize(plan.outputs().len(), Tensor::zeros(DType::U8, &[0])?);
@@ -93,8 +95,13 @@ impl Segment {
         done
     }
 
-    fn plan(&self, key: &[(Shape, Option<Tensor>)], options: &Options) -> Result<Plan> {
-        let plan = lower(&specialise(&self.graph, key)?, options)?;
+    fn plan(
+        &self,
+        key: &[(Shape, Option<Tensor>)],
+        options: &Options,
+        team: &Team,
+    ) -> Result<Plan> {
+        let plan = lower(&specialise(&self.graph, key)?, options, team)?;
         log::debug!("{plan}");
         Ok(plan)
     }

@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use odla_kernels::Pool;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Config, Mode, StageMap};
+use super::{Config, Mode, StageMap, build};
 use crate::error::{Error, Result, ensure, invalid};
 
 /// The items that some keys stand in for are of type `int`.
@@ -23,9 +23,10 @@ const MODES: [(&str, Mode); 4] = [
 /// odla_popart has two queues. One serves for both.
 const QUEUES: [(&str, ()); 2] = [("LockFreeQueue", ()), ("ContextQueues", ())];
 
-type Setter = fn(&mut Config, &Value) -> Result<()>;
+/// The name of a key, and the function that sets it.
+pub(super) type Key = (&'static str, fn(&mut Config, &Value) -> Result<()>);
 
-const KEYS: [(&str, Setter); 17] = [
+pub(super) const KEYS: &[Key] = &[
     ("execution_mode", |c, v| one_of(v, &MODES).map(|mode| c.mode = mode)),
     ("batches_per_step", |c, v| count(v, POSITIVE).map(|n| c.batches_per_step = Some(n))),
     ("batch_per_step", |c, v| count(v, POSITIVE).map(|n| c.batch_per_step = Some(n))),
@@ -39,6 +40,7 @@ const KEYS: [(&str, Setter); 17] = [
     ("save_model_path", |c, v| text(v).map(|path| c.save_model_path = PathBuf::from(path))),
     ("singleton", |c, v| flag(v).map(|on| c.singleton = on)),
     ("threads", |c, v| count(v, 1..=Pool::MAX_THREADS).map(|n| c.threads = Some(n))),
+    ("build", |c, v| section(c, v, build::KEYS)),
     // These describe Graphcore's hardware and software.
     ("version", |_, v| text(v).map(drop)),
     ("sdk_version", |_, v| text(v).map(drop)),
@@ -46,26 +48,27 @@ const KEYS: [(&str, Setter); 17] = [
     ("queue_type", |_, v| one_of(v, &QUEUES)),
 ];
 
-/// Sets the keys that `entries` has. A value of `null` sets nothing.
-pub(super) fn apply(mut config: Config, entries: &Map<String, Value>) -> Result<Config> {
+/// Sets those of `keys` that the object `value` has. A value of `null` sets nothing.
+pub(super) fn section(config: &mut Config, value: &Value, keys: &[Key]) -> Result<()> {
+    let entries = value.as_object().ok_or_else(|| expected("a JSON object", value))?;
     let mut spellings = HashMap::new();
     for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
-        let Some((name, set)) = KEYS.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) else {
-            let (origin, nearest) = (&config.origin, nearest(key));
+        let Some((name, set)) = keys.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) else {
+            let (origin, nearest) = (&config.origin, nearest(key, keys));
             log::warn!("{origin}: the unknown key {key:?} is ignored; the nearest is {nearest:?}");
             continue;
         };
         if let Some((other, earlier)) = spellings.insert(name, (key, value)) {
             ensure!(earlier == value, "{other:?} is {earlier}, but {key:?} is {value}");
         }
-        set(&mut config, value).map_err(|error| error.within(format_args!("{key:?}")))?;
+        set(config, value).map_err(|error| error.within(format_args!("{key:?}")))?;
     }
-    Ok(config)
+    Ok(())
 }
 
-fn nearest(key: &str) -> &'static str {
+fn nearest(key: &str, keys: &[Key]) -> &'static str {
     let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), name);
-    let names = KEYS.iter().map(|&(name, _)| name);
+    let names = keys.iter().map(|&(name, _)| name);
     names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }
 
@@ -73,11 +76,11 @@ pub(super) fn expected(what: impl std::fmt::Display, found: &Value) -> Error {
     invalid!("expected {what}, found {found}")
 }
 
-fn flag(value: &Value) -> Result<bool> {
+pub(super) fn flag(value: &Value) -> Result<bool> {
     value.as_bool().ok_or_else(|| expected("true or false", value))
 }
 
-fn text(value: &Value) -> Result<&str> {
+pub(super) fn text(value: &Value) -> Result<&str> {
     value.as_str().ok_or_else(|| expected("a string", value))
 }
 
@@ -89,7 +92,7 @@ pub(super) fn count(value: &Value, range: RangeInclusive<usize>) -> Result<usize
     })
 }
 
-fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Result<T> {
+pub(super) fn one_of<T: Copy>(value: &Value, choices: &[(&str, T)]) -> Result<T> {
     let is_named = |name: &str| value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(name));
     choices.iter().find(|(name, _)| is_named(name)).map(|&(_, choice)| choice).ok_or_else(|| {
         let names: Vec<_> = choices.iter().map(|(name, _)| name).collect();

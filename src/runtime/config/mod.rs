@@ -1,10 +1,12 @@
 //! The configuration of a computation: JSON, with the keys of Graphcore's odla_popart and a few of
 //! our own. docs/configuration.md describes it.
 
+mod build;
 mod keys;
 mod models;
 mod policy;
 mod stage_map;
+mod stored;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -48,6 +50,8 @@ pub(crate) struct Config {
     save_model_path: PathBuf,
     pub(super) singleton: bool,
     threads: Option<usize>,
+    pub(super) build: build::Build,
+    layers: stored::Layers,
 }
 
 impl Default for Config {
@@ -67,6 +71,8 @@ impl Default for Config {
             save_model_path: "odla_popart_saved.onnx".into(),
             singleton: true,
             threads: None,
+            build: build::Build::default(),
+            layers: stored::Layers::default(),
         }
     }
 }
@@ -95,9 +101,13 @@ impl Config {
     /// This configuration, with the keys that `json` has in place of its own.
     pub fn with(&self, json: &[u8]) -> Result<Self> {
         let (text, ..) = encoding_rs::UTF_8.decode(json);
-        match serde_json::from_str(&text).map_err(|cause| invalid!("this is not JSON: {cause}"))? {
-            Value::Object(entries) => keys::apply(self.clone(), &entries),
-            other => Err(invalid!("expected a JSON object, found {other}")),
-        }
+        let layer = serde_json::from_str(&text);
+        self.clone().with_layer(layer.map_err(|cause| invalid!("this is not JSON: {cause}"))?)
+    }
+
+    fn with_layer(mut self, layer: Value) -> Result<Self> {
+        keys::section(&mut self, &layer, keys::KEYS)?;
+        self.layers.0.push(layer);
+        Ok(self)
     }
 }
