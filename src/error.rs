@@ -16,6 +16,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A file does not exist.
     FileNotFound,
+    /// A shared library cannot be loaded, or lacks what is needed of it.
+    Library,
     /// A deadline passed, or the request was cancelled.
     Timeout,
     /// A queue is full, and may have room later.

@@ -8,8 +8,8 @@ use std::sync::Mutex;
 
 use bytemuck::Pod;
 
-/// A cache line, and the widest vector.
-const ALIGNMENT: usize = 64;
+/// Two cache lines. Our kernels need one, but those that TVM compiles take this much for granted.
+const ALIGNMENT: usize = 128;
 /// From this size a buffer is mapped, so that dropping it gives the memory back to the system.
 const MAPPED_FROM: usize = 128 << 10;
 const HUGE_PAGE: usize = 2 << 20;
@@ -29,7 +29,7 @@ impl fmt::Display for OutOfMemory {
 
 impl std::error::Error for OutOfMemory {}
 
-/// A slice on the heap that starts at a multiple of 64 bytes.
+/// A slice on the heap that starts at a multiple of 128 bytes.
 ///
 /// Large buffers lie on huge pages where the system has them, because page faults take most of
 /// the time of loading a model.

@@ -38,6 +38,7 @@ pub(crate) fn report(error: Error, level: log::Level) -> odla_status {
         ErrorKind::UnsupportedOp => ODLA_UNSUPPORTED_OP,
         ErrorKind::OutOfMemory => ODLA_MEM_ERROR,
         ErrorKind::FileNotFound => ODLA_FILE_NOT_EXIST,
+        ErrorKind::Library => ODLA_DL_ERROR,
         ErrorKind::Timeout => ODLA_TIMEOUT,
         ErrorKind::Busy => ODLA_RECOVERABLE_ERR,
         ErrorKind::Internal => ODLA_INTERNAL_LOGIC_ERR,

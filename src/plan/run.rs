@@ -16,8 +16,8 @@ use crate::error::Result;
 pub struct Arena(Option<Buffer<u8>>);
 
 impl Arena {
-    /// Values start on a cache line.
-    pub const ALIGNMENT: usize = 64;
+    /// Values start on a cache line, and where the kernels of a TVM module can use them in place.
+    pub const ALIGNMENT: usize = 128;
 
     /// The bytes that it holds.
     pub fn size(&self) -> usize {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use super::crew::Worker;
 use super::job::Job;
 use super::{Pool, Seat};
 
@@ -39,18 +40,33 @@ impl<'pool> Team<'pool> {
         self.run(tasks, &body);
     }
 
+    /// Calls `body(task, count)` once for each task in `0..count`, where `count` is the number of
+    /// threads that are free, from 1 to `most`. The tasks may wait for one another: none that has
+    /// yet to start lacks a thread. A panic in `body` is resumed here.
+    pub fn together(&self, most: usize, body: impl Fn(usize, usize) + Sync) {
+        self.with_members(most, |workers, members| match members.len() + 1 {
+            1 => body(0, 1),
+            count => Job::run(workers, members, count as u32, &|task, _| body(task, count)),
+        });
+    }
+
     fn run(&self, tasks: usize, body: &(dyn Fn(usize, usize) + Sync)) {
-        if let (Some(pool), Ok(count @ 2..)) = (self.pool, u32::try_from(tasks)) {
-            let mut lease = self.lease.borrow_mut();
-            let lease = lease.get_or_insert_with(|| Lease::new(pool.seat()));
-            let wanted = self.threads.min(tasks) - 1;
-            lease.adjust(wanted);
-            let members = &lease.members[..lease.count.min(wanted)];
-            if !members.is_empty() {
-                return Job::run(&lease.seat.crew.workers, members, count, body);
-            }
-        }
-        (0..tasks).for_each(|task| body(task, 0));
+        let count = u32::try_from(tasks).unwrap_or(1);
+        self.with_members(count as usize, |workers, members| match members {
+            [] => (0..tasks).for_each(|task| body(task, 0)),
+            _ => Job::run(workers, members, count, body),
+        });
+    }
+
+    /// Calls `work` with the crew, and those of it that can join the caller on `tasks` tasks.
+    #[inline(always)]
+    fn with_members(&self, tasks: usize, work: impl FnOnce(&[Worker], &[u8])) {
+        let (Some(pool), 2..) = (self.pool, tasks) else { return work(&[], &[]) };
+        let mut lease = self.lease.borrow_mut();
+        let lease = lease.get_or_insert_with(|| Lease::new(pool.seat()));
+        let wanted = self.threads.min(tasks) - 1;
+        lease.adjust(wanted);
+        work(&lease.seat.crew.workers, &lease.members[..lease.count.min(wanted)]);
     }
 }
 

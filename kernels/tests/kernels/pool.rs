@@ -29,6 +29,27 @@ fn slots_used(team: &Team) -> usize {
 }
 
 #[test]
+fn tasks_that_run_together_can_wait_for_one_another_on_a_busy_pool() {
+    let pool = Pool::new(4);
+    let lead = || {
+        for most in (1..=5).cycle().take(100) {
+            let (arrived, expected) = (AtomicUsize::new(0), AtomicUsize::new(0));
+            pool.team(3).together(most, |task, count| {
+                assert!(task < count && count <= most.min(3));
+                expected.store((1 << count) - 1, SeqCst);
+                arrived.fetch_add(1 << task, SeqCst);
+                while arrived.load(SeqCst) != (1 << count) - 1 {
+                    thread::yield_now();
+                }
+            });
+            assert_eq!(arrived.into_inner(), expected.into_inner().max(1));
+        }
+    };
+    thread::scope(|scope| [(); 2].map(|()| scope.spawn(lead)).map(|lead| lead.join().unwrap()));
+    pool.team(4).together(3, |_, count| assert_eq!(count, 3));
+}
+
+#[test]
 fn competing_teams_run_each_task_once_on_a_free_slot() {
     let pool = Pool::new(4);
     let lead = || {
