@@ -44,6 +44,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// An error of the given kind.
     #[cold]
+    #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string().into() }
     }
@@ -54,12 +55,14 @@ impl Error {
     }
 
     /// The same error, said to have happened in `place`.
+    #[doc(hidden)]
     #[must_use]
     pub fn within(self, place: impl Display) -> Self {
         Self::new(self.kind, format_args!("{place}: {}", self.message))
     }
 }
 
+#[doc(hidden)]
 impl From<odla_kernels::OutOfMemory> for Error {
     fn from(error: odla_kernels::OutOfMemory) -> Self {
         Self::new(ErrorKind::OutOfMemory, error)

@@ -1,12 +1,34 @@
-//! Builds, compiles and runs neural networks on the CPU, behind the ODLA C API.
+//! Builds, compiles and runs neural networks on the CPU.
 //!
-//! A model flows one way: calls or ONNX → graph of primitives → passes → plan → executor. Each
-//! module uses only those listed after it.
+//! A [`Computation`] is a model as it was loaded. Compiling it gives an [`Executable`], which any
+//! number of threads can run, each with a [`Context`] of its own.
 //!
-//! The C ABI is the stable interface. The hidden modules are visible for the command and the tests,
-//! and may change in any release.
+//! ```
+//! use odla_rs::{Computation, Tensor};
+//!
+//! let mut context = Computation::load("examples/digits/digits.onnx")?.compile()?.context();
+//! context.bind("image", &Tensor::new(&[1, 64], &[0.0_f32; 64])?)?;
+//! context.run()?;
+//! let probabilities: &[f32] = context.output("probabilities")?.as_slice()?;
+//! assert!((probabilities.iter().sum::<f32>() - 1.0).abs() < 1e-5);
+//! # Ok::<(), odla_rs::Error>(())
+//! ```
+//!
+//! Bad input gives an [`Error`], never a panic. Warnings go to the `log` crate.
+//!
+//! # Stability
+//!
+//! What this documentation shows keeps working in every later release, as the ODLA C API of the
+//! same library does. The hidden modules are the implementation. They are reachable only for the
+//! project's own tests and fuzz targets, and change in any release.
 
 #![deny(unsafe_code)]
+
+// A model flows one way: calls or ONNX → graph of primitives → passes → plan → executor. Each
+// module uses only those listed after it.
+
+mod api;
+pub use api::*;
 
 #[doc(hidden)]
 pub mod ffi;

@@ -23,6 +23,7 @@ pub(crate) mod process;
 pub(crate) mod profiler;
 mod request;
 mod scope;
+mod session;
 mod shapes;
 mod signature;
 pub(crate) mod singleton;
@@ -43,6 +44,7 @@ pub(crate) use handle::{Handle, Object};
 pub(crate) use id::{Id, c_string};
 pub(crate) use memory::CallerMemory;
 pub use scope::Scope;
+pub(crate) use session::Session;
 pub(crate) use signature::Side;
 pub(crate) use value::Value;
 

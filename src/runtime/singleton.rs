@@ -34,10 +34,16 @@ pub(crate) fn create() -> Result<Handle> {
 
 /// Makes a whole graph a new computation, which becomes current.
 pub(crate) fn load(graph: Graph) -> Result<Handle> {
+    let handle = adopt(graph)?;
+    activate(handle).map(|()| handle)
+}
+
+/// Makes a whole graph a new computation, and leaves the current one as it is.
+pub(crate) fn adopt(graph: Graph) -> Result<Handle> {
     let config = Config::from_environment()?;
     let handle = Handle::insert(&mut process::write().objects, |new| Computation::new(new, config));
     handle.get::<Computation>()?.build(|error| error, |draft| draft.adopt(graph))?;
-    activate(handle).map(|()| handle)
+    Ok(handle)
 }
 
 /// Makes a computation current.

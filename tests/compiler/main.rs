@@ -1,5 +1,6 @@
 //! Optimised plans against the reference evaluator.
 
+mod api;
 mod generate;
 mod merging;
 mod plans;

@@ -4,13 +4,12 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use odla_rs::compile::Options;
-use odla_rs::graph::ValueType;
+use anyhow::{Context as _, Result};
+use odla_rs::{Context, TensorType, cpu};
 use serde_json::{Value, json};
 
 use crate::inputs::{Inputs, ShapeChoice};
-use crate::model::{ModelArgs, Session};
+use crate::model::ModelArgs;
 use crate::profile::{Profile, Recorder};
 use crate::report::{Report, port_json, table, time, with_status};
 
@@ -67,8 +66,8 @@ impl Args {
 
 /// All that was measured.
 pub struct Measurement {
-    inputs: Vec<(String, ValueType)>,
-    options: Options,
+    inputs: Vec<(String, TensorType)>,
+    threads: usize,
     load: Duration,
     compile: Duration,
     /// It includes planning, and touching the arena for the first time.
@@ -81,21 +80,20 @@ pub struct Measurement {
 
 /// Loads, compiles and times the model.
 pub fn measure(args: &Args) -> Result<Measurement> {
-    let (graph, load) = timed(|| args.model.load())?;
-    let mut given = Inputs::read(&graph, &args.model.inputs)?;
+    let (model, load) = timed(|| args.model.load())?;
+    let mut given = Inputs::read(model.inputs(), &args.model.inputs)?;
     given.make_up(&args.shape, args.seed)?;
     let tensors = given.finish()?;
-    let names = graph.inputs().iter().map(|port| port.name.to_string());
-    let inputs: Vec<_> = names.zip(tensors.iter().map(ValueType::from)).collect();
+    let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.ty())).collect();
 
-    let (mut session, compile) = timed(|| args.model.compile(graph, tensors))?;
-    let first = with_status("running", || timed(|| session.run(&mut ())));
-    let ((), first_run) = first.with_context(|| format!("with the inputs {inputs:?}"))?;
-    let runs = with_status("timing", || time_runs(args, &mut session))?;
-    let profile = args.profile.then(|| with_status("profiling", || profile(args, &mut session)));
-    let (profile, arena_size) = (profile.transpose()?, session.arena_size());
-    let options = session.options;
-    Ok(Measurement { inputs, options, load, compile, first_run, runs, arena_size, profile })
+    let (mut context, compile) = timed(|| args.model.compile(model, &tensors))?;
+    let first = with_status("running", || time_run(&mut context));
+    let first_run = first.with_context(|| format!("with the inputs {inputs:?}"))?;
+    let runs = with_status("timing", || time_runs(args, &mut context))?;
+    let profile = args.profile.then(|| with_status("profiling", || profile(args, &mut context)));
+    let (profile, arena_size) = (profile.transpose()?, context.arena_size());
+    let threads = context.executable().threads();
+    Ok(Measurement { inputs, threads, load, compile, first_run, runs, arena_size, profile })
 }
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
@@ -103,18 +101,21 @@ fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
     Ok((work()?, start.elapsed()))
 }
 
-fn time_runs(args: &Args, session: &mut Session) -> Result<Vec<Duration>> {
+fn time_run(context: &mut Context) -> Result<Duration> {
+    Ok(timed(|| Ok(context.run()?))?.1)
+}
+
+fn time_runs(args: &Args, context: &mut Context) -> Result<Vec<Duration>> {
     let mut runs = Vec::new();
-    args.repeat(MAX_RUNS, || timed(|| session.run(&mut ())).map(|((), time)| runs.push(time)))?;
+    args.repeat(MAX_RUNS, || time_run(context).map(|time| runs.push(time)))?;
     runs.sort_unstable();
     Ok(runs)
 }
 
-fn profile(args: &Args, session: &mut Session) -> Result<Profile> {
-    let mut recorder = Recorder::new();
-    args.repeat(MAX_PROFILED_RUNS, || session.run(recorder.next_run()))?;
-    let Options { isa, threads, .. } = session.options;
-    Ok(recorder.finish(odla_kernels::peak_flops(isa) * threads as f64))
+fn profile(args: &Args, context: &mut Context) -> Result<Profile> {
+    let mut recorder = Recorder::default();
+    args.repeat(MAX_PROFILED_RUNS, || Ok(recorder.run(context)?))?;
+    Ok(recorder.finish(cpu::peak_flops() * context.executable().threads() as f64))
 }
 
 impl Measurement {
@@ -132,8 +133,8 @@ impl fmt::Display for Measurement {
         let ([fastest, median, slow], count) = (self.spread().map(time), self.runs.len());
         let inputs = self.inputs.iter().map(|(name, ty)| ("input", format!("{name} {ty}")));
         let figures = [
-            ("kernels", self.options.isa.name().into()),
-            ("threads", self.options.threads.to_string()),
+            ("kernels", cpu::instruction_set().into()),
+            ("threads", self.threads.to_string()),
             ("arena", format!("{:.3} MiB", self.arena_size as f64 / f64::from(1 << 20))),
             ("load", time(self.load)),
             ("compile", time(self.compile)),
@@ -149,8 +150,8 @@ impl Report for Measurement {
         let [fastest, median, slow] = self.spread().map(|time| time.as_secs_f64());
         json!({
             "inputs": self.inputs.iter().map(|(name, ty)| port_json(name, ty)).collect::<Value>(),
-            "isa": self.options.isa.name(),
-            "threads": self.options.threads,
+            "isa": cpu::instruction_set(),
+            "threads": self.threads,
             "arena_bytes": self.arena_size,
             "load_seconds": self.load.as_secs_f64(),
             "compile_seconds": self.compile.as_secs_f64(),

@@ -6,8 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use odla_rs::graph::{Graph, ValueType};
-use odla_rs::tensor::{DType, Scalar, Tensor};
+use odla_rs::{ElementType, Port, Tensor};
 
 use crate::arrays::{self, Arrays};
 
@@ -15,18 +14,14 @@ use crate::arrays::{self, Arrays};
 pub struct Inputs<'a>(Vec<Slot<'a>>);
 
 struct Slot<'a> {
-    name: &'a str,
-    ty: &'a ValueType,
+    port: &'a Port,
     tensor: Option<Tensor>,
 }
 
 impl<'a> Inputs<'a> {
     /// Reads the files that the command line names.
-    pub fn read(graph: &'a Graph, arguments: &[impl AsRef<OsStr>]) -> Result<Self> {
-        let ports = graph.inputs().iter();
-        let slots =
-            ports.map(|port| Slot { name: &port.name, ty: &graph[port.value], tensor: None });
-        let mut inputs = Self(slots.collect());
+    pub fn read(ports: &'a [Port], arguments: &[impl AsRef<OsStr>]) -> Result<Self> {
+        let mut inputs = Self(ports.iter().map(|port| Slot { port, tensor: None }).collect());
         arguments.iter().try_for_each(|argument| inputs.add(argument.as_ref()))?;
         Ok(inputs)
     }
@@ -53,7 +48,7 @@ impl<'a> Inputs<'a> {
     }
 
     fn position(&self, name: &str) -> Result<usize> {
-        let index = self.0.iter().position(|slot| slot.name == name);
+        let index = self.0.iter().position(|slot| slot.port.name() == name);
         index.with_context(|| format!("no input is named {name:?}: {}", self.wanted()))
     }
 
@@ -72,13 +67,16 @@ impl<'a> Inputs<'a> {
         }
         for ShapeChoice { shape, .. } in shapes.iter().filter(|choice| choice.name.is_none()) {
             let wanted = self.wanted();
-            let mut fitting = self.unfilled().filter(|slot| slot.ty.admits(shape)).peekable();
+            let mut fitting =
+                self.unfilled().filter(|slot| slot.port.ty().admits(shape)).peekable();
             ensure!(fitting.peek().is_some(), "the shape {shape:?} fits no input left: {wanted}");
             fitting.try_for_each(|slot| slot.make_up(shape, &mut random))?;
         }
         self.unfilled().try_for_each(|slot| {
-            ensure!(slot.ty.ranked, "input {:?} has no declared shape: use --shape", slot.name);
-            let shape: Vec<_> = slot.ty.dims.iter().map(|dim| dim.known().unwrap_or(1)).collect();
+            let (name, sizes) = (slot.port.name(), slot.port.ty().shape());
+            let sizes = sizes
+                .with_context(|| format!("input {name:?} has no declared shape: use --shape"))?;
+            let shape: Vec<_> = sizes.iter().map(|size| size.unwrap_or(1)).collect();
             slot.make_up(&shape, &mut random)
         })
     }
@@ -87,50 +85,51 @@ impl<'a> Inputs<'a> {
         self.0.iter_mut().filter(|slot| slot.tensor.is_none())
     }
 
-    /// The tensors in the model's order, if every input has one.
-    pub fn finish(self) -> Result<Vec<Tensor>> {
+    /// The named tensors in the model's order, if every input has one.
+    pub fn finish(self) -> Result<Vec<(String, Tensor)>> {
         let missing = list(self.0.iter().filter(|slot| slot.tensor.is_none()));
         ensure!(missing.is_empty(), "nothing is given for {missing}");
-        Ok(self.0.into_iter().filter_map(|slot| slot.tensor).collect())
+        Ok(self
+            .0
+            .into_iter()
+            .filter_map(|slot| Some((slot.port.name().into(), slot.tensor?)))
+            .collect())
     }
 }
 
 impl Slot<'_> {
     fn set(&mut self, tensor: Tensor) -> Result<()> {
-        self.check(tensor.dtype(), tensor.shape())?;
+        self.check(tensor.element_type(), tensor.shape())?;
         self.tensor = Some(tensor);
         Ok(())
     }
 
-    fn check(&self, dtype: DType, shape: &[usize]) -> Result<()> {
-        let Self { name, ty, tensor } = self;
-        ensure!(tensor.is_none(), "input {name:?} is given twice");
-        let fits = dtype == ty.dtype && ty.admits(shape);
-        ensure!(fits, "input {name:?}: expected {ty}, found {dtype}{shape:?}");
-        Ok(())
+    fn check(&self, element_type: ElementType, shape: &[usize]) -> Result<()> {
+        ensure!(self.tensor.is_none(), "input {:?} is given twice", self.port.name());
+        Ok(self.port.check(element_type, shape)?)
     }
 
     /// Floats lie in -1..1 and bytes are random. Wider integers and booleans are 1, which is a
     /// valid token, index, length, divisor and mask.
     fn make_up(&mut self, shape: &[usize], random: &mut fastrand::Rng) -> Result<()> {
-        let dtype = self.ty.dtype;
-        self.check(dtype, shape)?;
-        let element = |_: &[usize]| match dtype {
-            DType::I8 | DType::U8 => Ok(Scalar::Int(random.u8(..).into())),
-            _ if dtype.is_float() => Ok(Scalar::Float(2.0 * random.f64() - 1.0)),
-            _ => Ok(Scalar::Int(1)),
+        let element_type = self.port.ty().element_type();
+        self.check(element_type, shape)?;
+        let element = |_: &[usize]| match element_type {
+            ElementType::I8 | ElementType::U8 => random.u8(..).into(),
+            _ if element_type.is_float() => 2.0 * random.f64() - 1.0,
+            _ => 1.0,
         };
-        let tensor = match dtype {
-            DType::Str => Tensor::zeros(dtype, shape),
-            _ => Tensor::from_fn(dtype, shape, element),
+        let tensor = match element_type {
+            ElementType::Str => Tensor::zeros(element_type, shape),
+            _ => Tensor::from_fn(element_type, shape, element),
         };
-        self.tensor = Some(tensor.with_context(|| format!("input {:?}", self.name))?);
+        self.tensor = Some(tensor.with_context(|| format!("input {:?}", self.port.name()))?);
         Ok(())
     }
 }
 
 fn list<'a>(slots: impl Iterator<Item = &'a Slot<'a>>) -> String {
-    slots.map(|Slot { name, ty, .. }| format!("{name:?} {ty}")).collect::<Vec<_>>().join(", ")
+    slots.map(|slot| slot.port.to_string()).collect::<Vec<_>>().join(", ")
 }
 
 /// Splits `[NAME=]FILE`. Either part may contain `=`, so the file is the longest end that exists.

@@ -16,7 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use odla_rs::error::{Error, ErrorKind};
+use odla_rs::{Error, ErrorKind};
 
 const EXAMPLES: &str = "\
 Examples:

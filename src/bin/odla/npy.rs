@@ -1,27 +1,28 @@
 //! One tensor in NumPy's .npy format.
 
+use std::borrow::Cow;
 use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{Endianness, NpyFile, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
-use odla_rs::tensor::{DType, Tensor, shape};
+use odla_rs::{ElementType, Tensor};
 
 /// NumPy's letter for each type of fixed size. It has no bfloat16, which `ml_dtypes` saves as two
 /// raw bytes.
-const KINDS: [(DType, TypeChar); 13] = [
-    (DType::Bool, TypeChar::Bool),
-    (DType::I8, TypeChar::Int),
-    (DType::I16, TypeChar::Int),
-    (DType::I32, TypeChar::Int),
-    (DType::I64, TypeChar::Int),
-    (DType::U8, TypeChar::Uint),
-    (DType::U16, TypeChar::Uint),
-    (DType::U32, TypeChar::Uint),
-    (DType::U64, TypeChar::Uint),
-    (DType::F16, TypeChar::Float),
-    (DType::F32, TypeChar::Float),
-    (DType::F64, TypeChar::Float),
-    (DType::BF16, TypeChar::RawData),
+const KINDS: [(ElementType, TypeChar); 13] = [
+    (ElementType::Bool, TypeChar::Bool),
+    (ElementType::I8, TypeChar::Int),
+    (ElementType::I16, TypeChar::Int),
+    (ElementType::I32, TypeChar::Int),
+    (ElementType::I64, TypeChar::Int),
+    (ElementType::U8, TypeChar::Uint),
+    (ElementType::U16, TypeChar::Uint),
+    (ElementType::U32, TypeChar::Uint),
+    (ElementType::U64, TypeChar::Uint),
+    (ElementType::F16, TypeChar::Float),
+    (ElementType::F32, TypeChar::Float),
+    (ElementType::F64, TypeChar::Float),
+    (ElementType::BF16, TypeChar::RawData),
 ];
 
 /// The tensor in `bytes`, which may be in either byte order and either axis order.
@@ -30,21 +31,19 @@ pub fn decode(bytes: &[u8]) -> Result<Tensor> {
     let npyz::DType::Plain(element) = file.dtype() else {
         bail!("expected numbers or strings, found the record type {}", file.dtype().descr());
     };
-    let mut dims = file.shape().iter().map(|&n| n.try_into()).collect::<Result<Vec<usize>, _>>()?;
+    let dims = file.shape().iter().map(|&n| n.try_into()).collect::<Result<Vec<usize>, _>>()?;
     let column_major = file.order() == Order::Fortran;
-    if column_major {
-        dims.reverse();
-    }
     let tensor = match element.type_char() {
         TypeChar::UnicodeStr | TypeChar::ByteStr => strings(file, &element, &dims)?,
         _ => numbers(file.into_inner(), &element, &dims)?,
     };
-    if column_major { reverse_axes(&tensor) } else { Ok(tensor) }
+    if column_major { to_row_major(&tensor) } else { Ok(tensor) }
 }
 
 fn strings(file: NpyFile<&[u8]>, element: &TypeStr, dims: &[usize]) -> Result<Tensor> {
     // The reader trusts the header with the size of its buffers.
-    let (count, found) = (shape::element_count(dims)?, file.clone().into_inner().len());
+    let count = dims.iter().fold(1_usize, |count, &size| count.saturating_mul(size));
+    let found = file.clone().into_inner().len();
     let expected = element.num_bytes().and_then(|size| size.checked_mul(count));
     let whole = expected == Some(found) && (found > 0 || count == 0);
     ensure!(whole, "{found} bytes are not {count} strings of type {element}");
@@ -53,23 +52,36 @@ fn strings(file: NpyFile<&[u8]>, element: &TypeStr, dims: &[usize]) -> Result<Te
 
 fn numbers(bytes: &[u8], element: &TypeStr, dims: &[usize]) -> Result<Tensor> {
     let wanted = (element.type_char(), element.num_bytes());
-    let Some(&(dtype, _)) = KINDS.iter().find(|(own, kind)| (*kind, Some(own.size())) == wanted)
-    else {
+    let found = KINDS.iter().find(|(own, kind)| (*kind, own.size()) == wanted);
+    let (Some(&(element_type, _)), Some(size)) = (found, element.num_bytes()) else {
         bail!("expected integers, floats, booleans or strings, found the NumPy type {element}");
     };
-    let mut tensor = Tensor::from_bytes(dtype, dims, bytes)?;
+    let mut bytes = Cow::from(bytes);
     if ![Endianness::Irrelevant, Endianness::of_machine()].contains(&element.endianness()) {
-        tensor.overwrite(dtype, dims)?.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+        bytes.to_mut().chunks_exact_mut(size).for_each(<[u8]>::reverse);
     }
-    Ok(tensor)
+    Ok(Tensor::from_bytes(element_type, dims, &bytes)?)
 }
 
-fn reverse_axes(tensor: &Tensor) -> Result<Tensor> {
-    let dims: Vec<usize> = tensor.shape().iter().rev().copied().collect();
-    let strides = shape::dense_strides(tensor.shape());
-    Ok(Tensor::collect(tensor.dtype(), &dims, |index| {
-        Ok((tensor, index.iter().rev().zip(&strides).map(|(at, stride)| at * stride).sum()))
-    })?)
+/// Puts in order the elements of a tensor that was filled with its first index changing fastest.
+fn to_row_major(tensor: &Tensor) -> Result<Tensor> {
+    let (element_type, shape) = (tensor.element_type(), tensor.shape());
+    // A position's digits, last axis first, are those of its source, most significant first.
+    let sources = (0..tensor.scalars().len()).map(|position| {
+        let carry = |(rest, source): (usize, usize), size: &usize| {
+            (rest / size, source * size + rest % size)
+        };
+        shape.iter().rev().fold((position, 0), carry).1
+    });
+    Ok(match element_type.size() {
+        Some(size) => {
+            let bytes = sources.flat_map(|source| &tensor.bytes()[source * size..][..size]);
+            Tensor::from_bytes(element_type, shape, &bytes.copied().collect::<Vec<_>>())?
+        }
+        None => {
+            Tensor::from_strings(shape, sources.map(|at| tensor.strings()[at].clone()).collect())?
+        }
+    })
 }
 
 /// Writes `tensor` as `numpy.save` would.
@@ -78,8 +90,9 @@ pub fn encode(tensor: &Tensor, mut out: impl Write) -> Result<()> {
     let element = |kind: TypeChar, size: usize| {
         format!("{}{kind}{size}", Endianness::of_machine()).parse().map(npyz::DType::Plain)
     };
-    if let Some(&(dtype, kind)) = KINDS.iter().find(|(dtype, _)| *dtype == tensor.dtype()) {
-        let options = WriteOptions::new_header_only().dtype(element(kind, dtype.size())?);
+    let found = KINDS.iter().find(|(own, _)| *own == tensor.element_type());
+    if let (Some(&(_, kind)), Some(size)) = (found, tensor.element_type().size()) {
+        let options = WriteOptions::new_header_only().dtype(element(kind, size)?);
         options.shape(&dims).writer(&mut out).write_header_only()?;
         return Ok(out.write_all(tensor.bytes())?);
     }

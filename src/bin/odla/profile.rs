@@ -3,11 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use odla_rs::error::Result;
-use odla_rs::plan::{Step, Watcher};
+use odla_rs::{Context, Result, Step};
 use serde_json::{Value, json};
 
 use crate::report::{Report, table, time};
@@ -17,7 +15,7 @@ use crate::report::{Report, table, time};
 struct Label {
     kernel: String,
     result: String,
-    source: Arc<str>,
+    source: String,
 }
 
 /// What some steps cost in one run.
@@ -42,24 +40,32 @@ impl Cost {
 }
 
 /// Times the steps of several runs.
+#[derive(Default)]
 pub struct Recorder {
     /// In the order in which they first ran, each with its cost in every run.
     steps: Vec<(Label, Vec<Cost>)>,
     positions: HashMap<Label, usize>,
     runs: usize,
-    start: Instant,
 }
 
 impl Recorder {
-    /// A recorder that has seen no run.
-    pub fn new() -> Self {
-        Self { steps: Vec::new(), positions: HashMap::new(), runs: 0, start: Instant::now() }
+    /// Does one more run.
+    pub fn run(&mut self, context: &mut Context) -> Result<()> {
+        self.runs += 1;
+        context.run_profiled(|step| self.record(step))
     }
 
-    /// The watcher for one more run.
-    pub fn next_run(&mut self) -> &mut dyn Watcher {
-        self.runs += 1;
-        self
+    fn record(&mut self, step: Step) {
+        let cost = Cost { time: step.time(), calls: 1, flops: step.flops() };
+        let (kernel, result) = (step.kernel(), step.result().to_string());
+        let label = Label { kernel, result, source: step.source().into() };
+        let position = *self.positions.entry(label).or_insert_with_key(|label| {
+            self.steps.push((label.clone(), Vec::new()));
+            self.steps.len() - 1
+        });
+        let costs = &mut self.steps[position].1;
+        costs.resize(self.runs, Cost::default());
+        costs[self.runs - 1].add(cost);
     }
 
     /// The median cost of each step. `peak` is in floating-point operations a second.
@@ -77,26 +83,6 @@ impl Recorder {
         let mut kernels: Vec<_> = kernels.into_iter().collect();
         kernels.sort_by_key(|(_, cost)| Reverse(cost.time));
         Profile { steps, kernels, total, peak }
-    }
-}
-
-impl Watcher for Recorder {
-    fn before(&mut self, _step: Option<&Step>) -> Result<()> {
-        self.start = Instant::now();
-        Ok(())
-    }
-
-    fn after(&mut self, Step { kernel, result, source, .. }: &Step) {
-        let cost = Cost { time: self.start.elapsed(), calls: 1, flops: kernel.flops() };
-        let label =
-            Label { kernel: kernel.name(), result: result.to_string(), source: source.clone() };
-        let position = *self.positions.entry(label).or_insert_with_key(|label| {
-            self.steps.push((label.clone(), Vec::new()));
-            self.steps.len() - 1
-        });
-        let costs = &mut self.steps[position].1;
-        costs.resize(self.runs, Cost::default());
-        costs[self.runs - 1].add(cost);
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use odla_rs::graph::ValueType;
+use odla_rs::TensorType;
 use serde_json::{Value, json};
 
 /// A result that displays as text for people, and also has a form for programs.
@@ -31,9 +31,8 @@ pub fn printable(text: &str) -> String {
 }
 
 /// A named type as JSON, in which an open size or an unknown shape is null.
-pub fn port_json(name: &str, ty: &ValueType) -> Value {
-    let shape = ty.ranked.then(|| ty.dims.iter().map(|dim| dim.known()).collect::<Vec<_>>());
-    json!({ "name": name, "type": ty.dtype.to_string(), "shape": shape })
+pub fn port_json(name: &str, ty: &TensorType) -> Value {
+    json!({ "name": name, "type": ty.element_type().to_string(), "shape": ty.shape() })
 }
 
 /// A time, in the unit that suits it.

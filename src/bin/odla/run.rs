@@ -4,8 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use odla_rs::graph::{Graph, Port};
-use odla_rs::tensor::{DType, Scalar, Tensor};
+use odla_rs::{Port, Scalar, Tensor};
 use serde_json::{Value, json};
 
 use crate::arrays::Destination;
@@ -34,17 +33,21 @@ pub struct Args {
 
 /// Does the work, and returns what to print.
 pub fn run(args: &Args, as_json: bool) -> Result<String> {
-    let graph = args.model.load()?;
-    if args.model.inputs.is_empty() && args.output.is_none() && !graph.inputs().is_empty() {
-        return Ok(render(&Signature(&graph), as_json));
+    let model = args.model.load()?;
+    if args.model.inputs.is_empty() && args.output.is_none() && !model.inputs().is_empty() {
+        return Ok(render(
+            &Signature { inputs: model.inputs(), outputs: model.outputs() },
+            as_json,
+        ));
     }
-    let inputs = Inputs::read(&graph, &args.model.inputs)?.finish()?;
+    let inputs = Inputs::read(model.inputs(), &args.model.inputs)?.finish()?;
+    let mut context = args.model.compile(model, &inputs)?;
     if let Some(destination) = &args.output {
-        destination.check(graph.outputs().len())?;
+        destination.check(context.executable().outputs().len())?;
     }
-    let mut session = args.model.compile(graph, inputs)?;
-    with_status("running", || session.run(&mut ()))?;
-    let tensors = session.outputs()?;
+    with_status("running", || context.run())?;
+    let named = |port: &Port| Ok((port.name().into(), context.output(port.name())?.clone()));
+    let tensors = context.executable().outputs().iter().map(named).collect::<Result<Vec<_>>>()?;
     if let Some(destination) = &args.output {
         destination.write(&tensors)?;
     }
@@ -52,16 +55,16 @@ pub fn run(args: &Args, as_json: bool) -> Result<String> {
 }
 
 /// What a model takes and gives.
-struct Signature<'a>(&'a Graph);
+struct Signature<'a> {
+    inputs: &'a [Port],
+    outputs: &'a [Port],
+}
 
 impl fmt::Display for Signature<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self(graph) = *self;
-        let sides = [("input", graph.inputs()), ("output", graph.outputs())];
+        let sides = [("input", self.inputs), ("output", self.outputs)];
         let rows = sides.into_iter().flat_map(|(side, ports)| {
-            ports
-                .iter()
-                .map(|port| [side.into(), port.name.to_string(), graph[port.value].to_string()])
+            ports.iter().map(|port| [side.into(), port.name().into(), port.ty().to_string()])
         });
         table(f, b"<<<", rows)?;
         writeln!(f, "\nTo run it, give its inputs as FILE.npz or as NAME=FILE.npy.")
@@ -71,9 +74,9 @@ impl fmt::Display for Signature<'_> {
 impl Report for Signature<'_> {
     fn json(&self) -> Value {
         let list = |ports: &[Port]| -> Value {
-            ports.iter().map(|port| port_json(&port.name, &self.0[port.value])).collect()
+            ports.iter().map(|port| port_json(port.name(), port.ty())).collect()
         };
-        json!({ "inputs": list(self.0.inputs()), "outputs": list(self.0.outputs()) })
+        json!({ "inputs": list(self.inputs), "outputs": list(self.outputs) })
     }
 }
 
@@ -92,9 +95,8 @@ impl fmt::Display for Outputs {
                 Some(number) if element.is_f64() => format!("{:?}", number as f32),
                 _ => element.to_string(),
             });
-            let more = (tensor.len() > SHOWN).then(|| "...".into());
-            let ty = format!("{}{:?}", tensor.dtype(), tensor.shape());
-            [name.clone(), ty, shown.chain(more).collect::<Vec<_>>().join(" ")]
+            let more = (tensor.scalars().len() > SHOWN).then(|| "...".into());
+            [name.clone(), tensor.ty().to_string(), shown.chain(more).collect::<Vec<_>>().join(" ")]
         });
         table(f, b"<<<", rows)
     }
@@ -103,7 +105,7 @@ impl fmt::Display for Outputs {
 impl Report for Outputs {
     fn json(&self) -> Value {
         let outputs = self.tensors.iter().map(|(name, tensor)| {
-            let mut output = port_json(name, &tensor.into());
+            let mut output = port_json(name, &tensor.ty());
             if !self.saved {
                 output["values"] = elements(tensor).collect();
             }
@@ -115,13 +117,11 @@ impl Report for Outputs {
 
 /// The elements in row-major order. JSON has no number for NaN or an infinity, so they are text.
 fn elements(tensor: &Tensor) -> impl Iterator<Item = Value> {
-    (0..tensor.len()).map(|position| match tensor.dtype() {
-        DType::Str => json!(tensor.strings()[position]),
-        DType::Bool => json!(tensor.get(position).is_true()),
-        _ => match tensor.get(position) {
-            Scalar::Int(integer) => json!(integer),
-            Scalar::Float(number) if number.is_finite() => json!(number),
-            Scalar::Float(number) => json!(number.to_string()),
-        },
+    tensor.scalars().map(|scalar| match scalar {
+        Scalar::Str(text) => json!(text),
+        Scalar::Bool(flag) => json!(flag),
+        Scalar::Int(integer) => json!(integer),
+        Scalar::Float(number) if number.is_finite() => json!(number),
+        Scalar::Float(number) => json!(number.to_string()),
     })
 }

@@ -1,0 +1,77 @@
+//! A model before it is compiled.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Executable, Port, Result};
+use crate::formats::onnx;
+use crate::graph::Graph;
+use crate::runtime::{self, Handle, Side, catching, singleton};
+
+/// A model that has been loaded, and can be configured and compiled.
+///
+/// It starts with the configuration that `ODLA_CONFIG` names, and is never the current computation
+/// of the C API.
+pub struct Computation {
+    handle: Handle,
+    inner: Arc<runtime::Computation>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+}
+
+impl Computation {
+    /// Loads an ONNX file. External data is looked for beside it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        catching(|| Self::new(onnx::load_file(path.as_ref())?))
+    }
+
+    /// Loads an ONNX model from memory.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        catching(|| Self::new(onnx::load_bytes(bytes)?))
+    }
+
+    fn new(graph: Graph) -> Result<Self> {
+        let handle = singleton::adopt(graph)?;
+        let inner = handle.get::<runtime::Computation>()?;
+        let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
+        let ports = |side| Port::list(|index| computation.inner.draft().port(side, index));
+        (computation.inputs, computation.outputs) = (ports(Side::Argument)?, ports(Side::Output)?);
+        Ok(computation)
+    }
+
+    /// What the model takes.
+    pub fn inputs(&self) -> &[Port] {
+        &self.inputs
+    }
+
+    /// What the model gives.
+    pub fn outputs(&self) -> &[Port] {
+        &self.outputs
+    }
+
+    /// Sets the configuration keys that a JSON object has, such as `{"threads": 2}`, and keeps the
+    /// others. After an error, none has changed.
+    pub fn configure(&mut self, json: &str) -> Result<()> {
+        catching(|| self.inner.read_config(json.as_bytes()))
+    }
+
+    /// Optimises the model and packs its weights.
+    pub fn compile(self) -> Result<Executable> {
+        catching(|| Executable::new(runtime::Executable::new(self.inner.model()?.clone())))
+    }
+}
+
+impl Drop for Computation {
+    fn drop(&mut self) {
+        // It fails only for a stale handle, and nothing else has this one.
+        let _ = singleton::destroy(self.handle);
+    }
+}
+
+impl fmt::Debug for Computation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { inputs, outputs, .. } = self;
+        f.debug_struct("Computation").field("inputs", inputs).field("outputs", outputs).finish()
+    }
+}

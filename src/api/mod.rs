@@ -1,0 +1,17 @@
+//! The Rust API, which the crate's root exports. Every later release keeps what is public here, so
+//! no signature names a type of the modules below.
+
+mod computation;
+mod context;
+pub mod cpu;
+mod executable;
+mod tensor;
+mod types;
+
+pub use computation::Computation;
+pub use context::{Context, Step};
+pub use executable::Executable;
+pub use tensor::{Element, Scalar, Tensor};
+pub use types::{ElementType, Port, TensorType};
+
+pub use crate::error::{Error, ErrorKind, Result};
