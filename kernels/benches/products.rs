@@ -104,13 +104,23 @@ fn square(
 ) -> (Filter, Convolution) {
     let (kernel, strides, pads) = ([taps; 2], [stride; 2], [taps / 2; 2]);
     let filter = Filter { in_channels, out_channels, groups, kernel, strides, dilations: [1; 2] };
-    (filter, Convolution { batch: 1, size: [side; 2], pads_before: pads, pads_after: pads })
+    (
+        filter,
+        Convolution {
+            batch: 1,
+            size: [side; 2],
+            pads_before: pads,
+            pads_after: pads,
+            blocks: Default::default(),
+        },
+    )
 }
 
 impl Bench<'_> {
     fn pack(&self, filter: &Filter, conv: &Convolution) -> PackedFilter {
         let source = filled(filter.weights_len());
-        PackedFilter::pack(self.isa, &self.team, &source, filter, Some(conv)).expect("memory")
+        let algorithm = odla_kernels::Algorithm::usual(self.isa, filter, Some(conv));
+        PackedFilter::pack(self.isa, &self.team, &source, filter, algorithm).expect("memory")
     }
 
     fn matmul(&self, [m, k, n]: [usize; 3]) {
@@ -121,7 +131,8 @@ impl Bench<'_> {
         let (left, source, bias) = (filled(m * k), filled(k * n), filled(n));
         let pack =
             || PackedMatrix::pack(self.isa, &self.team, &source, k, n, n, 1).expect("memory");
-        let (weights, matmul) = (copies(k * n, pack), Matmul { m, row_stride: k });
+        let (weights, matmul) =
+            (copies(k * n, pack), Matmul { m, row_stride: k, blocks: Default::default() });
         let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());
         let epilogue = Epilogue { bias: Some(&bias), ..Epilogue::default() };
         self.time(&name, [m * n, k], scratch_len, &weights, |exec, weights, out| {
@@ -132,7 +143,7 @@ impl Bench<'_> {
     fn convolution(&self, [side, in_channels, out_channels, groups, taps, stride]: [usize; 6]) {
         let (filter, conv) = square([side, in_channels, out_channels, groups, taps, stride]);
         let pack = || self.pack(&filter, &conv);
-        let algorithm = pack().algorithm();
+        let algorithm = pack().algorithm().name();
         let name = format!(
             "{algorithm} {taps}x{taps}/{stride} {side}² {in_channels}>{out_channels} g{groups}"
         );

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use io::{CallerBuffer, Input, Output};
-use odla_kernels::Exec;
+use odla_kernels::{Blocks, Exec};
 pub use run::{Arena, Watcher};
 use smallvec::SmallVec;
 
@@ -58,6 +58,11 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
 pub trait Kernel: fmt::Debug + Send + Sync {
     /// What kind of work it is, for listings and profiles.
     fn name(&self) -> String;
+
+    /// The sizes that tuning or a hint chose for it.
+    fn blocks(&self) -> Blocks {
+        Blocks::default()
+    }
 
     /// The floating-point operations of the plain algorithm, if they are what takes the time.
     fn flops(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Epilogue;
+use crate::{Blocks, Epilogue};
 
 /// What is known of a convolution before its input is. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,8 @@ pub struct Convolution {
     pub pads_before: [usize; 2],
     /// Zeros below and to the right of the image.
     pub pads_after: [usize; 2],
+    /// How the work is cut.
+    pub blocks: Blocks,
 }
 
 impl Convolution {

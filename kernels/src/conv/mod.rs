@@ -12,17 +12,61 @@ pub use geometry::{Convolution, Filter};
 use winograd::Winograd;
 
 use crate::matmul::stored::Stored;
-use crate::{Activation, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Precision, Team};
+use crate::{Activation, Blocks, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Precision, Team};
 
 /// The input that an algorithm is chosen for when nothing is known of the real one.
-const TYPICAL_INPUT: Convolution =
-    Convolution { batch: 1, size: [32, 32], pads_before: [0, 0], pads_after: [0, 0] };
+const TYPICAL_INPUT: Convolution = Convolution {
+    batch: 1,
+    size: [32, 32],
+    pads_before: [0, 0],
+    pads_after: [0, 0],
+    blocks: Blocks { tile: 0, rows: 0, depth: 0 },
+};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Algorithm {
+/// How a convolution is computed, which decides how its weights are packed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    /// As a product of patches and weights.
     Direct,
+    /// With a vector of channels at a time, where each group has few.
     Depthwise,
+    /// With fewer multiplications, for a plain 3 by 3 filter.
     Winograd,
+}
+
+impl Algorithm {
+    /// Every algorithm.
+    pub const ALL: [Self; 3] = [Self::Direct, Self::Depthwise, Self::Winograd];
+
+    /// The one that is likely to be fastest for the `expected` input.
+    pub fn usual(isa: Isa, filter: &Filter, expected: Option<&Convolution>) -> Self {
+        filter.check();
+        if depthwise::pays(isa, filter) {
+            Self::Depthwise
+        } else if winograd::pays(isa, &Geometry::new(filter, expected.unwrap_or(&TYPICAL_INPUT))) {
+            Self::Winograd
+        } else {
+            Self::Direct
+        }
+    }
+
+    /// Whether it can compute convolutions with `filter`.
+    pub fn suits(self, isa: Isa, filter: &Filter) -> bool {
+        match self {
+            Self::Direct => true,
+            Self::Depthwise => depthwise::pays(isa, filter),
+            Self::Winograd => winograd::suits(filter),
+        }
+    }
+
+    /// `direct`, `depthwise` or `winograd`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Depthwise => "depthwise",
+            Self::Winograd => "winograd",
+        }
+    }
 }
 
 /// The weights of a convolution, in the order that its algorithm reads them.
@@ -37,26 +81,22 @@ pub struct PackedFilter {
 impl PackedFilter {
     /// Packs `weights`, given as `[out_channels, in_channels / groups, height, width]`.
     ///
-    /// The algorithm is chosen for the `expected` input, but works on any.
-    ///
     /// # Panics
-    /// If the filter is not valid, or `weights` does not have its length.
+    /// If the filter is not valid, the algorithm does not suit it, or `weights` has another length.
     pub fn pack(
         isa: Isa,
         team: &Team,
         weights: &[f32],
         filter: &Filter,
-        expected: Option<&Convolution>,
+        algorithm: Algorithm,
     ) -> Result<Self, OutOfMemory> {
         filter.check();
         assert_eq!(weights.len(), filter.weights_len(), "length of the weights");
-        let geometry = Geometry::new(filter, expected.unwrap_or(&TYPICAL_INPUT));
-        let (algorithm, values) = if depthwise::pays(isa, filter) {
-            (Algorithm::Depthwise, depthwise::pack(isa, weights, filter)?)
-        } else if winograd::pays(isa, &geometry) {
-            (Algorithm::Winograd, winograd::pack(isa, team, weights, filter)?)
-        } else {
-            (Algorithm::Direct, direct::pack(isa, team, weights, filter)?)
+        assert!(algorithm.suits(isa, filter), "{algorithm:?} for {filter:?}");
+        let values = match algorithm {
+            Algorithm::Direct => direct::pack(isa, team, weights, filter)?,
+            Algorithm::Depthwise => depthwise::pack(isa, weights, filter)?,
+            Algorithm::Winograd => winograd::pack(isa, team, weights, filter)?,
         };
         Ok(Self { isa, filter: *filter, algorithm, values: Stored::Floats(values) })
     }
@@ -102,17 +142,24 @@ impl PackedFilter {
         self.values.bytes()
     }
 
-    /// `direct`, `depthwise` or `winograd`.
-    pub fn algorithm(&self) -> &'static str {
-        match self.algorithm {
-            Algorithm::Direct => "direct",
-            Algorithm::Depthwise => "depthwise",
-            Algorithm::Winograd => "winograd",
-        }
+    /// The algorithm that it was packed for.
+    pub fn algorithm(&self) -> Algorithm {
+        self.algorithm
     }
 }
 
 impl Convolution {
+    /// The ways to cut it that are worth timing with an algorithm that suits `filter`, its own
+    /// first.
+    pub fn candidates(&self, isa: Isa, filter: &Filter, algorithm: Algorithm) -> Vec<Blocks> {
+        let geometry = &Geometry::new(filter, self);
+        match algorithm {
+            Algorithm::Direct => direct::blocking(isa, geometry).candidates(),
+            Algorithm::Depthwise => Depthwise::new(isa, geometry, None).candidates(),
+            Algorithm::Winograd => Winograd::candidates(isa, geometry),
+        }
+    }
+
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, filter: &PackedFilter, threads: usize) -> usize {
         let (isa, geometry) = (filter.isa, &Geometry::new(&filter.filter, self));
@@ -183,10 +230,12 @@ impl Convolution {
             expansion.filter.filter.can_expand(&filter.filter)
                 && expansion.filter.isa == filter.isa
         );
+        let algorithms = [expansion.filter.algorithm, filter.algorithm];
+        assert_eq!(algorithms, [Algorithm::Direct, Algorithm::Depthwise]);
         geometry.check(input, expansion.inputs(), epilogue, out);
         if !out.is_empty() {
             let depthwise = Depthwise::new(filter.isa, &geometry, Some(expansion));
-            // SAFETY: the lengths were checked above, and such filters are always packed for this.
+            // SAFETY: the lengths and the algorithms were checked above.
             unsafe {
                 depthwise.run(exec, [input, filter.values.floats()], epilogue, Disjoint::new(out))
             };

@@ -1,5 +1,6 @@
 //! Products of two operands that are both known only at run time.
 
+use super::Blocks;
 use super::epilogue::Epilogue;
 use super::matrix::Matrix;
 use super::packed::PanelLayout;
@@ -34,6 +35,8 @@ pub struct BatchedMatmul {
     pub left: MatrixStrides,
     /// The layout of the right operand.
     pub right: MatrixStrides,
+    /// How each product is cut.
+    pub blocks: Blocks,
 }
 
 impl BatchedMatmul {
@@ -69,9 +72,14 @@ impl BatchedMatmul {
         });
     }
 
+    /// The ways to cut it that are worth timing, its own first.
+    pub fn candidates(&self) -> Vec<Blocks> {
+        self.blocking().candidates()
+    }
+
     fn blocking(&self) -> Blocking {
         let right = PanelLayout { isa: self.isa, depth: self.k, columns: self.n };
-        Blocking::new(self.batch.iter().product(), self.m, right)
+        Blocking::new(self.batch.iter().product(), self.m, right).cut_into(self.blocks)
     }
 
     /// An operand's matrix for item `index` of the batch, checked to be of this `size`.

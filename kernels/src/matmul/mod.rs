@@ -4,6 +4,7 @@
 //! into tasks. Convolutions are built on the same three.
 
 mod batched;
+mod blocks;
 pub(crate) mod claims;
 pub(crate) mod epilogue;
 pub(crate) mod grid;
@@ -15,6 +16,7 @@ pub(crate) mod tile;
 pub(crate) mod tiling;
 
 pub use batched::{BatchedMatmul, MatrixStrides};
+pub use blocks::Blocks;
 pub use epilogue::Epilogue;
 use matrix::Matrix;
 pub use packed::PackedMatrix;
@@ -30,12 +32,23 @@ pub struct Matmul {
     pub m: usize,
     /// The distance between those rows, each of which is contiguous.
     pub row_stride: usize,
+    /// How it is cut.
+    pub blocks: Blocks,
 }
 
 impl Matmul {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &PackedMatrix, threads: usize) -> usize {
-        Blocking::new(1, self.m, weights.layout).scratch_len(threads)
+        self.blocking(weights).scratch_len(threads)
+    }
+
+    /// The ways to cut it that are worth timing, its own first.
+    pub fn candidates(&self, weights: &PackedMatrix) -> Vec<Blocks> {
+        self.blocking(weights).candidates()
+    }
+
+    fn blocking(&self, weights: &PackedMatrix) -> Blocking {
+        Blocking::new(1, self.m, weights.layout).cut_into(self.blocks)
     }
 
     /// Computes `out = epilogue(left * weights)`.
@@ -51,7 +64,7 @@ impl Matmul {
         left.check(self.m, weights.k());
         epilogue.check(out, self.m, weights.n());
         let out = Disjoint::new(out);
-        let blocking = Blocking::new(1, self.m, weights.layout);
+        let blocking = self.blocking(weights);
         blocking.for_each(exec, &|block, scratch| {
             let product = Product {
                 blocking,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::ptr;
 
+use super::Blocks;
 use super::epilogue::Epilogue;
 use super::grid::{Block, Work};
 use super::matrix::Matrix;
@@ -10,6 +11,7 @@ use super::packed::PanelLayout;
 use super::stored::Halves;
 use super::tile::{Strip, panel_width, panels_at_once};
 use super::tiling::{Interleaved, TILE_ROWS};
+use crate::exec::even_block;
 use crate::vector::MAX_LANES;
 use crate::{Disjoint, Exec};
 
@@ -74,6 +76,24 @@ impl Blocking {
             blocking.max_rows = (room / depth).min(MAX_ROWS).min(rows);
         }
         blocking
+    }
+
+    /// The same products, with the sizes that `blocks` has in place of its own.
+    pub fn cut_into(self, blocks: Blocks) -> Self {
+        let depth =
+            blocks.depth_of(self.right.depth).map(|depth| depth.min(self.right.depth.max(1)));
+        let max_rows = blocks.rows_of(self.rows).unwrap_or(self.max_rows);
+        Self { depth: depth.unwrap_or(self.depth), max_rows, ..self }
+    }
+
+    /// Its own blocks, then others from those that suit a small first-level cache to those that
+    /// suit a large second-level one.
+    pub fn candidates(self) -> Vec<Blocks> {
+        let sizes = [&[0][..], &[24, 48, 96, 192, 384], &[128, 256, 512, 1024, 2048]];
+        Blocks::grid(Blocks::default(), sizes, |blocks| {
+            let Self { rows, max_rows, depth, .. } = self.cut_into(blocks);
+            Blocks { tile: 0, rows: even_block(rows, max_rows.max(1)), depth }
+        })
     }
 
     /// Whether the right operand stays in cache from block to block, so that strips are free to

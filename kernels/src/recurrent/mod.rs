@@ -147,6 +147,7 @@ impl Recurrent {
     }
 
     fn projection(&self, weights: &RecurrentWeights) -> Matmul {
-        Matmul { m: self.steps * self.batch, row_stride: weights.input.k() }
+        let (m, row_stride) = (self.steps * self.batch, weights.input.k());
+        Matmul { m, row_stride, blocks: Default::default() }
     }
 }

@@ -1,6 +1,8 @@
 //! Convolutions against a naive one in `f64`.
 
-use odla_kernels::{Activation, Convolution, Expansion, Filter, Isa, PackedFilter};
+use odla_kernels::{
+    Activation, Algorithm, Blocks, Convolution, Expansion, Filter, Isa, PackedFilter,
+};
 
 use crate::sums::{check, random};
 use crate::support::POOL;
@@ -10,7 +12,13 @@ fn filter([in_channels, out_channels, groups]: [usize; 3], kernel: [usize; 2]) -
 }
 
 fn images(batch: usize, size: [usize; 2], [top, left, bottom, right]: [usize; 4]) -> Convolution {
-    Convolution { batch, size, pads_before: [top, left], pads_after: [bottom, right] }
+    Convolution {
+        batch,
+        size,
+        pads_before: [top, left],
+        pads_after: [bottom, right],
+        blocks: Blocks::default(),
+    }
 }
 
 fn convolve(filter: &Filter, conv: &Convolution, input: &[f32], weights: &[f32]) -> Vec<f64> {
@@ -56,8 +64,9 @@ fn check_conv(algorithm: &str, filter: &Filter, conv: &Convolution) {
 
 /// Packs `weights`, and checks the choice of algorithm, if named, and that nothing is lost.
 fn pack(isa: Isa, algorithm: &str, filter: &Filter, weights: &[f32]) -> PackedFilter {
-    let packed = PackedFilter::pack(isa, &POOL.team(2), weights, filter, None).unwrap();
-    assert!(packed.algorithm().contains(algorithm), "{filter:?} with {isa:?}");
+    let usual = Algorithm::usual(isa, filter, None);
+    let packed = PackedFilter::pack(isa, &POOL.team(2), weights, filter, usual).unwrap();
+    assert!(packed.algorithm().name().contains(algorithm), "{filter:?} with {isa:?}");
     let mut unpacked = vec![0.0; weights.len()];
     packed.unpack(&mut unpacked);
     assert_eq!(unpacked, weights, "{filter:?} with {isa:?}");
@@ -122,6 +131,18 @@ fn winograd_convolutions_are_right_at_any_size() {
         }
     }
     check_conv("winograd", &filter([16, 16, 1], [3, 3]), &images(1, [50, 45], [1; 4]));
+}
+
+#[test]
+fn any_blocks_are_right() {
+    let most = usize::MAX;
+    for [tile, rows, depth] in [[1, 1, 1], [2, 7, 33], [4, 5, 17], [most, most, most]] {
+        let conv =
+            Convolution { blocks: Blocks { tile, rows, depth }, ..images(2, [9, 11], [1; 4]) };
+        check_conv("direct", &filter([13, 24, 1], [2, 3]), &conv);
+        check_conv("depthwise", &filter([21, 21, 21], [3, 3]), &conv);
+        check_conv("winograd", &filter([50, 35, 1], [3, 3]), &conv);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Matrix products against a naive one in `f64`.
 
-use odla_kernels::{BatchedMatmul, Isa, Matmul, MatrixStrides, PackedMatrix, Team};
+use odla_kernels::{BatchedMatmul, Blocks, Isa, Matmul, MatrixStrides, PackedMatrix, Team};
 
 use crate::sums::{check, random};
 use crate::support::POOL;
@@ -15,9 +15,13 @@ fn product(
 }
 
 fn check_packed([m, k, n]: [usize; 3], left: &[f32], row_stride: usize) {
+    check_cut([m, k, n], left, row_stride, Blocks::default());
+}
+
+fn check_cut([m, k, n]: [usize; 3], left: &[f32], row_stride: usize, blocks: Blocks) {
     let right = random(k * n, 2);
     let sums = product([m, k, n], |i, d| left[i * row_stride + d], |d, j| right[d * n + j]);
-    let matmul = Matmul { m, row_stride };
+    let matmul = Matmul { m, row_stride, blocks };
     check(
         [m, k, n],
         &sums,
@@ -49,6 +53,15 @@ fn every_kind_of_block_is_right() {
         [38, 803, 300],
     ] {
         check_packed([m, k, n], &random(m * k, 1), k);
+    }
+}
+
+#[test]
+fn any_blocks_are_right() {
+    for [rows, depth] in [[1, 1], [2, 0], [0, 40], [13, 17], [usize::MAX; 2]] {
+        for [m, k, n] in [[0, 9, 4], [3, 0, 5], [29, 70, 150], [300, 21, 9]] {
+            check_cut([m, k, n], &random(m * k, 1), k, Blocks { tile: 0, rows, depth });
+        }
     }
 }
 
@@ -94,6 +107,7 @@ fn batches_broadcast_and_transpose() {
                 n,
                 left: MatrixStrides { batch: vec![m * k, 0], row: a, column: b },
                 right: MatrixStrides { batch: vec![0, k * n], row: c, column: d },
+                blocks: Blocks::default(),
             };
             check(
                 [m, k, n, a],

@@ -1,6 +1,6 @@
 //! Lowers convolutions and pools. One spatial dimension becomes two, with a height of 1.
 
-use odla_kernels::{Convolution, Filter, Pooling, PoolingAxis, PoolingKind};
+use odla_kernels::{Blocks, Convolution, Filter, Pooling, PoolingAxis, PoolingKind};
 
 use super::pack::packed;
 use super::product::Product;
@@ -45,6 +45,7 @@ pub fn images(conv: &Conv, image: &[usize], weights: &[usize]) -> Result<Option<
         size: sweeps.map(|sweep| sweep.input),
         pads_before: sweeps.map(|sweep| sweep.front),
         pads_after: sweeps.map(|sweep| sweep.back),
+        blocks: Blocks::default(),
     }))
 }
 
@@ -61,7 +62,7 @@ impl Lowering<'_> {
             return Ok(Some(Product::new(shape, operands, kernel)));
         };
         if let Some(Lowered::Product(before)) = self.pending(x)
-            && let Some(expansion) = before.as_expansion(&filter)
+            && let Some(expansion) = before.as_expansion(&weights)
         {
             let kernel = move |ending| ExpandedConv { expansion, images, weights, ending };
             return Ok(Some(Product::new(shape, before.operands(), kernel)));

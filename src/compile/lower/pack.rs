@@ -4,7 +4,7 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use odla_kernels::Team;
+use odla_kernels::{Algorithm, Team};
 
 use super::{conv, recurrent};
 use crate::compile::Options;
@@ -86,7 +86,8 @@ fn pack(
                 dims.map(|(at, dim)| dim.known().or((at == 0).then_some(1))).collect();
             let expected =
                 image.map(|image| conv::images(op, &image, shape)).transpose()?.flatten();
-            Arc::new(PackedConv::new(isa, team, weights, &filter, expected.as_ref(), precision)?)
+            let algorithm = Algorithm::usual(isa, &filter, expected.as_ref());
+            Arc::new(PackedConv::new(isa, team, weights, &filter, algorithm, precision)?)
         }
         Op::Recurrent(layer)
             if let Some(cell) = recurrent::cell(graph, node, layer)

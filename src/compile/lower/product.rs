@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use odla_kernels::{Activation, Filter};
+use odla_kernels::Activation;
 
 use super::draft::Draft;
 use super::elementwise::activation;
@@ -48,9 +48,9 @@ impl Product {
         Self { unpadded, ..self }
     }
 
-    /// The weights and the ending, if the step of a convolution with `filter` can compute this.
-    pub fn as_expansion(&self, filter: &Filter) -> Option<(Arc<PackedConv>, Ending)> {
-        let fits = |weights: &Arc<PackedConv>| weights.can_expand(filter);
+    /// The weights and the ending, if the step of a convolution with `next` can compute this.
+    pub fn as_expansion(&self, next: &PackedConv) -> Option<(Arc<PackedConv>, Ending)> {
+        let fits = |weights: &Arc<PackedConv>| weights.can_expand(next);
         self.unpadded.clone().filter(fits).zip(self.residual.is_none().then(|| self.ending()))
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Buffer, Convolution, Exec, Expansion, Filter, Isa, PackedFilter, Precision, Team,
+    Algorithm, Blocks, Buffer, Convolution, Exec, Expansion, Filter, Isa, PackedFilter, Precision,
+    Team,
 };
 
 use super::{Ending, floats, floats_mut};
@@ -23,25 +24,32 @@ pub struct PackedConv {
 }
 
 impl PackedConv {
-    /// Packs `weights` in the way that best suits the `expected` images.
+    /// Packs `weights` for an algorithm that suits `filter`.
     pub fn new(
         isa: Isa,
         team: &Team,
         weights: &Tensor,
         filter: &Filter,
-        expected: Option<&Convolution>,
+        algorithm: Algorithm,
         precision: Precision,
     ) -> Result<Self> {
-        let mut filter = PackedFilter::pack(isa, team, floats(weights.bytes()), filter, expected)?;
+        let mut filter = PackedFilter::pack(isa, team, floats(weights.bytes()), filter, algorithm)?;
         if weights.len() >= NARROWED_FROM {
             filter.narrow(precision)?;
         }
         Ok(Self { filter, shape: weights.shape().into() })
     }
 
-    /// Whether the step of a convolution with the filter `next` can compute this one as well.
-    pub fn can_expand(&self, next: &Filter) -> bool {
-        self.filter.precision() == Precision::F32 && self.filter().can_expand(next)
+    /// Whether the step of a convolution with the weights `next` can compute this one as well.
+    pub fn can_expand(&self, next: &Self) -> bool {
+        self.filter.precision() == Precision::F32
+            && self.filter().can_expand(next.filter())
+            && next.algorithm() == Algorithm::Depthwise
+    }
+
+    /// The algorithm that it was packed for.
+    pub fn algorithm(&self) -> Algorithm {
+        self.filter.algorithm()
     }
 
     /// The sizes that it was packed with.
@@ -82,9 +90,13 @@ pub struct Conv {
 impl Kernel for Conv {
     fn name(&self) -> String {
         self.ending.name(&match &self.weights {
-            ConvWeights::Packed(packed) => format!("conv {}", packed.filter.algorithm()),
+            ConvWeights::Packed(packed) => format!("conv {}", packed.algorithm().name()),
             ConvWeights::Operand(..) => "conv unpacked".into(),
         })
+    }
+
+    fn blocks(&self) -> Blocks {
+        self.images.blocks
     }
 
     fn flops(&self) -> usize {
@@ -109,9 +121,8 @@ impl Kernel for Conv {
         match &self.weights {
             ConvWeights::Packed(packed) => images.run(exec, x, &packed.filter, epilogue, out),
             ConvWeights::Operand(isa, filter) => {
-                let team = exec.team;
-                let filter =
-                    PackedFilter::pack(*isa, team, floats(inputs[1]), filter, Some(images))?;
+                let (team, algorithm) = (exec.team, Algorithm::usual(*isa, filter, Some(images)));
+                let filter = PackedFilter::pack(*isa, team, floats(inputs[1]), filter, algorithm)?;
                 let scratch = &mut Buffer::zeroed(images.scratch_len(&filter, team.threads()))?;
                 images.run(&mut Exec { team, scratch }, x, &filter, epilogue, out);
             }
@@ -140,6 +151,10 @@ pub struct ExpandedConv {
 impl Kernel for ExpandedConv {
     fn name(&self) -> String {
         self.ending.name(&format!("{}+depthwise", self.expansion.1.name("conv direct")))
+    }
+
+    fn blocks(&self) -> Blocks {
+        self.images.blocks
     }
 
     fn flops(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Activation, BatchedMatmul, Epilogue, Exec, Isa, Matmul, PackedMatrix, Precision, Team,
+    Activation, BatchedMatmul, Blocks, Epilogue, Exec, Isa, Matmul, PackedMatrix, Precision, Team,
 };
 
 use super::{floats, floats_mut};
@@ -70,6 +70,11 @@ impl PackedMatMul {
         matrix.narrow(precision)?;
         Ok(Self { matrix, shape, transposed })
     }
+
+    /// The weights as the kernel reads them.
+    pub fn matrix(&self) -> &PackedMatrix {
+        &self.matrix
+    }
 }
 
 impl Packed for PackedMatMul {
@@ -107,6 +112,10 @@ impl Kernel for MatMul {
         self.ending.name("matmul")
     }
 
+    fn blocks(&self) -> Blocks {
+        self.rows.blocks
+    }
+
     fn flops(&self) -> usize {
         2 * self.rows.m * self.weights.matrix.k() * self.weights.matrix.n()
     }
@@ -134,6 +143,10 @@ pub struct Batched {
 impl Kernel for Batched {
     fn name(&self) -> String {
         self.ending.name("batched matmul")
+    }
+
+    fn blocks(&self) -> Blocks {
+        self.product.blocks
     }
 
     fn flops(&self) -> usize {

@@ -16,7 +16,7 @@ use super::geometry::{Filter, Geometry};
 use crate::matmul::claims::Claims;
 use crate::matmul::grid::Work;
 use crate::matmul::tile::panel_width;
-use crate::{Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory};
+use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory};
 pub use fill::Expansion;
 use slide::PIXELS;
 
@@ -79,7 +79,17 @@ impl<'a> Depthwise<'a> {
         // The lines that neighbouring bands share are filled twice, so they must be a small part.
         let lines = (STAGE_PIXELS / pixels).max(3 * filter.extent(0));
         let band = ((lines - filter.extent(0)) / filter.strides[0] + 1).min(output[0]).max(1);
+        let band = input.blocks.rows_of(output[0]).unwrap_or(band);
         Self { isa, geometry, expansion, line_len: pixels * panel_width(isa), band }
+    }
+
+    /// Its own band, then others.
+    pub fn candidates(&self) -> Vec<Blocks> {
+        let own = Blocks { rows: self.band, ..Blocks::default() };
+        Blocks::grid(own, [&[0], &[4, 8, 16, 32, 64], &[0]], |blocks| Blocks {
+            rows: blocks.rows_of(self.geometry.output[0]).unwrap_or(self.band),
+            ..blocks
+        })
     }
 
     /// Lines of the stage for `lines` lines of output.

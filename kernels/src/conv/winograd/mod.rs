@@ -8,13 +8,14 @@ mod patches;
 mod task;
 mod transforms;
 
-use super::geometry::{Filter, Geometry};
+use super::geometry::{Convolution, Filter, Geometry};
+use crate::exec::even_block;
 use crate::matmul::grid::Work;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::packed::PanelLayout;
 use crate::matmul::tile::panel_width;
 use crate::matmul::tiling::Interleaved;
-use crate::{Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
+use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
 use task::Task;
 
 const TAPS: usize = 9;
@@ -44,12 +45,15 @@ pub(super) fn pack(
         .build(team, 1, |_, first, panel| layout.pack_panel(source, 0..layout.depth, first, panel))
 }
 
-/// Whether this filter can use Winograd's method, and is expected to be faster for it.
-pub(super) fn pays(isa: Isa, geometry: &Geometry) -> bool {
-    let filter = &geometry.filter;
+/// Whether this filter can use Winograd's method.
+pub(super) fn suits(filter: &Filter) -> bool {
     let shape = (filter.kernel, filter.strides, filter.dilations, filter.groups);
-    shape == ([3, 3], [1, 1], [1, 1], 1)
-        && filter.weights_len() > 0
+    shape == ([3, 3], [1, 1], [1, 1], 1) && filter.weights_len() > 0
+}
+
+/// Whether it can, and is expected to be faster for it.
+pub(super) fn pays(isa: Isa, geometry: &Geometry) -> bool {
+    suits(&geometry.filter)
         && Winograd::new(isa, geometry).cost() < (TAPS * geometry.pixels()) as f64
 }
 
@@ -69,17 +73,37 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    /// The cheaper of the two forms.
+    /// The form that was chosen, or else the cheaper of the two.
     pub fn new(isa: Isa, geometry: &Geometry) -> Self {
         let [large, small] = [4, 2].map(|tile| Self::with_tile(isa, geometry, tile));
-        if small.cost() < large.cost() { small } else { large }
+        match geometry.input.blocks.tile {
+            0 if small.cost() < large.cost() => small,
+            1 | 2 => small,
+            _ => large,
+        }
+    }
+
+    /// The blocks in effect for `geometry`, then others with either tile.
+    pub fn candidates(isa: Isa, geometry: &Geometry) -> Vec<Blocks> {
+        let sizes = [&[4, 2][..], &[18, 36, 54, 108], &[64, 128, 256]];
+        Blocks::grid(geometry.input.blocks, sizes, |blocks| {
+            let input = Convolution { blocks, ..geometry.input };
+            let cut = Self::new(isa, &Geometry { input, ..*geometry });
+            Blocks {
+                tile: cut.tile,
+                rows: even_block(cut.tiles(), cut.max_tiles),
+                depth: cut.depth,
+            }
+        })
     }
 
     fn with_tile(isa: Isa, geometry: &Geometry, tile: usize) -> Self {
         let channels = geometry.filter.in_channels;
         let grid = geometry.output.map(|len| len.div_ceil(tile));
         let depth = channels.div_ceil(channels.div_ceil(MAX_DEPTH)).next_multiple_of(16);
-        let max_tiles = MAX_TILES.min(geometry.input.batch * grid[0] * grid[1]);
+        let (blocks, tiles) = (geometry.input.blocks, geometry.input.batch * grid[0] * grid[1]);
+        let depth = blocks.depth_of(channels).unwrap_or(depth);
+        let max_tiles = blocks.rows_of(tiles).unwrap_or(MAX_TILES.min(tiles));
         Self { isa, geometry: *geometry, tile, grid, depth, max_tiles: max_tiles.max(1) }
     }
 
