@@ -24,7 +24,7 @@ endforeach()
 
 target_compile_definitions(configuration PRIVATE DIGITS_DIR="${PROJECT_SOURCE_DIR}/examples/digits")
 
-if(NOT ODLA_LIBRARY_DIR)
+if(NOT only_shared)
   add_program(running_static running.c odla::rs_static)
 endif()
 
@@ -36,6 +36,13 @@ target_compile_definitions(unloading PRIVATE LIBRARY="$<TARGET_FILE:odla::rs>")
 
 add_test(NAME symbols COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/symbols.sh" "$<TARGET_FILE:odla::rs>"
                               "${PROJECT_SOURCE_DIR}/include/ODLA/odla.h")
+
+if(TARGET odla_rs_versioned)
+  add_test(NAME package COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package.sh" "${PROJECT_BINARY_DIR}"
+                                "$<TARGET_FILE:odla::rs>")
+  get_filename_component(cmake_folder "${CMAKE_COMMAND}" DIRECTORY)
+  set_tests_properties(package PROPERTIES ENVIRONMENT "PATH=${cmake_folder}:$ENV{PATH}" COST 100)
+endif()
 
 # Benchmarks, which are built with the tests so that they keep compiling.
 add_executable(overhead ../benches/overhead.c)

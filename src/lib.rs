@@ -56,3 +56,8 @@ pub mod tensor;
 
 #[doc(hidden)]
 pub mod error;
+
+/// Makes the manual's sample a test.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/rust.md")]
+struct Manual;
