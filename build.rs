@@ -1,15 +1,42 @@
-//! Compiles the C half of the variadic calls, and sets how the shared library is linked.
+//! Compiles the C half of the variadic calls, takes a digest of the sources, and sets how the shared
+//! library is linked.
 
-use std::env;
+use std::hash::{DefaultHasher, Hasher};
+use std::path::Path;
+use std::{env, fs, io};
 
-fn main() {
+/// What decides how a graph is optimised and how its weights are packed.
+const SOURCES: [&str; 6] =
+    ["kernels/src", "src/compile", "src/graph", "src/ops", "src/plan", "src/tensor"];
+
+fn digest(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if path.is_file() {
+        return fs::read(path).map(|bytes| hasher.write(&bytes));
+    }
+    let paths = fs::read_dir(path)?.map(|entry| Ok(entry?.path()));
+    let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+    paths.sort();
+    paths.iter().try_for_each(|path| digest(path, hasher))
+}
+
+fn main() -> io::Result<()> {
     const SHIM: &str = "src/ffi/variadic.c";
     println!("cargo::rerun-if-changed={SHIM}");
     cc::Build::new().file(SHIM).std("c99").compile("odla_variadic");
+
+    // Stored weights are keyed by this. Unlike a linker's build id, it is the same in the command
+    // and in the library.
+    let mut hasher = DefaultHasher::new();
+    for folder in SOURCES.map(Path::new).into_iter().filter(|folder| folder.exists()) {
+        println!("cargo::rerun-if-changed={}", folder.display());
+        digest(folder, &mut hasher)?;
+    }
+    println!("cargo::rustc-env=ODLA_SOURCES={:016x}", hasher.finish());
 
     if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libodla_rs.so");
         // Workers and thread-local destructors run our code, so `dlclose` must not unmap it.
         println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
     }
+    Ok(())
 }

@@ -2,9 +2,9 @@
 
 use std::alloc::{self, Layout};
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
@@ -29,6 +29,9 @@ impl fmt::Display for OutOfMemory {
 
 impl std::error::Error for OutOfMemory {}
 
+/// Bytes that views keep alive, such as a mapped file.
+pub type Memory = Arc<dyn Deref<Target = [u8]> + Send + Sync>;
+
 /// A slice on the heap that starts at a multiple of 128 bytes.
 ///
 /// Large buffers lie on huge pages where the system has them, because page faults take most of
@@ -36,9 +39,11 @@ impl std::error::Error for OutOfMemory {}
 pub struct Buffer<T: Pod> {
     start: NonNull<T>,
     len: usize,
+    /// What holds the elements, if this is a [view](Buffer::view).
+    owner: Option<Memory>,
 }
 
-// SAFETY: a buffer owns its elements, as a `Box<[T]>` does.
+// SAFETY: a buffer owns its elements, as a `Box<[T]>` does, or only reads those of its owner.
 unsafe impl<T: Pod + Send> Send for Buffer<T> {}
 // SAFETY: as above.
 unsafe impl<T: Pod + Sync> Sync for Buffer<T> {}
@@ -60,7 +65,7 @@ impl<T: Pod> Buffer<T> {
             _ => map(bytes),
         };
         let start = NonNull::new(start.cast()).ok_or(OutOfMemory { bytes })?;
-        Ok(Self { start, len })
+        Ok(Self { start, len, owner: None })
     }
 
     /// Allocates `len` zeros that are about to be filled, as the weights of a model are.
@@ -75,6 +80,30 @@ impl<T: Pod> Buffer<T> {
         let mut buffer = Self::zeroed(values.len())?;
         buffer.copy_from_slice(values);
         Ok(buffer)
+    }
+
+    /// Some bytes of `memory`, in place, unless they are out of bounds or not aligned. Writing to
+    /// a view panics.
+    pub fn view(memory: &Memory, bytes: Range<usize>) -> Option<Self> {
+        Self::held_by(memory, memory.get(bytes)?)
+    }
+
+    /// Whether it is a [view](Buffer::view).
+    pub fn is_view(&self) -> bool {
+        self.owner.is_some()
+    }
+
+    /// Another view of the same bytes, if this is a view and they are whole elements.
+    pub fn share<U: Pod>(&self) -> Option<Buffer<U>> {
+        Buffer::held_by(self.owner.as_ref()?, bytemuck::cast_slice(self))
+    }
+
+    /// `bytes` are borrowed from `owner`, and so stay as they are while it is shared.
+    fn held_by(owner: &Memory, bytes: &[u8]) -> Option<Self> {
+        bytes.as_ptr().addr().is_multiple_of(ALIGNMENT).then_some(())?;
+        let values: &[T] = bytemuck::try_cast_slice(bytes).ok()?;
+        let start = NonNull::from(values).cast();
+        Some(Self { start, len: values.len(), owner: Some(owner.clone()) })
     }
 }
 
@@ -152,6 +181,7 @@ impl<T: Pod> Drop for Buffer<T> {
     fn drop(&mut self) {
         let start = self.start.as_ptr().cast::<u8>();
         match self.len * size_of::<T>() {
+            _ if self.is_view() => {}
             0 => {}
             // SAFETY: `zeroed` allocated a buffer of this size with this layout.
             bytes @ 1..MAPPED_FROM => unsafe {
@@ -173,14 +203,15 @@ impl<T: Pod> Deref for Buffer<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: the buffer owns `len` elements, and any bits are a valid `T`.
+        // SAFETY: the buffer or its owner holds `len` elements, and any bits are a valid `T`.
         unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 
 impl<T: Pod> DerefMut for Buffer<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`, and the borrow is exclusive.
+        assert!(!self.is_view(), "a view cannot be written");
+        // SAFETY: the buffer owns `len` elements, and the borrow is exclusive.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }
@@ -219,6 +250,17 @@ mod tests {
         for (buffer, value) in buffers.iter().zip([1, 3, 5]) {
             assert!(buffer.iter().all(|&found| found == value));
         }
+    }
+
+    #[test]
+    fn a_view_is_aligned_and_in_bounds_and_outlives_its_memory() {
+        let memory: Memory = Arc::new(Buffer::from_slice(&[1_u8; 200]).unwrap());
+        for refused in [4..12, 64..204, 64..66] {
+            assert!(Buffer::<u32>::view(&memory, refused).is_none());
+        }
+        let view = Buffer::<u32>::view(&memory, 64..72).unwrap();
+        drop(memory);
+        assert_eq!(view.share::<u16>().unwrap()[..], [0x0101; 4]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ mod lower;
 mod passes;
 mod program;
 
+pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
 pub use program::{Job, Merger, Program, Progress, Route, Workspace, output_type};
 

@@ -1,11 +1,15 @@
 //! Opens and replaces files, in the same way for every format.
 
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use crate::error::{Error, Result, ensure, error};
+
+/// How the name of a file begins while it is being written.
+pub const TEMPORARY: &str = ".odla-";
 
 /// The error of a failed read.
 pub fn unreadable(error: io::Error) -> Error {
@@ -26,19 +30,27 @@ pub fn open(path: &Path) -> Result<(File, usize)> {
 
 /// Makes `parts` the contents of `path`. Readers see the old file or the whole new one.
 pub fn replace<'a>(path: &Path, parts: impl IntoIterator<Item = &'a [u8]>) -> Result<()> {
-    static WRITES: AtomicU64 = AtomicU64::new(0);
+    replace_with(path, |file| parts.into_iter().try_for_each(|part| file.write_all(part)))
+}
+
+/// Like [`replace`], with what `fill` writes. An [`Error`] that it wraps is passed on.
+pub fn replace_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> Result<()> {
     let special = path.metadata().is_ok_and(|metadata| !metadata.is_file());
     ensure!(!special, "{} is a directory or a special file", path.display());
-    let (process, write) = (std::process::id(), WRITES.fetch_add(1, Ordering::Relaxed));
-    let temporary = path.with_file_name(format!(".odla-{process}-{write}.tmp"));
+    // Containers that share a folder can have one process id, and forks have one random series.
+    let (process, random) = (std::process::id(), RandomState::new().hash_one(SystemTime::now()));
+    let temporary = path.with_file_name(format!("{TEMPORARY}{process}-{random:x}.tmp"));
     let written = File::create_new(&temporary).and_then(|mut file| {
-        let filled = parts.into_iter().try_for_each(|part| file.write_all(part));
-        let moved =
-            filled.and_then(|()| file.sync_data()).and_then(|()| fs::rename(&temporary, path));
+        let filled = fill(&mut file).and_then(|()| file.sync_data());
+        let moved = filled.and_then(|()| fs::rename(&temporary, path));
         moved.inspect_err(|_| drop(fs::remove_file(&temporary)))
     });
-    written.map_err(|cause| match cause.kind() {
-        io::ErrorKind::NotFound => error!(FileNotFound, "{} has no such folder", path.display()),
-        _ => error!(Failure, "{} cannot be written: {cause}", path.display()),
+    written.map_err(|cause| {
+        cause.downcast::<Error>().unwrap_or_else(|cause| match cause.kind() {
+            io::ErrorKind::NotFound => {
+                error!(FileNotFound, "{} has no such folder", path.display())
+            }
+            _ => error!(Failure, "{} cannot be written: {cause}", path.display()),
+        })
     })
 }

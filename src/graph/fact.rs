@@ -4,6 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use odla_kernels::Parts;
 use smallvec::SmallVec;
 
 use super::Dim;
@@ -107,6 +108,11 @@ impl ValueType {
         Ok(Self::new(self.dtype, self.dims.iter().zip(&other.dims).map(common)))
     }
 
+    /// Refuses a type that no tensor can have.
+    pub fn check(&self) -> Result<()> {
+        super::op::check_type(self)
+    }
+
     /// Refuses an element type that `accepts` does not. `wanted` says what it does accept.
     pub fn expect(&self, accepts: impl Fn(DType) -> bool, wanted: &str) -> Result<()> {
         if accepts(self.dtype) {
@@ -199,6 +205,11 @@ impl fmt::Debug for ValueType {
 pub trait Packed: Any + fmt::Debug + Send + Sync {
     /// The tensor that was packed.
     fn unpack(&self) -> Result<Tensor>;
+
+    /// What a file must hold for it to be used in place. Without that, loading packs it again.
+    fn parts(&self) -> Option<Parts<&[u8]>> {
+        None
+    }
 }
 
 /// What is known about the elements of a value.

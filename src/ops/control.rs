@@ -4,10 +4,10 @@
 
 use std::sync::Arc;
 
-use super::Builder;
+use super::{Builder, Late};
 use crate::error::{ErrorKind, Result, ensure};
-use crate::graph::primitive::{Deferred, If, Loop};
-use crate::graph::{Mark, Value, ValueType, Values};
+use crate::graph::primitive::{Deferred, If, Loop, Recipe};
+use crate::graph::{Graph, Mark, Value, ValueType, Values};
 
 impl Builder {
     /// Chooses between the results of two branches that were built since `mark`. Only the chosen
@@ -63,9 +63,9 @@ impl Builder {
         operands: &[Value],
         by_value: impl Fn(usize) -> bool,
         results: impl FnOnce(&Self) -> Result<Vec<ValueType>>,
-        operator: impl Fn(&mut Self, &[Value]) -> Result<Values> + Send + Sync + 'static,
+        operator: Late,
     ) -> Result<Values> {
-        match operator(self, operands) {
+        match operator.apply(self, operands) {
             Err(error) if error.kind() == ErrorKind::Unresolved => {
                 self.defer(operands, by_value, results(self)?, operator)
             }
@@ -73,25 +73,26 @@ impl Builder {
         }
     }
 
-    /// Applies `operator` in each run. See [`Builder::deferrable`].
+    /// Follows `recipe` in each run. See [`Builder::deferrable`].
     pub fn defer(
         &mut self,
         operands: &[Value],
         by_value: impl Fn(usize) -> bool,
         results: Vec<ValueType>,
-        operator: impl Fn(&mut Self, &[Value]) -> Result<Values> + Send + Sync + 'static,
+        recipe: impl Recipe,
     ) -> Result<Values> {
         let by_value = |at: usize| by_value(at) || self[operands[at]].is_constant();
         let by_value = (0..operands.len()).map(by_value).collect();
-        let source = self.source().clone();
-        let build = Arc::new(move |graph, operands: &[Value]| {
-            let mut builder = Self(graph);
-            builder.set_source(source.clone());
-            for result in operator(&mut builder, operands)? {
-                builder.output("", result);
-            }
-            Ok(builder.finish())
-        });
-        self.apply_many(Deferred { by_value, results, build }, operands)
+        let (recipe, source) = (Arc::new(recipe), self.source().clone());
+        self.apply_many(Deferred { by_value, results, recipe, source }, operands)
+    }
+
+    /// `graph`, with what `add` adds to it as its outputs.
+    pub fn complete(graph: Graph, add: impl FnOnce(&mut Self) -> Result<Values>) -> Result<Graph> {
+        let mut builder = Self(graph);
+        for result in add(&mut builder)? {
+            builder.output("", result);
+        }
+        Ok(builder.finish())
     }
 }

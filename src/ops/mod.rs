@@ -15,6 +15,7 @@ mod einsum;
 mod elimination;
 mod fourier;
 mod indexing;
+mod late;
 mod layers;
 mod loops;
 mod loss;
@@ -38,19 +39,22 @@ use std::ops::{Deref, DerefMut};
 
 pub use attention::Scoring;
 pub use bits::{BitCast, Packing};
-pub use detection::{BoxCoding, DetectionOutput, NonMaxSuppression, RoiAlign, RoiMaxPool};
+pub use detection::{
+    BoxCoding, DetectionOutput, NonMaxSuppression, RoiAlign, RoiMaxPool, YoloBoxes,
+};
 pub use elimination::Elimination;
 pub use fourier::Fourier;
+pub use late::Late;
 pub use layers::Layout;
 pub use loops::{History, LoopVariable};
-pub use ngrams::{Ngrams, Weighting};
+pub use ngrams::{CountNgrams, Ngrams, Weighting};
 pub use quantize::Quantization;
 pub use random::{Distribution, Random};
 pub use recurrent::{Direction, RecurrentLayer};
 pub use reductions::Summary;
 pub use resize::{Coordinates, Extent, Interpolation, Resize, Rounding};
 pub use sampling::{Filter, Outside};
-pub use text::Text;
+pub use text::{Case, Text};
 pub use unique::Distinct;
 pub use weights::KernelLayout;
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::ops::RangeInclusive;
 
 use super::Builder;
 use crate::error::{Result, ensure};
@@ -24,8 +23,8 @@ pub enum Weighting {
 /// The n-grams to look for, as in ONNX's TfIdfVectorizer.
 #[derive(Clone, Debug)]
 pub struct Ngrams {
-    /// The lengths that are counted.
-    pub lengths: RangeInclusive<i64>,
+    /// The least and the greatest length that is counted.
+    pub lengths: [i64; 2],
     /// The most tokens that may lie between two neighbours in an n-gram.
     pub max_skip: i64,
     /// The tokens, integers or strings, of all 1-grams, then of all 2-grams and so on.
@@ -75,7 +74,10 @@ impl Token {
     }
 }
 
-struct CountNgrams {
+/// `(tokens)`: how often each n-gram occurs in each row.
+pub struct CountNgrams {
+    /// What the other fields are made from.
+    pub ngrams: Ngrams,
     /// The column of each n-gram that is counted.
     columns: HashMap<Vec<Token>, usize>,
     width: usize,
@@ -85,7 +87,10 @@ struct CountNgrams {
 }
 
 impl CountNgrams {
-    fn new(Ngrams { lengths, max_skip, pool, starts, columns }: &Ngrams) -> Result<Self> {
+    /// Checks the n-grams and indexes them.
+    pub fn new(ngrams: &Ngrams) -> Result<Self> {
+        let Ngrams { lengths: [least, most], max_skip, pool, starts, columns } = ngrams;
+        let lengths = *least..=*most;
         let sane = *lengths.start() > 0 && !lengths.is_empty();
         ensure!(sane, "the lengths of n-grams must be positive and in order, found {lengths:?}");
         ensure!(*max_skip >= 0, "the skip count cannot be negative, found {max_skip}");
@@ -106,6 +111,7 @@ impl CountNgrams {
             .map(|(gram, &column)| (gram.map(|at| Token::at(pool, at)).collect(), column as usize))
             .collect();
         Ok(Self {
+            ngrams: ngrams.clone(),
             longest: counted.keys().map(Vec::len).max().unwrap_or(0),
             columns: counted,
             width: columns.iter().max().map_or(0, |&last| last as usize + 1),

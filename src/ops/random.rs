@@ -55,10 +55,8 @@ impl Builder {
         dims: &[Dim],
         seed: Option<f32>,
     ) -> Result<Value> {
-        let seed = seed.map_or_else(|| fastrand::u64(..), |seed| seed.to_bits().into());
-        let next_seed = AtomicU64::new(Rng::with_seed(seed).u64(..));
         let sizes = self.sizes(dims)?;
-        self.apply(Op::other(Random { distribution, dtype, next_seed }), &[sizes])
+        self.apply(Op::other(Random::new(distribution, dtype, seed)), &[sizes])
     }
 }
 
@@ -68,7 +66,17 @@ pub struct Random {
     pub distribution: Distribution,
     /// Their type.
     pub dtype: DType,
+    /// What fixes the series, if anything does.
+    pub seed: Option<f32>,
     next_seed: AtomicU64,
+}
+
+impl Random {
+    /// At the start of its series.
+    pub fn new(distribution: Distribution, dtype: DType, seed: Option<f32>) -> Self {
+        let first = seed.map_or_else(|| fastrand::u64(..), |seed| seed.to_bits().into());
+        Self { distribution, dtype, seed, next_seed: Rng::with_seed(first).u64(..).into() }
+    }
 }
 
 impl Primitive for Random {

@@ -16,7 +16,10 @@ pub enum Text {
     /// Joins each pair of strings from two operands, which broadcast.
     Join,
     /// Whether each string matches. See [`Text::full_match`].
-    Match(Regex),
+    Match {
+        /// It is anchored at both ends.
+        regex: Regex,
+    },
     /// The parts of each string, along a new last axis that empty ones fill up, and their numbers.
     Split {
         /// What lies between parts. If it is empty, any run of white space does.
@@ -31,16 +34,39 @@ pub enum Text {
         stop_words: Vec<String>,
         /// Whether they must match in case too.
         case_sensitive: bool,
-        /// Changes the case of a string.
-        recase: fn(&str) -> String,
+        /// The case of the strings that are left.
+        case: Case,
     },
+}
+
+/// A change of letter case.
+#[derive(Clone, Copy, Debug)]
+pub enum Case {
+    /// None.
+    Keep,
+    /// To lower case.
+    Lower,
+    /// To upper case.
+    Upper,
+}
+
+impl Case {
+    fn apply(self, text: &str) -> String {
+        match self {
+            Self::Keep => text.to_owned(),
+            Self::Lower => text.to_lowercase(),
+            Self::Upper => text.to_uppercase(),
+        }
+    }
 }
 
 impl Text {
     /// Tests whether the whole of each string matches `pattern`.
     pub fn full_match(pattern: &str) -> Result<Self> {
         let regex = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
-        regex.map(Self::Match).map_err(|error| invalid!("the pattern is not valid: {error}"))
+        Ok(Self::Match {
+            regex: regex.map_err(|error| invalid!("the pattern is not valid: {error}"))?,
+        })
     }
 }
 
@@ -61,7 +87,7 @@ impl Primitive for Text {
         }
         let [x] = operands(inputs)?;
         Ok(match self {
-            Self::Join | Self::Match(_) => vec![x.with_dtype(DType::Bool)],
+            Self::Join | Self::Match { .. } => vec![x.with_dtype(DType::Bool)],
             Self::Split { .. } => {
                 vec![strings(&[&x.dims, &[Dim::UNKNOWN]]), x.with_dtype(DType::I64)]
             }
@@ -77,16 +103,16 @@ impl Primitive for Text {
         let x = inputs[0];
         match self {
             Self::Join => Ok(vec![join(inputs, &results[0].shape()?)?]),
-            Self::Match(regex) => {
+            Self::Match { regex } => {
                 let matches = x.strings().iter().map(|text| regex.is_match(text));
                 Ok(vec![Tensor::from_scalars(DType::Bool, x.shape(), matches)?])
             }
             Self::Split { delimiter, limit } => split(x, delimiter, *limit),
-            Self::Normalize { stop_words, case_sensitive, recase } => {
+            Self::Normalize { stop_words, case_sensitive, case } => {
                 let fold = if *case_sensitive { str::to_owned } else { str::to_lowercase };
                 let stop_words: Vec<String> = stop_words.iter().map(|word| fold(word)).collect();
                 let kept = x.strings().iter().filter(|text| !stop_words.contains(&fold(text)));
-                let mut kept: Vec<String> = kept.map(|text| recase(text)).collect();
+                let mut kept: Vec<String> = kept.map(|text| case.apply(text)).collect();
                 kept.resize(kept.len().max(1), String::new());
                 Ok(vec![Tensor::from_strings(&[1, kept.len()][2 - x.shape().len()..], kept)?])
             }
@@ -95,7 +121,7 @@ impl Primitive for Text {
 
     fn sizing(&self) -> Sizing {
         match self {
-            Self::Join | Self::Match(_) => Sizing::Shapes,
+            Self::Join | Self::Match { .. } => Sizing::Shapes,
             Self::Split { .. } | Self::Normalize { .. } => Sizing::Data,
         }
     }

@@ -35,6 +35,12 @@ pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
     Ok(vector)
 }
 
+fn expect_size(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
+    let expected = shape::element_count(shape)? * dtype.size();
+    ensure!(expected == found, "{dtype}{shape:?} needs {expected} bytes, found {found}");
+    Ok(())
+}
+
 impl Tensor {
     /// A tensor of zeros, or of empty strings.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
@@ -63,12 +69,18 @@ impl Tensor {
 
     /// A copy of `bytes`, which need no alignment.
     pub fn from_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
-        let (expected, found) = (shape::element_count(shape)? * dtype.size(), bytes.len());
-        ensure!(expected == found, "{dtype}{shape:?} needs {expected} bytes, found {found}");
+        expect_size(dtype, shape, bytes.len())?;
         Self::build(dtype, shape, |own| {
             own.copy_from_slice(bytes);
             Ok(())
         })
+    }
+
+    /// A tensor whose elements are `bytes`, which may be a view of a file.
+    pub fn from_buffer(dtype: DType, shape: &[usize], bytes: Buffer<u8>) -> Result<Self> {
+        ensure!(dtype != DType::Str, "expected numbers, found the element type {dtype}");
+        expect_size(dtype, shape, bytes.len())?;
+        Ok(Self { dtype, shape: shape.into(), storage: Arc::new(Storage::Bytes(bytes)) })
     }
 
     /// A copy of `elements`.
@@ -211,7 +223,8 @@ impl Tensor {
     /// is used again if it is large enough and no clone shares it.
     pub fn overwrite(&mut self, dtype: DType, shape: &[usize]) -> Result<&mut [u8]> {
         let size = shape::element_count(shape)? * dtype.size();
-        if matches!(Arc::get_mut(&mut self.storage), Some(Storage::Bytes(b)) if b.len() >= size) {
+        let serves = |bytes: &Buffer<u8>| bytes.len() >= size && !bytes.is_view();
+        if matches!(Arc::get_mut(&mut self.storage), Some(Storage::Bytes(b)) if serves(b)) {
             self.dtype = dtype;
             self.shape.clear();
             self.shape.extend_from_slice(shape);

@@ -71,15 +71,22 @@ fn a_loop_carries_and_stacks_values() {
     assert_eq!(found, [vector(&[4.0_f32, 8.0]), vector(&[0_i64, 1, 2])]);
 }
 
+struct Unsqueeze;
+
+impl Recipe for Unsqueeze {
+    fn build(&self, graph: Graph, x: &[Value]) -> Result<Graph> {
+        Builder::complete(graph, |b| {
+            let axes = b.known_ints(x[1])?;
+            Ok(Values::from_elem(b.unsqueeze(x[0], &axes)?, 1))
+        })
+    }
+}
+
 #[test]
 fn a_deferred_operator_is_built_for_each_value_of_its_operand() {
     let graph = graph(&[DType::F32, DType::I64], |b, x| {
-        let results = |_: &Builder| Ok(vec![ValueType::unranked(DType::F32)]);
-        let unsqueeze = |b: &mut Builder, x: &[Value]| {
-            let axes = b.known_ints(x[1])?;
-            Ok(Values::from_elem(b.unsqueeze(x[0], &axes)?, 1))
-        };
-        Ok(b.deferrable(x, |operand| operand == 1, results, unsqueeze)?.to_vec())
+        let results = vec![ValueType::unranked(DType::F32)];
+        Ok(b.defer(x, |operand| operand == 1, results, Unsqueeze)?.to_vec())
     });
     let inputs = |axes: &[i64]| vec![vector(&[1.0_f32, 2.0]), vector(axes)];
     assert_eq!(outputs(&graph, &inputs(&[0, 2])).unwrap()[0].shape(), [1, 2, 1]);

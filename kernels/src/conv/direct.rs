@@ -16,7 +16,7 @@ use crate::matmul::stored::Stored;
 use crate::{Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
 
 /// The weights of one group.
-fn layout(isa: Isa, filter: &Filter) -> PanelLayout {
+pub(super) fn layout(isa: Isa, filter: &Filter) -> PanelLayout {
     PanelLayout {
         isa,
         depth: filter.taps() * filter.group_inputs(),

@@ -3,6 +3,7 @@
 mod depthwise;
 mod direct;
 mod geometry;
+mod saving;
 mod winograd;
 
 use depthwise::Depthwise;

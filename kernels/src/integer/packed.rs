@@ -2,7 +2,7 @@
 
 use super::dot::Method;
 use super::{GROUP, Quantized, VECTORS};
-use crate::{Buffer, Isa, OutOfMemory};
+use crate::{Buffer, Isa, OutOfMemory, Parts};
 
 /// A constant `k` by `n` matrix of bytes, in the order that one instruction set reads it.
 #[derive(Debug)]
@@ -61,6 +61,30 @@ impl PackedBytes {
             }
         }
         Ok(packed)
+    }
+
+    /// Takes it apart, to be stored.
+    pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
+        parts.choose(format_args!("{:?}", self.method));
+        for buffer in [&self.words, &self.sums, &self.surplus, &self.zero_points] {
+            parts.put(buffer);
+        }
+    }
+
+    /// The matrix that was saved, unless the parts are not those of one of these sizes.
+    pub fn restore(isa: Isa, k: usize, n: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
+        let (method, columns) = (Method::of(isa), n.next_multiple_of(VECTORS * isa.lanes()));
+        parts.choice().filter(|choice| *choice == format!("{method:?}"))?;
+        Some(Self {
+            isa,
+            method,
+            k,
+            n,
+            words: parts.take(columns.checked_mul(k.div_ceil(GROUP))?)?,
+            sums: parts.take(columns)?,
+            surplus: parts.take(columns)?,
+            zero_points: parts.take(columns)?,
+        })
     }
 
     /// Adds one group of every column to the sums and the surplus.

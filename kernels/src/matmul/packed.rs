@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::matrix::Matrix;
 use super::stored::{Precision, Stored};
 use super::tile::panel_width;
-use crate::{Buffer, Disjoint, Isa, OutOfMemory, Team};
+use crate::{Buffer, Disjoint, Isa, OutOfMemory, Parts, Team};
 
 /// Floats that are worth a task of their own when packing.
 const PACKING_TASK: usize = 1 << 19;
@@ -109,6 +109,17 @@ impl PackedMatrix {
         let layout = PanelLayout { isa, depth: k, columns: n };
         let fill = |_, first, panel: &mut [f32]| layout.pack_panel(source, 0..k, first, panel);
         Ok(Self { layout, values: Stored::Floats(layout.build(team, 1, fill)?) })
+    }
+
+    /// Takes it apart, to be stored.
+    pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
+        self.values.save(parts);
+    }
+
+    /// The matrix that was saved, unless the parts are not those of one of these sizes.
+    pub fn restore(isa: Isa, k: usize, n: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
+        let layout = PanelLayout { isa, depth: k, columns: n };
+        Some(Self { layout, values: Stored::restore(layout.len(), parts)? })
     }
 
     /// Rounds the elements to `precision`, unless one of them would overflow.

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use super::product::Right;
 use crate::isa::dispatch;
-use crate::{Buffer, Isa, OutOfMemory};
+use crate::{Buffer, Isa, OutOfMemory, Parts};
 
 /// How weights are held in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -47,6 +47,23 @@ impl Stored {
         }
         *self = Self::Halves { bits, is_brain };
         Ok(())
+    }
+
+    pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
+        parts.choose(format_args!("{:?}", self.precision()));
+        match self {
+            Self::Floats(values) => parts.put(values),
+            Self::Halves { bits, .. } => parts.put(bits),
+        }
+    }
+
+    pub fn restore(len: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
+        Some(match &*parts.choice()? {
+            "F32" => Self::Floats(parts.take(len)?),
+            "F16" => Self::Halves { bits: parts.take(len)?, is_brain: false },
+            "BF16" => Self::Halves { bits: parts.take(len)?, is_brain: true },
+            _ => return None,
+        })
     }
 
     pub fn precision(&self) -> Precision {

@@ -1,7 +1,7 @@
 //! The constants of one direction of a recurrent layer.
 
 use super::Cell;
-use crate::{Buffer, Isa, OutOfMemory, PackedMatrix, Team};
+use crate::{Buffer, Isa, OutOfMemory, PackedMatrix, Parts, Precision, Team};
 
 /// The packed weights and biases of a [`Recurrent`](super::Recurrent) layer.
 #[derive(Debug)]
@@ -15,6 +15,11 @@ pub struct RecurrentWeights {
     pub(super) bias: Buffer<f32>,
     /// The bias that a GRU's reset gate scales, if it is linear before the reset.
     pub(super) candidate_bias: Buffer<f32>,
+}
+
+/// The length of the candidate's bias.
+fn kept_apart(cell: Cell, hidden: usize) -> usize {
+    if cell == (Cell::Gru { linear_before_reset: true }) { hidden } else { 0 }
 }
 
 impl RecurrentWeights {
@@ -38,11 +43,38 @@ impl RecurrentWeights {
         };
         let gates = (0..cell.gates()).map(gate).collect::<Result<_, _>>()?;
 
-        let kept_apart = if cell == (Cell::Gru { linear_before_reset: true }) { hidden } else { 0 };
-        let (merged, candidate_bias) = bias[rows..].split_at(rows - kept_apart);
+        let (merged, candidate_bias) = bias[rows..].split_at(rows - kept_apart(cell, hidden));
         let mut bias = Buffer::from_slice(&bias[..rows])?;
         bias.iter_mut().zip(merged).for_each(|(sum, term)| *sum += term);
         Ok(Self { cell, input, gates, bias, candidate_bias: Buffer::from_slice(candidate_bias)? })
+    }
+
+    /// Takes them apart, to be stored.
+    pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
+        [&self.input].into_iter().chain(&self.gates).for_each(|matrix| matrix.save(parts));
+        parts.put(&self.bias);
+        parts.put(&self.candidate_bias);
+    }
+
+    /// The weights that were saved, unless the parts are not those of such a layer.
+    pub fn restore(
+        isa: Isa,
+        cell: Cell,
+        (input_size, hidden): (usize, usize),
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
+        let rows = cell.gates() * hidden;
+        let mut matrix = |k, n| {
+            let matrix = PackedMatrix::restore(isa, k, n, parts)?;
+            (matrix.values.precision() == Precision::F32).then_some(matrix)
+        };
+        Some(Self {
+            cell,
+            input: matrix(input_size, rows)?,
+            gates: (0..cell.gates()).map(|_| matrix(hidden, hidden)).collect::<Option<_>>()?,
+            bias: parts.take(rows)?,
+            candidate_bias: parts.take(kept_apart(cell, hidden))?,
+        })
     }
 
     /// `w`, transposed.

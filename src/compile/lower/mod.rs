@@ -14,6 +14,7 @@ mod moves;
 mod pack;
 mod product;
 mod recurrent;
+mod restore;
 mod view;
 mod waves;
 
@@ -23,6 +24,7 @@ use lines::Normalized;
 use odla_kernels::Team;
 pub use pack::pack_weights;
 use product::Product;
+pub use restore::{Unassembled, assemble_weights};
 use view::View;
 
 use super::Options;

@@ -14,7 +14,7 @@ use crate::plan::kernels::{PackedConv, PackedIntegers, PackedMatMul, PackedRecur
 use crate::tensor::{DType, Shape};
 
 /// The operand that holds the weights, in every primitive that has some.
-const WEIGHTS: usize = 1;
+pub(super) const WEIGHTS: usize = 1;
 
 /// The weights of a value, if they were packed as a `T`.
 pub fn packed<T: Packed>(fact: &Fact) -> Option<Arc<T>> {

@@ -90,6 +90,13 @@ impl Program {
         Self::new(Arc::new(passes::optimise(graph, options, team)?), options)
     }
 
+    /// The program of a graph that was optimised with these options, and then stored.
+    pub fn assemble(mut graph: Graph, options: &Options, team: &Team) -> Result<Self> {
+        let _mode = FloatMode::enter();
+        super::lower::assemble_weights(&mut graph, options, team)?;
+        Self::new(Arc::new(graph), options)
+    }
+
     fn new(graph: Arc<Graph>, options: &Options) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (stages, outputs) = stages::wire(&graph, options)?;

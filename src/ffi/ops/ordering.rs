@@ -4,8 +4,9 @@ use super::parameters::expect_index_type;
 use crate::error::Result;
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, dtype, operator, operators};
-use crate::graph::primitive::{GatherElements, Reduction};
-use crate::graph::{Value, Values};
+use crate::graph::Value;
+use crate::graph::primitive::GatherElements;
+use crate::ops::Late;
 use crate::tensor::DType;
 
 /// `positions` along an axis of some source, in the type that the caller declared for them.
@@ -115,24 +116,9 @@ pub unsafe extern "C" fn odla_CumSum(
         operator("odla_CumSum", value_id, |call| {
             let operands @ [input, axis] = call.operands([input, axis])?;
             call[axis].integer("the axis")?;
-            let sums = call.deferrable(
-                &operands,
-                |at| at == 1,
-                |b| Ok(vec![b[input].ty.clone()]),
-                move |b, operands| {
-                    let axis = b.known_ints(operands[1])?[0];
-                    Ok(Values::from_elem(
-                        b.cumulative(
-                            Reduction::Sum,
-                            operands[0],
-                            axis,
-                            exclusion != 0,
-                            reverse != 0,
-                        )?,
-                        1,
-                    ))
-                },
-            )?;
+            let sum = Late::CumulativeSum { exclusive: exclusion != 0, reverse: reverse != 0 };
+            let sums =
+                call.deferrable(&operands, |at| at == 1, |b| Ok(vec![b[input].ty.clone()]), sum)?;
             // A deferred result has lost its ties to the sizes of the arguments.
             let dims = call.dims(input)?;
             call.reshape(sums[0], &dims)

@@ -6,8 +6,8 @@ use super::parameters::open_type;
 use crate::error::{Result, invalid};
 use crate::ffi::abi::*;
 use crate::ffi::operator::operator;
-use crate::graph::{Dim, Value, Values};
-use crate::ops::{Builder, Coordinates, Extent, Interpolation, Resize, Rounding};
+use crate::graph::{Dim, Value};
+use crate::ops::{Builder, Coordinates, Interpolation, Late, Resize, Rounding};
 
 unsafe fn method(
     interpolation: MaybeUninit<odla_interpolation_mode>,
@@ -49,22 +49,15 @@ pub unsafe extern "C" fn odla_Resize(
             let (how, entries) = (method(interpolation, mode)?, output_dims.entries()?);
             call[input].expect_rank(entries.len(), "the input of these output_dims")?;
             let mut ty = call[input].ty.clone();
-            let mut axes = Vec::new();
+            let mut sizes = Vec::new();
             for (axis, &size) in entries.iter().enumerate().filter(|(_, size)| **size != -1) {
                 if axes_mask >> (entries.len() - 1 - axis) & 1 == 1 {
-                    axes.push(axis as i64);
+                    sizes.push((axis as i64, size));
                     ty.dims[axis] = Dim::int(size);
                 }
             }
-            let sizes = Extent::Sizes(axes.iter().map(|&axis| ty.dims[axis as usize]).collect());
-            let resized = call.deferrable(
-                &[input],
-                |_| false,
-                |_| Ok(vec![ty.clone()]),
-                move |b, operands| {
-                    Ok(Values::from_elem(b.resize(&how, operands[0], &axes, &sizes)?, 1))
-                },
-            )?;
+            let resize = Late::Resize { how, sizes };
+            let resized = call.deferrable(&[input], |_| false, |_| Ok(vec![ty.clone()]), resize)?;
             let result = call.reshape(resized[0], &ty.dims)?;
             call.declared(result, &output_dims)
         })
@@ -96,26 +89,9 @@ pub unsafe extern "C" fn odla_ResizeDynamic(
                     return Err(invalid!("expected either scales or sizes, found both or neither"));
                 }
             };
-            call[vector].expect_number()?;
             let types = |b: &Builder| Ok(vec![open_type(b, input)?]);
-            let resized = call.deferrable(
-                &[input, vector],
-                |at| at == 1,
-                types,
-                move |b, operands| {
-                    let extent = match by_scale {
-                        true => Extent::Scales(
-                            b.known(operands[1])?
-                                .scalars()
-                                .map(|scale| scale.float() as f32)
-                                .collect(),
-                        ),
-                        false => Extent::Sizes(b[operands[1]].integers("the sizes")?),
-                    };
-                    let axes: Vec<i64> = (0..b.rank(operands[0])? as i64).collect();
-                    Ok(Values::from_elem(b.resize(&how, operands[0], &axes, &extent)?, 1))
-                },
-            )?;
+            let resize = Late::ResizeBy { how, scales: by_scale };
+            let resized = call.deferrable(&[input, vector], |at| at == 1, types, resize)?;
             call.declared(resized[0], &output_dims)
         })
     }

@@ -5,7 +5,8 @@ use crate::error::Result;
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, operator};
 use crate::graph::primitive::{Pad, Reshape};
-use crate::graph::{Dim, Dims, Value, Values};
+use crate::graph::{Dim, Dims, Value};
+use crate::ops::{Builder, Late};
 use crate::tensor::Shape;
 
 /// The sizes of the input, as a vector of ODLA_INT64.
@@ -249,15 +250,8 @@ pub unsafe extern "C" fn odla_TileDynamic(
     unsafe {
         operator("odla_TileDynamic", value_id, |call| {
             let operands @ [input, _] = call.operands([input, repeat])?;
-            let tiled = call.deferrable(
-                &operands,
-                |at| at == 1,
-                |b| Ok(vec![open_type(b, input)?]),
-                |b, operands| {
-                    let counts = b[operands[1]].integers("the repeat counts")?;
-                    Ok(Values::from_elem(b.tile(operands[0], &counts)?, 1))
-                },
-            )?;
+            let types = |b: &Builder| Ok(vec![open_type(b, input)?]);
+            let tiled = call.deferrable(&operands, |at| at == 1, types, Late::Tile)?;
             call.declared(tiled[0], &output_dims)
         })
     }

@@ -5,7 +5,7 @@ use crate::error::ensure;
 use crate::ffi::abi::*;
 use crate::ffi::operator::{operator, operators};
 use crate::graph::primitive::{ScatterElements, Slice};
-use crate::ops::Builder;
+use crate::ops::{Builder, Late};
 use crate::tensor::DType;
 
 /// The elements from `start` up to `end` in steps of `stride`, each with an entry for each
@@ -147,9 +147,7 @@ pub unsafe extern "C" fn odla_Split(
                 &operands,
                 |at| at == 1,
                 types,
-                move |b, operands| {
-                    b.split_evenly(operands[0], b.known_ints(operands[1])?[0], count)
-                },
+                Late::Split { count: count as u16 },
             )?;
             parts.iter().for_each(|&part| caller_knows_size(call, part, input));
             Ok(parts)

@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 use crate::ffi::abi::*;
 use crate::ffi::operator::operator;
 use crate::graph::primitive::Reduction;
-use crate::graph::{Dim, ValueType, Values};
-use crate::ops::{Ngrams, Weighting};
+use crate::graph::{Dim, ValueType};
+use crate::ops::{Late, Weighting};
 use crate::tensor::DType;
 
 /// Minus the element of `input` [batch, classes, ...] that each target in `gt` [batch, ...] names,
@@ -68,24 +68,9 @@ pub unsafe extern "C" fn odla_TFIDFVectorize(
                 odla_tf_idf_mode::ODLA_TFIDF_TFIDF => Weighting::TfIdf,
             };
             let ty = ValueType::new(DType::F32, vec![Dim::UNKNOWN; call.rank(operands[3])?.max(1)]);
-            let counts = call.deferrable(
-                &operands,
-                |at| at < 3,
-                |_| Ok(vec![ty]),
-                move |b, operands| {
-                    let ngrams = Ngrams {
-                        lengths: min_gram_length.into()..=max_gram_length.into(),
-                        max_skip: max_skip_count.into(),
-                        pool: b.known(operands[0])?,
-                        starts: b.known_ints(operands[1])?,
-                        columns: b.known_ints(operands[2])?,
-                    };
-                    Ok(Values::from_elem(
-                        b.tf_idf(operands[3], &ngrams, weighting, operands.get(4).copied())?,
-                        1,
-                    ))
-                },
-            )?;
+            let lengths = [min_gram_length, max_gram_length].map(i64::from);
+            let count = Late::TfIdf { lengths, max_skip: max_skip_count.into(), weighting };
+            let counts = call.deferrable(&operands, |at| at < 3, |_| Ok(vec![ty]), count)?;
             call.declared(counts[0], &output_shape)
         })
     }

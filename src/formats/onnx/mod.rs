@@ -8,10 +8,12 @@ mod import;
 mod model;
 mod proto;
 mod read;
+mod stored;
 
 use std::path::Path;
 
 pub use export::{store_bytes, store_file};
+pub(super) use import::Remainder;
 use read::Source;
 
 use crate::error::Result;

@@ -28,6 +28,7 @@ pub struct Port {
 }
 
 /// The main graph, a branch, or the body of a loop.
+#[derive(Clone)]
 pub struct Body {
     pub inputs: Vec<Port>,
     pub constants: Vec<(Name, Tensor)>,

@@ -117,7 +117,8 @@ fn stack(item: &ValueType, items: &[Tensor]) -> Result<Tensor> {
 impl Primitive for Loop {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
         let Self { body, carried } = self;
-        let takes = body.inputs().len() == inputs.len() && inputs.len() >= 2 + carried;
+        let takes =
+            body.inputs().len() == inputs.len() && inputs.len() >= carried.saturating_add(2);
         ensure!(takes && body.outputs().len() > *carried, "the body does not fit the operands");
         inputs[0].expect_integer()?;
         check_condition(inputs[1])?;

@@ -3,6 +3,7 @@
 //! Most operators take their axes or sizes as constants, but may be given them as data. Deferring
 //! lets each be written once, for known operands, and still run in the general case.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -10,8 +11,11 @@ use crate::error::{Result, ensure};
 use crate::graph::{Fact, Graph, Primitive, Sizing, Value, ValueType};
 use crate::tensor::Tensor;
 
-/// Adds nodes and outputs to a graph that has only the given operands.
-type Build = dyn Fn(Graph, &[Value]) -> Result<Graph> + Send + Sync;
+/// What a deferred node builds. It is plain data, so that it can be stored.
+pub trait Recipe: Any + Send + Sync {
+    /// Adds nodes and outputs to a graph that has only the given operands.
+    fn build(&self, graph: Graph, operands: &[Value]) -> Result<Graph>;
+}
 
 /// Builds a graph for the shapes of all its operands and the elements of some, and runs it.
 #[derive(Clone)]
@@ -21,7 +25,9 @@ pub struct Deferred {
     /// What is known of the results beforehand.
     pub results: Vec<ValueType>,
     /// Builds the graph.
-    pub build: Arc<Build>,
+    pub recipe: Arc<dyn Recipe>,
+    /// The source of the nodes that it builds.
+    pub source: Arc<str>,
 }
 
 impl Deferred {
@@ -34,7 +40,8 @@ impl Deferred {
         };
         let operands =
             inputs.iter().zip(&self.by_value).map(operand).collect::<Result<Vec<_>>>()?;
-        let graph = (self.build)(graph, &operands)?;
+        graph.set_source(self.source.clone());
+        let graph = self.recipe.build(graph, &operands)?;
         let (expected, found) = (self.results.len(), graph.outputs().len());
         ensure!(expected == found, "expected {expected} results, found {found}");
         for (declared, port) in self.results.iter().zip(graph.outputs()) {
@@ -75,7 +82,7 @@ impl Primitive for Deferred {
     }
 }
 
-/// Functions cannot be compared, so no two are taken for the same.
+/// Recipes are not compared, so no two are taken for the same.
 impl PartialEq for Deferred {
     fn eq(&self, _: &Self) -> bool {
         false

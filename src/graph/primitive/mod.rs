@@ -26,7 +26,7 @@ pub use binary::{Binary, Select};
 pub use cast::Cast;
 pub use control::{If, Loop};
 pub use conv::{Conv, ConvTranspose};
-pub use deferred::Deferred;
+pub use deferred::{Deferred, Recipe};
 pub use gather::{Gather, GatherElements, GatherNd, NonZero};
 pub use integer::IntegerMatMul;
 pub use matmul::{Attention, MatMul};

@@ -9,3 +9,4 @@ mod yolo;
 pub use regions::{RoiAlign, RoiMaxPool};
 pub use ssd::{BoxCoding, DetectionOutput};
 pub use suppression::NonMaxSuppression;
+pub use yolo::YoloBoxes;

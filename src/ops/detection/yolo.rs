@@ -32,8 +32,9 @@ impl Builder {
     }
 }
 
+/// `(width, height, heads..)`: the boxes of each class, and their numbers.
 #[derive(Debug)]
-struct YoloBoxes;
+pub struct YoloBoxes;
 
 /// One anchor of one cell.
 struct Prediction<'a> {

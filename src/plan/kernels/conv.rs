@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Algorithm, Blocks, Buffer, Convolution, Exec, Expansion, Filter, Isa, PackedFilter, Precision,
-    Team,
+    Algorithm, Blocks, Buffer, Convolution, Exec, Expansion, Filter, Isa, PackedFilter, Parts,
+    Precision, Team,
 };
 
 use super::{Ending, floats, floats_mut};
@@ -40,6 +40,16 @@ impl PackedConv {
         Ok(Self { filter, shape: weights.shape().into() })
     }
 
+    /// The weights of this shape that were stored as `parts`, if those fit.
+    pub fn restore(
+        isa: Isa,
+        shape: Shape,
+        filter: &Filter,
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
+        Some(Self { filter: PackedFilter::restore(isa, filter, parts)?, shape })
+    }
+
     /// Whether the step of a convolution with the weights `next` can compute this one as well.
     pub fn can_expand(&self, next: &Self) -> bool {
         self.filter.precision() == Precision::F32
@@ -59,6 +69,12 @@ impl PackedConv {
 }
 
 impl Packed for PackedConv {
+    fn parts(&self) -> Option<Parts<&[u8]>> {
+        let mut parts = Parts::default();
+        self.filter.save(&mut parts);
+        Some(parts)
+    }
+
     fn unpack(&self) -> Result<Tensor> {
         Tensor::build(DType::F32, &self.shape, |bytes| {
             self.filter.unpack(floats_mut(bytes));

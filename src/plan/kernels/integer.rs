@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
-use odla_kernels::{Exec, IntegerMatmul, Isa, PackedBytes, Quantized, Sums};
+use odla_kernels::{Buffer, Exec, IntegerMatmul, Isa, PackedBytes, Parts, Quantized, Sums};
 
 use super::{Ending, floats, floats_mut};
 use crate::error::Result;
@@ -26,9 +26,25 @@ impl PackedIntegers {
         let source = Quantized { bytes, signed: dtype == DType::I8, zero_points };
         Ok(Self { matrix: PackedBytes::pack(isa, source, shape[0], shape[1])?, dtype })
     }
+
+    /// The [k, n] matrix that was stored as `parts`, if those fit.
+    pub fn restore(
+        isa: Isa,
+        dtype: DType,
+        shape: &[usize],
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
+        Some(Self { matrix: PackedBytes::restore(isa, shape[0], shape[1], parts)?, dtype })
+    }
 }
 
 impl Packed for PackedIntegers {
+    fn parts(&self) -> Option<Parts<&[u8]>> {
+        let mut parts = Parts::default();
+        self.matrix.save(&mut parts);
+        Some(parts)
+    }
+
     fn unpack(&self) -> Result<Tensor> {
         Tensor::build(self.dtype, &[self.matrix.k(), self.matrix.n()], |bytes| {
             self.matrix.unpack(self.dtype == DType::I8, bytes);

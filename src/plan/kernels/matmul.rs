@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Activation, BatchedMatmul, Blocks, Epilogue, Exec, Isa, Matmul, PackedMatrix, Precision, Team,
+    Activation, BatchedMatmul, Blocks, Buffer, Epilogue, Exec, Isa, Matmul, PackedMatrix, Parts,
+    Precision, Team,
 };
 
 use super::{floats, floats_mut};
@@ -71,6 +72,19 @@ impl PackedMatMul {
         Ok(Self { matrix, shape, transposed })
     }
 
+    /// The matrix of this shape that was stored as `parts`, if those fit.
+    pub fn restore(
+        isa: Isa,
+        shape: Shape,
+        transposed: bool,
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
+        let (stack, &[rows, columns]) = shape.split_last_chunk()?;
+        stack.iter().all(|&size| size == 1).then_some(())?;
+        let (k, n) = if transposed { (columns, rows) } else { (rows, columns) };
+        Some(Self { matrix: PackedMatrix::restore(isa, k, n, parts)?, shape, transposed })
+    }
+
     /// The weights as the kernel reads them.
     pub fn matrix(&self) -> &PackedMatrix {
         &self.matrix
@@ -78,6 +92,12 @@ impl PackedMatMul {
 }
 
 impl Packed for PackedMatMul {
+    fn parts(&self) -> Option<Parts<&[u8]>> {
+        let mut parts = Parts::default();
+        self.matrix.save(&mut parts);
+        Some(parts)
+    }
+
     fn unpack(&self) -> Result<Tensor> {
         unpacked(&self.matrix, self.transposed)?.reshaped(&self.shape)
     }

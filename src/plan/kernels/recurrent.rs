@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use odla_kernels::{Cell, Exec, Isa, RecurrentWeights, States, Team};
+use odla_kernels::{Buffer, Cell, Exec, Isa, Parts, RecurrentWeights, States, Team};
 
 use super::matmul::unpacked;
 use super::{floats, floats_mut};
@@ -27,9 +27,27 @@ impl PackedRecurrent {
         let weights = RecurrentWeights::pack(isa, team, cell, sizes, values)?;
         Ok(Self { weights, products: w.len() + r.len() })
     }
+
+    /// The weights that were stored as `parts`, if those fit input weights of this shape.
+    pub fn restore(
+        isa: Isa,
+        cell: Cell,
+        shape: &[usize],
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
+        let (input_size, hidden) = (shape[1], shape[0] / cell.gates());
+        let weights = RecurrentWeights::restore(isa, cell, (input_size, hidden), parts)?;
+        Some(Self { weights, products: shape[0] * (input_size + hidden) })
+    }
 }
 
 impl Packed for PackedRecurrent {
+    fn parts(&self) -> Option<Parts<&[u8]>> {
+        let mut parts = Parts::default();
+        self.weights.save(&mut parts);
+        Some(parts)
+    }
+
     fn unpack(&self) -> Result<Tensor> {
         unpacked(self.weights.input(), true)
     }

@@ -38,9 +38,13 @@ pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap:
     (output / lanes * inputs * filter.taps() + row) * lanes + output % lanes
 }
 
+pub(super) fn packed_len(isa: Isa, filter: &Filter) -> usize {
+    filter.out_channels.next_multiple_of(isa.lanes()) * filter.group_inputs() * filter.taps()
+}
+
 pub(super) fn pack(isa: Isa, weights: &[f32], filter: &Filter) -> Result<Buffer<f32>, OutOfMemory> {
     let (taps, depth) = (filter.taps(), filter.group_inputs() * filter.taps());
-    let mut packed = Buffer::to_fill(filter.out_channels.next_multiple_of(isa.lanes()) * depth)?;
+    let mut packed = Buffer::to_fill(packed_len(isa, filter))?;
     for row in 0..depth {
         let start = index(isa, filter, 0, row / taps, row % taps);
         let vectors = packed[start..].chunks_mut(depth * isa.lanes());

@@ -11,6 +11,7 @@ use call::Call;
 use operators::Build;
 pub use operators::Operator;
 use postpone::Postponed;
+pub use postpone::Remainder;
 
 use super::model::{Body, Name, Node, Port};
 use crate::error::{ErrorKind, Result, ensure, error};
@@ -51,8 +52,15 @@ impl Item {
 
     /// Whether the two lists differ in nothing but their values.
     fn same_forms(a: &[Self], b: &[Self]) -> bool {
-        let form = |item: &Self| (std::mem::discriminant(item), item.values().len());
-        a.iter().map(form).eq(b.iter().map(form))
+        a.iter().map(Self::form).eq(b.iter().map(Self::form))
+    }
+
+    fn form(&self) -> Form {
+        match self {
+            Self::Tensor(_) => Form::Tensor,
+            Self::Sequence(values) => Form::Sequence { len: values.len() },
+            Self::Absent => Form::Absent,
+        }
     }
 
     fn tensor(&self) -> Result<Value> {
@@ -75,10 +83,24 @@ impl Item {
 
     /// An item of the same form that holds the next of `values`.
     fn refilled(&self, values: &mut impl Iterator<Item = Value>) -> Self {
+        self.form().filled(values)
+    }
+}
+
+/// An item without its values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Form {
+    Tensor,
+    Sequence { len: usize },
+    Absent,
+}
+
+impl Form {
+    fn filled(self, values: &mut impl Iterator<Item = Value>) -> Item {
         match self {
-            Self::Tensor(_) => values.next().map_or(Self::Absent, Self::Tensor),
-            Self::Sequence(own) => Self::Sequence(values.take(own.len()).collect()),
-            Self::Absent => Self::Absent,
+            Self::Tensor => values.next().map_or(Item::Absent, Item::Tensor),
+            Self::Sequence { len } => Item::Sequence(values.take(len).collect()),
+            Self::Absent => Item::Absent,
         }
     }
 }

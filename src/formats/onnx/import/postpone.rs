@@ -6,10 +6,12 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use super::{Importer, Item};
+use super::{Form, Importer, Item};
 use crate::error::{Error, Result, ensure, error};
 use crate::formats::onnx::model::{Name, Node, Port};
-use crate::graph::{Fact, Value, Values};
+use crate::graph::primitive::Recipe;
+use crate::graph::{Fact, Graph, Value, Values};
+use crate::ops::Builder;
 
 /// How deep deferred nodes may nest. Each level takes stack when it runs.
 const MAX_DEFERRALS: usize = 64;
@@ -33,6 +35,30 @@ impl Postponed {
     pub fn push(&mut self, node: &Arc<Node>) {
         self.nodes.push(node.clone());
         self.names.extend(node.outputs.iter().filter(|&&name| name != Name::OMITTED));
+    }
+}
+
+/// The nodes that one deferred node stands for.
+pub struct Remainder {
+    pub nodes: Vec<Arc<Node>>,
+    /// What they read from outside. The operands fill these in order.
+    pub captured: Vec<(Name, Form)>,
+    /// The results.
+    pub ports: Vec<Port>,
+    /// How many deferred nodes lie around the nodes, this one included.
+    pub deferrals: usize,
+}
+
+impl Recipe for Remainder {
+    fn build(&self, graph: Graph, operands: &[Value]) -> Result<Graph> {
+        Builder::complete(graph, |builder| {
+            let mut importer = Importer::new(builder, self.deferrals);
+            let mut operands = operands.iter().copied();
+            for (name, form) in &self.captured {
+                importer.bind(*name, form.filled(&mut operands));
+            }
+            importer.nodes(&self.nodes, &self.ports)?.iter().map(Item::tensor).collect()
+        })
     }
 }
 
@@ -88,7 +114,7 @@ impl Importer<'_> {
         if ports.is_empty() {
             return Ok(());
         }
-        let (first, deferrals) = (nodes[0].label.clone(), self.deferrals + 1);
+        let (first, deferrals) = (nodes[0].label.clone(), self.deferrals.saturating_add(1));
         ensure!(
             deferrals <= MAX_DEFERRALS,
             "node {first:?} follows over {MAX_DEFERRALS} others whose ranks depend on data"
@@ -107,15 +133,9 @@ impl Importer<'_> {
         let computed: Vec<Name> = ports.iter().map(|port| port.name).collect();
         let by_value = |at: usize| awaited.contains(&operands[at]);
         self.builder.set_source(first);
-        let results =
-            self.builder.defer(&operands, by_value, types, move |builder, operands| {
-                let (mut importer, mut operands) =
-                    (Importer::new(builder, deferrals), operands.iter().copied());
-                for (name, item) in &captured {
-                    importer.bind(*name, item.refilled(&mut operands));
-                }
-                importer.nodes(&nodes, &ports)?.iter().map(Item::tensor).collect()
-            })?;
+        let captured = captured.iter().map(|(name, item)| (*name, item.form())).collect();
+        let remainder = Remainder { nodes, captured, ports, deferrals };
+        let results = self.builder.defer(&operands, by_value, types, remainder)?;
         computed.into_iter().zip(results).for_each(|(name, value)| self.bind(name, value.into()));
         Ok(())
     }

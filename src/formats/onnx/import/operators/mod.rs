@@ -21,6 +21,7 @@ mod unfolding;
 mod windows;
 
 use std::collections::HashMap;
+use std::ptr;
 
 use once_cell::sync::Lazy;
 
@@ -95,6 +96,12 @@ impl Operator {
             DOMAINS.iter().flat_map(of_domain).collect()
         });
         TABLE.get(&[if domain == "ai.onnx" { "" } else { domain }, name]).copied()
+    }
+
+    /// The domain in which [`Operator::find`] finds it.
+    pub fn domain(&self) -> &'static str {
+        let has = |domain: &&str| Self::find(domain, self.name).is_some_and(|op| ptr::eq(op, self));
+        DOMAINS.iter().map(|&(domain, _)| domain).find(has).unwrap_or_default()
     }
 
     const fn foreseen(self, foresee: Foresee) -> Self {

@@ -3,7 +3,7 @@
 use super::{Call, Operator, many, one};
 use crate::error::Result;
 use crate::graph::{Value, Values};
-use crate::ops::{Builder, Ngrams, Text, Weighting};
+use crate::ops::{Builder, Case, Ngrams, Text, Weighting};
 use crate::tensor::Tensor;
 
 pub const OPERATORS: &[Operator] = &[
@@ -15,12 +15,11 @@ pub const OPERATORS: &[Operator] = &[
 ];
 
 fn normalize(b: &mut Builder, n: &Call) -> Result<Values> {
-    let keep: fn(&str) -> String = str::to_owned;
-    let cases = [("NONE", keep), ("LOWER", str::to_lowercase), ("UPPER", str::to_uppercase)];
+    let cases = [("NONE", Case::Keep), ("LOWER", Case::Lower), ("UPPER", Case::Upper)];
     let operation = Text::Normalize {
         stop_words: n.or::<&[String]>("stopwords", &[])?.to_vec(),
         case_sensitive: n.flag("is_case_sensitive")?,
-        recase: n.choice("case_change_action", &cases)?,
+        case: n.choice("case_change_action", &cases)?,
     };
     b.text(operation, &n.all()?)
 }
@@ -38,7 +37,7 @@ fn tf_idf(b: &mut Builder, n: &Call) -> Result<Value> {
         }
     };
     let ngrams = Ngrams {
-        lengths: n.required("min_gram_length")?..=n.required("max_gram_length")?,
+        lengths: [n.required("min_gram_length")?, n.required("max_gram_length")?],
         max_skip: n.required("max_skip_count")?,
         pool,
         starts: n.required::<&[i64]>("ngram_counts")?.to_vec(),
