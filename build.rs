@@ -19,6 +19,16 @@ fn digest(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     paths.iter().try_for_each(|path| digest(path, hasher))
 }
 
+const TVM_HOST_FUNCTIONS: [&str; 7] = [
+    "TVMAPISetLastError",
+    "TVMBackendAllocWorkspace",
+    "TVMBackendFreeWorkspace",
+    "TVMBackendGetFuncFromEnv",
+    "TVMBackendParallelBarrier",
+    "TVMBackendParallelLaunch",
+    "TVMFuncCall",
+];
+
 fn main() -> io::Result<()> {
     const SHIM: &str = "src/ffi/variadic.c";
     println!("cargo::rerun-if-changed={SHIM}");
@@ -37,6 +47,10 @@ fn main() -> io::Result<()> {
         println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libodla_rs.so");
         // Workers and thread-local destructors run our code, so `dlclose` must not unmap it.
         println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
+        // The modules of TVM's c target look for these in the command.
+        for name in TVM_HOST_FUNCTIONS {
+            println!("cargo::rustc-link-arg-bins=-Wl,-u,{name},--export-dynamic-symbol={name}");
+        }
     }
     Ok(())
 }

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Executable, Port, Result};
-use crate::formats::onnx;
+use crate::formats::{onnx, tvm};
 use crate::graph::Graph;
+use crate::plan::outside::registry;
 use crate::runtime::{self, Handle, Side, catching, singleton};
 
 /// A model that has been loaded, and can be configured and compiled.
@@ -23,16 +24,32 @@ pub struct Computation {
 impl Computation {
     /// Loads an ONNX file. External data is looked for beside it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        catching(|| Self::new(onnx::load_file(path.as_ref())?))
+        catching(|| Self::new(|| onnx::load_file(path.as_ref())))
     }
 
     /// Loads an ONNX model from memory.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        catching(|| Self::new(onnx::load_bytes(bytes)?))
+        catching(|| Self::new(|| onnx::load_bytes(bytes)))
     }
 
-    fn new(graph: Graph) -> Result<Self> {
-        let handle = singleton::adopt(graph)?;
+    /// Loads a module of TVM's graph executor. This runs the library's code, which must be trusted
+    /// as the program's own is, and so must the graph that says how to call it.
+    ///
+    /// The inputs are those that `params` does not hold. The outputs are `output0`, `output1` and
+    /// so on.
+    pub fn load_tvm(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Self> {
+        catching(|| Self::new(|| tvm::load(graph, library, params)))
+    }
+
+    /// Registers the kernels of an extension library, for all models that are loaded later. This
+    /// runs the library's code, which must be trusted as the program's own is.
+    pub fn load_extension(library: impl AsRef<Path>) -> Result<()> {
+        catching(|| registry::load_extension(library.as_ref()))
+    }
+
+    fn new(read: impl FnOnce() -> Result<Graph>) -> Result<Self> {
+        runtime::load_configured_extensions()?;
+        let handle = singleton::adopt(read()?)?;
         let inner = handle.get::<runtime::Computation>()?;
         let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
         let ports = |side| Port::list(|index| computation.inner.draft().port(side, index));

@@ -8,7 +8,7 @@ use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::{Result, error, invalid};
 use crate::formats::onnx;
 use crate::graph::Graph;
-use crate::runtime::{Computation, Context, Device, Handle, Side, singleton};
+use crate::runtime::{self, Computation, Context, Device, Handle, Side, singleton};
 
 /// Gives the computation that operator calls add to.
 ///
@@ -34,6 +34,7 @@ pub unsafe extern "C" fn odla_LoadComputation(
 }
 
 fn read_graph(location: Location) -> Result<Graph> {
+    runtime::load_configured_extensions()?;
     match location {
         Location::Path(path) => onnx::load_file(path),
         Location::Memory(bytes) => onnx::load_bytes(bytes),

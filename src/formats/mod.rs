@@ -4,5 +4,6 @@ mod constants;
 pub mod executable;
 mod file;
 pub mod onnx;
+pub mod tvm;
 
 pub use constants::Constants;

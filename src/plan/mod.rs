@@ -5,6 +5,7 @@
 
 mod io;
 pub mod kernels;
+pub mod outside;
 mod run;
 
 use std::fmt;
@@ -67,6 +68,11 @@ pub trait Kernel: fmt::Debug + Send + Sync {
     /// The floating-point operations of the plain algorithm, if they are what takes the time.
     fn flops(&self) -> usize {
         0
+    }
+
+    /// Whether equal operands give equal results and nothing else happens, so that it may run again.
+    fn is_pure(&self) -> bool {
+        true
     }
 
     /// The floats of scratch that a run on `threads` threads needs.

@@ -122,7 +122,7 @@ impl Computation {
     /// Sets the keys of its configuration that `json` has.
     pub fn read_config(&self, json: &[u8]) -> Result<()> {
         let config = lock(&self.settings).config.clone();
-        let config = config.with(json)?;
+        let config = config.with(json)?.load_extensions(&config)?;
         self.configure(|settings| settings.config = config)
     }
 

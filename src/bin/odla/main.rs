@@ -4,6 +4,7 @@
 
 mod arrays;
 mod bench;
+mod code;
 mod inputs;
 mod model;
 mod npy;

@@ -7,12 +7,13 @@ use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
 use odla_rs::{Computation, Context, Tensor, cpu};
 
+use crate::code::CodeArgs;
 use crate::report::with_status;
 
 /// The model, and what to run it on.
 #[derive(clap::Args)]
 pub struct ModelArgs {
-    /// An ONNX file.
+    /// An ONNX file, or the graph JSON of a TVM module.
     model: PathBuf,
     /// FILE.npz with arrays named as the inputs, NAME=FILE.npy, or FILE.npy for a model's only
     /// input.
@@ -21,6 +22,8 @@ pub struct ModelArgs {
     /// The number of threads [default: ODLA_NUM_THREADS, or one for each core].
     #[arg(short, long, value_name = "N", value_parser = thread_count())]
     threads: Option<usize>,
+    #[command(flatten)]
+    code: CodeArgs,
 }
 
 fn thread_count() -> RangedU64ValueParser<usize> {
@@ -31,7 +34,7 @@ impl ModelArgs {
     /// Reads the model's file.
     pub fn load(&self) -> Result<Computation> {
         self.threads.map_or(Ok(()), cpu::set_threads)?;
-        Ok(with_status("loading", || Computation::load(&self.model))?)
+        Ok(with_status("loading", || self.code.load(&self.model))?)
     }
 
     /// Compiles the model, and binds its inputs.

@@ -11,6 +11,7 @@ mod lines;
 mod matmul;
 mod memory;
 mod moves;
+mod outside;
 mod pack;
 mod product;
 mod recurrent;
@@ -84,6 +85,9 @@ impl Lowering<'_> {
         let is_empty = |&value: &Value| self.graph[value].element_count().known() == Some(0);
         if node.outputs.iter().all(is_empty) {
             return self.allocate_results(node).map(drop);
+        }
+        if self.outside(node)? {
+            return Ok(());
         }
         // Kernels need not cope with sums of nothing.
         let ordinary = matches!(node.op, Op::Concat(_) | Op::Reshape(_) | Op::Broadcast(_))

@@ -17,7 +17,8 @@ fn cost(step: &DraftStep) -> usize {
 }
 
 fn is_small(step: &DraftStep) -> bool {
-    step.outputs.len() == 1 && cost(step) < WORTH_A_FORK
+    // The work of an outside kernel is not known, and it may split that itself.
+    step.kernel.is_pure() && step.outputs.len() == 1 && cost(step) < WORTH_A_FORK
 }
 
 /// The same work, with waves. No step moves past a large one, so the arena hardly grows.

@@ -1,30 +1,35 @@
-//! The custom operators that are built in, because HALO emits them.
+//! `odla_CustomOp`: the registered kernels, and those that are built in because HALO emits them.
 
 use std::mem;
 
 use crate::error::{Result, error, invalid};
 use crate::ffi::abi::*;
-use crate::ffi::operator::{operators, text};
+use crate::ffi::operator::{array, operators, text};
 use crate::ffi::variadic::VaList;
 use crate::graph::operands;
 use crate::graph::primitive::Unary;
 use crate::graph::{Value, Values};
 use crate::ops::{BoxCoding, Builder, DetectionOutput};
+use crate::plan::outside::{Attribute, AttributeKind, Custom, registry};
+use crate::tensor::try_with_capacity;
 
 /// Carries out `odla_CustomOp`.
 pub(in crate::ffi) unsafe extern "C" fn custom_op(
     inputs: &odla_values,
     op_name: *const odla_char,
-    _function_name: *const odla_char,
+    function_name: *const odla_char,
     ids: &odla_value_ids,
     attributes: &mut VaList,
 ) -> odla_values {
     // SAFETY: the name, the ids and the attributes are the caller's.
     unsafe {
         let name = text(op_name, "the operator's name");
+        let names = [name.clone(), text(function_name, "the function's name")];
+        let kernel =
+            names.iter().flatten().find_map(|name| registry::find(&name.to_string_lossy()));
         let mut ids = *ids;
         // HALO gives one id, which is that of the second result.
-        if ids.size == 1 && name == Ok(c"DetectionOutput") {
+        if kernel.is_none() && ids.size == 1 && name == Ok(c"DetectionOutput") {
             ids.value_ids[1] = mem::replace(
                 &mut ids.value_ids[0],
                 c"detection-output-size".as_ptr().cast_mut().cast(),
@@ -33,6 +38,10 @@ pub(in crate::ffi) unsafe extern "C" fn custom_op(
         }
         operators("odla_CustomOp", &ids, |call| {
             let (name, inputs) = (name?, call.list(inputs)?);
+            if let Some(kernel) = &kernel {
+                let attributes = declared_attributes(kernel, attributes)?;
+                return Custom::add(call, kernel, &inputs, &attributes, ids.size);
+            }
             match name.to_bytes() {
                 b"custom_IpuGelu" => call.apply_many(Unary::GeluTanh, &inputs),
                 b"custom_IpuAttentionMask" => {
@@ -41,10 +50,48 @@ pub(in crate::ffi) unsafe extern "C" fn custom_op(
                 b"DetectionOutput" => {
                     call.detection_output(detector(attributes)?, operands(&inputs)?)
                 }
-                _ => Err(error!(UnsupportedOp, "the custom operator {name:?} is not supported")),
+                _ => Err(error!(
+                    UnsupportedOp,
+                    "the custom operator {name:?} is not supported: no kernel has that name"
+                )),
             }
         })
     }
+}
+
+/// Reads an argument for each attribute that `kernel` declares, and two for a list.
+unsafe fn declared_attributes<'a>(
+    kernel: &'a registry::Operator,
+    arguments: &mut VaList,
+) -> Result<Vec<(&'a str, Attribute)>> {
+    // SAFETY: the caller passed what the kernel declares, in that order.
+    let mut read = |name: &str, kind| unsafe {
+        let what = &format!("the attribute {name:?}");
+        Ok(match kind {
+            AttributeKind::Int => Attribute::Ints(vec![arguments.int().into()]),
+            AttributeKind::Float => Attribute::Floats(vec![arguments.double()]),
+            AttributeKind::String => {
+                Attribute::Text(text(arguments.pointer().cast(), what)?.into())
+            }
+            AttributeKind::Ints => Attribute::Ints(list(arguments, what)?),
+            AttributeKind::Floats => Attribute::Floats(list(arguments, what)?),
+        })
+    };
+    let named = kernel.attributes.iter().map(|declared| (&*declared.name, declared.kind));
+    named.map(|(name, kind)| read(name, kind).map(|value| (name, value))).collect()
+}
+
+/// A copy of the elements that an `int` counts and a pointer then leads to.
+unsafe fn list<T: Copy>(arguments: &mut VaList, what: &str) -> Result<Vec<T>> {
+    // SAFETY: passed on to the caller.
+    let elements = unsafe {
+        let (count, start) = (arguments.int(), arguments.pointer());
+        let len = count.try_into().map_err(|_| invalid!("{what} cannot have {count} elements"))?;
+        array(start.cast::<T>(), len, what)?
+    };
+    let mut copy = try_with_capacity(elements.len())?;
+    copy.extend(elements);
+    Ok(copy)
 }
 
 /// The mask of [batch, 1, length, length], in the type of `scores`, that keeps tokens apart whose

@@ -6,6 +6,7 @@ use super::import::Operator;
 use super::proto;
 use crate::error::{Result, invalid};
 use crate::graph::ValueType;
+use crate::plan::outside::registry;
 use crate::tensor::{DType, Shape, Tensor};
 
 /// A value of the model. No two are alike, whichever graphs they are in.
@@ -44,6 +45,8 @@ pub struct Node {
     /// What messages call it.
     pub label: Arc<str>,
     pub operator: &'static Operator,
+    /// What computes it, if the operator is [`Operator::custom`].
+    pub kernel: Option<Arc<registry::Operator>>,
     /// The version of the default domain where it stands.
     pub opset: i64,
     pub inputs: Vec<Name>,

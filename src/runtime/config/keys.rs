@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use odla_kernels::Pool;
 use serde_json::Value;
 
-use super::{Config, Mode, StageMap, build};
+use super::{Config, Mode, StageMap, build, extensions};
 use crate::error::{Error, Result, ensure, invalid};
 
 /// The items that some keys stand in for are of type `int`.
@@ -40,6 +40,7 @@ pub(super) const KEYS: &[Key] = &[
     ("save_model_path", |c, v| text(v).map(|path| c.save_model_path = PathBuf::from(path))),
     ("singleton", |c, v| flag(v).map(|on| c.singleton = on)),
     ("threads", |c, v| count(v, 1..=Pool::MAX_THREADS).map(|n| c.threads = Some(n))),
+    ("extensions", |c, v| extensions::paths(v).map(|paths| c.extensions = paths)),
     ("build", |c, v| section(c, v, build::KEYS)),
     // These describe Graphcore's hardware and software.
     ("version", |_, v| text(v).map(drop)),

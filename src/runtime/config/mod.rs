@@ -2,6 +2,7 @@
 //! our own. docs/configuration.md describes it.
 
 mod build;
+mod extensions;
 mod keys;
 mod models;
 mod policy;
@@ -12,6 +13,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+pub(crate) use extensions::load_configured_extensions;
 pub(crate) use policy::{Items, Policy};
 use serde_json::Value;
 use stage_map::StageMap;
@@ -50,6 +52,7 @@ pub(crate) struct Config {
     save_model_path: PathBuf,
     pub(super) singleton: bool,
     threads: Option<usize>,
+    extensions: Vec<PathBuf>,
     pub(super) build: build::Build,
     layers: stored::Layers,
 }
@@ -71,6 +74,7 @@ impl Default for Config {
             save_model_path: "odla_popart_saved.onnx".into(),
             singleton: true,
             threads: None,
+            extensions: Vec::new(),
             build: build::Build::default(),
             layers: stored::Layers::default(),
         }
@@ -95,7 +99,7 @@ impl Config {
             ErrorKind::NotFound => error!(FileNotFound, "the file does not exist"),
             _ => invalid!("the file cannot be read: {cause}"),
         })?;
-        Self { origin, ..Self::default() }.with(&json)
+        Self { origin, ..Self::default() }.with(&json)?.load_extensions(&Self::default())
     }
 
     /// This configuration, with the keys that `json` has in place of its own.

@@ -1,14 +1,17 @@
-//! Finds what each node calls: one of our operators, or a function of the model.
+//! Finds what each node calls: one of our operators, a registered kernel, or a model's function.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::error::{Result, error};
 use crate::formats::onnx::import::Operator;
 use crate::formats::onnx::proto::{Function, Graph, Node};
+use crate::plan::outside::registry;
 
 /// What a node calls.
 pub enum Callee<'a> {
-    Operator(&'static Operator),
+    /// With its kernel, if that is a registered one.
+    Operator(&'static Operator, Option<Arc<registry::Operator>>),
     Function(&'a Function),
 }
 
@@ -24,7 +27,12 @@ impl<'a> Functions<'a> {
     pub fn callee(&self, node: &'a Node) -> Option<Callee<'a>> {
         match self.0.get(&[&*node.domain, &node.op_type, &node.overload]) {
             Some(function) => Some(Callee::Function(function)),
-            None => Operator::find(&node.domain, &node.op_type).map(Callee::Operator),
+            None => match Operator::find(&node.domain, &node.op_type) {
+                Some(operator) => Some(Callee::Operator(operator, None)),
+                None => registry::find(&format!("{}.{}", node.domain, node.op_type))
+                    .or_else(|| registry::find(&node.op_type))
+                    .map(|kernel| Callee::Operator(Operator::custom(), Some(kernel))),
+            },
         }
     }
 

@@ -172,11 +172,12 @@ impl<'a> Resolver<'a> {
             None => proto.label().into(),
         };
         match self.functions.callee(proto).ok_or_else(|| error!(UnsupportedOp, "unsupported"))? {
-            Callee::Operator(operator) => {
+            Callee::Operator(operator, kernel) => {
                 let outputs = proto.outputs.iter().map(|label| self.define(label, scope));
                 let (outputs, opset) = (outputs.collect::<Result<_>>()?, scope.opset);
                 let label = label.into();
-                nodes.push(Arc::new(Node { label, operator, opset, inputs, outputs, attributes }));
+                let node = Node { label, operator, kernel, opset, inputs, outputs, attributes };
+                nodes.push(Arc::new(node));
             }
             Callee::Function(function) => {
                 let outputs =

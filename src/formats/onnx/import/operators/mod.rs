@@ -4,6 +4,7 @@
 mod attention;
 mod containers;
 mod control;
+mod custom;
 mod elementwise;
 mod images;
 mod indexing;
@@ -102,6 +103,11 @@ impl Operator {
     pub fn domain(&self) -> &'static str {
         let has = |domain: &&str| Self::find(domain, self.name).is_some_and(|op| ptr::eq(op, self));
         DOMAINS.iter().map(|&(domain, _)| domain).find(has).unwrap_or_default()
+    }
+
+    /// The operator of every node that has a registered kernel.
+    pub fn custom() -> &'static Self {
+        &custom::OPERATOR
     }
 
     const fn foreseen(self, foresee: Foresee) -> Self {

@@ -1,0 +1,30 @@
+//! The options that load native code: extension libraries and TVM modules.
+
+use std::path::{Path, PathBuf};
+
+use odla_rs::{Computation, Result};
+
+/// The code that a model needs.
+#[derive(clap::Args)]
+pub struct CodeArgs {
+    /// Load the custom operators of an extension library.
+    #[arg(long, value_name = "FILE.so")]
+    extension: Vec<PathBuf>,
+    /// Take the model as a TVM graph, whose functions this library has.
+    #[arg(long, value_name = "FILE.so")]
+    tvm_library: Option<PathBuf>,
+    /// The weights of that graph. Without them, they are inputs.
+    #[arg(long, value_name = "FILE.params", requires = "tvm_library")]
+    tvm_params: Option<PathBuf>,
+}
+
+impl CodeArgs {
+    /// Loads the code, and then the model.
+    pub fn load(&self, model: &Path) -> Result<Computation> {
+        self.extension.iter().try_for_each(Computation::load_extension)?;
+        match &self.tvm_library {
+            Some(library) => Computation::load_tvm(model, library, self.tvm_params.as_deref()),
+            None => Computation::load(model),
+        }
+    }
+}

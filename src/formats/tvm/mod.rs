@@ -1,0 +1,38 @@
+//! Modules for TVM's graph executor: graph JSON, a shared library and a params file.
+
+mod graph;
+mod import;
+mod params;
+
+use std::io::Read;
+use std::path::Path;
+
+pub use graph::{Call, Entry, Node, TvmGraph};
+pub use params::{Param, read_params};
+
+use super::file;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::plan::outside::Library;
+use crate::plan::outside::tvm::Module;
+use crate::tensor::try_with_capacity;
+
+/// The graph of a module. Its inputs are the arguments that `params` does not hold, and its
+/// outputs are `output0`, `output1` and so on. This runs the library's initialisers.
+pub fn load(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Graph> {
+    let nodes = with_contents(graph, TvmGraph::parse)?;
+    let weights = |path| with_contents(path, |bytes| import::weights(&nodes, &read_params(bytes)?));
+    let weights = params.map(weights).transpose()?.unwrap_or_default();
+    let module = Module::new(Library::open(library)?);
+    import::graph(&nodes, &module, &weights).map_err(|error| error.within(graph.display()))
+}
+
+fn with_contents<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let read = || {
+        let (mut opened, len) = file::open(path)?;
+        let mut bytes = try_with_capacity(len)?;
+        opened.read_to_end(&mut bytes).map_err(file::unreadable)?;
+        parse(&bytes)
+    };
+    read().map_err(|error| error.within(path.display()))
+}
