@@ -3,10 +3,14 @@
 mod lower;
 mod passes;
 mod program;
+mod schedule;
+
+use std::sync::Arc;
 
 pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
 pub use program::{Job, Merger, Program, Progress, Route, Workspace, output_type};
+pub use schedule::{Memory, Order, Saving};
 
 /// How to compile.
 #[derive(Clone, Debug)]
@@ -21,6 +25,10 @@ pub struct Options {
     pub fusing: bool,
     /// Whether images stay channels-last between layers, and weights are packed ahead.
     pub optimize_data: bool,
+    /// What is asked of the arena.
+    pub memory: Memory,
+    /// What is asked of the order of steps.
+    pub order: Arc<Order>,
 }
 
 impl Default for Options {
@@ -31,6 +39,8 @@ impl Default for Options {
             precision: Precision::F32,
             fusing: true,
             optimize_data: true,
+            memory: Memory::default(),
+            order: Arc::default(),
         }
     }
 }

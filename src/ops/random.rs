@@ -32,6 +32,16 @@ pub enum Distribution {
 }
 
 impl Distribution {
+    /// The numbers that follow from a seed, rounded down for an integer type.
+    pub fn numbers(self, seed: u64, dtype: DType) -> impl FnMut() -> f64 {
+        // Forking hashes the seed, so that neighbouring seeds give unrelated numbers.
+        let (mut rng, is_integer) = (Rng::with_seed(seed).fork(), dtype.is_integer());
+        move || {
+            let number = self.draw(&mut rng);
+            if is_integer { number.floor() } else { number }
+        }
+    }
+
     fn draw(self, rng: &mut Rng) -> f64 {
         match self {
             Self::Uniform { low, high } => {
@@ -77,6 +87,11 @@ impl Random {
         let first = seed.map_or_else(|| fastrand::u64(..), |seed| seed.to_bits().into());
         Self { distribution, dtype, seed, next_seed: Rng::with_seed(first).u64(..).into() }
     }
+
+    /// The seed of the next run's numbers. Each call gives another.
+    pub fn next_seed(&self) -> u64 {
+        self.next_seed.fetch_add(1, Ordering::Relaxed)
+    }
 }
 
 impl Primitive for Random {
@@ -88,12 +103,8 @@ impl Primitive for Random {
     }
 
     fn eval(&self, _: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        // Forking hashes the seed, so that neighbouring seeds give unrelated numbers.
-        let mut rng = Rng::with_seed(self.next_seed.fetch_add(1, Ordering::Relaxed)).fork();
-        tabulate(results, |_| {
-            let number = self.distribution.draw(&mut rng);
-            Ok(if self.dtype.is_integer() { number.floor() } else { number }.into())
-        })
+        let mut draw = self.distribution.numbers(self.next_seed(), self.dtype);
+        tabulate(results, |_| Ok(draw().into()))
     }
 
     fn sizing(&self) -> Sizing {

@@ -3,23 +3,32 @@
 //! A plan is plain data. Running it allocates nothing and looks nothing up by name, unless it has a
 //! step for which no kernel exists, which the listing shows as `reference`.
 
+mod arena;
 mod io;
 pub mod kernels;
 pub mod outside;
 mod run;
+mod swap;
+mod usage;
 
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+pub use arena::{Allocator, Arena, Block, SharedArena, Turn};
 pub use io::{CallerBuffer, Input, Output};
 use odla_kernels::{Blocks, Exec};
-pub use run::{Arena, Watcher};
+pub use run::Watcher;
 use smallvec::SmallVec;
+pub use swap::{Direction, Transfer};
+pub use usage::{Tenant, usage};
 
 use crate::error::{Error, Result, error};
 use crate::graph::ValueType;
 use crate::tensor::{DType, Shape, Tensor};
+
+/// About what a core computes in the time that it takes to move a byte to or from memory.
+const FLOPS_PER_BYTE: usize = 4;
 
 /// Which memory a [`Span`] lies in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,9 +79,19 @@ pub trait Kernel: fmt::Debug + Send + Sync {
         0
     }
 
+    /// What it costs with operands of so many bytes, in floating-point operations. It is never 0.
+    fn cost(&self, bytes: usize) -> usize {
+        bytes.saturating_mul(FLOPS_PER_BYTE).saturating_add(self.flops()).max(1)
+    }
+
     /// Whether equal operands give equal results and nothing else happens, so that it may run again.
     fn is_pure(&self) -> bool {
         true
+    }
+
+    /// Itself, if it needs the swap file, which the runner has.
+    fn as_transfer(&self) -> Option<&Transfer> {
+        None
     }
 
     /// The floats of scratch that a run on `threads` threads needs.
@@ -93,11 +112,13 @@ pub trait Kernel: fmt::Debug + Send + Sync {
 #[derive(Debug)]
 pub struct Step {
     /// The work.
-    pub kernel: Box<dyn Kernel>,
+    pub kernel: Arc<dyn Kernel>,
     /// What it reads.
     pub inputs: SmallVec<[Span; 3]>,
     /// What it writes.
     pub outputs: SmallVec<[Span; 1]>,
+    /// The bytes of the arena that are its scratch.
+    pub scratch: Range<usize>,
     /// The type of its first result.
     pub result: ValueType,
     /// The id of the call or node that it mainly comes from.
@@ -142,10 +163,7 @@ pub struct Plan {
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
     buffers: Vec<Slot>,
-    /// The bytes at the start of the arena that hold values.
-    values_size: usize,
-    /// The floats after them that are the scratch of whichever step runs.
-    scratch_len: usize,
+    arena_size: usize,
 }
 
 impl Plan {
@@ -154,14 +172,12 @@ impl Plan {
         steps: Vec<Step>,
         constants: Vec<Tensor>,
         [inputs, outputs, buffers]: [Vec<Slot>; 3],
-        threads: usize,
     ) -> Result<Self> {
         let spans = steps.iter().flat_map(|step| step.inputs.iter().chain(&step.outputs));
         let ends = spans.filter(|span| span.home == Home::Arena).map(|span| span.bytes.end);
-        let values_size = ends.max().unwrap_or(0).next_multiple_of(Arena::ALIGNMENT);
-        let scratch_len = steps.iter().map(|step| step.kernel.scratch_len(threads)).max();
-        let scratch_len = scratch_len.unwrap_or(0);
-        let plan = Self { steps, constants, inputs, outputs, buffers, values_size, scratch_len };
+        let arena_size = ends.chain(steps.iter().map(|step| step.scratch.end)).max().unwrap_or(0);
+        let arena_size = arena_size.next_multiple_of(Arena::ALIGNMENT);
+        let plan = Self { steps, constants, inputs, outputs, buffers, arena_size };
         match plan.steps.iter().find(|step| !plan.is_sound(step)) {
             Some(step) => Err(error!(Internal, "the operands of {step:?} are misplaced")),
             None => Ok(plan),
@@ -171,7 +187,7 @@ impl Plan {
     fn is_sound(&self, step: &Step) -> bool {
         let fits = |span: &Span| {
             let size = match span.home {
-                Home::Arena => Some(self.values_size),
+                Home::Arena => Some(self.arena_size),
                 Home::Input(index) => self.inputs.get(index).map(Slot::size),
                 Home::Output(index) => self.outputs.get(index).map(Slot::size),
                 Home::Constant(index) => self.constants.get(index).map(|c| c.bytes().len()),
@@ -183,7 +199,9 @@ impl Plan {
             matches!(output.home, Home::Arena | Home::Output(_))
                 && !others.any(|other| other.overlaps(output))
         };
-        step.inputs.iter().chain(&step.outputs).all(fits)
+        let is_clear =
+            |span: &Span| span.home != Home::Arena || !overlap(&span.bytes, &step.scratch);
+        step.inputs.iter().chain(&step.outputs).all(|span| fits(span) && is_clear(span))
             && step.outputs.iter().enumerate().all(exclusive)
     }
 
@@ -204,7 +222,7 @@ impl Plan {
 
     /// The bytes of arena that a run needs.
     pub fn arena_size(&self) -> usize {
-        self.values_size.saturating_add(self.scratch_len.saturating_mul(size_of::<f32>()))
+        self.arena_size
     }
 }
 

@@ -5,37 +5,20 @@
 use std::ops::Range;
 use std::slice;
 
-use odla_kernels::{Buffer, Exec, Team};
+use bytemuck::cast_slice_mut;
+use odla_kernels::{Exec, Team};
 use smallvec::SmallVec;
 
-use super::{Home, Plan, Slot, Span, Step};
+use super::{Arena, Home, Plan, Slot, Span, Step};
 use crate::error::Result;
-
-/// The working memory of one run at a time. It grows to the largest plan that it has served.
-#[derive(Debug, Default)]
-pub struct Arena(Option<Buffer<u8>>);
-
-impl Arena {
-    /// Values start on a cache line, and where the kernels of a TVM module can use them in place.
-    pub const ALIGNMENT: usize = 128;
-
-    /// The bytes that it holds.
-    pub fn size(&self) -> usize {
-        self.0.as_ref().map_or(0, |buffer| buffer.len())
-    }
-
-    fn reserve(&mut self, size: usize) -> Result<&mut [u8]> {
-        // The old memory goes before the new comes.
-        let buffer = match self.0.take().filter(|buffer| buffer.len() >= size) {
-            Some(buffer) => buffer,
-            None => Buffer::zeroed(size)?,
-        };
-        Ok(self.0.insert(buffer))
-    }
-}
 
 /// Sees a run go by.
 pub trait Watcher {
+    /// Called when a run comes to a plan, before memory is reserved for that. An error ends the run.
+    fn planned(&mut self, _plan: &Plan) -> Result<()> {
+        Ok(())
+    }
+
     /// Called before each step, and with none before each node that is not planned, and each
     /// iteration of a loop. An error ends the run.
     fn before(&mut self, _step: Option<&Step>) -> Result<()> {
@@ -49,6 +32,10 @@ pub trait Watcher {
 impl Watcher for () {}
 
 impl Watcher for &mut dyn Watcher {
+    fn planned(&mut self, plan: &Plan) -> Result<()> {
+        (**self).planned(plan)
+    }
+
     fn before(&mut self, step: Option<&Step>) -> Result<()> {
         (**self).before(step)
     }
@@ -60,6 +47,10 @@ impl Watcher for &mut dyn Watcher {
 
 /// Two watchers, which are told in their order.
 impl<A: Watcher, B: Watcher> Watcher for (A, B) {
+    fn planned(&mut self, plan: &Plan) -> Result<()> {
+        self.0.planned(plan).and_then(|()| self.1.planned(plan))
+    }
+
     fn before(&mut self, step: Option<&Step>) -> Result<()> {
         self.0.before(step).and_then(|()| self.1.before(step))
     }
@@ -86,10 +77,8 @@ impl Plan {
     ) -> Result<()> {
         assert!(inputs.iter().map(|input| input.len()).eq(self.inputs.iter().map(Slot::size)));
         assert!(outputs.iter().map(|output| output.len()).eq(self.outputs.iter().map(Slot::size)));
-        let arena = &mut arena.reserve(self.arena_size())?[..self.arena_size()];
-        let (values, scratch) = arena.split_at_mut(self.values_size);
-        let mut exec = Exec { team, scratch: bytemuck::cast_slice_mut(scratch) };
-        let values = values.as_mut_ptr();
+        let (memory, swap) = arena.reserve(self.arena_size)?;
+        let values = memory.as_mut_ptr();
         for step in &self.steps[steps] {
             watcher.before(Some(step))?;
             let mut start = |span: &Span| {
@@ -112,7 +101,13 @@ impl Plan {
                 // mutably, and it overlaps no other span of the step.
                 written.push(unsafe { slice::from_raw_parts_mut(start(span), span.bytes.len()) });
             }
-            let done = step.kernel.run(&mut exec, &read, &mut written);
+            let (first, length) = (values.wrapping_add(step.scratch.start), step.scratch.len());
+            // SAFETY: the scratch lies within the arena, and overlaps no span of the step.
+            let scratch = cast_slice_mut(unsafe { slice::from_raw_parts_mut(first, length) });
+            let done = match step.kernel.as_transfer() {
+                Some(transfer) => swap.run(transfer, &read, &mut written),
+                None => step.kernel.run(&mut Exec { team, scratch }, &read, &mut written),
+            };
             done.map_err(|error| step.kernel.blame(&step.source, error))?;
             watcher.after(step);
         }

@@ -34,6 +34,8 @@ impl Settings {
             precision: self.precision,
             fusing: build.fusing,
             optimize_data: build.optimize_data,
+            memory: self.config.memory(),
+            order: Arc::new(self.config.order()),
         }
     }
 }
@@ -60,6 +62,7 @@ impl Model {
             port.limit(0, &(min..=max));
         }
         let graph = settings.config.graph_to_run(graph, &mut signature)?;
+        settings.config.check_memory(&graph)?;
         let policy = settings.config.policy(settings.items, &graph)?;
         let threads = policy.threads;
         let options = settings.options(threads);

@@ -1,8 +1,8 @@
 //! What all threads share, behind one lock that a fork cannot leave held.
 
 use std::cell::Cell;
-use std::collections::HashSet;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::collections::{HashMap, HashSet};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use once_cell::sync::Lazy;
 
@@ -11,6 +11,7 @@ use super::executor::Leaving;
 use super::handle::{Handle, Objects};
 use super::interpreter::Names;
 use super::profiler::Event;
+use crate::plan::SharedArena;
 
 /// The tables of the process.
 ///
@@ -27,6 +28,8 @@ pub(crate) struct Process {
     pub(super) events: Vec<Event>,
     /// The threads that were told to end, and have not been joined.
     pub(super) leaving: Vec<Leaving>,
+    /// The arenas that computations share, by name.
+    pub(super) arenas: HashMap<String, Weak<SharedArena>>,
     /// The addresses of the blocks that callers have allocated and not freed.
     pub(crate) allocations: HashSet<usize>,
 }

@@ -1,42 +1,21 @@
 //! A plan in the making: steps over buffers that have no place yet.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use odla_kernels::{Isa, Strided, StridedCopy};
 use smallvec::SmallVec;
 
-use super::memory::Allocator;
 use super::view::View;
-use super::waves::form_waves;
 use crate::compile::Options;
+use crate::compile::schedule::{Buffer, DraftStep, Schedule};
 use crate::error::Result;
 use crate::graph::ValueType;
 use crate::plan::kernels::OnIsa;
-use crate::plan::{Home, Kernel, Plan, Slot, Span, Step};
+use crate::plan::{Home, Kernel, Plan, Slot};
 use crate::tensor::{DType, Tensor};
-
-struct Buffer {
-    size: usize,
-    home: Home,
-    slot: Slot,
-}
-
-/// Some bytes of the buffer with this index.
-type Part = (usize, Range<usize>);
 
 /// The ids of the nodes that make one step, the main one first.
 pub type Sources = SmallVec<[Arc<str>; 2]>;
-
-/// A [`Step`] whose operands have no place yet.
-pub struct DraftStep {
-    pub kernel: Box<dyn Kernel>,
-    pub inputs: SmallVec<[Part; 3]>,
-    pub outputs: SmallVec<[Part; 1]>,
-    pub result: ValueType,
-    pub source: Arc<str>,
-    pub fused: Vec<Arc<str>>,
-}
 
 /// The buffers and steps so far.
 pub struct Draft {
@@ -101,7 +80,7 @@ impl Draft {
             (view.buffer, extent.start * size..extent.end * size)
         };
         let step = DraftStep {
-            kernel: Box::new(kernel),
+            kernel: Arc::new(kernel),
             inputs: inputs.into_iter().map(part).collect(),
             outputs: outputs.iter().copied().map(part).collect(),
             result: ValueType::fixed(outputs[0].dtype, &outputs[0].shape),
@@ -155,42 +134,10 @@ impl Draft {
         whole
     }
 
-    /// Gives each buffer its place.
+    /// Puts the steps in their order, and gives each buffer its place.
     pub fn finish(self, options: &Options) -> Result<Plan> {
-        let Self { buffers, steps: drafts, constants, inputs, outputs, .. } = self;
-        let threads = options.threads;
-        let drafts = if threads > 1 && options.fusing { form_waves(drafts) } else { drafts };
-        let mut last_uses = vec![0; buffers.len()];
-        for (index, step) in drafts.iter().enumerate() {
-            step.inputs.iter().chain(&step.outputs).for_each(|part| last_uses[part.0] = index);
-        }
-        let (mut arena, mut starts) = (Allocator::default(), vec![None; buffers.len()]);
-        let mut steps = Vec::with_capacity(drafts.len());
-        for (index, DraftStep { kernel, inputs, outputs, result, source, fused }) in
-            drafts.into_iter().enumerate()
-        {
-            let in_arena = inputs.iter().chain(&outputs).map(|part| part.0);
-            let in_arena = in_arena.filter(|&buffer| buffers[buffer].home == Home::Arena);
-            for buffer in in_arena.clone() {
-                if starts[buffer].is_none() {
-                    starts[buffer] = Some(arena.take(buffers[buffer].size)?);
-                }
-            }
-            let span = |(buffer, bytes): &Part| {
-                let start = starts[*buffer].unwrap_or(0);
-                let bytes = start + bytes.start..start + bytes.end;
-                Span { home: buffers[*buffer].home, bytes, buffer: *buffer }
-            };
-            let (inputs, outputs) =
-                (inputs.iter().map(span).collect(), outputs.iter().map(span).collect());
-            steps.push(Step { kernel, inputs, outputs, result, source, fused });
-            for buffer in in_arena.filter(|&buffer| last_uses[buffer] == index) {
-                if let Some(start) = starts[buffer].take() {
-                    arena.release(start, buffers[buffer].size);
-                }
-            }
-        }
-        let buffers = buffers.into_iter().map(|buffer| buffer.slot).collect();
-        Plan::new(steps, constants, [inputs, outputs, buffers], threads)
+        let Self { buffers, steps, constants, inputs, outputs, .. } = self;
+        let schedule = Schedule { buffers, steps, threads: options.threads };
+        schedule.plan(constants, [inputs, outputs], options)
     }
 }

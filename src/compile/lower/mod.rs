@@ -9,15 +9,14 @@ mod elementwise;
 mod integer;
 mod lines;
 mod matmul;
-mod memory;
 mod moves;
 mod outside;
 mod pack;
 mod product;
+mod random;
 mod recurrent;
 mod restore;
 mod view;
-mod waves;
 
 use draft::{Draft, Sources};
 use elementwise::Expression;
@@ -111,6 +110,9 @@ impl Lowering<'_> {
             Op::Cast(cast) => Some(Lowered::View(self.cast(node, *cast)?)),
             Op::Unary(_) | Op::Binary(_) | Op::Select(_) => Some(self.elementwise(node)?),
             Op::IntegerMatMul(_) => self.integer_matmul(node)?,
+            op if let Some(random) = random::as_random(op) => {
+                Some(Lowered::View(self.random(node, random)?))
+            }
             _ if !float => None,
             Op::MatMul(matmul) => Some(Lowered::Product(self.matmul(node, *matmul)?)),
             Op::Attention(attention) => self.attention(node, *attention)?.map(Lowered::View),

@@ -147,8 +147,10 @@ impl Program {
         leg: Option<(&mut Progress, &mut dyn Route)>,
     ) -> Result<bool> {
         let _mode = FloatMode::enter();
-        let Workspace { arena, state, outputs: results } = workspace;
-        results.clear();
+        workspace.outputs.clear();
+        let mut turn = workspace.take_turn(self.options.memory.shared.as_ref(), watcher)?;
+        let Workspace { arena, state, outputs: results, .. } = workspace;
+        let arena = turn.as_deref_mut().unwrap_or(arena);
         for (output, port) in outputs.iter().zip(self.graph.outputs()) {
             if let Output::Caller { buffer, .. } = output {
                 let aligned = buffer.check_alignment(self.graph[port.value].dtype);

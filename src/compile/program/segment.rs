@@ -67,6 +67,7 @@ impl Segment {
     ) -> Result<()> {
         let make = |key: &_| self.plan(key, run.options, run.team);
         let plan = &self.plans.get(&mut state.plan, operands.clone(), make)?.made;
+        run.watcher.planned(plan)?;
         if results.len() != plan.outputs().len() {
             results.resize(plan.outputs().len(), Tensor::zeros(DType::U8, &[0])?);
             state.delivered.resize(results.len(), Default::default());

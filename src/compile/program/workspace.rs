@@ -1,16 +1,20 @@
 //! What a program keeps between runs, for one caller at a time.
 
+use std::sync::{Arc, Weak};
+
 use super::control::ControlState;
 use super::segment::SegmentState;
 use super::stages::ResultId;
 use crate::error::Result;
-use crate::plan::Arena;
+use crate::plan::{Allocator, Arena, SharedArena, Turn, Watcher};
 use crate::tensor::{DType, Tensor};
 
 /// The memory of one run at a time, which keeps the results of the last.
 #[derive(Debug, Default)]
 pub struct Workspace {
     pub(super) arena: Arena,
+    /// The arena that the last run took in place of that one.
+    shared: Weak<SharedArena>,
     pub(super) state: State,
     /// Empty unless the last run succeeded.
     pub(super) outputs: Vec<ResultId>,
@@ -40,6 +44,36 @@ impl Workspace {
             results.resize(count, Tensor::zeros(DType::U8, &[0])?);
         }
         Ok(results)
+    }
+
+    /// Waits for a shared arena, if the next run is to use one.
+    pub(super) fn take_turn<'a>(
+        &mut self,
+        shared: Option<&'a Arc<SharedArena>>,
+        watcher: &mut dyn Watcher,
+    ) -> Result<Option<Turn<'a>>> {
+        let Some(shared) = shared else { return Ok(None) };
+        self.shared = Arc::downgrade(shared);
+        let mut turn = shared.take_turn(watcher)?;
+        turn.allocator.clone_from(&self.arena.allocator);
+        Ok(Some(turn))
+    }
+
+    /// Says where the arena's memory comes from, and gives back what it has.
+    pub fn set_allocator(&mut self, allocator: Option<Allocator>) -> Result<()> {
+        self.release_arena()?;
+        self.arena.allocator = allocator;
+        Ok(())
+    }
+
+    /// Gives back the memory of the arena that the last run used. Its results stay.
+    pub fn release_arena(&mut self) -> Result<()> {
+        self.arena.release();
+        if let Some(shared) = self.shared.upgrade() {
+            // The caller's allocator is called with the turn, and without any lock.
+            shared.take_turn(&mut ())?.release();
+        }
+        Ok(())
     }
 
     /// The bytes of the arena.

@@ -24,6 +24,10 @@ impl Kernel for Reference {
         format!("reference {}", op.split([' ', '(']).next().unwrap_or_default())
     }
 
+    fn is_pure(&self) -> bool {
+        self.op.is_pure()
+    }
+
     fn run(&self, _: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let mut inputs = inputs.iter().copied();
         let tensor = |operand: &Fact| match operand.to_tensor()? {

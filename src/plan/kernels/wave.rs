@@ -12,7 +12,7 @@ use crate::plan::Kernel;
 #[derive(Debug)]
 pub struct Member {
     /// The work.
-    pub kernel: Box<dyn Kernel>,
+    pub kernel: Arc<dyn Kernel>,
     /// Which of the step's operands it reads.
     pub inputs: Range<usize>,
     /// The id of the call or node that it comes from.

@@ -4,6 +4,7 @@
 mod build;
 mod extensions;
 mod keys;
+mod memory;
 mod models;
 mod policy;
 mod stage_map;
@@ -33,6 +34,12 @@ pub(super) enum Mode {
     PipelineAsync,
 }
 
+impl Mode {
+    fn is_pipeline(self) -> bool {
+        matches!(self, Self::Pipeline | Self::PipelineAsync)
+    }
+}
+
 /// The keys that have an effect. A number that is not given is left to an item or a default.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Config {
@@ -54,6 +61,7 @@ pub(crate) struct Config {
     threads: Option<usize>,
     extensions: Vec<PathBuf>,
     pub(super) build: build::Build,
+    memory: memory::Memory,
     layers: stored::Layers,
 }
 
@@ -76,6 +84,7 @@ impl Default for Config {
             threads: None,
             extensions: Vec::new(),
             build: build::Build::default(),
+            memory: memory::Memory::default(),
             layers: stored::Layers::default(),
         }
     }

@@ -37,14 +37,18 @@ impl Config {
     pub(in crate::runtime) fn policy(&self, items: Items, graph: &Graph) -> Result<Policy> {
         let in_mode = |mode, count: Option<usize>| count.filter(|_| self.mode == mode).unwrap_or(1);
         let own = self.batches_per_step.or(self.batch_per_step);
-        let is_pipeline = matches!(self.mode, Mode::Pipeline | Mode::PipelineAsync);
         Ok(Policy {
             mode: self.mode,
             threads: machine::pool().threads().min(self.threads.unwrap_or(usize::MAX)),
             batches_in_buffer: in_mode(Mode::Sequence, self.batches_in_buffer(items)),
             merge_limit: in_mode(Mode::Parallel, self.choose(items.batches_per_step, own)),
             queue_capacity: self.queue_capacity,
-            cuts: is_pipeline.then(|| self.cuts(items, graph)).transpose()?.map(Arc::new),
+            cuts: self
+                .mode
+                .is_pipeline()
+                .then(|| self.cuts(items, graph))
+                .transpose()?
+                .map(Arc::new),
         })
     }
 

@@ -40,6 +40,7 @@ impl Config {
         let start = Self { origin: "the stored configuration".into(), ..Self::default() };
         let mut config = layers.iter().cloned().try_fold(start, Self::with_layer)?;
         (config.save_model, config.load_onnx) = (false, false);
+        config.memory.swap_dir = None;
         Ok(config)
     }
 }

@@ -10,13 +10,10 @@ use std::sync::Arc;
 use crate::compile::Route;
 use crate::plan::Step;
 
-/// About what a core computes in the time that it takes to move a byte to or from memory.
-const FLOPS_PER_BYTE: usize = 4;
-
 /// What a step costs, in floating-point operations. It is never 0.
 pub(super) fn cost(step: &Step) -> i64 {
     let bytes: usize = step.inputs.iter().chain(&step.outputs).map(|span| span.bytes.len()).sum();
-    (step.kernel.flops() + bytes * FLOPS_PER_BYTE + 1) as i64
+    step.kernel.cost(bytes) as i64
 }
 
 /// The stages of a pipeline.

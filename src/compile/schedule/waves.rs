@@ -1,10 +1,11 @@
 //! Puts independent steps side by side where each is too small to split between threads.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::draft::DraftStep;
+use super::DraftStep;
 use crate::plan::Step;
 use crate::plan::kernels::{Member, Wave};
 
@@ -21,11 +22,12 @@ fn is_small(step: &DraftStep) -> bool {
     step.kernel.is_pure() && step.outputs.len() == 1 && cost(step) < WORTH_A_FORK
 }
 
-/// The same work, with waves. No step moves past a large one, so the arena hardly grows.
-pub fn form_waves(steps: Vec<DraftStep>) -> Vec<DraftStep> {
+/// The same work, with waves. No step moves past a large one, so the arena hardly grows, or past
+/// one that `stays`.
+pub fn form_waves(steps: Vec<DraftStep>, stays: impl Fn(&DraftStep) -> bool) -> Vec<DraftStep> {
     let (mut formed, mut small) = (Vec::new(), Vec::new());
     for step in steps {
-        if is_small(&step) {
+        if is_small(&step) && !stays(&step) {
             small.push(step);
         } else {
             place(std::mem::take(&mut small), &mut formed);
@@ -79,6 +81,6 @@ fn wave(steps: Vec<DraftStep>) -> DraftStep {
         outputs.extend(step.outputs);
         Member { kernel: step.kernel, inputs: first..inputs.len(), source: step.source }
     };
-    let kernel = Box::new(Wave::new(steps.into_iter().map(member).collect()));
+    let kernel = Arc::new(Wave::new(steps.into_iter().map(member).collect()));
     DraftStep { kernel, inputs, outputs, result, source, fused }
 }

@@ -1,14 +1,11 @@
-//! Places buffers in the arena, so that those which are never alive together share memory.
+//! The free ranges of an arena, as the steps go by.
 
 use std::collections::{BTreeMap, BTreeSet};
-
-use crate::error::{Result, error};
-use crate::plan::Arena;
 
 /// Hands out ranges of an arena that grows as needed, in the order of the steps. It takes the
 /// smallest gap that fits, which also tends to be memory that is still in cache.
 #[derive(Default)]
-pub struct Allocator {
+pub struct Gaps {
     /// The size of each gap, by its start.
     gaps: BTreeMap<usize, usize>,
     /// The same gaps, as size and start.
@@ -17,27 +14,21 @@ pub struct Allocator {
     top: usize,
 }
 
-impl Allocator {
+impl Gaps {
     /// The start of `size` free bytes.
-    pub fn take(&mut self, size: usize) -> Result<usize> {
-        let size = size.next_multiple_of(Arena::ALIGNMENT);
+    pub fn take(&mut self, size: usize) -> usize {
         if let Some(&(gap, start)) = self.by_size.range((size, 0)..).next() {
             self.remove_gap(start, gap);
             self.add_gap(start + size, gap - size);
-            return Ok(start);
+            return start;
         }
-        let start = self.top;
-        let top = start.checked_add(size).filter(|&top| isize::try_from(top).is_ok());
-        self.top = top.ok_or_else(|| error!(OutOfMemory, "the values of one run fit no memory"))?;
-        Ok(start)
+        self.top += size;
+        self.top - size
     }
 
-    /// Frees what [`Allocator::take`] gave for this size.
+    /// Frees what [`Gaps::take`] gave for this size.
     pub fn release(&mut self, mut start: usize, size: usize) {
-        if size == 0 {
-            return;
-        }
-        let mut end = start + size.next_multiple_of(Arena::ALIGNMENT);
+        let mut end = start + size;
         if let Some((&before, &gap)) = self.gaps.range(..start).next_back()
             && before + gap == start
         {

@@ -1,0 +1,136 @@
+//! The steps that move values between the arena and a file, and that file.
+//!
+//! It is read and written, and not mapped, so that a failing disk is an error and not a signal.
+
+#![expect(unsafe_code, reason = "only libc has the limit on files, and advice on reading")]
+
+use std::fs::{self, File};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::Arc;
+
+use odla_kernels::Exec;
+
+use super::Kernel;
+use crate::error::{Error, Result, error};
+
+/// What a [`Transfer`] does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// Writes its operand to the file.
+    Spill,
+    /// Has the system start reading, and does not wait. It has no operand and no result.
+    Prefetch,
+    /// Reads its result from the file.
+    Load,
+}
+
+/// The kernel of a step that uses the swap file of the arena that it runs in.
+#[derive(Debug)]
+pub struct Transfer {
+    /// What it does.
+    pub direction: Direction,
+    /// Where the file is to be.
+    pub directory: Arc<Path>,
+    /// The part of the file.
+    pub bytes: Range<usize>,
+}
+
+impl Kernel for Transfer {
+    fn name(&self) -> String {
+        format!("{:?}", self.direction).to_lowercase()
+    }
+
+    fn as_transfer(&self) -> Option<&Transfer> {
+        Some(self)
+    }
+
+    fn run(&self, _: &mut Exec, _: &[&[u8]], _: &mut [&mut [u8]]) -> Result<()> {
+        Err(error!(Internal, "a transfer was run without a swap file"))
+    }
+}
+
+/// A file without a name, which therefore goes with the process, however that ends.
+#[derive(Default)]
+pub(super) struct SwapFile(Option<Open>);
+
+struct Open {
+    file: File,
+    directory: Arc<Path>,
+    /// A forked child must not write its parent's file.
+    process: u32,
+}
+
+impl SwapFile {
+    pub fn run(
+        &mut self,
+        transfer: &Transfer,
+        inputs: &[&[u8]],
+        outputs: &mut [&mut [u8]],
+    ) -> Result<()> {
+        let Transfer { direction, directory, bytes } = transfer;
+        let done = self.open(directory).and_then(|file| match direction {
+            Direction::Spill => spill(file, inputs[0], bytes),
+            Direction::Prefetch => {
+                prefetch(file, bytes);
+                Ok(())
+            }
+            Direction::Load => file.read_exact_at(outputs[0], bytes.start as u64),
+        });
+        done.map_err(|cause| {
+            // What was written is of no more use, and a full disk needs the room.
+            self.0 = None;
+            failure(directory, &cause)
+        })
+    }
+
+    fn open(&mut self, directory: &Arc<Path>) -> io::Result<&File> {
+        let process = std::process::id();
+        let suits = |open: &Open| open.process == process && open.directory == *directory;
+        let open = match self.0.take().filter(suits) {
+            Some(open) => open,
+            None => Open { file: nameless(directory)?, directory: directory.clone(), process },
+        };
+        Ok(&self.0.insert(open).file)
+    }
+}
+
+fn nameless(directory: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).mode(0o600);
+    options.clone().custom_flags(libc::O_TMPFILE).open(directory).or_else(|_| {
+        // Some file systems have no such files. There it has a name for a moment.
+        let path = directory.join(format!(".odla-swap-{:016x}", fastrand::u64(..)));
+        let file = options.create_new(true).open(&path)?;
+        fs::remove_file(&path).map(|()| file)
+    })
+}
+
+fn spill(file: &File, value: &[u8], bytes: &Range<usize>) -> io::Result<()> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is writable.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
+    // Writing past the limit would raise a signal that ends the process.
+    if bytes.end as libc::rlim_t > limit.rlim_cur {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    file.write_all_at(value, bytes.start as u64)
+}
+
+/// Advice that the system does not take costs only time, so this cannot fail.
+fn prefetch(file: &File, bytes: &Range<usize>) {
+    let (start, length) = (bytes.start as libc::off_t, bytes.len() as libc::off_t);
+    // SAFETY: the call touches no memory of ours.
+    unsafe { libc::posix_fadvise(file.as_raw_fd(), start, length, libc::POSIX_FADV_WILLNEED) };
+}
+
+fn failure(directory: &Path, cause: &io::Error) -> Error {
+    let message = format_args!("the swap file in {}: {cause}", directory.display());
+    match cause.kind() {
+        io::ErrorKind::NotFound => error!(FileNotFound, "{message}"),
+        _ => error!(Failure, "{message}"),
+    }
+}
