@@ -2,6 +2,10 @@
 
 import io
 import json
+import os
+import pty
+import re
+import subprocess
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -218,5 +222,23 @@ def test_a_profile_counts_the_work_of_one_run() -> None:
 
 
 def test_help_and_completions() -> None:
-    assert all("Examples:" in odla(*words, "--help") for words in [(), ("run",), ("bench",)])
+    overview = odla("--help")
+    assert "Examples:" in overview
+    commands = re.findall(r"(?m)^  (?!help)(\w+)", overview.split("Commands:")[1].split("\n\n")[0])
+    assert {"run", "bench", "completions"} <= set(commands)
+    assert all("Examples:" in odla(command, "--help") for command in commands)
     assert "--profile" in odla("completions", "bash")
+
+
+@pytest.mark.usefixtures("layer")
+def test_long_work_shows_its_progress_on_a_terminal_alone() -> None:
+    command = [str(abi.LIBRARY_PATH.with_name("odla")), "bench", "model.onnx", "--seconds"]
+    assert subprocess.run([*command, "0.3"], capture_output=True, check=True).stderr == b""
+    screen, terminal = pty.openpty()
+    with subprocess.Popen([*command, "30"], stdout=subprocess.PIPE, stderr=terminal) as process:
+        os.close(terminal)
+        shown = b""
+        while not re.search(rb"\rtiming\.\.\. \[#* +\] +\d+% [\d.]+ s", shown):
+            shown += os.read(screen, 100)
+        process.kill()
+    os.close(screen)

@@ -18,7 +18,7 @@ HEADERS = sorted((abi.ROOT / "include/ODLA").glob("*.h"))
 
 # What a fragment may use without declaring it.
 PRELUDE = "".join(f"#include <ODLA/{header.name}>\n" for header in HEADERS)
-PRELUDE += "".join(f"#include <{name}.h>\n" for name in "math stdbool stdio stdlib string".split())
+PRELUDE += "".join(f"#include <{name}.h>\n" for name in ["math", "stdbool", "stdio", "stdlib", "string"])
 PRELUDE += "".join(
     f"extern odla_{name} {name};\n" for name in ("computation", "context", "device", "executable")
 )

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::inputs::{Inputs, ShapeChoice};
 use crate::model::ModelArgs;
 use crate::profile::{Profile, Recorder};
-use crate::report::{Report, port_json, table, time, with_status};
+use crate::report::{Report, port_json, set_progress, table, time, with_status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -56,9 +56,14 @@ impl Args {
     /// Calls `run` as often as was asked for, but at most `limit` times.
     fn repeat(&self, limit: usize, mut run: impl FnMut() -> Result<()>) -> Result<()> {
         let start = Instant::now();
-        let wanted = |&done: &usize| match self.runs {
-            Some(runs) => done < runs.get(),
-            None => done < MIN_RUNS || start.elapsed() < self.seconds,
+        let wanted = |&done: &usize| {
+            let of = |count: usize| done as f64 / count as f64;
+            let share = match self.runs {
+                Some(runs) => of(runs.get()),
+                None => of(MIN_RUNS).min(start.elapsed().div_duration_f64(self.seconds)),
+            };
+            set_progress(share.max(of(limit)));
+            share < 1.0
         };
         (0..limit).take_while(wanted).try_for_each(|_| run())
     }

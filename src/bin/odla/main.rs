@@ -32,6 +32,11 @@ Exit status:
   3  the model needs an operator or an element type that is not supported
   4  there is not enough memory";
 
+const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  source <(odla completions bash)                                 For this session
+  odla completions fish > ~/.config/fish/completions/odla.fish    For good";
+
 /// Runs and times ONNX models on the CPU.
 #[derive(Parser)]
 #[command(name = "odla", version, after_help = EXAMPLES)]
@@ -48,6 +53,7 @@ enum Command {
     Run(run::Args),
     Bench(bench::Args),
     /// Print a script that completes this command in a shell.
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions {
         /// The shell.
         shell: clap_complete::Shell,

@@ -2,7 +2,10 @@
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use odla_rs::TensorType;
 use serde_json::{Value, json};
@@ -64,17 +67,39 @@ pub fn table<const N: usize>(
     Ok(())
 }
 
-/// Does `work`, and meanwhile shows `what` on standard error, if that is a terminal.
+/// The thousandths of the present work that are done, or 0 if it does not tell.
+static PROGRESS: AtomicUsize = AtomicUsize::new(0);
+
+/// Says what share of the work in [`with_status`] is done, which gives its line a bar.
+pub fn set_progress(share: f64) {
+    PROGRESS.store((share.min(1.0) * 1000.0) as usize, Ordering::Relaxed);
+}
+
+/// Does `work`. If it takes long and standard error is a terminal, shows `what` there meanwhile.
 pub fn with_status<T>(what: &str, work: impl FnOnce() -> T) -> T {
-    let show = |text: &str| {
-        if io::stderr().is_terminal() {
-            // A status that cannot be shown is no reason to stop the work.
-            let _ = write!(io::stderr(), "\r{text}");
-        }
-    };
-    let status = format!("{what}...");
-    show(&status);
-    let result = work();
-    show(&format!("{}\r", " ".repeat(status.len())));
-    result
+    if !io::stderr().is_terminal() {
+        return work();
+    }
+    set_progress(0.0);
+    thread::scope(|scope| {
+        let (_working, end) = mpsc::channel();
+        // A status that cannot be shown is no reason to stop the work.
+        let _ = thread::Builder::new().spawn_scoped(scope, move || show_status(what, &end));
+        work()
+    })
+}
+
+/// Keeps one line up to date until `end` is disconnected, and then erases it.
+fn show_status(what: &str, end: &Receiver<()>) -> io::Result<()> {
+    let (start, mut width) = (Instant::now(), 0);
+    while end.recv_timeout(Duration::from_millis(200)) == Err(RecvTimeoutError::Timeout) {
+        let bar = match PROGRESS.load(Ordering::Relaxed) {
+            0 => String::new(),
+            done => format!(" [{:25}] {:3}%", "#".repeat(done / 40), done / 10),
+        };
+        let line = format!("{what}...{bar} {:.1} s", start.elapsed().as_secs_f64());
+        width = line.len().max(width);
+        write!(io::stderr(), "\r{line:width$}")?;
+    }
+    if width > 0 { write!(io::stderr(), "\r{:width$}\r", "") } else { Ok(()) }
 }
