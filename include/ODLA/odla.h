@@ -9,6 +9,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include "odlax_kernel.h"
 
 #define ODLA_API_EXPORT
 #define ODLA_API_CALL
@@ -365,6 +366,8 @@ typedef _odla_device_config *odla_device_config;
 // A compiled computation.
 typedef _odla_executable *odla_executable;
 
+typedef char odla_char;
+
 // The value of an `odla_item_type`, usually the address of a variable.
 typedef _odla_item_value *odla_item_value;
 
@@ -391,8 +394,6 @@ typedef struct {
   odla_size_t size;
   odla_value_id value_ids[ODLA_MAX_OUTPUTS];
 } odla_value_ids;
-
-typedef char odla_char;
 
 // The steps that ran while the profiler was on.
 typedef _odla_device_trace *odla_device_trace;
@@ -648,6 +649,23 @@ odla_status odla_GetNumOfOutputsFromExecutable(odla_executable executable,
 odla_status odla_GetOutputFromExecutableByIdx(odla_executable executable,
                                               odla_uint32 output_idx,
                                               odla_value *output_value);
+
+// Registers a custom operator for the whole process, in place of any of its name.
+//
+// Nodes that have been built keep their kernel, whose functions and data must outlive them.
+odla_status odlax_RegisterKernel(const odlax_kernel *kernel);
+
+// Loads an extension library, and registers all of its kernels or none.
+odla_status odlax_LoadExtension(const odla_char *library_path);
+
+// Loads a module of TVM's graph executor as a new computation that becomes current.
+//
+// Its arguments are those that the params file does not hold, which is all if `params_path` is
+// NULL. Its outputs are "output0", "output1" and so on.
+odla_status odlax_LoadTvmModule(const odla_char *graph_path,
+                                const odla_char *library_path,
+                                const odla_char *params_path,
+                                odla_computation *computation);
 
 // Sets an item of a computation, before its first run. The value is read during the call.
 odla_status odla_SetComputationItem(odla_computation computation,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use odla_kernels::{Memory, Parts, Team};
 
 use super::container::{Reader, Section, Source, view};
+use super::outside::Loaded;
 use super::saver::Entry;
 use super::{Json, Stored, key};
 use crate::compile::{Options, Program, Unassembled};
@@ -30,6 +31,8 @@ pub struct Restorer<'a> {
     /// Each is given out once, so that a small file cannot stand for a huge or endless graph.
     nested: Vec<Option<&'a Json>>,
     depth: usize,
+    /// None unless the file is trusted to load code.
+    pub(super) libraries: Option<Loaded>,
 }
 
 fn tensor_in(memory: &Memory, dtype: DType, shape: &[usize], offset: usize) -> Result<Tensor> {
@@ -79,6 +82,8 @@ pub struct Archive<'a> {
     description: Json,
     index: Json,
     weights: Memory,
+    /// Whether the libraries that it holds or names may be loaded. At first they may not.
+    pub is_trusted: bool,
 }
 
 impl<'a> Archive<'a> {
@@ -92,12 +97,13 @@ impl<'a> Archive<'a> {
         // Another release may write its index in any way.
         let index = serde_json::from_slice(reader.bytes(Section::Index, team)?).unwrap_or_default();
         let weights = reader.memory(Section::Weights, team)?;
-        Ok(Self { reader, description, index, weights })
+        Ok(Self { reader, description, index, weights, is_trusted: false })
     }
 
     fn restorer(&self, spares: Option<Spares>) -> Restorer<'_> {
         let nested = self.description["nested"].as_array().into_iter().flatten();
-        Restorer { weights: &self.weights, spares, nested: nested.map(Some).collect(), depth: 0 }
+        let (nested, libraries) = (nested.map(Some).collect(), self.is_trusted.then(Loaded::new));
+        Restorer { weights: &self.weights, spares, nested, depth: 0, libraries }
     }
 
     /// What was stored with the graph.

@@ -6,6 +6,7 @@
 mod archive;
 mod container;
 mod graphs;
+mod outside;
 mod primitives;
 mod saver;
 mod stored;

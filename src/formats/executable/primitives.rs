@@ -11,6 +11,8 @@ use crate::formats::onnx::Remainder;
 use crate::graph::primitive::*;
 use crate::graph::{Op, Primitive};
 use crate::ops::*;
+use crate::plan::outside::Custom;
+use crate::plan::outside::tvm::TvmCall;
 
 /// One of the types that a `T` can be.
 struct Kind<T> {
@@ -32,6 +34,7 @@ const PRIMITIVES: &[Kind<Op>] = &[
     listed::<ConvTranspose>("conv_transpose"),
     other::<CountNgrams>("count_ngrams"),
     listed::<Cumulative>("cumulative"),
+    other::<Custom>("custom"),
     listed::<Deferred>("deferred"),
     other::<DetectionOutput>("detection_output"),
     other::<Distinct>("distinct"),
@@ -65,6 +68,7 @@ const PRIMITIVES: &[Kind<Op>] = &[
     other::<Text>("text"),
     listed::<TopK>("top_k"),
     listed::<Transpose>("transpose"),
+    other::<TvmCall>("tvm_call"),
     listed::<Unary>("unary"),
     other::<YoloBoxes>("yolo_boxes"),
 ];

@@ -9,6 +9,7 @@ use odla_kernels::{Isa, Team};
 use serde_json::json;
 
 use super::container::{self, ALIGNMENT, BLOCK, Layout, SECTIONS, Section, Writer};
+use super::outside::Embedded;
 use super::{Json, Stored, key, record};
 use crate::error::{Error, Result, ensure, error};
 use crate::formats::file;
@@ -77,6 +78,8 @@ pub struct Saver {
     nested: Vec<Json>,
     /// The offsets of what has been taken, by its address and length, so that it is written once.
     offsets: HashMap<(usize, usize), usize>,
+    /// None unless libraries are to be embedded.
+    pub(super) embedded: Option<Embedded>,
 }
 
 impl Saver {

@@ -20,7 +20,7 @@ struct BodyRecord {
 
 record! {
     BodyRecord { inputs, constants, nodes, outputs, captures }
-    Node { label, operator, opset, inputs, outputs, attributes }
+    Node { label, operator, kernel = None, opset, inputs, outputs, attributes }
     Port { name, label, ty as "type" }
     Remainder { nodes, captured, ports, deferrals }
 }

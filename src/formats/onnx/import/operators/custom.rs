@@ -8,11 +8,12 @@ use crate::graph::Values;
 use crate::ops::Builder;
 use crate::plan::outside::{Attribute, Custom};
 
-/// Stands for all of them. The node says which kernel it has.
-pub static OPERATOR: Operator = many("custom", build);
+/// One stands for all of them. The node says which kernel it has.
+pub const OPERATORS: &[Operator] = &[many("custom", build)];
 
 fn build(b: &mut Builder, n: &Call) -> Result<Values> {
-    let kernel = n.kernel.as_ref().ok_or_else(|| error!(Internal, "the node has no kernel"))?;
+    let kernel =
+        n.kernel.as_ref().ok_or_else(|| error!(UnsupportedOp, "the node has no kernel"))?;
     // Only the last inputs can be left out, since a kernel has no tensor that stands for none.
     let count = (0..n.inputs.len()).rfind(|&at| n.optional(at).is_some()).map_or(0, |at| at + 1);
     let inputs = (0..count).map(|position| n.input(position)).collect::<Result<Values>>()?;

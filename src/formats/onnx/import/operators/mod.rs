@@ -56,6 +56,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
             windows::OPERATORS,
         ],
     ),
+    ("odla-rs", &[custom::OPERATORS]),
     (
         "com.microsoft",
         &[microsoft::OPERATORS, microsoft::attention::OPERATORS, microsoft::quantized::OPERATORS],
@@ -107,7 +108,7 @@ impl Operator {
 
     /// The operator of every node that has a registered kernel.
     pub fn custom() -> &'static Self {
-        &custom::OPERATOR
+        Self::find("odla-rs", "custom").expect("it is in the table")
     }
 
     const fn foreseen(self, foresee: Foresee) -> Self {
