@@ -306,6 +306,7 @@ FUNCTION(odla_value, odla_Transpose, odla_value, odla_value_shape, odla_value_sh
 FUNCTION(odla_value, odla_Xor, odla_value, odla_value, odla_value_id)
 FUNCTION(odla_status, odlax_Cancel, odla_context)
 FUNCTION(odla_status, odlax_Configure, odla_computation, const odla_char *)
+FUNCTION(odla_status, odlax_GetCompilationInfo, odla_void *, const odla_char **)
 FUNCTION(odla_status, odlax_GetCounter, odla_void *, const odla_char *, odla_uint64 *)
 FUNCTION(const char *, odlax_GetLastError, void)
 FUNCTION(odla_status, odlax_LoadExtension, const odla_char *)

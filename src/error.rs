@@ -75,6 +75,14 @@ impl From<std::collections::TryReserveError> for Error {
     }
 }
 
+/// The one of `names` that someone who wrote `wrong` is most likely to have meant.
+pub(crate) fn nearest<'a>(wrong: &str, names: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let wrong = wrong.to_lowercase();
+    let rated =
+        names.into_iter().map(|name| (strsim::jaro_winkler(&wrong, &name.to_lowercase()), name));
+    rated.max_by(|a, b| a.0.total_cmp(&b.0).then(b.1.cmp(a.1))).map_or("", |(_, name)| name)
+}
+
 /// An [`Error`] of the named kind, from a format string: `error!(Timeout, "after {n} ms")`.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {

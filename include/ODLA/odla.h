@@ -667,6 +667,12 @@ odla_status odlax_LoadTvmModule(const odla_char *graph_path,
                                 const odla_char *params_path,
                                 odla_computation *computation);
 
+// Describes a computation or an executable as JSON: its steps, tensors, edges and sizes.
+//
+// A computation is compiled first. Where sizes are open, the steps are those that were planned
+// last. The text stays valid until the calling thread's next successful call of this function.
+odla_status odlax_GetCompilationInfo(odla_void *runnable, const odla_char **json);
+
 // Sets an item of a computation, before its first run. The value is read during the call.
 odla_status odla_SetComputationItem(odla_computation computation,
                                     odla_item_type item_type,

@@ -8,7 +8,7 @@ use super::{Executable, Port, Result};
 use crate::formats::{onnx, tvm};
 use crate::graph::Graph;
 use crate::plan::outside::registry;
-use crate::runtime::{self, Handle, Side, catching, singleton};
+use crate::runtime::{self, Handle, Listener, Side, catching, singleton};
 
 /// A model that has been loaded, and can be configured and compiled.
 ///
@@ -52,9 +52,13 @@ impl Computation {
         let handle = singleton::adopt(read()?)?;
         let inner = handle.get::<runtime::Computation>()?;
         let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
-        let ports = |side| Port::list(|index| computation.inner.draft().port(side, index));
-        (computation.inputs, computation.outputs) = (ports(Side::Argument)?, ports(Side::Output)?);
-        Ok(computation)
+        computation.list_ports().map(|()| computation)
+    }
+
+    fn list_ports(&mut self) -> Result<()> {
+        let ports = |side| Port::list(|index| self.inner.draft().port(side, index));
+        (self.inputs, self.outputs) = (ports(Side::Argument)?, ports(Side::Output)?);
+        Ok(())
     }
 
     /// What the model takes.
@@ -70,7 +74,19 @@ impl Computation {
     /// Sets the configuration keys that a JSON object has, such as `{"threads": 2}`, and keeps the
     /// others. After an error, none has changed.
     pub fn configure(&mut self, json: &str) -> Result<()> {
-        catching(|| self.inner.read_config(json.as_bytes()))
+        catching(|| self.inner.read_config(json.as_bytes()).and_then(|()| self.list_ports()))
+    }
+
+    /// Has tuning call `listen(node, done, total)` before it times the candidates for a node.
+    ///
+    /// `done` counts the nodes before it, of `total` in one sweep over the model. There is a sweep
+    /// for the weights, and one for each plan.
+    pub fn on_tuning(
+        &mut self,
+        listen: impl Fn(&str, usize, usize) + Send + Sync + 'static,
+    ) -> Result<()> {
+        let listener = Listener(Arc::new(move |at| listen(at.node, at.done, at.total)));
+        self.inner.configure(|settings| settings.tuning_listener = Some(listener))
     }
 
     /// Optimises the model and packs its weights.

@@ -36,6 +36,13 @@ impl Executable {
         self.inner.threads()
     }
 
+    /// The compilation info, as JSON: the steps, the tensors, the edges and the sizes.
+    ///
+    /// Where sizes are open, the steps are those that were planned last.
+    pub fn info(&self) -> Result<String> {
+        runtime::catching(|| self.inner.model.info())
+    }
+
     /// A context for running the model, with no input bound.
     pub fn context(&self) -> Context {
         Context::new(self.clone())

@@ -1,16 +1,34 @@
 //! Turns a graph into a program: passes once, then a plan for each set of input shapes.
 
+mod hints;
+mod lineage;
 mod lower;
 mod passes;
 mod program;
 mod schedule;
+mod tune;
 
+use std::fmt::Debug;
 use std::sync::Arc;
 
+pub use hints::{Hint, Hints, KernelHint};
+pub use lineage::{Heirs, Lineage};
 pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
 pub use program::{Job, Merger, Program, Progress, Route, Workspace, output_type};
 pub use schedule::{Memory, Order, Saving};
+
+pub use program::{Allocation, Survey, SurveyedStep, SurveyedTensor};
+pub use tune::{Choice, Journal, Position, Tuner, Winners};
+
+use crate::error::Result;
+use crate::graph::Graph;
+
+/// Sees the graph before the first pass, which has the index 0, and after each pass.
+pub trait Observer: Debug + Send + Sync {
+    /// An error ends the compilation.
+    fn passed(&self, index: usize, pass: &str, graph: &Graph) -> Result<()>;
+}
 
 /// How to compile.
 #[derive(Clone, Debug)]
@@ -29,6 +47,12 @@ pub struct Options {
     pub memory: Memory,
     /// What is asked of the order of steps.
     pub order: Arc<Order>,
+    /// What is asked of single nodes.
+    pub hints: Arc<Hints>,
+    /// Chooses algorithms and blocks, in place of the kernels' formulas.
+    pub tuner: Option<Arc<Tuner>>,
+    /// Sees the passes over the outermost graph.
+    pub observer: Option<Arc<dyn Observer>>,
 }
 
 impl Default for Options {
@@ -41,6 +65,9 @@ impl Default for Options {
             optimize_data: true,
             memory: Memory::default(),
             order: Arc::default(),
+            hints: Arc::default(),
+            tuner: None,
+            observer: None,
         }
     }
 }

@@ -18,6 +18,7 @@ mod convert;
 mod device;
 mod executable;
 mod extensions;
+mod info;
 mod items;
 mod logging;
 mod memory;

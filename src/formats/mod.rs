@@ -1,9 +1,15 @@
 //! The file formats that models are read from and written to.
 
 mod constants;
+mod dumps;
 pub mod executable;
 mod file;
+mod info;
 pub mod onnx;
+mod tuning;
 pub mod tvm;
 
 pub use constants::Constants;
+pub use dumps::Dumps;
+pub use info::info;
+pub use tuning::TuningCache;

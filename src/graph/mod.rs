@@ -79,6 +79,8 @@ pub struct Graph {
     origins: Vec<(Value, usize)>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    /// The names that a file gives to values. No copy of part of the graph has them.
+    labels: Vec<Port>,
     source: Arc<str>,
 }
 
@@ -165,6 +167,27 @@ impl Graph {
     /// Takes all the outputs away. Their values stay.
     pub fn take_outputs(&mut self) -> Vec<Port> {
         std::mem::take(&mut self.outputs)
+    }
+
+    /// Notes a name by which `value` can be made an output.
+    pub fn label(&mut self, name: Arc<str>, value: Value) {
+        self.labels.push(Port { name, value });
+    }
+
+    /// Takes all the labels away.
+    pub fn take_labels(&mut self) -> Vec<Port> {
+        std::mem::take(&mut self.labels)
+    }
+
+    /// Removes the inputs that no output depends on, and says of each whether it was kept.
+    pub fn drop_unread_inputs(&mut self) -> Vec<bool> {
+        let (outputs, mut is_read) = (self.output_values(), vec![false; self.value_count()]);
+        let nodes = self.needed_nodes(&outputs, |_| false);
+        let read = nodes.into_iter().flat_map(|node| &node.inputs).chain(&outputs);
+        read.for_each(|value| is_read[value.index()] = true);
+        let kept = self.inputs.iter().map(|port| is_read[port.value.index()]).collect();
+        self.inputs.retain(|port| is_read[port.value.index()]);
+        kept
     }
 
     /// Adds a node with one result.

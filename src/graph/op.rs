@@ -125,6 +125,20 @@ impl Op {
         matches!(self, Self::If(_) | Self::Loop(_) | Self::Deferred(_))
     }
 
+    /// The name of the primitive, without its attributes.
+    pub fn name(&self) -> String {
+        format!("{self:?}").split([' ', '(']).next().unwrap_or_default().into()
+    }
+
+    /// The branches or the body.
+    pub fn subgraphs(&self) -> &[Arc<Graph>] {
+        match self {
+            Self::If(If { branches }) => branches,
+            Self::Loop(Loop { body, .. }) => std::slice::from_ref(body),
+            _ => &[],
+        }
+    }
+
     pub(super) fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
         let graphs = match self {
             Self::If(If { branches }) => branches.as_mut_slice(),

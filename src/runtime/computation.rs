@@ -33,7 +33,7 @@ impl Computation {
     pub(super) fn new(handle: Handle, config: Config) -> Arc<Self> {
         Arc::new(Self {
             handle,
-            draft: Mutex::new(Draft::new(handle)),
+            draft: Mutex::new(Draft::new(handle).selecting(&config.build.selection)),
             settings: Mutex::new(Settings { config, ..Settings::default() }),
             executor: Executor::default(),
             model: OnceLock::new(),
@@ -123,7 +123,9 @@ impl Computation {
     pub fn read_config(&self, json: &[u8]) -> Result<()> {
         let config = lock(&self.settings).config.clone();
         let config = config.with(json)?.load_extensions(&config)?;
-        self.configure(|settings| settings.config = config)
+        let (mut draft, selection) = (self.draft(), config.build.selection.clone());
+        self.configure(|settings| settings.config = config)?;
+        if self.failure.get().is_none() { draft.select(&selection) } else { Ok(()) }
     }
 
     /// Narrows the sizes that each dimension of an argument may have.
@@ -169,10 +171,9 @@ impl Computation {
             return Ok(model);
         }
         self.check()?;
-        draft.expect_whole()?;
+        draft.settle_outputs().and_then(|()| draft.expect_whole())?;
         // Compiling consumes the graph, so there is no second try, not even after a panic.
-        let signature = draft.signature();
-        let graph = draft.take_graph();
+        let (graph, signature) = draft.take_selected();
         match super::catching(|| Model::compile(graph, signature, &settings)) {
             Ok(model) => Ok(self.model.get_or_init(|| model)),
             Err(error) => Err(self.fail(&mut draft, error)),

@@ -37,6 +37,14 @@ pub(crate) struct Memory {
     pub used: i64,
 }
 
+/// The model of the CPU. Virtual machines give one name to many, so its numbers are part of it.
+pub(super) fn cpu_identity() -> String {
+    let cpuinfo = read("/proc/cpuinfo").unwrap_or_default();
+    let names = ["model name", "cpu family", "model", "CPU implementer", "CPU part"];
+    let parts = names.into_iter().filter_map(|name| field(&cpuinfo, name));
+    [std::env::consts::ARCH].into_iter().chain(parts).collect::<Vec<_>>().join(" ")
+}
+
 impl Device {
     pub fn new() -> Self {
         let text = |path| read(path).unwrap_or_default();

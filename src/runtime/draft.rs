@@ -1,8 +1,13 @@
 //! A graph that calls are building, with the handles and ids that they know its values by.
 
+mod selection;
+
 use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::ops::RangeInclusive;
+
+pub(super) use selection::Selection;
+use selection::{Candidates, Named};
 
 use super::bounds::{Bounds, Room};
 use super::directory::Listing;
@@ -29,6 +34,7 @@ pub(crate) struct Draft {
     /// The latest value with each id.
     by_id: HashMap<Id<'static>, Handle>,
     ports: [Ports; 2],
+    candidates: Candidates,
     /// In interpret mode, the data for each input of the graph.
     pub(super) inputs: Vec<Tensor>,
 }
@@ -52,22 +58,28 @@ impl Draft {
             values: Vec::new(),
             by_id: HashMap::new(),
             ports: Default::default(),
+            candidates: Candidates::default(),
             inputs: Vec::new(),
         }
     }
 
     /// Starts over from a whole graph, whose inputs and outputs get handles.
-    pub(super) fn adopt(&mut self, graph: Graph) -> Result<()> {
-        let ports =
-            [(Side::Argument, graph.inputs().to_vec()), (Side::Output, graph.outputs().to_vec())];
+    pub(super) fn adopt(&mut self, mut graph: Graph) -> Result<()> {
+        let (inputs, outputs) = (graph.inputs().to_vec(), graph.take_outputs());
+        let labels = graph.take_labels();
         self.builder = graph.into();
-        for (side, ports) in ports {
-            for port in ports {
-                let handle = self.register(port.value, &Id::of(&port.name));
-                self.add_port(side, handle)?;
-            }
+        for port in inputs {
+            let handle = self.register(port.value, &Id::of(&port.name));
+            self.add_port(Side::Argument, handle)?;
         }
-        Ok(())
+        // The values between get a handle only if they become outputs.
+        let named = |graph::Port { name, value }| Named {
+            id: Id::of(&name),
+            value,
+            handle: Handle::default(),
+        };
+        self.candidates.named.extend(labels.into_iter().map(named));
+        self.declare(outputs.into_iter().map(named))
     }
 
     /// Whether calls are evaluated at once.
@@ -117,6 +129,14 @@ impl Draft {
     }
 
     fn register(&mut self, value: graph::Value, id: &Id) -> Handle {
+        let handle = self.new_handle(value, id);
+        if *id != Id::None && self.scopes.is_empty() {
+            self.candidates.named.push(Named { id: id.owned(), value, handle });
+        }
+        handle
+    }
+
+    fn new_handle(&mut self, value: graph::Value, id: &Id) -> Handle {
         let ty = self.builder[value].ty.clone();
         let place = Place::new(self.serial, self.computation, value, ty);
         let handle = Handle::new(Value::new(id, Body::Place(place)));
@@ -145,7 +165,7 @@ impl Draft {
     }
 
     /// Makes a value the next result of the open branch, or else the next output.
-    pub fn add_output(&mut self, mut handle: Handle) -> Result<()> {
+    pub fn add_output(&mut self, handle: Handle) -> Result<()> {
         let (known, value) = (handle.get::<Value>()?, self.resolve(handle)?);
         match self.scopes.last_mut() {
             Some(Scope::If { branch: Some(branch), results, .. }) => {
@@ -161,12 +181,7 @@ impl Draft {
         if self.is_interpreting() {
             return Ok(());
         }
-        // A value that is an output twice gets a second handle, so that both can be bound.
-        if known.place().is_none_or(|place| place.is(Side::Output)) {
-            handle = self.register(value, &known.id);
-        }
-        self.builder.output(known.id.name(), value);
-        self.add_port(Side::Output, handle)
+        self.declare([Named { id: known.id.clone(), value, handle }])
     }
 
     fn add_port(&mut self, side: Side, handle: Handle) -> Result<()> {

@@ -15,6 +15,7 @@ mod executable;
 mod executor;
 mod handle;
 mod id;
+mod info;
 mod interpreter;
 pub mod machine;
 mod memory;
@@ -28,6 +29,7 @@ mod session;
 mod shapes;
 mod signature;
 pub(crate) mod singleton;
+mod tuning;
 mod value;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -49,6 +51,7 @@ pub(crate) use micro::MicroRuntime;
 pub use scope::Scope;
 pub(crate) use session::Session;
 pub(crate) use signature::Side;
+pub(crate) use tuning::Listener;
 pub(crate) use value::Value;
 
 use crate::error::{Result, error};

@@ -7,9 +7,10 @@ use odla_kernels::{Precision, Team};
 use super::config::{Config, Items, Policy};
 use super::shapes::Shapes;
 use super::signature::{Signature, has_dynamic_batch};
-use super::{Value, machine, profiler};
-use crate::compile::{Job, Options, Program, Workspace};
+use super::{Listener, Value, machine, profiler};
+use crate::compile::{Job, Lineage, Observer, Options, Program, Workspace};
 use crate::error::{Result, ensure, error};
+use crate::formats::Dumps;
 use crate::graph::{Graph, ValueType};
 use crate::plan::{Input, Output, Watcher};
 use crate::tensor::Tensor;
@@ -22,13 +23,17 @@ pub(crate) struct Settings {
     pub precision: Precision,
     pub items: Items,
     pub config: Config,
+    pub tuning_listener: Option<Listener>,
 }
 
 impl Settings {
     /// How to compile for a team of up to `threads`.
-    pub(super) fn options(&self, threads: usize) -> Options {
+    pub(super) fn options(&self, threads: usize) -> Result<Options> {
         let build = &self.config.build;
-        Options {
+        let tuner = self.tuner().map_err(|error| error.within("\"tuning\""))?;
+        let dumps = build.graph_dumps_dir.as_deref().map(Dumps::new).transpose();
+        let dumps = dumps.map_err(|error| error.within("\"graph_dumps_dir\""))?;
+        Ok(Options {
             isa: machine::isa(),
             threads,
             precision: self.precision,
@@ -36,7 +41,25 @@ impl Settings {
             optimize_data: build.optimize_data,
             memory: self.config.memory(),
             order: Arc::new(self.config.order()),
+            hints: build.hints.clone(),
+            tuner: tuner.map(Arc::new),
+            observer: dumps.map(|dumps| Arc::new(dumps) as Arc<dyn Observer>),
+        })
+    }
+
+    /// Compiles a graph that still has the caller's ids, and notes what becomes of them.
+    fn compile(&mut self, graph: Graph, threads: usize) -> Result<Program> {
+        let (options, team) = (self.options(threads)?, machine::pool().team(threads));
+        options.hints.check_source(&graph, &options)?;
+        let lineage = Lineage::of(&graph);
+        let program = Program::compile(graph, &options, &team)?;
+        options.hints.check_optimised(program.graph())?;
+        self.config.record.heirs = lineage.heirs(program.graph());
+        // Neither the time of tuning nor a hint that no plan can follow is left to the first run.
+        if !options.hints.0.is_empty() || options.tuner.is_some_and(|tuner| tuner.is_timing()) {
+            program.plan_ahead(&team)?;
         }
+        Ok(program)
     }
 }
 
@@ -64,10 +87,8 @@ impl Model {
         let graph = settings.config.graph_to_run(graph, &mut signature)?;
         settings.config.check_memory(&graph)?;
         let policy = settings.config.policy(settings.items, &graph)?;
-        let threads = policy.threads;
-        let options = settings.options(threads);
-        let program = Program::compile(graph, &options, &machine::pool().team(threads))?;
-        let (signature, settings) = (Arc::new(signature), settings.clone());
+        let (signature, mut settings) = (Arc::new(signature), settings.clone());
+        let program = settings.compile(graph, policy.threads)?;
         let model = Arc::new(Self { signature, program, policy, settings });
         for place in model.signature.outputs.iter().filter_map(|port| port.value.place()) {
             place.model.get_or_init(|| Arc::downgrade(&model));

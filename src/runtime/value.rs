@@ -53,6 +53,10 @@ impl Place {
     pub fn mark_as(&self, side: Side) {
         self.sides[side as usize].store(true, Ordering::Relaxed);
     }
+
+    pub fn unmark(&self, side: Side) {
+        self.sides[side as usize].store(false, Ordering::Relaxed);
+    }
 }
 
 /// Where the data of a value outside any graph came from.

@@ -64,9 +64,11 @@ impl Lowering<'_> {
         if let Some(Lowered::Product(before)) = self.pending(x)
             && let Some(expansion) = before.as_expansion(&weights)
         {
+            let images = self.chooser.expanded_conv(images, [&expansion.0, &weights])?;
             let kernel = move |ending| ExpandedConv { expansion, images, weights, ending };
             return Ok(Some(Product::new(shape, before.operands(), kernel)));
         }
+        let images = self.chooser.conv(images, &weights)?;
         let is_unpadded = (images.pads_before, images.pads_after) == ([0, 0], [0, 0]);
         let (unpadded, weights) =
             (is_unpadded.then(|| weights.clone()), ConvWeights::Packed(weights));

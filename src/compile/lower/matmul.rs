@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use odla_kernels::{
-    self as kernels, BatchedMatmul, Blocks, MaskStrides, Matmul, MatrixStrides, RowStrides,
+    self as kernels, BatchedMatmul, Blocks, MaskStrides, MatrixStrides, RowStrides,
 };
 
 use super::Lowering;
@@ -37,8 +37,7 @@ impl Lowering<'_> {
         if let Some(weights) = packed::<PackedMatMul>(&self.graph[node.inputs[1]]) {
             let left = self.view_that(node.inputs[0], |view| row_stride(view).is_some())?;
             let m = m * batch.iter().product::<usize>();
-            let row_stride = row_stride(&left).unwrap_or_default();
-            let rows = Matmul { m, row_stride, blocks: Blocks::default() };
+            let rows = self.chooser.matmul(m, row_stride(&left).unwrap_or_default(), &weights)?;
             let kernel = |ending| steps::MatMul { rows, weights, ending };
             return Ok(Product::new(shape, vec![left], kernel));
         }
@@ -59,6 +58,8 @@ impl Lowering<'_> {
             right: strides(&right, transposed),
             blocks: Blocks::default(),
         };
+        let product =
+            self.chooser.batched(product, [&left, &right].map(|view| view.extent().len()))?;
         Ok(Product::new(shape, vec![left, right], |ending| Batched { product, ending }))
     }
 

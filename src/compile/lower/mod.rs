@@ -3,6 +3,7 @@
 //! A value that one node reads is kept pending, so that the reader can join its step. That is how
 //! a bias, a residual and an activation join a product, and how elementwise chains become one pass.
 
+mod choices;
 mod conv;
 mod draft;
 mod elementwise;
@@ -18,6 +19,7 @@ mod recurrent;
 mod restore;
 mod view;
 
+use choices::Chooser;
 use draft::{Draft, Sources};
 use elementwise::Expression;
 use lines::Normalized;
@@ -27,7 +29,7 @@ use product::Product;
 pub use restore::{Unassembled, assemble_weights};
 use view::View;
 
-use super::Options;
+use super::{Options, Position};
 use crate::error::{Result, error};
 use crate::graph::{Graph, Node, Op, Value};
 use crate::plan::Plan;
@@ -48,7 +50,8 @@ enum Lowered {
 
 struct Lowering<'a> {
     graph: &'a Graph,
-    options: &'a Options,
+    /// Its position is the node that is being lowered.
+    chooser: Chooser<'a>,
     draft: Draft,
     readers: Vec<u32>,
     /// With the nodes of its step, for a value that is pending.
@@ -56,19 +59,22 @@ struct Lowering<'a> {
 }
 
 /// The plan for a graph in which every shape is known and nothing is a string.
-pub fn lower(graph: &Graph, options: &Options, _team: &Team) -> Result<Plan> {
+pub fn lower(graph: &Graph, options: &Options, team: &Team) -> Result<Plan> {
     let outputs = graph.output_values();
     let nodes = graph.needed_nodes(&outputs, |_| false);
     let mut readers = vec![0; graph.value_count()];
     let read = nodes.iter().flat_map(|node| &node.inputs).chain(&outputs);
     read.for_each(|value| readers[value.index()] += 1);
     let values = graph.values().map(|_| None).collect();
-    let mut lowering = Lowering { graph, options, draft: Draft::new(options.isa), readers, values };
+    let position = Position { total: nodes.len(), ..Position::default() };
+    let chooser = Chooser { options, team, position };
+    let mut lowering = Lowering { graph, chooser, draft: Draft::new(options.isa), readers, values };
     for port in graph.inputs() {
         let view = lowering.draft.input(graph[port.value].dtype, &graph[port.value].shape()?);
         lowering.set(port.value, Lowered::View(view));
     }
-    for node in nodes {
+    for (done, node) in nodes.into_iter().enumerate() {
+        lowering.chooser.position = Position { node: &node.source, done, ..position };
         lowering.draft.sources = Sources::from_elem(node.source.clone(), 1);
         lowering.node(node).map_err(|error| node.blame(error))?;
     }
@@ -91,6 +97,7 @@ impl Lowering<'_> {
         // Kernels need not cope with sums of nothing.
         let ordinary = matches!(node.op, Op::Concat(_) | Op::Reshape(_) | Op::Broadcast(_))
             || !node.inputs.iter().any(is_empty);
+        let ordinary = ordinary && !self.chooser.options.hints.wants_reference(&node.source);
         if ordinary && self.kernel(node)? { Ok(()) } else { self.reference(node) }
     }
 
@@ -126,7 +133,7 @@ impl Lowering<'_> {
         };
         let Some(lowered) = lowered else { return Ok(false) };
         self.set(node.outputs[0], lowered);
-        if self.readers[node.outputs[0].index()] > 1 || !self.options.fusing {
+        if self.readers[node.outputs[0].index()] > 1 || !self.chooser.options.fusing {
             self.view(node.outputs[0])?;
         }
         Ok(true)

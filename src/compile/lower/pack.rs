@@ -4,10 +4,11 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use odla_kernels::{Algorithm, Team};
+use odla_kernels::Team;
 
+use super::choices::Chooser;
 use super::{conv, recurrent};
-use crate::compile::Options;
+use crate::compile::{KernelHint, Options, Position};
 use crate::error::Result;
 use crate::graph::{Contents, Fact, Graph, Node, Op, Packed, Value};
 use crate::plan::kernels::{PackedConv, PackedIntegers, PackedMatMul, PackedRecurrent};
@@ -26,25 +27,28 @@ pub fn packed<T: Packed>(fact: &Fact) -> Option<Arc<T>> {
 pub fn pack_weights(graph: &mut Graph, options: &Options, team: &Team) -> Result<()> {
     let mut readers = graph.reader_counts();
     // Nodes that differ only in the data they are applied to share their weights.
-    let mut done = HashMap::<Value, Vec<(Op, Value)>>::new();
+    let mut done = HashMap::<Value, Vec<(Op, Option<KernelHint>, Value)>>::new();
     for index in 0..graph.nodes().len() {
         let node = &graph.nodes()[index];
         let Some(&source) = node.inputs.get(WEIGHTS) else { continue };
-        if graph[source].constant().is_none() {
+        let hint = options.hints.kernel(&node.source);
+        if graph[source].constant().is_none() || hint == Some(KernelHint::Reference) {
             continue;
         }
         let variants = done.entry(source).or_default();
         let shareable = node.inputs.len() == WEIGHTS + 1;
-        let weights = match variants.iter().find(|(op, _)| *op == node.op) {
-            Some(&(_, weights)) => weights,
+        let weights = match variants.iter().find(|(op, own, _)| *op == node.op && *own == hint) {
+            Some(&(.., weights)) => weights,
             None => {
-                let Some(packed) = pack(graph, node, options, team).map_err(|e| node.blame(e))?
-                else {
+                let position =
+                    Position { node: &node.source, done: index, total: graph.nodes().len() };
+                let chooser = Chooser { options, team, position };
+                let Some(packed) = pack(graph, node, chooser).map_err(|e| node.blame(e))? else {
                     continue;
                 };
                 let (op, ty) = (node.op.clone(), graph[source].ty.clone());
                 let weights = graph.adopt(Fact { ty, contents: Contents::Packed(packed) });
-                variants.extend(shareable.then_some((op, weights)));
+                variants.extend(shareable.then_some((op, hint, weights)));
                 weights
             }
         };
@@ -57,13 +61,8 @@ pub fn pack_weights(graph: &mut Graph, options: &Options, team: &Team) -> Result
     Ok(())
 }
 
-fn pack(
-    graph: &Graph,
-    node: &Node,
-    options: &Options,
-    team: &Team,
-) -> Result<Option<Arc<dyn Packed>>> {
-    let Options { isa, precision, .. } = *options;
+fn pack(graph: &Graph, node: &Node, chooser: Chooser) -> Result<Option<Arc<dyn Packed>>> {
+    let Chooser { options: &Options { isa, precision, .. }, team, .. } = chooser;
     if let (Op::IntegerMatMul(_), &[_, weights, _, zero_points, ..]) = (&node.op, &node.inputs[..])
         && let Some((weights, zero_points)) =
             graph[weights].constant().zip(graph[zero_points].constant())
@@ -86,8 +85,9 @@ fn pack(
                 dims.map(|(at, dim)| dim.known().or((at == 0).then_some(1))).collect();
             let expected =
                 image.map(|image| conv::images(op, &image, shape)).transpose()?.flatten();
-            let algorithm = Algorithm::usual(isa, &filter, expected.as_ref());
-            Arc::new(PackedConv::new(isa, team, weights, &filter, algorithm, precision)?)
+            let pack =
+                |algorithm| PackedConv::new(isa, team, weights, &filter, algorithm, precision);
+            Arc::new(pack(chooser.algorithm(&filter, expected, pack)?)?)
         }
         Op::Recurrent(layer)
             if let Some(cell) = recurrent::cell(graph, node, layer)

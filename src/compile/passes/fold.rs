@@ -3,8 +3,8 @@
 use odla_kernels::Team;
 
 use super::prune;
+use crate::compile::Options;
 use crate::compile::lower::lower;
-use crate::compile::{Memory, Options};
 use crate::error::Result;
 use crate::graph::{Fact, Graph, Node, Op, Sizing, ValueType, Values};
 use crate::plan::Arena;
@@ -70,8 +70,9 @@ fn on_kernels(
     for result in graph.apply_many(op.clone(), &operands)? {
         graph.output("", result);
     }
-    // A budget is for the runs of the program.
-    let plan = lower(&graph, &Options { memory: Memory::default(), ..options.clone() }, team)?;
+    // Hints, tuning and a budget are for the runs of the program.
+    let Options { isa, threads, .. } = *options;
+    let plan = lower(&graph, &Options { isa, threads, ..Options::default() }, team)?;
     let mut results = vec![Tensor::zeros(DType::U8, &[0])?; plan.outputs().len()];
     let slots = results.iter_mut().zip(plan.outputs());
     let slots = slots.map(|(result, slot)| result.overwrite(slot.dtype, &slot.shape));

@@ -30,42 +30,50 @@ use crate::ops::Builder;
 /// Gives a value that equals the one that was just computed, or declines.
 type Rule = fn(&mut Builder, Value) -> Result<Option<Value>>;
 
+/// The rules that find one operator in the pieces that exporters emit.
+const RECOGNISERS: &[Rule] = &[
+    quantized::fuse_scaling,
+    snap::recognise,
+    activations::recognise,
+    norms::recognise,
+    attention::recognise,
+];
+
 /// Runs every pass, and packs the weights.
-pub fn optimise(graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
+pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
     let fold = |graph| fold::fold_constants(graph, options, team);
-    let mut graph = apply_rules(
-        widen::widen_halves(graph)?,
-        &[quantized::recognise, simplify::absorb_transposition],
-    )?;
-    graph = fold(prune(graph)?)?;
-    graph = apply_rules(graph, &[simplify::simplify])?;
+    let mut count = 0..;
+    let mut after = |pass: &str, graph: Graph| match (&options.observer, count.next()) {
+        (Some(observer), Some(index)) => observer.passed(index, pass, &graph).map(|()| graph),
+        _ => Ok(graph),
+    };
+    graph = after("source", graph)?;
+    graph = after("widen", widen::widen_halves(graph)?)?;
+    let rules: [Rule; 2] = [quantized::recognise, simplify::absorb_transposition];
+    graph = after("quantized", apply_rules(graph, &rules)?)?;
+    graph = after("fold", fold(prune(graph)?)?)?;
+    graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
     if options.optimize_data {
-        graph = layout::keep_channels_last(graph)?;
+        graph = after("layout", layout::keep_channels_last(graph)?)?;
     }
-    graph = apply_rules(graph, &[windows::flatten])?;
-    graph = share::share_equal_values(fold(graph)?)?;
+    graph = after("windows", apply_rules(graph, &[windows::flatten])?)?;
+    graph = after("fold", fold(graph)?)?;
+    graph = after("share", share::share_equal_values(graph)?)?;
     if options.fusing {
-        graph = apply_rules(
-            graph,
-            &[
-                quantized::fuse_scaling,
-                snap::recognise,
-                activations::recognise,
-                norms::recognise,
-                attention::recognise,
-            ],
-        )?;
-        graph = affine::fold_into_weights(prune(graph)?)?;
-        graph = projections::merge_projections(graph)?;
+        graph = after("recognise", apply_rules(graph, RECOGNISERS)?)?;
+        graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
+        graph = after("projections", projections::merge_projections(graph)?)?;
     }
-    graph = fold(prune(graph)?)?;
+    graph = after("fold", fold(prune(graph)?)?)?;
     for subgraph in graph.subgraphs_mut() {
-        *subgraph = optimise(std::mem::take(subgraph), options, team)?;
+        let unobserved = Options { observer: None, ..options.clone() };
+        *subgraph = optimise(std::mem::take(subgraph), &unobserved, team)?;
     }
-    if options.optimize_data {
-        pack_weights(&mut graph, options, team)?;
+    if !options.optimize_data {
+        return after("subgraphs", graph);
     }
-    Ok(graph)
+    pack_weights(&mut graph, options, team)?;
+    after("pack", graph)
 }
 
 /// Builds the graph again without its dead nodes, with `add` adding each of the others.

@@ -67,6 +67,16 @@ impl<T> Cache<T> {
         Ok(entry)
     }
 
+    /// The entry that was last made or looked for.
+    pub fn latest(&self) -> Option<Arc<Entry<T>>> {
+        self.entries.lock().ok()?.last().cloned()
+    }
+
+    /// Whether the shapes of the operands alone choose an entry.
+    pub fn is_keyed_by_shapes(&self) -> bool {
+        !self.by_value.contains(&true)
+    }
+
     fn find(&self, fits: impl Fn(&Arc<Entry<T>>) -> bool) -> Option<Arc<Entry<T>>> {
         let mut entries = self.entries.try_lock().ok()?;
         let position = entries.iter().rposition(fits)?;

@@ -50,6 +50,16 @@ impl Control {
         })
     }
 
+    /// Calls `visit` for each branch, for the body, or for the program that was last built.
+    pub fn each_program(&self, mut visit: impl FnMut(&Program)) {
+        match self {
+            Self::Evaluate(_) => {}
+            Self::If(branches) => branches.iter().for_each(visit),
+            Self::Loop(_, body) => visit(body),
+            Self::Deferred(_, programs) => programs.latest().iter().for_each(|p| visit(&p.made)),
+        }
+    }
+
     pub fn run<'a>(
         &self,
         operands: impl Iterator<Item = Operand<'a>> + Clone,

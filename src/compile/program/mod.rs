@@ -8,6 +8,7 @@ mod partition;
 mod segment;
 mod specialise;
 mod stages;
+mod survey;
 mod workspace;
 
 use std::sync::Arc;
@@ -17,8 +18,10 @@ use legs::Leg;
 pub use legs::{Progress, Route};
 pub use merge::{Job, Merger};
 use odla_kernels::{FloatMode, Team};
+pub(super) use partition::partition;
 pub use specialise::output_type;
 use stages::{ResultId, Source, Stage, Work};
+pub use survey::{Allocation, Survey, SurveyedStep, SurveyedTensor};
 pub use workspace::Workspace;
 use workspace::{StageState, State};
 
@@ -87,7 +90,8 @@ impl Program {
     /// Optimises `graph` and packs its weights, with the help of `team`.
     pub fn compile(graph: Graph, options: &Options, team: &Team) -> Result<Self> {
         let _mode = FloatMode::enter();
-        Self::new(Arc::new(passes::optimise(graph, options, team)?), options)
+        let graph = passes::optimise(graph, options, team)?;
+        Self::new(Arc::new(graph), &Options { observer: None, ..options.clone() })
     }
 
     /// The program of a graph that was optimised with these options, and then stored.

@@ -3,7 +3,7 @@
 #![expect(unsafe_code, reason = "writes results straight into the caller's buffers")]
 
 use std::mem::take;
-use std::sync::Weak;
+use std::sync::{Arc, Weak};
 
 use odla_kernels::Team;
 
@@ -94,6 +94,28 @@ impl Segment {
         let done = plan.run(steps, &read, &mut written, run.arena, run.team, run.watcher);
         (state.inputs, state.outputs) = (recycle(read), recycle(written));
         done
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    pub fn latest_plan(&self) -> Option<Arc<Entry<Plan>>> {
+        self.plans.latest()
+    }
+
+    /// Makes its plan, if every run would make the same.
+    pub fn plan_ahead(&self, options: &Options, team: &Team) -> Result<()> {
+        let types = self.graph.inputs().iter().map(|port| &self.graph[port.value]);
+        let fixed: Option<Vec<_>> = types.map(|ty| Some((ty.dtype, ty.known_shape()?))).collect();
+        let Some(fixed) = fixed.filter(|_| self.plans.is_keyed_by_shapes()) else { return Ok(()) };
+        let operands = fixed.iter().map(|(dtype, shape)| Operand {
+            dtype: *dtype,
+            shape,
+            bytes: &[],
+            tensor: None,
+        });
+        self.plans.get(&mut Weak::new(), operands, |key| self.plan(key, options, team)).map(drop)
     }
 
     fn plan(

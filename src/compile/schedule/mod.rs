@@ -5,6 +5,7 @@
 
 mod budget;
 mod checkpoints;
+mod cores;
 mod eviction;
 mod gaps;
 mod order;
@@ -130,6 +131,7 @@ impl Schedule {
             return Err(error!(OutOfMemory, "the values of one run fit no memory"));
         }
         self = order::reorder(self, &options.order)?;
+        self.steps = cores::assign_cores(self.steps, options)?;
         // Waves keep more values alive, and their members could not be run again singly.
         if self.threads > 1 && options.fusing && options.memory.saving == Saving::None {
             self.steps = waves::form_waves(self.steps, options.order.names_step());

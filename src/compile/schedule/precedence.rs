@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{DraftStep, Schedule};
+use crate::compile::Hints;
 use crate::error::{Result, invalid};
 
 /// What a caller asks of the order of steps, by the ids of their nodes.
@@ -66,7 +67,8 @@ impl Precedence {
         if sorted.len() < steps.len() {
             let closes = |&&(first, then, _): &&(usize, usize, _)| graph.leads(then, first);
             let (first, then) = &order.edges[edges.iter().find(closes).map_or(0, |edge| edge.2)];
-            return Err(invalid!("{first:?} cannot run before {then:?}, since it waits for it"));
+            let error = invalid!("{first:?} cannot run before {then:?}, since it waits for it");
+            return Err(Hints::blame(then, error));
         }
         graph.propagate(&sorted);
         Ok(graph)

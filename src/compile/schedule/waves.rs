@@ -70,7 +70,8 @@ fn place(steps: Vec<DraftStep>, formed: &mut Vec<DraftStep>) {
     }
 }
 
-fn wave(steps: Vec<DraftStep>) -> DraftStep {
+/// One step in which each of `steps` has a thread.
+pub fn wave(steps: Vec<DraftStep>) -> DraftStep {
     let (result, source) = (steps[0].result.clone(), steps[0].source.clone());
     let (mut inputs, mut outputs) = (SmallVec::new(), SmallVec::new());
     let mut fused = Vec::new();

@@ -38,6 +38,8 @@ pub struct Body {
     pub outputs: Vec<Port>,
     /// What it reads from the graphs around it.
     pub captures: Vec<Name>,
+    /// For the main graph, what the file calls the results of its nodes, oldest first.
+    pub labels: Vec<(Name, Arc<str>)>,
 }
 
 /// One use of an operator.

@@ -35,13 +35,13 @@ variants! {
 
 impl Stored for Body {
     fn save(&self, to: &mut Saver) -> Result<Json> {
-        let Self { inputs, constants, nodes, outputs, captures } = self.clone();
+        let Self { inputs, constants, nodes, outputs, captures, .. } = self.clone();
         to.nest(&BodyRecord { inputs, constants, nodes, outputs, captures })
     }
 
     fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
         let BodyRecord { inputs, constants, nodes, outputs, captures } = from.nested(json)?;
-        Ok(Self { inputs, constants, nodes, outputs, captures })
+        Ok(Self { inputs, constants, nodes, outputs, captures, labels: Vec::new() })
     }
 }
 

@@ -20,8 +20,7 @@ pub struct Reference {
 
 impl Kernel for Reference {
     fn name(&self) -> String {
-        let op = format!("{:?}", self.op);
-        format!("reference {}", op.split([' ', '(']).next().unwrap_or_default())
+        format!("reference {}", self.op.name())
     }
 
     fn is_pure(&self) -> bool {

@@ -36,7 +36,10 @@ impl Wave {
 
 impl Kernel for Wave {
     fn name(&self) -> String {
-        format!("{} side by side", self.members.len())
+        match &self.members[..] {
+            [only] => only.kernel.name(),
+            members => format!("{} side by side", members.len()),
+        }
     }
 
     fn flops(&self) -> usize {

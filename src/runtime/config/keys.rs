@@ -8,7 +8,7 @@ use odla_kernels::Pool;
 use serde_json::Value;
 
 use super::{Config, Mode, StageMap, build, extensions};
-use crate::error::{Error, Result, ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid, nearest};
 
 /// The items that some keys stand in for are of type `int`.
 const POSITIVE: RangeInclusive<usize> = 1..=i32::MAX as usize;
@@ -56,7 +56,7 @@ pub(super) fn section(config: &mut Config, value: &Value, keys: &[Key]) -> Resul
     let mut spellings = HashMap::new();
     for (key, value) in entries.iter().filter(|(_, value)| !value.is_null()) {
         let Some((name, set)) = keys.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)) else {
-            let (origin, nearest) = (&config.origin, nearest(key, keys));
+            let (origin, nearest) = (&config.origin, nearest(key, keys.iter().map(|key| key.0)));
             log::warn!("{origin}: the unknown key {key:?} is ignored; the nearest is {nearest:?}");
             continue;
         };
@@ -66,12 +66,6 @@ pub(super) fn section(config: &mut Config, value: &Value, keys: &[Key]) -> Resul
         set(config, value).map_err(|error| error.within(format_args!("{key:?}")))?;
     }
     Ok(())
-}
-
-fn nearest(key: &str, keys: &[Key]) -> &'static str {
-    let likeness = |name: &str| strsim::jaro_winkler(&key.to_lowercase(), name);
-    let names = keys.iter().map(|&(name, _)| name);
-    names.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
 }
 
 pub(super) fn expected(what: impl std::fmt::Display, found: &Value) -> Error {

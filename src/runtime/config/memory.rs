@@ -86,8 +86,9 @@ impl Config {
     pub(in crate::runtime) fn order(&self) -> Order {
         Order {
             priorities: self.memory.priorities.clone(),
-            edges: Vec::new(),
-            as_built: self.mode.is_pipeline() && !self.pipeline.is_empty(),
+            edges: self.build.hints.edges().collect(),
+            as_built: self.mode.is_pipeline()
+                && (!self.pipeline.is_empty() || self.staged_nodes().next().is_some()),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod build;
 mod extensions;
+mod hints;
 mod keys;
 mod memory;
 mod models;
@@ -14,6 +15,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+pub(super) use build::Tuning;
 pub(crate) use extensions::load_configured_extensions;
 pub(crate) use policy::{Items, Policy};
 use serde_json::Value;
@@ -62,7 +64,7 @@ pub(crate) struct Config {
     extensions: Vec<PathBuf>,
     pub(super) build: build::Build,
     memory: memory::Memory,
-    layers: stored::Layers,
+    pub(super) record: stored::Record,
 }
 
 impl Default for Config {
@@ -85,7 +87,7 @@ impl Default for Config {
             extensions: Vec::new(),
             build: build::Build::default(),
             memory: memory::Memory::default(),
-            layers: stored::Layers::default(),
+            record: stored::Record::default(),
         }
     }
 }
@@ -120,7 +122,7 @@ impl Config {
 
     fn with_layer(mut self, layer: Value) -> Result<Self> {
         keys::section(&mut self, &layer, keys::KEYS)?;
-        self.layers.0.push(layer);
+        self.record.layers.push(layer);
         Ok(self)
     }
 }

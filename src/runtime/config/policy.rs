@@ -1,9 +1,11 @@
 //! What a configuration and a computation's items come to.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Config, Mode};
-use crate::error::Result;
+use crate::compile::Hints;
+use crate::error::{Result, invalid};
 use crate::graph::Graph;
 use crate::runtime::executor::Cuts;
 use crate::runtime::machine;
@@ -37,6 +39,10 @@ impl Config {
     pub(in crate::runtime) fn policy(&self, items: Items, graph: &Graph) -> Result<Policy> {
         let in_mode = |mode, count: Option<usize>| count.filter(|_| self.mode == mode).unwrap_or(1);
         let own = self.batches_per_step.or(self.batch_per_step);
+        if let Some((id, _)) = self.staged_nodes().next().filter(|_| !self.mode.is_pipeline()) {
+            let error = invalid!("a \"stage\" needs a pipeline as the \"execution_mode\"");
+            return Err(Hints::blame(id, error));
+        }
         Ok(Policy {
             mode: self.mode,
             threads: machine::pool().threads().min(self.threads.unwrap_or(usize::MAX)),
@@ -64,13 +70,19 @@ impl Config {
         self.batches_per_step.or(lowered).filter(|_| self.debug).or(item)
     }
 
+    /// The nodes that a hint puts in a stage, each with that stage.
+    pub(super) fn staged_nodes(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.build.hints.0.iter().filter_map(|(id, hint)| Some((&**id, hint.stage?)))
+    }
+
     fn cuts(&self, items: Items, graph: &Graph) -> Result<Cuts> {
         let most = self.threads.unwrap_or(MAX_STAGES).min(MAX_STAGES);
-        if self.pipeline.is_empty() {
+        let hinted: HashMap<_, _> = self.staged_nodes().collect();
+        if self.pipeline.is_empty() && hinted.is_empty() {
             let stages = self.choose(items.processors, self.ipu_num).unwrap_or(2);
             return Ok(Cuts::balanced(stages.min(most)));
         }
-        let stages = self.pipeline.assign(graph);
+        let stages = self.pipeline.assign(graph, &hinted);
         let blame = format_args!("{}: \"pipeline\"", self.origin);
         Ok(Cuts::mapped(stages.map_err(|error| error.within(blame))?, most))
     }

@@ -63,9 +63,14 @@ impl StageMap {
         self.0.iter().find(|rule| rule.pattern.is_match(id)).or_else(default)
     }
 
-    /// The stage of each id that is computed from the arguments. An id without a rule follows its
-    /// operands, and no value may be in an earlier stage than one that it reads.
-    pub fn assign(&self, graph: &Graph) -> Result<HashMap<Arc<str>, usize>> {
+    /// The stage of each id that is computed from the arguments. A stage that is `hinted` counts
+    /// before a rule, and an id with neither follows its operands. No value may be in an earlier
+    /// stage than one that it reads.
+    pub fn assign(
+        &self,
+        graph: &Graph,
+        hinted: &HashMap<&str, usize>,
+    ) -> Result<HashMap<Arc<str>, usize>> {
         let argument = |port: &graph::Port| (port.value, (0, port.name.clone()));
         let mut placed: HashMap<_, _> = graph.inputs().iter().map(argument).collect();
         let mut stages = HashMap::new();
@@ -73,13 +78,16 @@ impl StageMap {
             let operands = node.inputs.iter().filter_map(|operand| placed.get(operand));
             let Some((mut stage, operand)) = operands.max().cloned() else { continue };
             let id = &node.source;
-            if let Some(Rule { pattern, stage: own }) = self.rule_for(id) {
+            let by_hint = hinted.get(&**id).map(|&own| ("its hint".into(), own));
+            let by_rule =
+                || self.rule_for(id).map(|rule| (format!("\"{}\"", rule.pattern), rule.stage));
+            if let Some((cause, own)) = by_hint.or_else(by_rule) {
                 ensure!(
-                    *own >= stage,
-                    "the stages run backwards: \"{pattern}\" puts {id:?} in stage {own}, but it \
+                    own >= stage,
+                    "the stages run backwards: {cause} puts {id:?} in stage {own}, but it \
                      reads {operand:?} of stage {stage}"
                 );
-                stage = *own;
+                stage = own;
             }
             placed.extend(node.outputs.iter().map(|&value| (value, (stage, id.clone()))));
             stages.insert(id.clone(), stage);

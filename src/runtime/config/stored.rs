@@ -2,18 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::Config;
 use super::keys::expected;
+use super::{Config, Tuning};
+use crate::compile::{Heirs, Winners};
 use crate::error::{Result, invalid};
 use crate::runtime::model::Model;
+use crate::runtime::tuning::machine_key;
 
-/// The objects that were applied, in their order. Applying them again gives the same configuration,
-/// so no key needs code to write it.
+/// How a configuration was written, and what compiling with it has found out.
 #[derive(Clone, Debug, Default, Eq)]
-pub(super) struct Layers(pub Vec<Value>);
+pub(in crate::runtime) struct Record {
+    /// The objects that were applied, in their order. Applying them again gives the same
+    /// configuration, so no key needs code to write it.
+    pub(super) layers: Vec<Value>,
+    pub heirs: Heirs,
+    /// Those that a stored executable was tuned to, if that was on a machine like this one.
+    pub winners: Option<Winners>,
+}
 
 /// Configurations that have the same effect are equal, however they were written.
-impl PartialEq for Layers {
+impl PartialEq for Record {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -23,12 +31,13 @@ impl PartialEq for Layers {
 impl Config {
     /// All the keys that were given.
     pub fn to_json(&self) -> Value {
-        self.layers.0.clone().into()
+        self.record.layers.clone().into()
     }
 
     /// Whether compiling has effects besides the model, which a cached one would not have.
     pub fn observes_compilation(&self) -> bool {
-        self.save_model
+        let build = &self.build;
+        self.save_model || build.graph_dumps_dir.is_some() || build.tuning == Tuning::TuneAndCache
     }
 
     /// Reads what [`Model::stored_config`] wrote. A file from elsewhere must not make us read or
@@ -41,14 +50,32 @@ impl Config {
         let mut config = layers.iter().cloned().try_fold(start, Self::with_layer)?;
         (config.save_model, config.load_onnx) = (false, false);
         config.memory.swap_dir = None;
+        (config.build.tuning, config.build.graph_dumps_dir) = (Tuning::Disabled, None);
+        config.record.heirs = texts(&stored["heirs"]).collect();
+        if stored["machine"].as_str().is_some_and(|machine| machine == machine_key()) {
+            config.record.winners = Some(texts(&stored["winners"]).collect());
+        }
         Ok(config)
     }
+}
+
+/// The entries of an object that are text. A model runs without them, so others are passed over.
+fn texts<'a, T: From<&'a str>>(object: &'a Value) -> impl Iterator<Item = (T, T)> {
+    let entries = object.as_object().into_iter().flatten();
+    entries.filter_map(|(key, value)| Some((key.as_str().into(), value.as_str()?.into())))
 }
 
 #[allow(dead_code)]
 impl Model {
     /// The configuration that it was compiled with, as text.
     pub fn stored_config(&self) -> String {
-        json!({"layers": self.settings.config.to_json()}).to_string()
+        let config = &self.settings.config;
+        let heirs: Value = config.record.heirs.iter().map(|(id, heir)| (&**id, &**heir)).collect();
+        let mut stored = json!({"layers": config.to_json(), "heirs": heirs});
+        if let Some(tuner) = &self.program.options().tuner {
+            stored["machine"] = machine_key().into();
+            stored["winners"] = json!(*tuner.winners());
+        }
+        stored.to_string()
     }
 }

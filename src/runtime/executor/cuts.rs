@@ -41,6 +41,26 @@ impl Cuts {
     pub fn count(&self) -> usize {
         self.count
     }
+
+    /// A route for each stage, for finding the cuts without a run. `spent` starts at 0.
+    pub fn rehearse<'a>(&'a self, spent: &'a Cell<i64>) -> impl Iterator<Item = impl Route> {
+        (0..self.count).map(move |stage| Rehearsal(Share { cuts: self, stage, spent, expected: 0 }))
+    }
+}
+
+/// A share that counts the steps it takes as run.
+struct Rehearsal<'a>(Share<'a>);
+
+impl Route for Rehearsal<'_> {
+    fn takes_steps(&mut self, ahead: &[Step]) -> usize {
+        let count = self.0.takes_steps(ahead);
+        self.0.spent.update(|spent| spent + ahead[..count].iter().map(cost).sum::<i64>());
+        count
+    }
+
+    fn takes_node(&mut self, source: &str) -> bool {
+        self.0.takes_node(source)
+    }
 }
 
 /// One stage's part of one request.

@@ -27,7 +27,13 @@ pub fn graph(main: &Body) -> Result<Graph> {
         let input = ty.clone().and_then(|ty| builder.input(label.clone(), &ty));
         inputs.push(input.map_err(|error| error.within(format_args!("input {label:?}")))?.into());
     }
-    let results = Importer::new(&mut builder, 0).body(main, &inputs)?;
+    let mut importer = Importer::new(&mut builder, 0);
+    let results = importer.body(main, &inputs)?;
+    for (name, label) in &main.labels {
+        if let Item::Tensor(value) = *importer.item(*name) {
+            importer.builder.label(label.clone(), value);
+        }
+    }
     for (Port { label, .. }, result) in main.outputs.iter().zip(results) {
         let value = result.tensor().map_err(|e| e.within(format_args!("output {label:?}")))?;
         builder.output(label.clone(), value);

@@ -117,14 +117,19 @@ impl<'a> Resolver<'a> {
                 inputs.push(port(input, self.define(&input.name, &mut scope)?));
             }
         }
-        let mut nodes = Vec::new();
+        let (last_input, mut nodes) = (self.last, Vec::new());
         self.nodes(&graph.nodes, &mut scope, &mut nodes)?;
         let outputs = graph.outputs.iter().map(|info| Ok(port(info, scope.find(&info.name)?)));
         let outputs = outputs.collect::<Result<Vec<_>>>().map_err(|e| e.within("graph outputs"))?;
         self.check_widened(&nodes, &outputs)?;
         let read = nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().map(|o| o.name));
         let captures: BTreeSet<Name> = read.filter(|&name| name <= before).collect();
-        Ok(Body { inputs, constants, nodes, outputs, captures: captures.into_iter().collect() })
+        let results =
+            scope.names.iter().filter(|&(_, &name)| outer.depth == 0 && name > last_input);
+        let mut labels: Vec<_> = results.map(|(&label, &name)| (name, label.into())).collect();
+        labels.sort_unstable();
+        let captures = captures.into_iter().collect();
+        Ok(Body { inputs, constants, nodes, outputs, captures, labels })
     }
 
     /// Refuses any use of a widened initializer that could tell that it was widened.

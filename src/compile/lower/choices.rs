@@ -1,0 +1,222 @@
+//! Settles the algorithm and the blocks of products and convolutions: by a hint, by the tuner, or
+//! else by the kernels' own formulas.
+//!
+//! The algorithm decides how weights are packed, so it is settled once, for the expected image.
+//! The tile and the blocks are settled for each plan.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use odla_kernels::{Algorithm, BatchedMatmul, Blocks, Convolution, Filter, Matmul, Team};
+
+use crate::compile::Options;
+use crate::compile::tune::{Choice, Position, Problem, Tuner};
+use crate::error::Result;
+use crate::plan::Kernel;
+use crate::plan::kernels::{
+    Batched, Conv, ConvWeights, Ending, ExpandedConv, MatMul, PackedConv, PackedMatMul,
+};
+
+/// Makes the choices for one node.
+#[derive(Clone, Copy)]
+pub struct Chooser<'a> {
+    pub options: &'a Options,
+    pub team: &'a Team<'a>,
+    pub position: Position<'a>,
+}
+
+impl Chooser<'_> {
+    /// The algorithm for a convolution. `pack` packs its weights for a trial.
+    pub fn algorithm(
+        &self,
+        filter: &Filter,
+        expected: Option<Convolution>,
+        pack: impl Fn(Algorithm) -> Result<PackedConv>,
+    ) -> Result<Algorithm> {
+        let Options { isa, hints, tuner, .. } = self.options;
+        if let Some(hinted) = hints.algorithm(self.position.node, *isa, filter)? {
+            return Ok(hinted);
+        }
+        let usual = Algorithm::usual(*isa, filter, expected.as_ref());
+        let rivals = self.rivals(filter, usual);
+        let (Some(tuner), Some(images), 2..) = (tuner, expected, rivals.len()) else {
+            return Ok(usual);
+        };
+        let packings = RefCell::new(Vec::<Arc<PackedConv>>::new());
+        let kernel = |Choice { algorithm, blocks }| {
+            let mut packings = packings.borrow_mut();
+            let known = packings.iter().find(|weights| weights.algorithm() == algorithm).cloned();
+            let weights = known.map_or_else(|| pack(algorithm).map(Arc::new), Ok)?;
+            packings.push(weights.clone());
+            Ok(conv_step(Convolution { blocks, ..images }, weights))
+        };
+        let candidates = |&algorithm| self.conv_candidates(tuner, filter, images, algorithm);
+        let problem = Problem {
+            description: self.describe(conv_description(filter, &images)),
+            candidates: rivals.iter().flat_map(candidates).collect(),
+            lens: &conv_lens(filter.in_channels, filter, &images),
+            kernel: &kernel,
+        };
+        let winner = tuner.choose(&problem, self.position, self.team)?;
+        Ok(winner.map_or(usual, |winner| winner.algorithm))
+    }
+
+    /// The algorithms that might be fastest for `filter`, with `first` first.
+    fn rivals(&self, filter: &Filter, first: Algorithm) -> Vec<Algorithm> {
+        // A product for each group of one channel would use one lane of each vector.
+        let is_hopeless = first == Algorithm::Depthwise && filter.groups == filter.in_channels;
+        let is_rival = |&other: &Algorithm| {
+            !is_hopeless && other != first && other.suits(self.options.isa, filter)
+        };
+        [first].into_iter().chain(Algorithm::ALL.into_iter().filter(is_rival)).collect()
+    }
+
+    fn conv_candidates(
+        &self,
+        tuner: &Tuner,
+        filter: &Filter,
+        images: Convolution,
+        algorithm: Algorithm,
+    ) -> Vec<Choice> {
+        let tile = self.options.hints.tile(self.position.node);
+        let defaults = tuner.defaults();
+        let blocks = Blocks { tile: tile.unwrap_or(defaults.tile), ..defaults };
+        let mut all =
+            Convolution { blocks, ..images }.candidates(self.options.isa, filter, algorithm);
+        all.retain(|blocks| tile.is_none_or(|tile| tile == blocks.tile));
+        choices(algorithm, all)
+    }
+
+    /// `images`, with the blocks for a convolution by `weights`.
+    pub fn conv(&self, images: Convolution, weights: &Arc<PackedConv>) -> Result<Convolution> {
+        let (filter, algorithm) = (weights.filter(), weights.algorithm());
+        let tile = self.options.hints.tile(self.position.node);
+        let mut blocks = self.tuned(|tuner| {
+            let candidates = self.conv_candidates(tuner, filter, images, algorithm);
+            let mut description = self.describe(conv_description(filter, &images));
+            if let Some(overall) = tuner.recall(&description, &candidates) {
+                return Ok(Some(overall));
+            }
+            // A race among some of the candidates says nothing of the others.
+            if self.rivals(filter, algorithm).len() > 1 {
+                let blocks = Blocks { tile: tile.unwrap_or(0), ..Blocks::default() };
+                description = format!("{description}, only {}", Choice { algorithm, blocks });
+            }
+            let kernel = &|Choice { blocks, .. }| {
+                Ok(conv_step(Convolution { blocks, ..images }, weights.clone()))
+            };
+            let lens = &conv_lens(filter.in_channels, filter, &images);
+            self.race(tuner, Problem { description, candidates, lens, kernel })
+        })?;
+        blocks.tile = tile.unwrap_or(blocks.tile);
+        Ok(Convolution { blocks, ..images })
+    }
+
+    /// `images`, with the blocks for a pointwise convolution and a depthwise one in one step.
+    pub fn expanded_conv(
+        &self,
+        images: Convolution,
+        [pointwise, weights]: [&Arc<PackedConv>; 2],
+    ) -> Result<Convolution> {
+        let (inputs, filter) = (pointwise.filter().in_channels, weights.filter());
+        let kernel = &|Choice { blocks, .. }| {
+            let (images, ending) = (Convolution { blocks, ..images }, Ending::default());
+            let expansion = (pointwise.clone(), ending);
+            boxed(ExpandedConv { expansion, images, weights: weights.clone(), ending })
+        };
+        let blocks = self.tuned(|tuner| {
+            let depthwise = conv_description(filter, &images);
+            let description = self.describe(format!("{inputs} channels expanded for {depthwise}"));
+            let candidates = self.conv_candidates(tuner, filter, images, Algorithm::Depthwise);
+            let lens = &conv_lens(inputs, filter, &images);
+            self.race(tuner, Problem { description, candidates, lens, kernel })
+        })?;
+        Ok(Convolution { blocks, ..images })
+    }
+
+    /// A product of `m` rows by `weights`, with its blocks.
+    pub fn matmul(
+        &self,
+        m: usize,
+        row_stride: usize,
+        weights: &Arc<PackedMatMul>,
+    ) -> Result<Matmul> {
+        let (matrix, rows) = (weights.matrix(), |blocks| Matmul { m, row_stride, blocks });
+        let kernel = &|Choice { blocks, .. }| {
+            boxed(MatMul {
+                rows: rows(blocks),
+                weights: weights.clone(),
+                ending: Ending::default(),
+            })
+        };
+        let blocks = self.tuned(|tuner| {
+            let (k, n) = (matrix.k(), matrix.n());
+            let description = self.describe(format!("matmul {m}x{k}x{n}, stride {row_stride}"));
+            let candidates = choices(Algorithm::Direct, rows(tuner.defaults()).candidates(matrix));
+            let lens = &[(m - 1) * row_stride + k, m * n];
+            self.race(tuner, Problem { description, candidates, lens, kernel })
+        });
+        blocks.map(rows)
+    }
+
+    /// `product`, with its blocks. Its operands span `lens` floats.
+    pub fn batched(&self, product: BatchedMatmul, lens: [usize; 2]) -> Result<BatchedMatmul> {
+        let cut = |blocks| BatchedMatmul { blocks, ..product.clone() };
+        let kernel = &|Choice { blocks, .. }| {
+            boxed(Batched { product: cut(blocks), ending: Ending::default() })
+        };
+        let blocks = self.tuned(|tuner| {
+            let BatchedMatmul { ref batch, m, k, n, ref left, ref right, .. } = product;
+            let count: usize = batch.iter().product();
+            let strides = [left.row, left.column, right.row, right.column];
+            let description =
+                self.describe(format!("{count} matmuls {m}x{k}x{n}, strides {strides:?}"));
+            let candidates = choices(Algorithm::Direct, cut(tuner.defaults()).candidates());
+            let lens = &[lens[0], lens[1], count * m * n];
+            self.race(tuner, Problem { description, candidates, lens, kernel })
+        })?;
+        Ok(BatchedMatmul { blocks, ..product })
+    }
+
+    /// The blocks of the winner that `choose` finds, if there is a tuner.
+    fn tuned(&self, choose: impl FnOnce(&Tuner) -> Result<Option<Choice>>) -> Result<Blocks> {
+        let Some(tuner) = &self.options.tuner else { return Ok(Blocks::default()) };
+        Ok(choose(tuner)?.map_or(tuner.defaults(), |winner| winner.blocks))
+    }
+
+    fn race(&self, tuner: &Tuner, problem: Problem) -> Result<Option<Choice>> {
+        tuner.choose(&problem, self.position, self.team)
+    }
+
+    fn describe(&self, step: String) -> String {
+        let Options { precision, threads, .. } = self.options;
+        format!("{step}, {precision:?}, threads {threads}")
+    }
+}
+
+fn choices(algorithm: Algorithm, blocks: Vec<Blocks>) -> Vec<Choice> {
+    blocks.into_iter().map(|blocks| Choice { algorithm, blocks }).collect()
+}
+
+fn boxed(kernel: impl Kernel + 'static) -> Result<Box<dyn Kernel>> {
+    Ok(Box::new(kernel))
+}
+
+fn conv_step(images: Convolution, weights: Arc<PackedConv>) -> Box<dyn Kernel> {
+    Box::new(Conv { images, weights: ConvWeights::Packed(weights), ending: Ending::default() })
+}
+
+/// The floats of an input with `channels`, and of the output.
+fn conv_lens(channels: usize, filter: &Filter, images: &Convolution) -> [usize; 2] {
+    [(images.size, channels), (images.output_size(filter), filter.out_channels)]
+        .map(|([height, width], channels)| images.batch * height * width * channels)
+}
+
+fn conv_description(filter: &Filter, images: &Convolution) -> String {
+    let Filter { in_channels, out_channels, groups, kernel, strides, dilations } = filter;
+    let Convolution { batch, size: [height, width], pads_before, pads_after, .. } = images;
+    format!(
+        "conv {batch}x{height}x{width}x{in_channels} to {out_channels}, groups {groups}, kernel \
+         {kernel:?}, strides {strides:?}, dilations {dilations:?}, pads {pads_before:?} {pads_after:?}"
+    )
+}

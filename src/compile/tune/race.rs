@@ -1,0 +1,86 @@
+//! Finds the fastest candidate, on a machine that may be doing other things too.
+//!
+//! The candidates take turns, so that a slow spell hits them all. Each counts by its best time,
+//! which is the one least disturbed, and after each heat the slower half drops out.
+
+use std::time::{Duration, Instant};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use odla_kernels::{Buffer, Exec, Team};
+
+use super::{Choice, Problem};
+use crate::error::Result;
+use crate::plan::Kernel;
+
+/// The turns of each candidate in the first heat. Each later heat has as many more.
+const TURNS: usize = 3;
+/// A turn repeats a short kernel for this long, so that the clock's own cost does not count.
+const TURN: Duration = Duration::from_micros(100);
+/// What another candidate must save over the usual one. Less than this is noise.
+const MARGIN: f64 = 0.02;
+
+struct Runner {
+    choice: Choice,
+    kernel: Box<dyn Kernel>,
+    /// In seconds.
+    best: f64,
+}
+
+/// Made-up operands, and room for the result and the scratch.
+struct Track {
+    operands: Vec<Buffer<f32>>,
+    result: Buffer<f32>,
+    scratch: Buffer<f32>,
+}
+
+impl Track {
+    fn take_turn(&mut self, runner: &mut Runner, team: &Team) -> Result<()> {
+        let operands: Vec<&[u8]> = self.operands.iter().map(|floats| cast_slice(floats)).collect();
+        let (results, mut runs) = (&mut [cast_slice_mut(&mut self.result)], 0);
+        let start = Instant::now();
+        while runs == 0 || start.elapsed() < TURN {
+            runner.kernel.run(
+                &mut Exec { team, scratch: &mut self.scratch },
+                &operands,
+                results,
+            )?;
+            runs += 1;
+        }
+        runner.best = runner.best.min(start.elapsed().as_secs_f64() / f64::from(runs));
+        Ok(())
+    }
+}
+
+/// Pages that were never written are all one page, which would never miss the cache.
+fn touched(len: usize) -> Result<Buffer<f32>> {
+    let mut buffer = Buffer::zeroed(len)?;
+    buffer.fill(0.5);
+    Ok(buffer)
+}
+
+/// The fastest of two or more candidates.
+pub(super) fn fastest(problem: &Problem, team: &Team) -> Result<Choice> {
+    let enter = |&choice| Ok(Runner { choice, kernel: (problem.kernel)(choice)?, best: f64::MAX });
+    let mut others = problem.candidates.iter().map(enter).collect::<Result<Vec<_>>>()?;
+    let scratch_len = others.iter().map(|runner| runner.kernel.scratch_len(team.threads())).max();
+    let (operand_lens, result_len) = problem.lens.split_at(problem.lens.len() - 1);
+    let mut track = Track {
+        operands: operand_lens.iter().map(|&len| touched(len)).collect::<Result<_>>()?,
+        result: touched(result_len[0])?,
+        scratch: touched(scratch_len.unwrap_or(0))?,
+    };
+    let mut usual = others.remove(0);
+    for heat in 1.. {
+        for _ in 0..heat * TURNS {
+            let mut runners = [&mut usual].into_iter().chain(&mut others);
+            runners.try_for_each(|runner| track.take_turn(runner, team))?;
+        }
+        others.sort_by(|a, b| a.best.total_cmp(&b.best));
+        if others.len() <= 3 && heat > 1 {
+            break;
+        }
+        others.truncate(others.len().div_ceil(2));
+    }
+    let wins = others[0].best < usual.best * (1.0 - MARGIN);
+    Ok(if wins { others[0].choice } else { usual.choice })
+}
