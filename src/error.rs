@@ -1,5 +1,6 @@
 //! The one error type of the library: a kind, which picks the status, and a message for people.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 /// What went wrong, as coarsely as a program can act on it.
@@ -35,7 +36,7 @@ pub enum ErrorKind {
 #[error("{message}")]
 pub struct Error {
     kind: ErrorKind,
-    message: Box<str>,
+    message: Cow<'static, str>,
 }
 
 /// The result of anything that can fail in this library.
@@ -70,8 +71,10 @@ impl From<odla_kernels::OutOfMemory> for Error {
 }
 
 impl From<std::collections::TryReserveError> for Error {
-    fn from(error: std::collections::TryReserveError) -> Self {
-        Self::new(ErrorKind::OutOfMemory, error)
+    fn from(_: std::collections::TryReserveError) -> Self {
+        // What failed may have been small, so this allocates nothing until the rest is freed.
+        let message = Cow::Borrowed("could not allocate a list or a string");
+        Self { kind: ErrorKind::OutOfMemory, message }
     }
 }
 

@@ -1,11 +1,13 @@
 //! Named tensors, in the safetensors format.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
+use serde_json::json;
 
 use super::file;
 use crate::error::{Result, error, invalid};
@@ -47,9 +49,22 @@ impl Constants {
 
     /// Writes the tensors to `path`.
     pub fn store(&self, path: &Path) -> Result<()> {
-        let views = self.0.iter().map(|(name, tensor)| Ok((name, view(tensor)?)));
-        let bytes = safetensors::serialize(views.collect::<Result<Vec<_>>>()?, None);
-        file::replace(path, [&bytes.map_err(|error| invalid!("{error}"))?[..]])
+        // The widest elements come first, so that each tensor is aligned for its own.
+        let mut tensors: Vec<_> = self.0.iter().collect();
+        tensors.sort_by_key(|(_, tensor)| Reverse(tensor.dtype().size()));
+        let (mut entries, mut end) = (serde_json::Map::new(), 0);
+        for (name, tensor) in &tensors {
+            let (dtype, shape, start) = (element_type(tensor)?, tensor.shape(), end);
+            end += tensor.bytes().len();
+            let entry = json!({"dtype": dtype, "shape": shape, "data_offsets": [start, end]});
+            entries.insert(name.to_string(), entry);
+        }
+        // The crate would copy all tensors into one allocation, which could not fail.
+        let mut header = serde_json::Value::Object(entries).to_string().into_bytes();
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let data = tensors.iter().map(|(_, tensor)| tensor.bytes());
+        let length = (header.len() as u64).to_le_bytes();
+        file::replace(path, [&length[..], &header].into_iter().chain(data))
     }
 }
 
@@ -66,9 +81,8 @@ fn tensor(name: &str, view: &TensorView) -> Result<Tensor> {
     }
 }
 
-fn view(tensor: &Tensor) -> Result<TensorView<'_>> {
+fn element_type(tensor: &Tensor) -> Result<Dtype> {
     let pair = ELEMENT_TYPES.iter().find(|(_, ours)| *ours == tensor.dtype());
-    let (dtype, _) = pair.ok_or_else(|| error!(UnsupportedType, "strings cannot be stored"))?;
-    TensorView::new(*dtype, tensor.shape().into(), tensor.bytes())
-        .map_err(|error| invalid!("{error}"))
+    pair.map(|&(theirs, _)| theirs)
+        .ok_or_else(|| error!(UnsupportedType, "strings cannot be stored"))
 }

@@ -86,13 +86,13 @@ impl Late {
 fn with_axis(b: &Builder, inputs: &[Value]) -> Result<(Value, i64)> {
     let [x, axis] = operands(inputs)?;
     b[axis].integer("the axis")?;
-    Ok((x, b.known_ints(axis)?[0]))
+    Ok((x, b.known_int(axis)?))
 }
 
 fn resize_by(b: &mut Builder, how: &Resize, scales: bool, [x, by]: [Value; 2]) -> Result<Value> {
     b[by].expect_number()?;
     let extent = match scales {
-        true => Extent::Scales(b.known(by)?.scalars().map(|scale| scale.float() as f32).collect()),
+        true => Extent::scales(&b.known_floats(by)?),
         false => Extent::Sizes(b[by].integers("the sizes")?),
     };
     let axes: Vec<i64> = (0..b.rank(x)? as i64).collect();

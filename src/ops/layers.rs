@@ -6,6 +6,7 @@ use crate::graph::primitive::{
     Binary, Normalize, Pool, Pooling, Reduce, Reduction, Softmax, Unary, Window,
 };
 use crate::graph::{Dim, Dims, Op, Value};
+use crate::tensor::DType;
 
 /// Where the channels of an image are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +102,12 @@ impl Builder {
         [mean, variance, scale, offset]: [Value; 4],
         epsilon: f32,
     ) -> Result<Value> {
+        // Statistics may be kept in float32 because they do not fit the 16 bits of the data.
+        let statistics = [mean, variance, scale, offset];
+        let is_wide = |&vector: &Value| matches!(self[vector].dtype, DType::F32 | DType::F64);
+        if matches!(self[x].dtype, DType::F16 | DType::BF16) && statistics.iter().any(is_wide) {
+            return self.widened(x, |b, x| b.batch_norm(x, layout, statistics, epsilon));
+        }
         let mut vector = |vector: Value, what: &str| {
             let vector = self.cast(vector, self[x].dtype)?;
             self.per_channel(vector, x, layout, what)

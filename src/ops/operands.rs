@@ -3,9 +3,9 @@
 use super::Builder;
 use crate::error::{Result, ensure, error};
 use crate::graph::primitive::{SizeProduct, Sizes};
-use crate::graph::{Dim, Dims, Value, Values};
+use crate::graph::{Dim, Dims, Fact, Value, ValueType, Values};
 use crate::tensor::shape::resolve_axis;
-use crate::tensor::{DType, Scalar, Shape, Tensor};
+use crate::tensor::{DType, Scalar, Shape, Tensor, try_collect};
 
 impl Builder {
     /// A constant of rank 0.
@@ -124,21 +124,52 @@ impl Builder {
     /// The elements of `x` as integers. They must follow from constants alone.
     pub fn known_ints(&self, x: Value) -> Result<Vec<i64>> {
         self[x].expect_number()?;
-        Ok(self.known(x)?.scalars().map(Scalar::to_i64).collect())
+        try_collect(self.known(x)?.scalars().map(|number| Ok(number.to_i64())))
+    }
+
+    /// The elements of `x`, which lists a few settings and must follow from constants alone.
+    pub fn known_floats(&self, x: Value) -> Result<Vec<f64>> {
+        self[x].expect_number()?;
+        self.known_list(x)?.to_floats()
+    }
+
+    /// The elements of `x`, which lists axes or sizes and must follow from constants alone.
+    pub fn known_axes(&self, x: Value) -> Result<Vec<i64>> {
+        self[x].expect_number()?;
+        Ok(self.known_list(x)?.scalars().map(Scalar::to_i64).collect())
+    }
+
+    /// A list with an entry or two for each axis. Longer ones are refused before they are copied.
+    fn known_list(&self, x: Value) -> Result<Tensor> {
+        let (list, most) = (self.known(x)?, Fact::FEW);
+        ensure!(
+            list.len() <= most,
+            "expected a list of at most {most} numbers, found {}",
+            list.len()
+        );
+        Ok(list)
     }
 
     /// The elements of `x`, which must follow from constants and from the sizes of other values.
     pub fn symbolic_ints(&self, x: Value) -> Result<Vec<Dim>> {
         match self[x].elements().filter(|elements| !elements.contains(&Dim::UNKNOWN)) {
             Some(elements) => Ok(elements),
-            None => Ok(self.known_ints(x)?.into_iter().map(Dim::int).collect()),
+            None => Ok(self.known_axes(x)?.into_iter().map(Dim::int).collect()),
         }
     }
 
     /// The one element of `x` as an integer. It must follow from constants alone.
     pub fn known_int(&self, x: Value) -> Result<i64> {
-        self[x].expect_single("a count or a position")?;
-        Ok(self.known_ints(x)?[0])
+        self[x].expect_number()?;
+        self.known_single(x, "a count or a position").map(Scalar::to_i64)
+    }
+
+    /// The one number or bool of `x`, which must follow from constants alone. `what` names it.
+    pub fn known_single(&self, x: Value, what: &str) -> Result<Scalar> {
+        self[x].expect_single(what)?;
+        // A size that depends on the data has passed for 1.
+        let tensor = self.known(x)?;
+        ValueType::from(&tensor).expect_single(what).map(|()| tensor.get(0))
     }
 
     /// The number that `x` holds, if it is a constant with one element.

@@ -8,7 +8,7 @@ use crate::graph::{
     Dim, Fact, Op, Primitive, Sizing, Value, ValueType, Values, broadcast, operands,
 };
 use crate::tensor::shape::{element_count, for_each_index, offset};
-use crate::tensor::{DType, Tensor, try_with_capacity};
+use crate::tensor::{DType, Tensor, try_collect, try_concat, try_with_capacity};
 
 /// An operation on tensors of strings.
 #[derive(Debug)]
@@ -112,7 +112,7 @@ impl Primitive for Text {
                 let fold = if *case_sensitive { str::to_owned } else { str::to_lowercase };
                 let stop_words: Vec<String> = stop_words.iter().map(|word| fold(word)).collect();
                 let kept = x.strings().iter().filter(|text| !stop_words.contains(&fold(text)));
-                let mut kept: Vec<String> = kept.map(|text| case.apply(text)).collect();
+                let mut kept = try_collect(kept.map(|text| try_concat(&[&case.apply(text)])))?;
                 kept.resize(kept.len().max(1), String::new());
                 Ok(vec![Tensor::from_strings(&[1, kept.len()][2 - x.shape().len()..], kept)?])
             }
@@ -130,35 +130,36 @@ impl Primitive for Text {
 fn join(inputs: &[&Tensor], shape: &[usize]) -> Result<Tensor> {
     let mut joined = try_with_capacity(element_count(shape)?)?;
     for_each_index(shape, |index| {
-        joined.push(inputs.iter().map(|x| &*x.strings()[offset(x.shape(), index)]).collect());
-        Ok(())
+        let pair = [inputs[0], inputs[1]].map(|x| &*x.strings()[offset(x.shape(), index)]);
+        try_concat(&pair).map(|text| joined.push(text))
     })?;
     Tensor::from_strings(shape, joined)
 }
 
 fn split(x: &Tensor, delimiter: &str, limit: usize) -> Result<Vec<Tensor>> {
     let parts = x.strings().iter().map(|text| match delimiter {
-        "" => words(text, limit),
-        _ => text.splitn(limit, delimiter).collect(),
+        "" => try_collect(words(text, limit).map(Ok)),
+        _ => try_collect(text.splitn(limit, delimiter).map(Ok)),
     });
-    let rows: Vec<Vec<&str>> = parts.collect();
+    let rows = try_collect(parts)?;
     let width = rows.iter().map(Vec::len).max().unwrap_or(0);
     let shape = [x.shape(), &[width]].concat();
     let mut strings = try_with_capacity(element_count(&shape)?)?;
     for row in &rows {
-        strings.extend((0..width).map(|at| row.get(at).copied().unwrap_or("").to_owned()));
+        for at in 0..width {
+            strings.push(try_concat(&[row.get(at).unwrap_or(&"")])?);
+        }
     }
     let counts = Tensor::from_scalars(DType::I64, x.shape(), rows.iter().map(Vec::len))?;
     Ok(vec![Tensor::from_strings(&shape, strings)?, counts])
 }
 
-fn words(text: &str, limit: usize) -> Vec<&str> {
-    let (mut words, mut rest) = (Vec::new(), text.trim_start());
-    while !rest.is_empty() {
-        let split = rest.split_once(char::is_whitespace).filter(|_| words.len() + 1 < limit);
+fn words(text: &str, limit: usize) -> impl Iterator<Item = &str> {
+    let mut rest = text.trim_start();
+    (1..=limit).map_while(move |count| {
+        let split = rest.split_once(char::is_whitespace).filter(|_| count < limit);
         let (word, after) = split.unwrap_or((rest, ""));
-        words.push(word);
         rest = after.trim_start();
-    }
-    words
+        Some(word).filter(|word| !word.is_empty())
+    })
 }

@@ -2,14 +2,13 @@
 
 #![expect(unsafe_code, reason = "reads and writes the caller's buffers")]
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
 use std::slice;
 
-use super::c_string;
 use crate::error::{Result, ensure, invalid};
 use crate::plan::CallerBuffer;
-use crate::tensor::{DType, Tensor, shape, try_with_capacity};
+use crate::tensor::{DType, Tensor, shape, try_collect, try_concat};
 
 /// The address of a dense tensor in the caller's memory.
 #[derive(Clone, Copy)]
@@ -64,11 +63,7 @@ impl CallerMemory {
         match dtype {
             _ if len == 0 => Tensor::zeros(dtype, shape),
             DType::Str => {
-                let mut strings = try_with_capacity(len)?;
-                for index in 0..len {
-                    strings.push(self.read_string(index)?);
-                }
-                Tensor::from_strings(shape, strings)
+                Tensor::from_strings(shape, try_collect((0..len).map(|at| self.read_string(at)))?)
             }
             // SAFETY: the promise made to `new`.
             _ => Tensor::from_bytes(dtype, shape, unsafe {
@@ -83,15 +78,17 @@ impl CallerMemory {
         ensure!(!text.is_null(), "string {index} is NULL");
         // SAFETY: an element of a buffer of strings is a C string.
         let text = unsafe { CStr::from_ptr(text) }.to_str();
-        text.map(String::from).map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))
+        try_concat(&[text.map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))?])
     }
 
     /// Copies a tensor into the buffer. Strings are written as pointers into `texts`.
     pub(super) fn write(self, tensor: &Tensor, texts: &Texts) -> Result<()> {
         self.expect_room(tensor.len())?;
-        for (index, text) in texts.of(tensor).iter().enumerate() {
+        for (index, text) in texts.of(tensor)?.iter().enumerate() {
             // SAFETY: the promise made to `new`.
-            unsafe { self.0.cast::<*const c_char>().add(index).write_unaligned(text.as_ptr()) };
+            unsafe {
+                self.0.cast::<*const c_char>().add(index).write_unaligned(text.as_ptr().cast())
+            };
         }
         let bytes = tensor.bytes();
         if !bytes.is_empty() {
@@ -104,10 +101,14 @@ impl CallerMemory {
 
 /// The strings of one tensor as C strings, made when first asked for and valid until this is gone.
 #[derive(Default)]
-pub(super) struct Texts(std::cell::OnceCell<Vec<CString>>);
+pub(super) struct Texts(std::cell::OnceCell<Vec<String>>);
 
 impl Texts {
-    fn of(&self, tensor: &Tensor) -> &[CString] {
-        self.0.get_or_init(|| tensor.strings().iter().map(c_string).collect())
+    fn of(&self, tensor: &Tensor) -> Result<&[String]> {
+        if let Some(texts) = self.0.get() {
+            return Ok(texts);
+        }
+        let texts = try_collect(tensor.strings().iter().map(|text| try_concat(&[text, "\0"])))?;
+        Ok(self.0.get_or_init(|| texts))
     }
 }

@@ -1,6 +1,7 @@
 //! Element types, shapes and dense tensors.
 
 mod dtype;
+mod fallible;
 mod scalar;
 pub mod shape;
 
@@ -8,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use dtype::{DType, Element};
+pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
 use odla_kernels::Buffer;
 pub use scalar::Scalar;
 pub use shape::Shape;
@@ -26,13 +28,6 @@ enum Storage {
     /// May be longer than the tensor, since [`Tensor::overwrite`] keeps it.
     Bytes(Buffer<u8>),
     Strings(Vec<String>),
-}
-
-/// An empty vector with room for `len` elements, or an error if memory has none.
-pub fn try_with_capacity<T>(len: usize) -> Result<Vec<T>> {
-    let mut vector = Vec::new();
-    vector.try_reserve_exact(len)?;
-    Ok(vector)
 }
 
 fn expect_size(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
@@ -132,7 +127,8 @@ impl Tensor {
         if dtype == DType::Str {
             let mut strings = try_with_capacity(shape::element_count(shape)?)?;
             shape::for_each_index(shape, |index| {
-                source(index).map(|(tensor, at)| strings.push(tensor.strings()[at].clone()))
+                let (tensor, at) = source(index)?;
+                try_concat(&[&tensor.strings()[at]]).map(|text| strings.push(text))
             })?;
             return Self::from_strings(shape, strings);
         }
@@ -207,6 +203,11 @@ impl Tensor {
     /// The numbers in row-major order.
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar> + '_ {
         (0..self.len()).map(|position| self.get(position))
+    }
+
+    /// The numbers in row-major order, as floats.
+    pub fn to_floats(&self) -> Result<Vec<f64>> {
+        try_collect(self.scalars().map(|number| Ok(number.float())))
     }
 
     /// The same elements in another shape.

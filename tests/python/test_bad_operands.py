@@ -31,6 +31,7 @@ CASES: list[tuple[Any, ...]] = [
     ("INVALID_PARAM", "int8 cannot hold", "ArgMax", normal(200), 0, 0, 0, ("INT8", None)),
     ("INVALID_PARAM", "k is 4", "TopK", ROW, 4, 1, 1, 0, ("FLOAT32", None), ("INT64", None)),
     ("INVALID_PARAM", "axis 5", "CumSum", ROW, ints(5), 0, 0),
+    ("INVALID_PARAM", "one element", "CumSum", ROW, ints(), 0, 0),
     ("INVALID_PARAM", "inner sizes", "Gemm", MATRIX, 0, MATRIX, 0, 1, 1),
     ("INVALID_PARAM", "takes 2 operands", "Einsum", [ROW], "i,i"),
     ("INVALID_PARAM", "does not label", "Einsum", [ROW], "ij"),

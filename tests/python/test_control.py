@@ -94,3 +94,16 @@ def test_a_value_cannot_leave_its_loop(compiled: Client) -> None:
     compiled.EndLoop(None, [inside])
     with pytest.raises(OdlaError, match="INVALID_PARAM.*outside the loop"):
         compiled.run(inside)
+
+
+def test_branches_nest_up_to_a_limit(compiled: Client) -> None:
+    def nest(depth: int) -> Any:
+        return (
+            choose(compiled, go, lambda: nest(depth - 1), lambda: x) if depth else compiled.Neg(x)
+        )
+
+    go, x = compiled.argument(np.array(True)), compiled.argument(ints(6))
+    compiled.check(nest(128), ints(-6))
+    go, x = compiled.argument(np.array(True)), compiled.argument(ints(6))
+    with pytest.raises(OdlaError, match="nest above the limit of 128"):
+        nest(129)

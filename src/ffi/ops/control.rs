@@ -2,8 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use crate::error::Error;
-use crate::error::{ensure, invalid};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, array, operator, operators, statement};
 use crate::graph::Dim;
@@ -23,13 +22,7 @@ pub unsafe extern "C" fn odla_BeginIf(
             let condition = call.operand(condition)?;
             call[condition].expect_single("the condition")?;
             let start = call.mark();
-            call.scopes().push(Scope::If {
-                condition,
-                start,
-                branch: None,
-                results: Default::default(),
-            });
-            Ok(())
+            open(call, Scope::If { condition, start, branch: None, results: Default::default() })
         })
     }
 }
@@ -47,6 +40,17 @@ pub extern "C" fn odla_EnterBranchBody(true_branch: odla_bool) -> odla_status {
     };
     // SAFETY: NULL is an id.
     unsafe { statement("odla_EnterBranchBody", std::ptr::null_mut(), enter) }
+}
+
+fn open(call: &mut Call, scope: Scope) -> Result<()> {
+    /// Each level takes stack to compile and to run, perhaps on a small thread of the caller's.
+    const MAX_NESTING: usize = 128;
+    ensure!(
+        call.scopes().len() < MAX_NESTING,
+        "Ifs and loops nest above the limit of {MAX_NESTING}"
+    );
+    call.scopes().push(scope);
+    Ok(())
 }
 
 fn not_open(beginning: &str) -> Error {
@@ -83,8 +87,7 @@ pub unsafe extern "C" fn odla_BeginLoop(
             let trip_count = call.optional(trip_count)?;
             trip_count.map(|count| call[count].integer("the trip count")).transpose()?;
             let start = call.mark();
-            call.scopes().push(Scope::Loop { trip_count, start, variables: Vec::new() });
-            Ok(())
+            open(call, Scope::Loop { trip_count, start, variables: Vec::new() })
         })
     }
 }

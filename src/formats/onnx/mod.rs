@@ -4,6 +4,7 @@
 //! and [`import`] adds that model's nodes to a builder.
 
 mod export;
+mod growth;
 mod import;
 mod model;
 mod proto;

@@ -197,16 +197,13 @@ pub struct TensorFields {
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub element_type: i32,
-    #[prost(int32, repeated, tag = "5")]
-    pub int32s: Vec<i32>,
     #[prost(bytes = "vec", repeated, tag = "6")]
     pub strings: Vec<Vec<u8>>,
+    /// Only for writing: decoding notes these in [`Tensor::integers`].
     #[prost(int64, repeated, tag = "7")]
     pub int64s: Vec<i64>,
     #[prost(string, tag = "8")]
     pub name: String,
-    #[prost(uint64, repeated, tag = "11")]
-    pub uint64s: Vec<u64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
     #[prost(bool, tag = "14")]
@@ -227,6 +224,8 @@ pub struct Span {
 pub struct Tensor {
     pub fields: TensorFields,
     pub spans: Vec<Span>,
+    /// The elements that are listed as varints.
+    pub integers: Vec<Span>,
     /// What encoding writes as the raw data.
     pub elements: Option<tensor::Tensor>,
 }
@@ -241,13 +240,17 @@ impl Tensor {
             strings: tensor.strings().iter().map(|text| text.clone().into()).collect(),
             ..TensorFields::default()
         };
-        Self { fields, spans: Vec::new(), elements: (!tensor.bytes().is_empty()).then_some(tensor) }
+        let elements = (!tensor.bytes().is_empty()).then_some(tensor);
+        Self { fields, elements, ..Self::default() }
     }
 }
 
 const FLOAT_DATA: u32 = 4;
+const INT32_DATA: u32 = 5;
+const INT64_DATA: u32 = 7;
 const RAW_DATA: u32 = 9;
 const DOUBLE_DATA: u32 = 10;
+const UINT64_DATA: u32 = 11;
 
 impl Message for Tensor {
     fn merge_field(
@@ -257,7 +260,17 @@ impl Message for Tensor {
         input: &mut impl Buf,
         context: DecodeContext,
     ) -> Result<(), DecodeError> {
+        let is_integer = matches!(tag, INT32_DATA | INT64_DATA | UINT64_DATA);
         let len = match (tag, wire_type) {
+            (_, WireType::LengthDelimited) if is_integer => {
+                encoding::decode_varint(input)? as usize
+            }
+            (_, WireType::Varint) if is_integer => {
+                let from_end = input.remaining();
+                encoding::decode_varint(input)?;
+                self.integers.push(Span { from_end, len: from_end - input.remaining() });
+                return Ok(());
+            }
             (FLOAT_DATA, WireType::ThirtyTwoBit) => 4,
             (DOUBLE_DATA, WireType::SixtyFourBit) => 8,
             (FLOAT_DATA | RAW_DATA | DOUBLE_DATA, WireType::LengthDelimited) => {
@@ -266,7 +279,8 @@ impl Message for Tensor {
             _ => return self.fields.merge_field(tag, wire_type, input, context),
         };
         let from_end = input.remaining();
-        self.spans.push(Span { from_end, len });
+        let spans = if is_integer { &mut self.integers } else { &mut self.spans };
+        spans.push(Span { from_end, len });
         // A span that runs past the end is refused when it is read.
         input.advance(len.min(from_end));
         Ok(())

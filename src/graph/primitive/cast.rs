@@ -5,7 +5,7 @@ use half::{bf16, f16};
 
 use crate::error::{Result, invalid};
 use crate::graph::{Fact, Primitive, ValueType, operands};
-use crate::tensor::{DType, Scalar, Tensor, try_with_capacity};
+use crate::tensor::{DType, Scalar, Tensor, try_collect, try_concat};
 
 /// Converts each element. Floats round to nearest, or towards zero into integers; integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,9 +55,8 @@ impl Primitive for Cast {
         let result = match (x.dtype(), self.to) {
             (from, to) if from == to => x.clone(),
             (from, DType::Str) => {
-                let mut strings = try_with_capacity(x.len())?;
-                strings.extend(x.scalars().map(|number| print(number, from)));
-                Tensor::from_strings(x.shape(), strings)?
+                let strings = x.scalars().map(|number| try_concat(&[&print(number, from)]));
+                Tensor::from_strings(x.shape(), try_collect(strings)?)?
             }
             (DType::Str, to) => Tensor::build(to, x.shape(), |bytes| {
                 let mut strings = x.strings().iter().enumerate();

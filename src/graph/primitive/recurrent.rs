@@ -149,10 +149,9 @@ impl Primitive for Recurrent {
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        let floats = |tensor: &Tensor| tensor.scalars().map(|x| x.float()).collect::<Vec<_>>();
-        let (x, dtype, shape) = (floats(inputs[0]), results[0].dtype, results[0].shape()?);
+        let (x, dtype, shape) = (inputs[0].to_floats()?, results[0].dtype, results[0].shape()?);
         let (steps, batch, hidden, width) = (shape[0], shape[1], shape[2], inputs[0].shape()[2]);
-        let (mut h, mut c) = (floats(inputs[4]), floats(inputs[results.len() + 2]));
+        let (mut h, mut c) = (inputs[4].to_floats()?, inputs[results.len() + 2].to_floats()?);
         let every = Tensor::build(dtype, &shape, |bytes| {
             for sequence in 0..batch {
                 let lengths = inputs.get(self.fixed_operands());

@@ -196,8 +196,10 @@ impl Primitive for TopK {
             for (line, places) in lines(x.shape(), self.axis).zip(lines(&shape, self.axis)) {
                 sorted.clear();
                 sorted.extend(line.map(|position| x.get(position)).enumerate());
-                sorted
-                    .sort_by(|&(_, a), &(_, b)| if self.greatest { b.rank(a) } else { a.rank(b) });
+                // A stable sort would allocate, and could not fail.
+                sorted.sort_unstable_by(|&(i, a), &(j, b)| {
+                    if self.greatest { b.rank(a) } else { a.rank(b) }.then(i.cmp(&j))
+                });
                 for (place, &(step, _)) in places.zip(&sorted) {
                     DType::I64.write(bytes, place, step.into());
                 }

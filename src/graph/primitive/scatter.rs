@@ -4,7 +4,7 @@ use super::{Binary, GatherElements, GatherNd};
 use crate::error::Result;
 use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::shape::{for_each_index, offset};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, try_collect, try_concat};
 
 /// `(x, indices, updates)`: x, with the updates where [`GatherElements`] would read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,10 +68,10 @@ fn scatter(
 ) -> Result<Vec<Tensor>> {
     let dtype = x.dtype();
     if dtype == DType::Str {
-        let mut strings = x.strings().to_vec();
+        let mut strings = try_collect(x.strings().iter().map(|text| try_concat(&[text])))?;
         for_each_index(updates.shape(), |index| {
-            strings[position(index)?]
-                .clone_from(&updates.strings()[offset(updates.shape(), index)]);
+            let update = &updates.strings()[offset(updates.shape(), index)];
+            strings[position(index)?] = try_concat(&[update])?;
             Ok(())
         })?;
         return Ok(vec![Tensor::from_strings(x.shape(), strings)?]);

@@ -6,7 +6,7 @@ use super::boxes::{Candidate, Rectangle, four_at, ranked, suppress};
 use crate::error::{Result, ensure, error};
 use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, Values, operands};
 use crate::ops::Builder;
-use crate::tensor::{Tensor, try_with_capacity};
+use crate::tensor::{Tensor, try_collect, try_with_capacity};
 
 /// How four offsets, each times its variance, turn a prior into a box.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,10 +120,12 @@ impl DetectionOutput {
                 },
             ));
         }
-        rows.sort_by(|a, b| b[2].total_cmp(&a[2]));
-        rows.truncate(self.most_kept.unwrap_or(usize::MAX));
-        rows.sort_by(|a, b| a[1].total_cmp(&b[1]));
-        Ok(rows)
+        // Stable sorts would allocate, and could not fail.
+        let mut best = try_collect((0..rows.len()).map(Ok))?;
+        best.sort_unstable_by(|&a, &b| rows[b][2].total_cmp(&rows[a][2]).then(a.cmp(&b)));
+        best.truncate(self.most_kept.unwrap_or(usize::MAX));
+        best.sort_unstable();
+        try_collect(best.into_iter().map(|row| Ok(rows[row])))
     }
 }
 

@@ -38,6 +38,13 @@ pub enum Extent {
     Covering(Vec<Dim>),
 }
 
+impl Extent {
+    /// Scales count with the precision of a float32, as in ONNX.
+    pub fn scales(scales: &[f64]) -> Self {
+        Self::Scales(scales.iter().map(|&scale| scale as f32).collect())
+    }
+}
+
 /// Up to this many neighbours are gathered one by one, which needs no larger tensor in between.
 const UNROLLED_TAPS: usize = 4;
 

@@ -64,8 +64,9 @@ impl<T: Send + 'static> Line<T> {
         };
         let builder = thread::Builder::new().name(name.into()).stack_size(STACK_SIZE);
         let thread = with_signals_blocked(|| builder.spawn(work));
-        self.handshake
-            .enlist(thread.map_err(|cause| error!(Failure, "cannot start {name}: {cause}"))?);
+        // The system does not say whether it lacks room for the stack or for one more thread.
+        let lacking = |cause| error!(OutOfMemory, "cannot start the thread {name}: {cause}");
+        self.handshake.enlist(thread.map_err(lacking)?);
         Ok(())
     }
 

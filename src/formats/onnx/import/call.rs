@@ -45,10 +45,10 @@ impl<'n> Call<'n> {
         (0..self.operands.len()).map(|position| self.input(position)).collect()
     }
 
-    /// Integers that were the attribute `name` in older opsets, and are an input in newer ones.
+    /// Axes that were the attribute `name` in older opsets, and are an input in newer ones.
     pub fn list(&self, b: &Builder, position: usize, name: &str) -> Result<Option<Vec<i64>>> {
         match self.optional(position) {
-            Some(value) => b.known_ints(value).map(Some),
+            Some(value) => b.known_axes(value).map(Some),
             None => Ok(self.get(name)?.map(<[i64]>::to_vec)),
         }
     }

@@ -13,6 +13,7 @@ pub use operators::Operator;
 use postpone::Postponed;
 pub use postpone::Remainder;
 
+use super::growth::Growth;
 use super::model::{Body, Name, Node, Port};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Graph, Value, Values};
@@ -125,6 +126,7 @@ struct Importer<'b> {
     deferrals: usize,
     /// How many nodes and graphs have been added.
     count: usize,
+    growth: Growth,
 }
 
 impl AsMut<Builder> for Importer<'_> {
@@ -135,7 +137,7 @@ impl AsMut<Builder> for Importer<'_> {
 
 impl<'b> Importer<'b> {
     fn new(builder: &'b mut Builder, deferrals: usize) -> Self {
-        Self { builder, items: HashMap::new(), deferrals, count: 0 }
+        Self { builder, items: HashMap::new(), deferrals, count: 0, growth: Growth::default() }
     }
 
     /// Counts against a limit, since unrolling lets a small file ask for any number of nodes.
@@ -143,7 +145,7 @@ impl<'b> Importer<'b> {
         const MAX_NODES: usize = 4_000_000;
         self.count += 1;
         ensure!(self.count <= MAX_NODES, "the model expands to over {MAX_NODES} nodes");
-        Ok(())
+        self.growth.reach(self.builder.value_count())
     }
 
     fn item(&self, name: Name) -> &Item {

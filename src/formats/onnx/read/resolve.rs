@@ -7,6 +7,7 @@ use super::narrow::Narrow;
 use super::operators::{Callee, Functions};
 use super::{Source, order, tensors};
 use crate::error::{Result, ensure, error, invalid};
+use crate::formats::onnx::growth::Growth;
 use crate::formats::onnx::model::{Attribute, Body, Name, Node, Port};
 use crate::formats::onnx::proto::{self, kind};
 use crate::graph::{Dim, ValueType};
@@ -28,8 +29,15 @@ pub fn main_graph<'a>(
     ensure!(!opsets.is_empty(), "the model is truncated, or does not say which opset it uses");
     let opset = default_opset(opsets)?.unwrap_or(NEWEST_OPSET);
     let root = Scope { names: HashMap::new(), outer: None, opset, call: None, depth: 0 };
-    Resolver { source, functions, last: Name::OMITTED, inlined: 0, widened: HashSet::new() }
-        .body(graph, &root)
+    Resolver {
+        source,
+        functions,
+        last: Name::OMITTED,
+        inlined: 0,
+        growth: Growth::default(),
+        widened: HashSet::new(),
+    }
+    .body(graph, &root)
 }
 
 fn default_opset(opsets: &[proto::Opset]) -> Result<Option<i64>> {
@@ -85,6 +93,7 @@ struct Resolver<'a> {
     functions: &'a Functions<'a>,
     last: Name,
     inlined: usize,
+    growth: Growth,
     /// The initializers whose own element type is narrower than the one we gave them.
     widened: HashSet<Name>,
 }
@@ -207,6 +216,7 @@ impl<'a> Resolver<'a> {
     ) -> Result<Vec<Name>> {
         self.inlined += function.nodes.len() + 1;
         ensure!(self.inlined <= MAX_INLINED, "functions expand to over {MAX_INLINED} nodes");
+        self.growth.reach(self.inlined)?;
         let (most, found) = (function.inputs.len(), inputs.len());
         ensure!(found <= most, "expected at most {most} inputs, found {found}");
         inputs.resize(most, Name::OMITTED);

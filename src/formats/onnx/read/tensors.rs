@@ -2,12 +2,14 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use prost::encoding::decode_varint;
+
 use super::Source;
 use super::narrow::Narrow;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::onnx::model::sizes;
 use crate::formats::onnx::proto::{self, TensorFields};
-use crate::tensor::{DType, Scalar, Tensor, shape};
+use crate::tensor::{DType, Scalar, Tensor, shape, try_collect, try_concat};
 
 /// The tensor that `proto` describes.
 pub fn dense(source: &Source, proto: &proto::Tensor) -> Result<Tensor> {
@@ -36,15 +38,17 @@ fn elements(
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor> {
-    let proto::Tensor { fields, spans, .. } = proto;
+    let proto::Tensor { fields, spans, integers, .. } = proto;
+    let ranges = |spans: &[proto::Span]| -> Vec<(usize, usize)> {
+        spans.iter().map(|span| (source.len() - span.from_end, span.len)).collect()
+    };
     match dtype {
         DType::Str => Tensor::from_strings(shape, texts(&fields.strings)?),
         _ if fields.is_external => external(source, fields, dtype, shape),
-        _ if spans.iter().all(|span| span.len == 0) => listed(fields, dtype, shape),
-        _ => {
-            let range = |span: &proto::Span| (source.len() - span.from_end, span.len);
-            raw(source, &spans.iter().map(range).collect::<Vec<_>>(), dtype, shape)
+        _ if spans.iter().all(|span| span.len == 0) => {
+            listed(source, &ranges(integers), dtype, shape)
         }
+        _ => raw(source, &ranges(spans), dtype, shape),
     }
 }
 
@@ -72,12 +76,8 @@ pub fn sparse(source: &Source, proto: &proto::SparseTensor) -> Result<Tensor> {
 
 /// Byte strings as text.
 pub fn texts(strings: &[Vec<u8>]) -> Result<Vec<String>> {
-    let text = |bytes: &Vec<u8>| String::from_utf8(bytes.clone());
-    strings
-        .iter()
-        .map(text)
-        .collect::<Result<_, _>>()
-        .map_err(|_| invalid!("a string is not UTF-8"))
+    let text = |bytes| str::from_utf8(bytes).map_err(|_| invalid!("a string is not UTF-8"));
+    try_collect(strings.iter().map(|bytes| try_concat(&[text(bytes)?])))
 }
 
 /// Elements that lie in `source` as they do in memory, in ranges of an offset and a length.
@@ -105,20 +105,30 @@ fn raw(
 }
 
 /// Elements that are listed as integers. Those of 16-bit floats are their bits.
-fn listed(fields: &TensorFields, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-    let TensorFields { int32s, int64s, uint64s, .. } = fields;
-    let expected = shape::element_count(shape)?;
+fn listed(
+    source: &Source,
+    ranges: &[(usize, usize)],
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let size = ranges.iter().fold(0_usize, |size, (_, len)| size.saturating_add(*len));
+    let varints = raw(source, ranges, DType::U8, &[size.min(source.len())])?;
+    let (mut rest, expected) = (varints.bytes(), shape::element_count(shape)?);
     let found = match dtype {
         DType::F32 | DType::F64 => 0,
-        _ => int32s.len() + int64s.len() + uint64s.len(),
+        // Only the last byte of a varint lacks the top bit.
+        _ => rest.iter().filter(|&&byte| byte < 0x80).count(),
     };
     ensure!(expected == found, "{dtype}{shape:?} needs {expected} elements of data, found {found}");
-    let signed = int32s.iter().map(|&n| i128::from(n)).chain(int64s.iter().map(|&n| n.into()));
-    let numbers = signed.chain(uint64s.iter().map(|&n| n.into())).take(found);
     let stored = if dtype.is_float() { DType::U16 } else { dtype };
     Tensor::build(dtype, shape, |bytes| {
-        numbers.enumerate().for_each(|(at, n)| stored.write(bytes, at, Scalar::Int(n)));
-        Ok(())
+        (0..found).try_for_each(|at| {
+            let number =
+                decode_varint(&mut rest).map_err(|cause| invalid!("element {at}: {cause}"))?;
+            // Writing wraps, which also serves the unsigned types.
+            stored.write(bytes, at, Scalar::from(number.cast_signed()));
+            Ok(())
+        })
     })
 }
 

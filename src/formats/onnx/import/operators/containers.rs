@@ -107,7 +107,8 @@ fn split(importer: &mut Importer, node: &Node, inputs: &[Item]) -> Result<Vec<It
         }
     };
     let sum = lengths.iter().try_fold(0_usize, |sum, &n| sum.checked_add(n.try_into().ok()?));
-    ensure!(sum == Some(total), "the lengths {lengths:?} do not add up to {total}");
+    let (count, first) = (lengths.len(), &lengths[..lengths.len().min(8)]);
+    ensure!(sum == Some(total), "the {count} lengths from {first:?} on do not add up to {total}");
     let (keep, mut end) = (given.is_some() || node.or("keepdims", true)?, 0);
     let mut parts = Vec::new();
     for length in lengths {

@@ -20,8 +20,7 @@ fn to_items(values: &[Value]) -> Vec<Item> {
 
 fn holds(b: &Builder, condition: Value) -> Result<bool> {
     b[condition].expect(|dtype| dtype == DType::Bool, "a condition that is a bool")?;
-    b[condition].expect_single("the condition")?;
-    Ok(b.known(condition)?.get(0).is_true())
+    Ok(b.known_single(condition, "the condition")?.is_true())
 }
 
 fn branch(importer: &mut Importer, node: &Node, inputs: &[Item]) -> Result<Vec<Item>> {

@@ -50,7 +50,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Log", |b, n| unary(b, n, Unary::Log)),
     one("Log1p", |b, n| b.widened(n.input(0)?, ln_1p)),
     one("Max", |b, n| fold(b, n, Binary::Max)),
-    one("Mean", mean),
+    one("Mean", |b, n| b.mean(&n.all()?)),
     one("Min", |b, n| fold(b, n, Binary::Min)),
     one("Mish", mish),
     one("Mod", |b, n| binary(b, n, if n.flag("fmod")? { Binary::Rem } else { Binary::Mod })),
@@ -106,11 +106,6 @@ fn pair(n: &Call) -> Result<[Value; 2]> {
 fn fold(b: &mut Builder, n: &Call, op: Binary) -> Result<Value> {
     let operands = n.all()?;
     operands[1..].iter().try_fold(operands[0], |total, &x| b.apply(op, &[total, x]))
-}
-
-fn mean(b: &mut Builder, n: &Call) -> Result<Value> {
-    let sum = fold(b, n, Binary::Add)?;
-    b.with_scalar(Binary::Div, sum, n.inputs.len())
 }
 
 fn bit_shift(b: &mut Builder, n: &Call) -> Result<Value> {

@@ -21,11 +21,7 @@ pub const OPERATORS: &[Operator] = &[
 
 fn floats(b: &Builder, x: Value) -> Result<Vec<f64>> {
     b[x].expect_float()?;
-    Ok(b.known(x)?.scalars().map(|number| number.float()).collect())
-}
-
-fn scales(b: &Builder, x: Value) -> Result<Vec<f32>> {
-    Ok(floats(b, x)?.into_iter().map(|scale| scale as f32).collect())
+    b.known_floats(x)
 }
 
 fn interpolation(n: &Call, rounding: Rounding) -> Result<Interpolation> {
@@ -41,8 +37,10 @@ fn interpolation(n: &Call, rounding: Rounding) -> Result<Interpolation> {
 /// Upsample, and the Resize of opset 10, which rounds up along the axes that shrink.
 fn upsample(b: &mut Builder, n: &Call) -> Result<Value> {
     let mut x = n.input(0)?;
-    let scales =
-        n.get::<&[f32]>("scales")?.map_or_else(|| scales(b, n.input(1)?), |s| Ok(s.into()))?;
+    let scales = match n.get::<&[f32]>("scales")? {
+        Some(listed) => listed.iter().copied().map(f64::from).collect(),
+        None => floats(b, n.input(1)?)?,
+    };
     let axes: Vec<i64> = (0..b.rank(x)? as i64).collect();
     for (shrinking, rounding) in [(true, Rounding::Ceil), (false, Rounding::Floor)] {
         let how = Resize {
@@ -53,7 +51,7 @@ fn upsample(b: &mut Builder, n: &Call) -> Result<Value> {
         };
         let these =
             scales.iter().map(|&scale| if (scale < 1.0) == shrinking { scale } else { 1.0 });
-        x = b.resize(&how, x, &axes, &Extent::Scales(these.collect()))?;
+        x = b.resize(&how, x, &axes, &Extent::scales(&these.collect::<Vec<_>>()))?;
     }
     Ok(x)
 }
@@ -95,7 +93,7 @@ fn resize(b: &mut Builder, n: &Call) -> Result<Value> {
         [("stretch", stretch), ("not_larger", Extent::Within), ("not_smaller", Extent::Covering)];
     let extent = match n.optional(3).filter(|&sizes| b[sizes].element_count() != Dim::int(0)) {
         Some(sizes) => n.choice("keep_aspect_ratio_policy", &policies)?(b.symbolic_ints(sizes)?),
-        None => Extent::Scales(scales(b, n.input(2)?)?),
+        None => Extent::scales(&floats(b, n.input(2)?)?),
     };
     let x = n.input(0)?;
     let every: Vec<i64> = (0..b.rank(x)? as i64).collect();
@@ -119,7 +117,7 @@ fn grid_sample(b: &mut Builder, n: &Call) -> Result<Value> {
 
 fn affine_grid(b: &mut Builder, n: &Call) -> Result<Value> {
     let [theta, shape] = n.first()?;
-    let (shape, align_corners) = (sizes(&b.known_ints(shape)?)?, n.flag("align_corners")?);
+    let (shape, align_corners) = (sizes(&b.known_axes(shape)?)?, n.flag("align_corners")?);
     ensure!(matches!(shape.len(), 4 | 5), "expected 4 or 5 sizes, found {shape:?}");
     let (batch, rank) = (b.dim(theta, 0)?, shape.len() - 2);
     b[theta].expect_dims(&[shape[0], rank, rank + 1].map(Dim::from), "the matrices")?;
@@ -138,8 +136,7 @@ fn affine_grid(b: &mut Builder, n: &Call) -> Result<Value> {
 }
 
 fn suppress(b: &mut Builder, n: &Call) -> Result<Value> {
-    let limit = |at| n.optional(at).filter(|&limit| b[limit].element_count() != Dim::int(0));
-    let limits = [2, 3, 4].map(limit);
+    let limits = [2, 3, 4].map(|position| n.optional(position));
     b.non_max_suppression(n.first()?, limits, n.flag("center_point_box")?)
 }
 

@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::graph::primitive::{
     Binary, GatherElements, GatherNd, NonZero, ScatterElements, ScatterNd, Slice, Unary,
 };
-use crate::graph::{Dim, Op, Value};
+use crate::graph::{Dim, Op, Value, operands};
 use crate::ops::Builder;
 use crate::tensor::DType;
 
@@ -77,5 +77,6 @@ fn one_hot(b: &mut Builder, n: &Call) -> Result<Value> {
     let [indices, depth, values] = n.first()?;
     b[depth].expect_single("the depth")?;
     let depth = b.cast(depth, DType::I64)?;
-    b.one_hot(indices, b.symbolic_ints(depth)?[0], values, n.or("axis", -1)?)
+    let [depth] = operands(&b.symbolic_ints(depth)?).map_err(|error| error.within("the depth"))?;
+    b.one_hot(indices, depth, values, n.or("axis", -1)?)
 }

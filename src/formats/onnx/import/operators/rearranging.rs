@@ -26,9 +26,13 @@ fn tile(b: &mut Builder, n: &Call) -> Result<Value> {
 
 fn split(b: &mut Builder, n: &Call) -> Result<Values> {
     let (x, axis) = (n.input(0)?, n.or("axis", 0)?);
-    let Some(sizes) = n.list(b, 1, "split")?.filter(|sizes| !sizes.is_empty()) else {
-        return b.split_evenly(x, axis, n.outputs.len());
+    let sizes = match n.optional(1) {
+        Some(sizes) => b.known_ints(sizes)?,
+        None => n.or::<&[i64]>("split", &[])?.to_vec(),
     };
+    if sizes.is_empty() {
+        return b.split_evenly(x, axis, n.outputs.len());
+    }
     let (expected, found) = (n.outputs.len(), sizes.len());
     ensure!(expected == found, "expected a size for each of {expected} outputs, found {found}");
     b.split(x, axis, &sizes)

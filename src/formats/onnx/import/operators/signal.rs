@@ -61,8 +61,8 @@ fn mel_weights(b: &mut Builder, n: &Call) -> Result<Value> {
 }
 
 fn hertz(b: &Builder, x: Value) -> Result<f64> {
-    b[x].expect_float().and(b[x].expect_single("a frequency"))?;
-    Ok(b.known(x)?.get(0).float())
+    b[x].expect_float()?;
+    Ok(b.known_single(x, "a frequency")?.float())
 }
 
 /// Signals of [.., samples, 1 or 2] as complex ones, cut or filled with zeros to `length`.

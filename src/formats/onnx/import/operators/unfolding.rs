@@ -112,7 +112,7 @@ fn max_unpool(b: &mut Builder, n: &Call) -> Result<Value> {
 
 fn col_to_image(b: &mut Builder, n: &Call) -> Result<Value> {
     let [x, image, taps] = n.first()?;
-    let (image, taps) = (sizes(&b.known_ints(image)?)?, sizes(&b.known_ints(taps)?)?);
+    let (image, taps) = (sizes(&b.known_axes(image)?)?, sizes(&b.known_axes(taps)?)?);
     // What falls in the padding is added to a last pixel, which is then cut off.
     let table = tap_table(b, &sweeps(n, &image, &taps)?, |_| -1)?;
     let table = b.move_axis(table, 0, 1)?;

@@ -1,0 +1,56 @@
+"""Small inputs that invite a panic, an abort or a hang. Most come from scripts/fuzz."""
+
+import numpy as np
+import onnx
+import pytest
+from abi import OdlaError
+from client import Client, assert_close
+from models import parse
+from onnx import helper
+
+HUGE = "n = Constant<value = int64[1] {100000}>() huge = ConstantOfShape<value = int64[1] {0}>(n)"
+# An int64 tensor without elements, whose size depends on the data.
+NONE = "zero = Constant<value = int64[1] {0}>() none = NonZero(zero)"
+
+# The status without ODLA_, a part of the message, and the nodes that compute y from float[2] x.
+REFUSED = [
+    ("INVALID_PARAM", "at most 64 numbers", f"{HUGE} y = Unsqueeze(x, huge)"),
+    ("INVALID_PARAM", "at most 64 numbers", f"{HUGE} y = Tile(x, huge)"),
+    ("INVALID_PARAM", "100000 lengths", f"{HUGE} s = SplitToSequence(x, huge) y = Identity(x)"),
+    ("INVALID_PARAM", "one element", f"{NONE} y = CumSum(x, none)"),
+    ("INVALID_PARAM", "the depth", f"{NONE} y = OneHot(x, none, x)"),
+]
+
+
+@pytest.mark.parametrize(("status", "message", "nodes"), REFUSED)
+def test_a_model_is_refused(compiled: Client, status: str, message: str, nodes: str) -> None:
+    model = parse(f"g (float[2] x) => (float[?] y) {{ {nodes} }}")
+    with pytest.raises(OdlaError, match=f"ODLA_{status}.*{message}"):
+        compiled.run_model(model.SerializeToString(), [np.ones(2, np.float32)])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint32", "uint64", "bool"])
+def test_integers_that_are_listed_keep_their_extremes(compiled: Client, dtype: str) -> None:
+    limits = (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    expected = np.array([*limits, 0, 1], dtype)
+    model = parse(f"g () => ({dtype}[4] y) {{ y = Identity(w) }}")
+    code = helper.np_dtype_to_tensor_dtype(expected.dtype)
+    model.graph.initializer.append(helper.make_tensor("w", code, [4], expected.tolist()))
+    np.testing.assert_array_equal(compiled.run_model(model.SerializeToString(), [])[0], expected)
+    model.graph.initializer[0].dims[0] = 5
+    with pytest.raises(OdlaError, match="needs 5 elements of data, found 4"):
+        compiled.load(model.SerializeToString())
+
+
+def test_statistics_may_be_too_large_for_the_type_of_the_data(compiled: Client) -> None:
+    one, variance = np.ones(1, np.float32), np.float32([4e6])
+    text = "g (float16[1, 1] x) => (float16[1, 1] y) { y = BatchNormalization(x, s, b, m, v) }"
+    model: onnx.ModelProto = parse(text, s=one, b=one, m=one * 0, v=variance)
+    found = compiled.run_model(model.SerializeToString(), [np.float16([[6000]])])
+    assert_close(found[0], np.float16([[4]]))
+
+
+def test_a_mean_may_be_smaller_than_the_sum(compiled: Client) -> None:
+    model = parse("g (float16[1] x) => (float16[1] y) { y = Mean(x, x) }")
+    x = np.float16([60000])
+    assert_close(compiled.run_model(model.SerializeToString(), [x])[0], x)
