@@ -783,7 +783,8 @@ odla_value odla_LogSoftmax(odla_value input, odla_int32 axis, odla_value_id valu
 // 1 at the first greatest element along one axis, and 0 elsewhere.
 odla_value odla_Hardmax(odla_value input, odla_int32 axis, odla_value_id value_id);
 
-// Dropout as it acts in inference, where the result is the input.
+// In a training step, zeroes each element by the chance `dropout_prob`, and scales the others to
+// make up for it. In inference the result is the input.
 odla_value odla_Dropout(odla_value input, odla_float32 dropout_prob, odla_value_id value_id);
 
 // lhs + rhs. Like all operators of two operands it broadcasts as numpy does, and integers wrap.
@@ -1129,6 +1130,20 @@ odla_value odla_LRN(odla_value input,
                     odla_float32 beta,
                     odla_float32 bias,
                     odla_value_id value_id);
+
+// Batch normalisation whose `mean` and `var` are variables.
+//
+// Inference uses them. Training uses the statistics of the batch, and moves the variables towards
+// those, keeping the share `momentum`.
+odla_value odlax_RunningBatchNormalization(odla_value input,
+                                           odla_memory_layout input_layout,
+                                           odla_value mean,
+                                           odla_value var,
+                                           odla_float32 epsilon,
+                                           odla_value scale,
+                                           odla_value offset,
+                                           odla_float32 momentum,
+                                           odla_value_id value_id);
 
 // The position of the greatest element along an axis, in the integer type of `output_value_type`.
 // Of equal elements the first wins, or with `return_last_index` the last.
@@ -1709,6 +1724,57 @@ odla_status odla_RunTaskAsync(odla_device device, odla_task task);
 // Makes `odla_RunTaskAsync` hand its tasks to `executor`. NULL brings back the library's threads.
 odla_status odla_SetAsyncExecutor(odla_async_executor executor);
 
+// Adds a variable, at first zeros, to the current computation.
+//
+// `odla_SetValueData` and `odla_GetValueData` reach its elements at any time, and all contexts
+// share them.
+odla_value odla_CreateVariable(odla_value_type value_type, odla_value_id value_id);
+
+// Like `odla_LoadComputation`, and makes variables of the model's float initializers that have
+// one of `num_names` names. In a name, `*` stands for any text.
+odla_status odlax_LoadTrainableComputation(odla_resource_location location,
+                                           const odla_char *const *names,
+                                           odla_uint32 num_names,
+                                           odla_computation *computation);
+
+// Gives the number of variables of a computation or an executable, an optimiser's included.
+odla_status odlax_GetNumOfVariables(odla_void *runnable, odla_uint32 *num_variables);
+
+// Gives a variable, counting in the order of creation. Its handle lasts as long as `runnable`.
+odla_status odlax_GetVariableByIdx(odla_void *runnable,
+                                   odla_uint32 variable_idx,
+                                   odla_value *variable);
+
+// Appends an output with the id `<variable id>:grad` for each variable of floats: the gradient of
+// the sum of the first output. An error leaves the computation as it was.
+odla_status odla_DifferentiateComputation(odla_computation computation);
+
+// The gradient of the sum of `y` with respect to each of `xs`, which are not constants.
+//
+// The results are ordinary values, so they can be differentiated again.
+odla_values odlax_Gradients(odla_value y, odla_values xs, odla_value_ids value_ids);
+
+// Declares that each training step ends by storing `next` in `variable`.
+//
+// It replaces any earlier update. Optimisers leave such a variable alone, so the variable itself
+// as `next` freezes it.
+odla_status odlax_UpdateVariable(odla_value variable, odla_value next);
+
+// Declares a step of gradient descent on the sum of `loss`, for each variable that it varies with
+// and that has no update yet. `learning_rate` is any value with one element.
+odla_status odlax_MinimizeWithSgd(odla_value loss,
+                                  odla_value learning_rate,
+                                  odla_float32 momentum,
+                                  odla_float32 weight_decay);
+
+// Like `odlax_MinimizeWithSgd`, with Adam. The weight decay is that of AdamW.
+odla_status odlax_MinimizeWithAdam(odla_value loss,
+                                   odla_value learning_rate,
+                                   odla_float32 beta1,
+                                   odla_float32 beta2,
+                                   odla_float32 epsilon,
+                                   odla_float32 weight_decay);
+
 // Not supported.
 odla_status odla_LoadExecutable(odla_resource_location location,
                                 odla_device device,
@@ -1721,12 +1787,6 @@ odla_status odla_StoreExecutable(odla_resource_location location, odla_executabl
 odla_status odla_CreateExecutable(odla_executable *executable,
                                   odla_context context,
                                   odla_computation computation);
-
-// Not supported.
-odla_status odla_DifferentiateComputation(odla_computation computation);
-
-// Not supported.
-odla_value odla_CreateVariable(odla_value_type value_type, odla_value_id value_id);
 
 // Adds an argument to the current computation. A size of -1 is set for each run.
 odla_value odla_CreateArgument(odla_value_type value_type, odla_value_id value_id);

@@ -15,6 +15,7 @@ pub use hints::{Hint, Hints, KernelHint};
 pub use lineage::{Heirs, Lineage};
 pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
+pub use passes::{Variant, knows_training};
 pub use program::{Job, Merger, Program, Progress, Route, Workspace, output_type};
 pub use schedule::{Memory, Order, Saving};
 

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, Location, check_optional, put};
-use crate::error::{Result, error, invalid};
+use crate::error::{Result, invalid};
 use crate::formats::onnx;
 use crate::graph::Graph;
 use crate::runtime::{self, Computation, Context, Device, Handle, Side, singleton};
@@ -69,22 +69,20 @@ pub unsafe extern "C" fn odla_ExecuteComputation(
     boundary("odla_ExecuteComputation", || {
         let computation = singleton::runnable(computation.handle())?;
         // SAFETY: the mode came from C.
-        unsafe { check_run(mode, device) }?;
-        let held = Context::hold(context.handle())?;
+        let is_training = unsafe { check_run(mode, device) }?;
+        let held = Context::hold(context.handle())?.training(is_training);
         computation.executor.execute(computation.model()?, held)
     })
 }
 
-/// Checks the mode and the device of a run.
+/// Checks the mode and the device of a run, and says whether it is a training step.
 pub(super) unsafe fn check_run(
     mode: MaybeUninit<odla_compute_mode>,
     device: odla_device,
-) -> Result<()> {
+) -> Result<bool> {
     // SAFETY: passed on to the caller.
-    if unsafe { CEnum::read(mode) }? == odla_compute_mode::ODLA_COMPUTE_TRAINING {
-        return Err(error!(UnsupportedOp, "training is not supported"));
-    }
-    check_optional::<Device>(device)
+    let mode = unsafe { CEnum::read(mode) }?;
+    check_optional::<Device>(device).map(|()| mode == odla_compute_mode::ODLA_COMPUTE_TRAINING)
 }
 
 fn port_count(computation: odla_computation, side: Side) -> Result<odla_uint32> {

@@ -28,6 +28,7 @@ mod profiler;
 mod serving;
 mod storage;
 mod tasks;
+mod training;
 /// cbindgen:ignore
 mod tvm;
 mod unsupported;
@@ -49,5 +50,6 @@ pub use profiler::*;
 pub use serving::*;
 pub use storage::*;
 pub use tasks::*;
+pub use training::*;
 pub use unsupported::*;
 pub use value::*;

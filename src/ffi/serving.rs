@@ -42,8 +42,8 @@ pub unsafe extern "C" fn odla_AsyncExecuteComputation(
     boundary("odla_AsyncExecuteComputation", || {
         let computation = singleton::runnable(computation.handle())?;
         // SAFETY: the mode came from C.
-        unsafe { check_run(mode, device) }?;
-        let held = Context::hold(context.handle())?;
+        let is_training = unsafe { check_run(mode, device) }?;
+        let held = Context::hold(context.handle())?.training(is_training);
         match computation.model() {
             Ok(model) => computation.executor.submit(model, held),
             Err(error) => Err(Executor::reject(held, error)),
@@ -63,9 +63,11 @@ pub unsafe extern "C" fn odla_AsyncLaunchExecutable(
     boundary("odla_AsyncLaunchExecutable", || {
         let executable = executable.get::<Executable>()?;
         // SAFETY: the mode came from C.
-        unsafe { check_run(mode, device) }?;
+        let is_training = unsafe { check_run(mode, device) }?;
         ensure!(constants_array.is_null(), "expected NULL for the constants array");
-        executable.executor.submit(&executable.model, Context::hold(context.handle())?)
+        executable
+            .executor
+            .submit(&executable.model, Context::hold(context.handle())?.training(is_training))
     })
 }
 

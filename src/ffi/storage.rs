@@ -22,20 +22,24 @@ pub unsafe extern "C" fn odla_StoreComputation(
     computation: odla_computation,
 ) -> odla_status {
     boundary("odla_StoreComputation", || {
-        let graph = computation.get::<Computation>()?.graph()?;
+        let computation = computation.get::<Computation>()?;
+        let graph = computation.graph()?;
         // SAFETY: the location is the caller's.
         let size = match unsafe { location.read() }? {
-            Location::Path(path) => return onnx::store_file(&graph, path),
+            Location::Path(path) => {
+                return computation.between_steps(|| onnx::store_file(&graph, path));
+            }
             Location::Memory(bytes) => bytes.len(),
         };
         let start = std::ptr::NonNull::new(location.location.cast_mut().cast::<u8>());
         // SAFETY: the caller gave this memory to be written, and only an empty one can be NULL.
-        onnx::store_bytes(&graph, unsafe {
+        let buffer = unsafe {
             std::slice::from_raw_parts_mut(
                 start.unwrap_or(std::ptr::NonNull::dangling()).as_ptr(),
                 size,
             )
-        })
+        };
+        computation.between_steps(|| onnx::store_bytes(&graph, buffer))
     })
 }
 

@@ -3,7 +3,6 @@
 
 use super::abi::*;
 use super::boundary::boundary;
-use super::operator::operator;
 use crate::error::{Result, error};
 
 fn unsupported<T>(feature: &str) -> Result<T> {
@@ -37,20 +36,4 @@ pub extern "C" fn odla_CreateExecutable(
     computation: odla_computation,
 ) -> odla_status {
     boundary("odla_CreateExecutable", || unsupported("a stored executable"))
-}
-
-/// Not supported.
-#[unsafe(no_mangle)]
-pub extern "C" fn odla_DifferentiateComputation(computation: odla_computation) -> odla_status {
-    boundary("odla_DifferentiateComputation", || unsupported("training"))
-}
-
-/// Not supported.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn odla_CreateVariable(
-    value_type: odla_value_type,
-    value_id: odla_value_id,
-) -> odla_value {
-    // SAFETY: the id is the caller's.
-    unsafe { operator("odla_CreateVariable", value_id, |_| unsupported("training")) }
 }

@@ -64,12 +64,22 @@ impl Graph {
         inputs: &[Value],
         add: impl FnMut(&mut T, &Node, &[Value]) -> Result<Values>,
     ) -> Result<T> {
-        let given = self.inputs.iter().map(|port| port.value).zip(inputs.iter().copied());
-        let results = self.copy_into(&mut target, given.collect(), &self.output_values(), add)?;
+        let results = self.inline(&mut target, inputs, add)?;
         for (port, result) in self.outputs.iter().zip(results) {
             target.output(port.name.clone(), result);
         }
         Ok(target)
+    }
+
+    /// Like [`Graph::replay`], but gives the results and does not make them outputs.
+    pub fn inline<T: DerefMut<Target = Graph>>(
+        &self,
+        target: &mut T,
+        inputs: &[Value],
+        add: impl FnMut(&mut T, &Node, &[Value]) -> Result<Values>,
+    ) -> Result<Values> {
+        let given = self.inputs.iter().map(|port| port.value).zip(inputs.iter().copied());
+        self.copy_into(target, given.collect(), &self.output_values(), add)
     }
 
     /// The graph that computes `results` from `parameters`. Its ports have no names.

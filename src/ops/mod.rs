@@ -14,6 +14,7 @@ mod dynamic_quantize;
 mod einsum;
 mod elimination;
 mod fourier;
+mod gradient;
 mod indexing;
 mod late;
 mod layers;
@@ -31,7 +32,9 @@ mod resize;
 mod sampling;
 mod scan;
 mod shapes;
+mod term;
 mod text;
+mod training;
 mod unique;
 mod weights;
 
@@ -44,6 +47,7 @@ pub use detection::{
 };
 pub use elimination::Elimination;
 pub use fourier::Fourier;
+pub use gradient::AtMaxima;
 pub use late::Late;
 pub use layers::Layout;
 pub use loops::{History, LoopVariable};
@@ -55,6 +59,7 @@ pub use reductions::Summary;
 pub use resize::{Coordinates, Extent, Interpolation, Resize, Rounding};
 pub use sampling::{Filter, Outside};
 pub use text::{Case, Text};
+pub use training::{Optimiser, Training, Variable};
 pub use unique::Distinct;
 pub use weights::KernelLayout;
 

@@ -11,6 +11,7 @@ use super::shapes::Shapes;
 use super::{Draft, Executor, Side, Value, lock, process, this_thread};
 use crate::error::{Error, Result, ensure, error, invalid};
 use crate::graph::{Graph, ValueType};
+use crate::ops::Training;
 
 /// What an `odla_computation` stands for.
 pub(crate) struct Computation {
@@ -100,7 +101,7 @@ impl Computation {
         self.failure.get_or_init(|| error).clone()
     }
 
-    fn expect_open(&self) -> Result<()> {
+    pub(super) fn expect_open(&self) -> Result<()> {
         match self.is_compiled() {
             true => Err(error!(Failure, "the computation has been compiled, and cannot change")),
             false => Ok(()),
@@ -161,6 +162,12 @@ impl Computation {
         draft.expect_whole().map(|()| Graph::clone(&draft.builder))
     }
 
+    /// Calls `read` while no training step can change the variables.
+    pub fn between_steps<T>(&self, read: impl FnOnce() -> T) -> T {
+        let _paused = self.model.get().and_then(|model| Some(model.trainer.as_ref()?.pause()));
+        read()
+    }
+
     /// The compiled form. The first call compiles it, while other threads wait.
     pub fn model(&self) -> Result<&Arc<Model>> {
         if let Some(model) = self.model.get() {
@@ -172,6 +179,8 @@ impl Computation {
         }
         self.check()?;
         draft.settle_outputs().and_then(|()| draft.expect_whole())?;
+        // The arguments that only the updates read must not be dropped.
+        Training::seal(&mut draft.builder)?;
         // Compiling consumes the graph, so there is no second try, not even after a panic.
         let (graph, signature) = draft.take_selected();
         match super::catching(|| Model::compile(graph, signature, &settings)) {

@@ -54,6 +54,12 @@ pub(crate) struct Held {
 }
 
 impl Held {
+    /// Makes the run that it is held for a training step, or not.
+    pub fn training(mut self, is_training: bool) -> Self {
+        self.is_training = is_training;
+        self
+    }
+
     /// The context that it goes back to.
     pub(super) fn context(&self) -> &Arc<Context> {
         &self.context
@@ -82,6 +88,7 @@ impl DerefMut for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
+        self.is_training = false;
         *lock(&self.context.request) = self.request.take();
     }
 }

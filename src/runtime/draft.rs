@@ -35,6 +35,8 @@ pub(crate) struct Draft {
     by_id: HashMap<Id<'static>, Handle>,
     ports: [Ports; 2],
     candidates: Candidates,
+    /// The handle of each variable of the graph.
+    pub variables: Vec<Handle>,
     /// In interpret mode, the data for each input of the graph.
     pub(super) inputs: Vec<Tensor>,
 }
@@ -59,6 +61,7 @@ impl Draft {
             by_id: HashMap::new(),
             ports: Default::default(),
             candidates: Candidates::default(),
+            variables: Vec::new(),
             inputs: Vec::new(),
         }
     }
@@ -68,6 +71,7 @@ impl Draft {
         let (inputs, outputs) = (graph.inputs().to_vec(), graph.take_outputs());
         let labels = graph.take_labels();
         self.builder = graph.into();
+        self.register_variables()?;
         for port in inputs {
             let handle = self.register(port.value, &Id::of(&port.name));
             self.add_port(Side::Argument, handle)?;
@@ -128,7 +132,7 @@ impl Draft {
         Ok(results.iter().zip(ids).map(|(&value, id)| self.register(value, id)).collect())
     }
 
-    fn register(&mut self, value: graph::Value, id: &Id) -> Handle {
+    pub(super) fn register(&mut self, value: graph::Value, id: &Id) -> Handle {
         let handle = self.new_handle(value, id);
         if *id != Id::None && self.scopes.is_empty() {
             self.candidates.named.push(Named { id: id.owned(), value, handle });

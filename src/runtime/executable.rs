@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::directory::Listing;
 use super::handle::{Handle, Object, Owned};
 use super::model::Model;
-use super::{Executor, Side};
+use super::{Executor, Side, variables};
 
 /// What an `odla_executable` stands for. It shares its model with the computation it came from.
 pub(crate) struct Executable {
@@ -13,6 +13,7 @@ pub(crate) struct Executable {
     pub executor: Executor,
     /// Handles of its own to the arguments and to the outputs.
     ports: [Vec<Owned>; 2],
+    variables: Vec<Owned>,
     _listings: Vec<Listing>,
 }
 
@@ -28,7 +29,14 @@ impl Executable {
             listings.extend(ports.iter().flat_map(|port| Listing::all(side, port)));
             ports.iter().map(|port| Owned(Handle::new(port.value.clone()))).collect()
         });
-        Self { model, executor: Executor::default(), ports, _listings: listings }
+        let variables =
+            variables::values_of(model.graph()).map(|v| Owned(Handle::new(v))).collect();
+        Self { model, executor: Executor::default(), ports, variables, _listings: listings }
+    }
+
+    /// The handle of each variable.
+    pub fn variables(&self) -> Vec<Handle> {
+        self.variables.iter().map(|owned| owned.0).collect()
     }
 
     /// The number of arguments or outputs.

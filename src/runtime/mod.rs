@@ -29,8 +29,10 @@ mod session;
 mod shapes;
 mod signature;
 pub(crate) mod singleton;
+mod trainer;
 mod tuning;
 mod value;
+mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -7,11 +7,13 @@ use odla_kernels::{Precision, Team};
 use super::config::{Config, Items, Policy};
 use super::shapes::Shapes;
 use super::signature::{Signature, has_dynamic_batch};
+use super::trainer::Trainer;
 use super::{Listener, Value, machine, profiler};
 use crate::compile::{Job, Lineage, Observer, Options, Program, Workspace};
 use crate::error::{Result, ensure, error};
 use crate::formats::Dumps;
 use crate::graph::{Graph, ValueType};
+use crate::ops::Training;
 use crate::plan::{Input, Output, Watcher};
 use crate::tensor::Tensor;
 
@@ -68,6 +70,8 @@ pub(crate) struct Model {
     /// Contexts keep this, and so do not keep the weights alive.
     pub(super) signature: Arc<Signature>,
     pub(super) program: Program,
+    /// If there are variables or dropout. The program is then that for inference.
+    pub(super) trainer: Option<Trainer>,
     pub(super) policy: Policy,
     pub(super) settings: Settings,
 }
@@ -84,12 +88,13 @@ impl Model {
         for port in signature.arguments.iter_mut().filter(|port| has_dynamic_batch(&port.ty)) {
             port.limit(0, &(min..=max));
         }
-        let graph = settings.config.graph_to_run(graph, &mut signature)?;
+        let mut graph = settings.config.graph_to_run(graph, &mut signature)?;
         settings.config.check_memory(&graph)?;
+        Training::seal(&mut graph)?;
         let policy = settings.config.policy(settings.items, &graph)?;
         let (signature, mut settings) = (Arc::new(signature), settings.clone());
-        let program = settings.compile(graph, policy.threads)?;
-        let model = Arc::new(Self { signature, program, policy, settings });
+        let (program, trainer) = Trainer::split(settings.compile(graph, policy.threads)?)?;
+        let model = Arc::new(Self { signature, program, trainer, policy, settings });
         for place in model.signature.outputs.iter().filter_map(|port| port.value.place()) {
             place.model.get_or_init(|| Arc::downgrade(&model));
         }
@@ -98,13 +103,27 @@ impl Model {
 
     /// The optimised graph.
     pub(super) fn graph(&self) -> &Graph {
-        self.program.graph()
+        self.trainer.as_ref().map_or(self.program.graph(), Trainer::graph)
+    }
+
+    /// The trainer, if a run needs it. No executor merges such a run or cuts it into stages.
+    pub(super) fn trainer_for(&self, is_training: bool) -> Option<&Trainer> {
+        self.trainer.as_ref().filter(|trainer| trainer.takes(is_training))
     }
 
     /// Runs the program on the calling thread, and on the workers that are idle.
     pub(super) fn run(&self, job: Job, watcher: &mut dyn Watcher) -> Result<()> {
-        let run =
-            |team: &Team, watcher: &mut dyn Watcher| self.program.resume(job, team, watcher, None);
+        self.run_program(&self.program, job, watcher)
+    }
+
+    /// Like [`Model::run`], for a program of the trainer's.
+    pub(super) fn run_program(
+        &self,
+        program: &Program,
+        job: Job,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let run = |team: &Team, watcher: &mut dyn Watcher| program.resume(job, team, watcher, None);
         Self::work(self.policy.threads, watcher, run).map(drop)
     }
 

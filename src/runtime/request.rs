@@ -10,6 +10,7 @@ use super::memory::Texts;
 use super::model::{self, Model};
 use super::shapes::Shapes;
 use super::signature::{self, Port, Signature};
+use super::trainer::{Operands, Trainer};
 use super::{CallerMemory, Computation, Handle, Name, Side, Target, Value, process};
 use crate::compile::{Job, Workspace};
 use crate::error::{Error, Result, ensure, invalid};
@@ -36,6 +37,10 @@ pub(crate) struct Request {
     /// The same for the batches before the last, if the buffers hold several.
     earlier_texts: Vec<Texts>,
     pub terms: Terms,
+    /// Whether the call that holds it asks for a training step.
+    pub is_training: bool,
+    /// Empty between runs: they are kept for their memory.
+    operands: Operands,
 }
 
 impl Request {
@@ -100,10 +105,41 @@ impl Request {
                 0 => self.prepare(&model.signature)?,
                 _ => self.prepare_next_batch(&model.signature)?,
             }
-            model.run(self.job(), watcher)?;
-            self.deliver(&model.signature)?;
+            match model.trainer_for(self.is_training) {
+                Some(trainer) => self.run_with(trainer, model, watcher)?,
+                None => {
+                    model.run(self.job(), watcher).and_then(|()| self.deliver(&model.signature))?
+                }
+            }
         }
         Ok(())
+    }
+
+    /// Runs what was last prepared, with the model's variables or as a training step.
+    fn run_with(
+        &mut self,
+        trainer: &Trainer,
+        model: &Model,
+        watcher: &mut dyn Watcher,
+    ) -> Result<()> {
+        let bound = &self.bindings[Side::Output as usize];
+        let variant = trainer.variant(self.is_training, |index| bound.target(index).is_some());
+        let mut operands = mem::take(&mut self.operands);
+        operands.inputs.extend_from_slice(&self.inputs);
+        operands.outputs.extend_from_slice(&self.outputs);
+        let outcome =
+            trainer.run(variant, &mut operands, |program, Operands { inputs, outputs }| {
+                model.run_program(
+                    program,
+                    Job { inputs, outputs, workspace: &mut self.workspace },
+                    watcher,
+                )?;
+                self.deliver(&model.signature)
+            });
+        operands.inputs.clear();
+        operands.outputs.clear();
+        self.operands = operands;
+        outcome
     }
 
     /// What was last prepared, for a program to run.
@@ -214,7 +250,12 @@ impl Request {
 
     /// The place of `value` among the outputs of the last run, if its results are still here.
     fn result_index(&self, value: &Value) -> Option<usize> {
-        self.signature.as_ref().filter(|_| self.has_results)?.output_index(value)
+        let signature = self.signature.as_ref().filter(|_| self.has_results)?;
+        // A gradient that inference skipped is an empty tensor of another type.
+        signature.output_index(value).filter(|&index| {
+            let dtype = signature.outputs[index].ty.dtype;
+            self.workspace.output(index).is_none_or(|tensor| tensor.dtype() == dtype)
+        })
     }
 
     /// The type of a value, with the sizes that the last run found or that the next will have.

@@ -124,10 +124,10 @@ pub(crate) fn find_value(id: &Id) -> Result<Handle> {
     alive.ok_or_else(|| invalid!("no value has the id {id}"))
 }
 
-/// Makes a value's handle stale, and frees its data. Arguments and outputs are kept.
+/// Makes a value's handle stale, and frees its data. Ports and variables are kept.
 pub(crate) fn release_value(handle: Handle) -> Result<()> {
     let value = handle.get::<Value>()?;
-    if !value.is(Side::Argument) && !value.is(Side::Output) {
+    if !value.is(Side::Argument) && !value.is(Side::Output) && value.variable.get().is_none() {
         handle.close();
         interpreter::forget(&value.id, handle);
     }

@@ -9,6 +9,7 @@ use super::model::Model;
 use super::{Id, Side, lock, serial};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{self, ValueType};
+use crate::ops::Variable;
 use crate::tensor::{DType, Tensor};
 
 /// A value as callers know it.
@@ -17,6 +18,8 @@ pub(crate) struct Value {
     /// What contexts know it by, whichever handle it is reached through.
     pub(super) serial: u64,
     pub(super) body: Body,
+    /// The elements, if it is the place of a variable.
+    pub(super) variable: OnceLock<Arc<Variable>>,
 }
 
 impl Object for Value {
@@ -106,7 +109,7 @@ fn copy(tensor: &Tensor) -> Result<Tensor> {
 
 impl Value {
     pub(super) fn new(id: &Id, body: Body) -> Arc<Self> {
-        Arc::new(Self { id: id.owned(), serial: serial(), body })
+        Arc::new(Self { id: id.owned(), serial: serial(), body, variable: OnceLock::new() })
     }
 
     pub(super) fn with_data(id: &Id, tensor: Tensor, source: Source) -> Arc<Self> {
@@ -129,9 +132,9 @@ impl Value {
         }
     }
 
-    /// Whether the value holds data, and is not part of a graph.
+    /// Whether the value holds data: it is a variable, or no part of a graph.
     pub fn has_data(&self) -> bool {
-        self.place().is_none()
+        self.place().is_none() || self.variable.get().is_some()
     }
 
     /// Whether it is an argument or an output, as `side` says.
@@ -148,6 +151,10 @@ impl Value {
     pub(super) fn data(&self) -> Result<MutexGuard<'_, Data>> {
         match &self.body {
             Body::Data(data) => Ok(lock(data)),
+            Body::Place(_) if self.has_data() => Err(invalid!(
+                "the variable {} has no fixed address: use odla_GetValueData",
+                self.id
+            )),
             Body::Place(_) => {
                 Err(invalid!("the value {} belongs to a computation, and holds no data", self.id))
             }
@@ -156,11 +163,15 @@ impl Value {
 
     /// The elements of a value that holds data.
     pub fn tensor(&self) -> Result<Tensor> {
-        self.data()?.snapshot()
+        self.variable.get().map_or_else(|| self.data()?.snapshot(), |variable| Ok(variable.get()))
     }
 
     /// Copies the caller's elements in.
     pub fn set_data(&self, memory: CallerMemory) -> Result<()> {
+        if let Some(variable) = self.variable.get() {
+            let last = variable.get();
+            return memory.read(last.dtype(), last.shape()).map(|next| *variable.lock() = next);
+        }
         let mut data = self.data()?;
         let tensor = memory.read(data.tensor.dtype(), data.tensor.shape())?;
         data.store(&tensor)
@@ -168,6 +179,9 @@ impl Value {
 
     /// Copies the elements out.
     pub fn get_data(&self, memory: CallerMemory) -> Result<()> {
+        if let Some(variable) = self.variable.get() {
+            return memory.write(&variable.get(), &Texts::default());
+        }
         let data = self.data()?;
         memory.write(&data.tensor, &data.texts)
     }

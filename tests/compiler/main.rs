@@ -2,6 +2,7 @@
 
 mod api;
 mod generate;
+mod gradients;
 mod memory;
 mod merging;
 mod plans;

@@ -34,7 +34,9 @@ pub fn keep_channels_last(graph: Graph) -> Result<Graph> {
         }
         let mut found = node.inputs.iter().filter_map(|&operand| transposed(builder, operand));
         let is_image = |(by, x): &(Transpose, Value)| {
-            by.order.len() == builder[value].rank() && images.contains(x)
+            // With the channels in front, it is the gradient of some weights.
+            let is_filter = by.order.first() == Some(&(by.order.len().max(2) - 1));
+            by.order.len() == builder[value].rank() && images.contains(x) && !is_filter
         };
         let Some((by, _)) = found.find(is_image) else { return Ok(None) };
         let Some(image) = before_transposing(builder, &node, &by)? else { return Ok(None) };

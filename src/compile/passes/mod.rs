@@ -16,10 +16,12 @@ mod quantized;
 mod share;
 mod simplify;
 mod snap;
+mod training;
 mod widen;
 mod windows;
 
 use odla_kernels::Team;
+pub use training::{Variant, knows_training};
 
 use super::Options;
 use super::lower::pack_weights;

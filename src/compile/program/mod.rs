@@ -9,6 +9,7 @@ mod segment;
 mod specialise;
 mod stages;
 mod survey;
+mod variant;
 mod workspace;
 
 use std::sync::Arc;

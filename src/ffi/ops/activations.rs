@@ -1,7 +1,6 @@
 //! Activation functions.
 
 use super::parameters::unary;
-use crate::error::ensure;
 use crate::ffi::abi::*;
 use crate::ffi::operator::operator;
 use crate::graph::primitive::Unary;
@@ -214,7 +213,8 @@ pub unsafe extern "C" fn odla_Hardmax(
     }
 }
 
-/// Dropout as it acts in inference, where the result is the input.
+/// In a training step, zeroes each element by the chance `dropout_prob`, and scales the others to
+/// make up for it. In inference the result is the input.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_Dropout(
     input: odla_value,
@@ -224,9 +224,8 @@ pub unsafe extern "C" fn odla_Dropout(
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_Dropout", value_id, |call| {
-            let sane = (0.0..=1.0).contains(&dropout_prob);
-            ensure!(sane, "expected a probability from 0 to 1, found {dropout_prob}");
-            call.operand(input)
+            let input = call.operand(input)?;
+            Ok(call.dropout(input, dropout_prob, None)?[0])
         })
     }
 }

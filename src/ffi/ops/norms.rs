@@ -183,3 +183,34 @@ pub unsafe extern "C" fn odla_LRN(
         })
     }
 }
+
+/// Batch normalisation whose `mean` and `var` are variables.
+///
+/// Inference uses them. Training uses the statistics of the batch, and moves the variables towards
+/// those, keeping the share `momentum`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odlax_RunningBatchNormalization(
+    input: odla_value,
+    input_layout: MaybeUninit<odla_memory_layout>,
+    mean: odla_value,
+    var: odla_value,
+    epsilon: odla_float32,
+    scale: odla_value,
+    offset: odla_value,
+    momentum: odla_float32,
+    value_id: odla_value_id,
+) -> odla_value {
+    // SAFETY: the enum and the id are the caller's.
+    unsafe {
+        operator("odlax_RunningBatchNormalization", value_id, |call| {
+            ensure!(call.scopes().is_empty(), "an update cannot be added inside an If or a loop");
+            let [input, vectors @ ..] = call.operands([input, mean, var, scale, offset])?;
+            call.running_batch_norm(
+                input,
+                image_layout(input_layout)?,
+                vectors,
+                [epsilon, momentum],
+            )
+        })
+    }
+}

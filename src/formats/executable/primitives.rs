@@ -24,6 +24,7 @@ struct Kind<T> {
 
 const PRIMITIVES: &[Kind<Op>] = &[
     listed::<ArgReduce>("arg_reduce"),
+    other::<AtMaxima>("at_maxima"),
     listed::<Attention>("attention"),
     listed::<Binary>("binary"),
     other::<BitCast>("bit_cast"),
@@ -67,6 +68,7 @@ const PRIMITIVES: &[Kind<Op>] = &[
     listed::<Softmax>("softmax"),
     other::<Text>("text"),
     listed::<TopK>("top_k"),
+    other::<Training>("training"),
     listed::<Transpose>("transpose"),
     other::<TvmCall>("tvm_call"),
     listed::<Unary>("unary"),
@@ -77,6 +79,7 @@ const RECIPES: &[Kind<Arc<dyn Recipe>>] = &[recipe::<Late>("late"), recipe::<Rem
 
 record! {
     ArgReduce { axis, greatest, last }
+    AtMaxima { pool, spreads }
     Attention { scale, zero_masked_rows }
     BitCast { to }
     Broadcast {}
@@ -152,6 +155,7 @@ variants! {
         Join, Match { regex }, Split { delimiter, limit },
         Normalize { stop_words, case_sensitive, case },
     }
+    Training { Read(variable), Update, IsOn, Gradient }
     Unary {
         Abs, Neg, Sign, Floor, Ceil, Round, Exp, Log, Sqrt, Rsqrt, Reciprocal, Erf, Sin, Cos, Tan,
         Asin, Acos, Atan, Sinh, Cosh, Tanh, Asinh, Acosh, Atanh, Sigmoid, Softplus, Softsign, Gelu,
@@ -182,6 +186,19 @@ impl Stored for Random {
         Restorer::expect_fields(json, &["distribution", "dtype", "seed"])?;
         let (distribution, dtype) = (from.field(json, "distribution")?, from.field(json, "dtype")?);
         Ok(Self::new(distribution, dtype, from.field(json, "seed")?))
+    }
+}
+
+/// A variable is stored with the elements that it has.
+impl Stored for Arc<Variable> {
+    fn save(&self, to: &mut Saver) -> Result<Json> {
+        to.record(&[("id", &self.id), ("trainable", &self.trainable), ("elements", &self.get())])
+    }
+
+    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
+        Restorer::expect_fields(json, &["id", "trainable", "elements"])?;
+        let (id, trainable) = (from.field::<String>(json, "id")?, from.field(json, "trainable")?);
+        Variable::new(&id, trainable, from.field(json, "elements")?)
     }
 }
 

@@ -22,15 +22,25 @@ use crate::graph::Graph;
 
 /// The graph of the model at `path`. External data is looked for beside it.
 pub fn load_file(path: &Path) -> Result<Graph> {
-    let graph = Source::open(path).and_then(|source| load(&source));
+    load_trainable_file(path, &[])
+}
+
+/// Like [`load_file`], with a variable for each initializer that has one of the `names`.
+pub fn load_trainable_file(path: &Path, names: &[String]) -> Result<Graph> {
+    let graph = Source::open(path).and_then(|source| load(&source, names));
     graph.map_err(|error| error.within(path.display()))
 }
 
 /// The graph of a model in memory.
 pub fn load_bytes(bytes: &[u8]) -> Result<Graph> {
-    load(&Source::Memory(bytes))
+    load_trainable_bytes(bytes, &[])
 }
 
-fn load(source: &Source) -> Result<Graph> {
-    import::graph(&read::model(source)?)
+/// Like [`load_trainable_file`], for a model in memory.
+pub fn load_trainable_bytes(bytes: &[u8], names: &[String]) -> Result<Graph> {
+    load(&Source::Memory(bytes), names)
+}
+
+fn load(source: &Source, trainable: &[String]) -> Result<Graph> {
+    import::graph(&read::model(source, trainable)?)
 }

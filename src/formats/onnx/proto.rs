@@ -7,6 +7,9 @@ use prost::{DecodeError, Message};
 use crate::error::{Result, error};
 use crate::tensor::{self, DType};
 
+/// The domain of the functions that mark the variables and the gradients of a stored computation.
+pub const TRAINING_DOMAIN: &str = "odla.training";
+
 #[derive(Message)]
 pub struct Model {
     #[prost(int64, tag = "1")]

@@ -74,6 +74,10 @@ impl Batcher {
     fn sort(&self, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Queued>> {
         let (model, mut groups) = (&self.service.model, Vec::<Vec<Queued>>::new());
         for mut request in requests {
+            if model.trainer_for(request.ticket.parts().0.is_training).is_some() {
+                self.run_singly([request]);
+                continue;
+            }
             let place = request.ticket.attempt(|own, _| {
                 own.prepare(&model.signature)?;
                 let inputs = own.job().inputs;

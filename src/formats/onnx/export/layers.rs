@@ -130,10 +130,16 @@ pub fn conv_transpose(w: &mut Writer, conv: &ConvTranspose, s: &Site) -> String 
     })
 }
 
-pub fn pool(w: &mut Writer, pool: &Pool, s: &Site) -> Result<String> {
+/// The settings that all pools have.
+pub fn pooling(pool: &Pool, s: &Site) -> Result<Vec<Setting>> {
     let mut settings = window(&pool.window, Some(pool.taps.clone()), s)?;
     settings
         .extend([("kernel_shape", pool.taps[..].into()), ("ceil_mode", pool.window.ceil.into())]);
+    Ok(settings)
+}
+
+pub fn pool(w: &mut Writer, pool: &Pool, s: &Site) -> Result<String> {
+    let mut settings = pooling(pool, s)?;
     let op_type = match pool.kind {
         Pooling::Max => "MaxPool",
         Pooling::Average { count_padding } => {

@@ -4,6 +4,7 @@ mod control;
 mod elementwise;
 mod layers;
 mod others;
+mod training;
 mod views;
 mod writer;
 
@@ -14,10 +15,12 @@ use prost::Message;
 use writer::Writer;
 
 use super::proto;
+use crate::compile::{Variant, knows_training};
 use crate::error::{Result, ensure, error};
 use crate::formats::file;
 use crate::graph::primitive::{Binary, Unary};
 use crate::graph::{Fact, Graph, Node, Op, Port, Value};
+use crate::ops::Training;
 use crate::tensor::{DType, try_with_capacity};
 
 /// The most bytes that readers of protocol buffers accept.
@@ -80,9 +83,29 @@ fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<()> {
 }
 
 fn model(graph: &Graph) -> Result<proto::Model> {
+    if !knows_training(graph) {
+        return model_with(graph, graph);
+    }
+    if Training::variables(graph).next().is_none() {
+        let inference = Variant::Unattended.of(graph)?;
+        return model_with(&inference, &inference);
+    }
+    // The updates are written, but are no outputs of the model.
+    let mut whole = graph.clone();
+    Training::seal(&mut whole)?;
+    let (mut shown, own) =
+        (whole.clone(), whole.outputs().len() - Training::sealed_updates(&whole));
+    shown.take_outputs().into_iter().take(own).for_each(|port| shown.output(port.name, port.value));
+    let mut model = model_with(&shown, &whole)?;
+    training::define(&mut model);
+    Ok(model)
+}
+
+/// The model with the ports of `graph` and the nodes of `whole`, which may have more outputs.
+fn model_with(graph: &Graph, whole: &Graph) -> Result<proto::Model> {
     let [inputs, outputs] = port_names(graph);
     let mut writer = Writer::avoiding(inputs.iter().chain(&outputs));
-    let results = write_graph(&mut writer, graph, &inputs)?;
+    let results = write_graph(&mut writer, whole, &inputs)?;
     let describe = |ports: &[Port], names: &[String]| {
         ports.iter().zip(names).map(|(port, name)| writer::info(name, &graph[port.value])).collect()
     };

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::writer::Writer;
-use super::{Site, unsupported};
+use super::{Site, training, unsupported};
 use crate::error::Result;
 use crate::formats::onnx::proto;
 use crate::graph::Primitive;
@@ -37,6 +37,10 @@ pub fn write(w: &mut Writer, primitive: &dyn Primitive, s: &Site) -> Result<Vec<
         w.op_with("MaxRoiPool", &[&s.inputs[0], &regions], settings)
     } else if let Some(how) = any.downcast_ref() {
         random(w, how, s)
+    } else if let Some(op) = any.downcast_ref() {
+        training::write(w, op, s)?
+    } else if let Some(op) = any.downcast_ref() {
+        training::at_maxima(w, op, s)?
     } else {
         let name = format!("{primitive:?}");
         return Err(unsupported(name.split([' ', '(']).next().unwrap_or_default()));

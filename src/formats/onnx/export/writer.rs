@@ -84,6 +84,13 @@ impl Writer {
         self.op_with(op_type, inputs, [])
     }
 
+    /// Like [`Writer::op`], for an operator of another domain.
+    pub fn op_in(&mut self, domain: &str, op_type: &str, inputs: &[String]) -> String {
+        let result = self.op(op_type, inputs);
+        self.nodes.last_mut().into_iter().for_each(|node| node.domain = domain.into());
+        result
+    }
+
     /// Gives `x` a second name.
     pub fn alias(&mut self, x: &str, name: &str) {
         let (inputs, outputs) = (vec![x.into()], vec![name.into()]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::error::{Result, error};
 use crate::formats::onnx::import::Operator;
-use crate::formats::onnx::proto::{Function, Graph, Node};
+use crate::formats::onnx::proto::{Function, Graph, Node, TRAINING_DOMAIN};
 use crate::plan::outside::registry;
 
 /// What a node calls.
@@ -26,8 +26,8 @@ impl<'a> Functions<'a> {
     /// What `node` calls, if that exists.
     pub fn callee(&self, node: &'a Node) -> Option<Callee<'a>> {
         match self.0.get(&[&*node.domain, &node.op_type, &node.overload]) {
-            Some(function) => Some(Callee::Function(function)),
-            None => match Operator::find(&node.domain, &node.op_type) {
+            Some(function) if node.domain != TRAINING_DOMAIN => Some(Callee::Function(function)),
+            _ => match Operator::find(&node.domain, &node.op_type) {
                 Some(operator) => Some(Callee::Operator(operator, None)),
                 None => registry::find(&format!("{}.{}", node.domain, node.op_type))
                     .or_else(|| registry::find(&node.op_type))

@@ -7,7 +7,7 @@ use super::{Call, Operator, many, one};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Reduction, Unary};
 use crate::graph::{Value, Values};
-use crate::ops::{Builder, Layout};
+use crate::ops::{Builder, Layout, Training};
 use crate::tensor::DType;
 
 pub const OPERATORS: &[Operator] = &[
@@ -77,14 +77,24 @@ fn layer_norm(b: &mut Builder, n: &Call, centred: bool) -> Result<Values> {
 
 fn batch_norm(b: &mut Builder, n: &Call) -> Result<Values> {
     let ([x, scale, offset, mean, variance], epsilon) = (n.first()?, n.or("epsilon", 1e-5)?);
-    let normalise = |b: &mut Builder, [mean, variance]: [Value; 2]| {
-        b.batch_norm(x, Layout::ChannelsFirst, [mean, variance, scale, offset], epsilon)
+    let (learns, momentum) = (
+        [mean, variance].iter().all(|&x| Training::variable(b, x).is_some()),
+        n.or("momentum", 0.9)?,
+    );
+    let normalise = |b: &mut Builder, [m, v]: [Value; 2]| match learns {
+        true => b.running_batch_norm(
+            x,
+            Layout::ChannelsFirst,
+            [mean, variance, scale, offset],
+            [epsilon, momentum],
+        ),
+        false => b.batch_norm(x, Layout::ChannelsFirst, [m, v, scale, offset], epsilon),
     };
     if !n.flag("training_mode")? {
         return Ok(smallvec![normalise(b, [mean, variance])?]);
     }
     let axes: Vec<i64> = (0..b.rank(x)? as i64).filter(|&axis| axis != 1).collect();
-    let (current, momentum) = (moments(b, x, &axes)?, n.or("momentum", 0.9)?);
+    let current = moments(b, x, &axes)?;
     let mut results = smallvec![normalise(b, current)?];
     for (running, current) in [mean, variance].into_iter().zip(current) {
         let current = b.reshape(current, &b.dims(running)?)?;

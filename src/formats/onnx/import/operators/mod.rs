@@ -18,6 +18,7 @@ mod reductions;
 mod shapes;
 mod signal;
 mod text;
+mod training;
 mod unfolding;
 mod windows;
 
@@ -29,6 +30,7 @@ use once_cell::sync::Lazy;
 use super::{Call, Importer, Item};
 use crate::error::Result;
 use crate::formats::onnx::model::Node;
+use crate::formats::onnx::proto::TRAINING_DOMAIN;
 use crate::graph::{Dim, Value, ValueType, Values};
 use crate::ops::Builder;
 
@@ -57,6 +59,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
         ],
     ),
     ("odla-rs", &[custom::OPERATORS]),
+    (TRAINING_DOMAIN, &[training::OPERATORS]),
     (
         "com.microsoft",
         &[microsoft::OPERATORS, microsoft::attention::OPERATORS, microsoft::quantized::OPERATORS],

@@ -2,6 +2,7 @@
 
 use smallvec::smallvec;
 
+use super::training::is_trainable;
 use super::{Call, Operator, many, one};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Reduction};
@@ -54,6 +55,13 @@ fn bernoulli(b: &mut Builder, n: &Call) -> Result<Value> {
 
 fn dropout(b: &mut Builder, n: &Call) -> Result<Values> {
     let x = n.input(0)?;
+    if is_trainable(b) && n.optional(2).is_none_or(|mode| b[mode].is_constant()) {
+        let ratio = n.optional(1).map(|ratio| b.known(ratio)?.reshaped(&[])).transpose()?;
+        let ratio = ratio.map_or(n.or("ratio", 0.5)?, |ratio| ratio.get(0).float() as f32);
+        let [result, kept] = b.dropout(x, ratio, n.get::<i64>("seed")?.map(|seed| seed as f32))?;
+        let kept = b.cast(kept, if n.opset < 10 { b[x].dtype } else { DType::Bool })?;
+        return Ok(smallvec![result, b.broadcast(kept, &b.dims(x)?)?]);
+    }
     let training = n.optional(2).filter(|&mode| b.single(mode).is_none_or(|mode| mode.is_true()));
     let Some(training) = training else {
         let kept = b.scalar(if n.opset < 10 { b[x].dtype } else { DType::Bool }, 1)?;

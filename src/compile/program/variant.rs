@@ -1,0 +1,16 @@
+//! The programs for the kinds of run that a graph with variables or dropout has.
+
+use std::sync::Arc;
+
+use super::Program;
+use crate::compile::Variant;
+use crate::error::Result;
+
+impl Program {
+    /// The program for one kind of run, which shares the weights of this one.
+    pub fn variant(&self, variant: Variant) -> Result<Self> {
+        let graph =
+            if self.options.fusing { variant.fused(&self.graph) } else { variant.of(&self.graph) };
+        Self::new(Arc::new(graph?), &self.options)
+    }
+}

@@ -1,0 +1,144 @@
+//! Runs a model that has variables or dropout.
+//!
+//! A run takes the variables as they are at one moment. A training step writes their next elements
+//! to a second set of tensors, which changes places with the first once the step has succeeded. So
+//! inference never waits for a step, and never sees half of one.
+
+#![expect(unsafe_code, reason = "a step writes straight into the spare tensors")]
+
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+
+use once_cell::sync::OnceCell;
+
+use super::lock;
+use crate::compile::{Program, Variant, knows_training};
+use crate::error::{Result, invalid};
+use crate::graph::Graph;
+use crate::ops::{Training, Variable};
+use crate::plan::{CallerBuffer, Input, Output};
+use crate::tensor::Tensor;
+
+/// The variables of a model, and its program for each kind of run.
+pub(super) struct Trainer {
+    /// It still has the nodes of training, and never runs.
+    whole: Program,
+    /// By [`Variant`], each made when it is first needed.
+    programs: [OnceCell<Program>; 4],
+    variables: Vec<Arc<Variable>>,
+    /// For each output, whether it is the gradient of a variable.
+    gradients: Vec<bool>,
+    /// The variables that a step changes, by their index. Steps take turns by holding this.
+    spares: Mutex<Vec<(usize, Option<Tensor>)>>,
+    /// Held for writing while the variables change.
+    moment: RwLock<()>,
+}
+
+/// The inputs and outputs of a run: those of the request, and then the variables.
+#[derive(Default)]
+pub(super) struct Operands {
+    pub inputs: Vec<Input>,
+    pub outputs: Vec<Output>,
+}
+
+impl Trainer {
+    /// The program for inference, and a trainer if the graph needs one.
+    pub fn split(whole: Program) -> Result<(Program, Option<Self>)> {
+        let graph = whole.graph();
+        if !knows_training(graph) {
+            return Ok((whole, None));
+        }
+        let (variables, values): (Vec<_>, Vec<_>) =
+            Training::variables(graph).map(|(variable, value)| (variable.clone(), value)).unzip();
+        let own = graph.outputs().len() - Training::sealed_updates(graph);
+        let mut behind = graph.outputs().iter().map(|port| Training::behind(graph, port.value));
+        let is_gradient = |found| matches!(found, Some((&Training::Gradient, _)));
+        let gradients = behind.by_ref().take(own).map(is_gradient).collect();
+        let updated = behind.flatten().filter(|(_, operands)| operands.len() == 2);
+        let spare = |(_, operands): (_, &[_])| {
+            let index = values.binary_search(&operands[0]);
+            Ok((index.map_err(|_| invalid!("an update is not that of a variable"))?, None))
+        };
+        let spares = Mutex::new(updated.map(spare).collect::<Result<_>>()?);
+        let (programs, moment) = Default::default();
+        let program = whole.variant(Variant::Unattended)?;
+        Ok((program, Some(Self { whole, programs, variables, gradients, spares, moment })))
+    }
+
+    /// The optimised graph, with its variables and their updates.
+    pub fn graph(&self) -> &Graph {
+        self.whole.graph()
+    }
+
+    /// Whether a run needs the trainer. Inference without variables does not.
+    pub fn takes(&self, is_training: bool) -> bool {
+        is_training || !self.variables.is_empty()
+    }
+
+    /// What a run computes, given whether each output is bound. With none bound, the caller may
+    /// read any afterwards.
+    pub fn variant(&self, is_training: bool, is_bound: impl Fn(usize) -> bool) -> Variant {
+        let any_bound =
+            |kind| (0..self.gradients.len()).any(|at| self.gradients[at] == kind && is_bound(at));
+        match is_training {
+            true => Variant::Step,
+            false if self.gradients.contains(&true) && (any_bound(true) || !any_bound(false)) => {
+                Variant::Gradients
+            }
+            false => Variant::Forward,
+        }
+    }
+
+    /// Keeps steps from changing the variables.
+    pub fn pause(&self) -> RwLockReadGuard<'_, ()> {
+        self.moment.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Adds the variables to `operands` and calls `run`. If that succeeds, a step takes effect.
+    pub fn run(
+        &self,
+        variant: Variant,
+        operands: &mut Operands,
+        run: impl FnOnce(&Program, &Operands) -> Result<()>,
+    ) -> Result<()> {
+        let program =
+            self.programs[variant as usize].get_or_try_init(|| self.whole.variant(variant))?;
+        let mut turn =
+            (variant == Variant::Step && !self.variables.is_empty()).then(|| lock(&self.spares));
+        let spares = turn.as_deref_mut().map_or(&mut [][..], Vec::as_mut_slice);
+        let (first, paused) = (operands.inputs.len(), self.pause());
+        operands.inputs.extend(self.variables.iter().map(|variable| Input::Owned(variable.get())));
+        drop(paused);
+        for (index, spare) in &mut *spares {
+            operands.outputs.push(output_into(spare, &self.variables[*index].get())?);
+        }
+        run(program, operands)?;
+        if !spares.is_empty() {
+            self.swap(spares, &operands.inputs[first..]);
+        }
+        Ok(())
+    }
+
+    fn swap(&self, spares: &mut [(usize, Option<Tensor>)], read: &[Input]) {
+        let _moment = self.moment.write().unwrap_or_else(PoisonError::into_inner);
+        for (index, spare) in spares {
+            let mut current = self.variables[*index].lock();
+            // A variable that was set during the step counts as set after it.
+            if let (Some(next), Input::Owned(read)) = (spare, &read[*index])
+                && read.bytes().as_ptr() == current.bytes().as_ptr()
+            {
+                mem::swap(&mut *current, next);
+            }
+        }
+    }
+}
+
+/// Makes `spare` a tensor of the type of `like` that nothing shares, and an output that fills it.
+fn output_into(spare: &mut Option<Tensor>, like: &Tensor) -> Result<Output> {
+    let bytes = spare.get_or_insert_with(|| like.clone()).overwrite(like.dtype(), like.shape())?;
+    // SAFETY: the bytes have room for the elements, and only the step that holds the spares uses
+    // them until it ends.
+    let buffer = unsafe { CallerBuffer::new(NonNull::from(bytes).cast()) };
+    Ok(Output::Caller { buffer, capacity: like.len() })
+}
