@@ -313,6 +313,7 @@ FUNCTION(odla_status, odlax_LoadExtension, const odla_char *)
 FUNCTION(odla_status, odlax_LoadTvmModule, const odla_char *, const odla_char *, const odla_char *,
          odla_computation *)
 FUNCTION(odla_status, odlax_RegisterKernel, const odlax_kernel *)
+FUNCTION(odla_status, odlax_RetainExecutable, odla_executable)
 FUNCTION(odla_status, odlax_SetTimeouts, odla_context, odla_int64, odla_int64)
 FUNCTION(odla_status, odlax_StoreDeviceTrace, const odla_char *, odla_device_trace)
 FUNCTION(odla_status, odlax_Wait, odla_context, odla_int64, odla_bool *)

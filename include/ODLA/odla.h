@@ -627,10 +627,35 @@ odla_status odla_CompileComputation(odla_computation computation,
                                     odla_device device,
                                     odla_executable *executable);
 
+// odla_popart's way to compile ahead: compiles a computation, and stores it at the path that its
+// item 1001 names, if it has one. `executable` and `context` may be NULL.
+//
+// A computation that had not been compiled before is compile-only from here on: it does not run.
+odla_status odla_CreateExecutable(odla_executable *executable,
+                                  odla_context context,
+                                  odla_computation computation);
+
+// Writes an executable to a path, where it replaces any file in one step, or into memory.
+//
+// Memory is padded to all `size` bytes. If it is too small, the error says how many are needed.
+odla_status odla_StoreExecutable(odla_resource_location location, odla_executable executable);
+
+// Loads a stored executable. `device` may be NULL.
+//
+// Memory is copied. A file is mapped: it may be deleted, or replaced by renaming another over it,
+// but must not be written to while the executable lives.
+odla_status odla_LoadExecutable(odla_resource_location location,
+                                odla_device device,
+                                odla_executable *executable);
+
 // Runs an executable on what is bound to a context.
 odla_status odla_LaunchExecutable(odla_executable executable, odla_context context);
 
-// Destroys an executable and the values that it gave out, once its queued requests have ended.
+// Adds an owner to an executable, which then takes one more `odla_DestroyExecutable` to end.
+odla_status odlax_RetainExecutable(odla_executable executable);
+
+// Releases an executable. Its last owner's call destroys it and the values that it gave out, once
+// its queued requests have ended.
 odla_status odla_DestroyExecutable(odla_executable executable);
 
 // Gives the number of arguments.
@@ -1774,19 +1799,6 @@ odla_status odlax_MinimizeWithAdam(odla_value loss,
                                    odla_float32 beta2,
                                    odla_float32 epsilon,
                                    odla_float32 weight_decay);
-
-// Not supported.
-odla_status odla_LoadExecutable(odla_resource_location location,
-                                odla_device device,
-                                odla_executable *executable);
-
-// Not supported.
-odla_status odla_StoreExecutable(odla_resource_location location, odla_executable executable);
-
-// Not supported.
-odla_status odla_CreateExecutable(odla_executable *executable,
-                                  odla_context context,
-                                  odla_computation computation);
 
 // Adds an argument to the current computation. A size of -1 is set for each run.
 odla_value odla_CreateArgument(odla_value_type value_type, odla_value_id value_id);

@@ -1,10 +1,15 @@
 //! A compiled model.
 
 use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Context, Port, Result};
-use crate::runtime::{self, Side};
+use crate::formats::executable::{MAGIC, Source};
+use crate::runtime::{self, Model, Side, catching};
+use crate::tensor::try_with_capacity;
 
 /// A compiled model. Clones and contexts share its weights, on any thread.
 #[derive(Clone)]
@@ -19,6 +24,39 @@ impl Executable {
         let ports = |side| Port::list(|index| inner.port(side, index));
         let (inputs, outputs) = (ports(Side::Argument)?.into(), ports(Side::Output)?.into());
         Ok(Self { inner: Arc::new(inner), inputs, outputs })
+    }
+
+    /// Maps a stored executable. While it is in use, the file may be deleted, or replaced by
+    /// [`Executable::store`], but must not be written to.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        catching(|| Self::new(runtime::Executable::new(Model::load_file(path.as_ref())?)))
+    }
+
+    /// Loads a stored executable from memory, which is copied.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        catching(|| Self::new(runtime::Executable::new(Model::load(Source::Borrowed(bytes))?)))
+    }
+
+    /// Whether `path` is a file that begins as a stored executable does.
+    pub fn is_stored(path: impl AsRef<Path>) -> bool {
+        let (path, mut start) = (path.as_ref(), [0; MAGIC.len()]);
+        let mut read = || File::open(path)?.read_exact(&mut start);
+        path.is_file() && read().is_ok() && start == MAGIC
+    }
+
+    /// Stores it at `path`, where it replaces any file in one step.
+    pub fn store(&self, path: impl AsRef<Path>) -> Result<()> {
+        catching(|| self.inner.model.image()?.write_file(path.as_ref()))
+    }
+
+    /// What [`Executable::store`] would write.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        catching(|| {
+            let image = self.inner.model.image()?;
+            let mut bytes = try_with_capacity(image.size()?)?;
+            bytes.resize(image.size()?, 0);
+            image.write_bytes(&mut bytes).map(|()| bytes)
+        })
     }
 
     /// What the model takes.

@@ -191,6 +191,24 @@ pub(super) enum Location<'a> {
 }
 
 impl odla_resource_location {
+    /// Calls one of the two functions, as the location is a path or memory.
+    pub(super) unsafe fn write(
+        &self,
+        to_file: impl FnOnce(&Path) -> Result<()>,
+        to_memory: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: the caller vouches for the location, and that its memory may be written.
+        unsafe {
+            match self.read()? {
+                Location::Path(path) => to_file(path),
+                Location::Memory([]) => to_memory(&mut []),
+                Location::Memory(_) => {
+                    to_memory(slice::from_raw_parts_mut(self.location.cast_mut().cast(), self.size))
+                }
+            }
+        }
+    }
+
     /// The location. Of URIs, only `file://` followed by a path is understood.
     pub(super) unsafe fn read<'a>(&self) -> Result<Location<'a>> {
         use odla_resource_location_type::*;

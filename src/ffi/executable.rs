@@ -5,9 +5,14 @@ use std::sync::Arc;
 use super::abi::*;
 use super::boundary::boundary;
 use super::computation::found_port;
-use super::convert::{self, AsHandle, check_optional, put};
+use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::Result;
-use crate::runtime::{Context, Device, Executable, Handle, Side, singleton};
+use crate::formats::executable::Source;
+use crate::runtime::{Context, Device, Executable, Handle, Model, Side, singleton};
+
+fn publish(model: Arc<Model>) -> odla_executable {
+    Handle::new(Arc::new(Executable::new(model))).pointer()
+}
 
 /// Compiles a computation, after which it cannot be changed. `device` may be NULL.
 ///
@@ -20,11 +25,66 @@ pub unsafe extern "C" fn odla_CompileComputation(
 ) -> odla_status {
     let compile = || {
         check_optional::<Device>(device)?;
-        let model = singleton::runnable(computation.handle())?.model()?.clone();
-        Ok(Handle::new(Arc::new(Executable::new(model))).pointer())
+        Ok(publish(singleton::compilable(computation.handle())?.model()?.clone()))
     };
     // SAFETY: the result pointer is the caller's.
     boundary("odla_CompileComputation", || unsafe { put(executable, compile) })
+}
+
+/// odla_popart's way to compile ahead: compiles a computation, and stores it at the path that its
+/// item 1001 names, if it has one. `executable` and `context` may be NULL.
+///
+/// A computation that had not been compiled before is compile-only from here on: it does not run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odla_CreateExecutable(
+    executable: *mut odla_executable,
+    context: odla_context,
+    computation: odla_computation,
+) -> odla_status {
+    boundary("odla_CreateExecutable", || {
+        check_optional::<Context>(context)?;
+        let model = singleton::compilable(computation.handle())?.export()?.clone();
+        match executable.is_null() {
+            true => Ok(()),
+            // SAFETY: the result pointer is the caller's.
+            false => unsafe { put(executable, || Ok(publish(model))) },
+        }
+    })
+}
+
+/// Writes an executable to a path, where it replaces any file in one step, or into memory.
+///
+/// Memory is padded to all `size` bytes. If it is too small, the error says how many are needed.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odla_StoreExecutable(
+    location: odla_resource_location,
+    executable: odla_executable,
+) -> odla_status {
+    boundary("odla_StoreExecutable", || {
+        let image = executable.get::<Executable>()?.model.image()?;
+        // SAFETY: the location is the caller's, who gave its memory to be written.
+        unsafe { location.write(|path| image.write_file(path), |memory| image.write_bytes(memory)) }
+    })
+}
+
+/// Loads a stored executable. `device` may be NULL.
+///
+/// Memory is copied. A file is mapped: it may be deleted, or replaced by renaming another over it,
+/// but must not be written to while the executable lives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odla_LoadExecutable(
+    location: odla_resource_location,
+    device: odla_device,
+    executable: *mut odla_executable,
+) -> odla_status {
+    // SAFETY: the location and the result pointer are the caller's.
+    boundary("odla_LoadExecutable", || unsafe {
+        check_optional::<Device>(device)?;
+        put(executable, || match location.read()? {
+            Location::Path(path) => Model::load_file(path).map(publish),
+            Location::Memory(bytes) => Model::load(Source::Borrowed(bytes)).map(publish),
+        })
+    })
 }
 
 /// Runs an executable on what is bound to a context.
@@ -39,12 +99,17 @@ pub extern "C" fn odla_LaunchExecutable(
     })
 }
 
-/// Destroys an executable and the values that it gave out, once its queued requests have ended.
+/// Adds an owner to an executable, which then takes one more `odla_DestroyExecutable` to end.
+#[unsafe(no_mangle)]
+pub extern "C" fn odlax_RetainExecutable(executable: odla_executable) -> odla_status {
+    boundary("odlax_RetainExecutable", || executable.get::<Executable>()?.retain())
+}
+
+/// Releases an executable. Its last owner's call destroys it and the values that it gave out, once
+/// its queued requests have ended.
 #[unsafe(no_mangle)]
 pub extern "C" fn odla_DestroyExecutable(executable: odla_executable) -> odla_status {
-    boundary("odla_DestroyExecutable", || {
-        executable.handle().take::<Executable>().map(|executable| executable.executor.shut_down())
-    })
+    boundary("odla_DestroyExecutable", || Executable::release(executable.handle()))
 }
 
 fn port_count(executable: odla_executable, side: Side) -> Result<odla_uint32> {

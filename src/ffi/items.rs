@@ -8,7 +8,7 @@ use odla_kernels::Precision;
 use super::abi::odla_item_type::*;
 use super::abi::*;
 use super::boundary::boundary;
-use super::convert::AsHandle;
+use super::convert::{self, AsHandle};
 use super::serving::set_callback;
 use crate::error::{Error, Result, ensure, error, invalid};
 use crate::runtime::{Computation, Context, Side, Value};
@@ -69,7 +69,9 @@ pub unsafe extern "C" fn odla_SetComputationItem(
     boundary("odla_SetComputationItem", || unsafe {
         let computation = computation.get::<Computation>()?;
         if CEnum::number(item_type) == CACHE_PATH {
-            return Err(error!(UnsupportedType, "item {CACHE_PATH} is refused: nothing is stored"));
+            let path = convert::path(value.cast())?.into();
+            computation.set_cache(|cache| cache.file = Some(path));
+            return Ok(());
         }
         set_on_computation(&computation, Item { ty: CEnum::read(item_type)?, value })
     })
@@ -96,7 +98,17 @@ unsafe fn set_on_computation(computation: &Computation, item: Item) -> Result<()
                 computation.configure(|settings| settings.items.processors = Some(count))
             }
             ODLA_USE_SIM_MODE | ODLA_USE_DLA_CORE | ODLA_AGGREGATE_OPS => Ok(()),
-            ODLA_ENABLE_ENGINE_CACHE | ODLA_CACHE_DIR => Ok(()),
+            ODLA_ENABLE_ENGINE_CACHE => {
+                let enabled = !item.value.is_null() && item.flag()?;
+                computation.set_cache(|cache| cache.enabled = enabled);
+                Ok(())
+            }
+            ODLA_CACHE_DIR => {
+                let path = convert::path(item.value.cast()).ok();
+                let folder = path.filter(|path| !path.as_os_str().is_empty()).map(Into::into);
+                computation.set_cache(|cache| cache.folder = folder);
+                Ok(())
+            }
             ODLA_BATCHES_PER_STEP => {
                 let count = item.count(1)?;
                 computation.configure(|settings| settings.items.batches_per_step = Some(count))

@@ -31,7 +31,6 @@ mod tasks;
 mod training;
 /// cbindgen:ignore
 mod tvm;
-mod unsupported;
 mod value;
 pub mod variadic;
 
@@ -51,5 +50,4 @@ pub use serving::*;
 pub use storage::*;
 pub use tasks::*;
 pub use training::*;
-pub use unsupported::*;
 pub use value::*;

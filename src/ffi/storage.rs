@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::abi::*;
 use super::boundary::boundary;
-use super::convert::{self, AsHandle, Location, put};
+use super::convert::{self, AsHandle, put};
 use crate::formats::{Constants, onnx};
 use crate::runtime::{Computation, Handle, Object};
 
@@ -24,22 +24,10 @@ pub unsafe extern "C" fn odla_StoreComputation(
     boundary("odla_StoreComputation", || {
         let computation = computation.get::<Computation>()?;
         let graph = computation.graph()?;
-        // SAFETY: the location is the caller's.
-        let size = match unsafe { location.read() }? {
-            Location::Path(path) => {
-                return computation.between_steps(|| onnx::store_file(&graph, path));
-            }
-            Location::Memory(bytes) => bytes.len(),
-        };
-        let start = std::ptr::NonNull::new(location.location.cast_mut().cast::<u8>());
-        // SAFETY: the caller gave this memory to be written, and only an empty one can be NULL.
-        let buffer = unsafe {
-            std::slice::from_raw_parts_mut(
-                start.unwrap_or(std::ptr::NonNull::dangling()).as_ptr(),
-                size,
-            )
-        };
-        computation.between_steps(|| onnx::store_bytes(&graph, buffer))
+        let to_file = |path: &_| onnx::store_file(&graph, path);
+        let to_memory = |memory: &mut _| onnx::store_bytes(&graph, memory);
+        // SAFETY: the location is the caller's, who gave its memory to be written.
+        computation.between_steps(|| unsafe { location.write(to_file, to_memory) })
     })
 }
 

@@ -4,12 +4,14 @@ use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result, ensure, error};
 
 /// How the name of a file begins while it is being written.
-pub const TEMPORARY: &str = ".odla-";
+const TEMPORARY: &str = ".odla-";
+/// A writer that has written nothing for this long was killed.
+const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// The error of a failed read.
 pub fn unreadable(error: io::Error) -> Error {
@@ -53,4 +55,15 @@ pub fn replace_with(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>)
             _ => error!(Failure, "{} cannot be written: {cause}", path.display()),
         })
     })
+}
+
+/// Removes from a folder, as far as it can, what writers left behind when they were killed.
+pub fn remove_abandoned(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let is_ours = |name: &str| name.starts_with(TEMPORARY) && name.ends_with(".tmp");
+        let age = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if entry.file_name().to_str().is_some_and(is_ours) && age() > Some(ABANDONED_AFTER) {
+            drop(fs::remove_file(entry.path()));
+        }
+    }
 }

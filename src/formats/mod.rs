@@ -11,5 +11,6 @@ pub mod tvm;
 
 pub use constants::Constants;
 pub use dumps::Dumps;
+pub use file::remove_abandoned;
 pub use info::info;
 pub use tuning::TuningCache;

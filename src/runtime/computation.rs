@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::config::Config;
+use super::engine_cache::EngineCache;
 use super::handle::{Handle, Object};
 use super::model::{Model, Settings};
 use super::shapes::Shapes;
-use super::{Draft, Executor, Side, Value, lock, process, this_thread};
+use super::{Draft, Executor, Side, Value, lock, process, stored, this_thread};
 use crate::error::{Error, Result, ensure, error, invalid};
 use crate::graph::{Graph, ValueType};
 use crate::ops::Training;
@@ -22,6 +23,8 @@ pub(crate) struct Computation {
     pub executor: Executor,
     failure: OnceLock<Error>,
     has_output: AtomicBool,
+    /// Whether `odla_CreateExecutable` compiled it, after which it does not run.
+    compile_only: AtomicBool,
     /// The first of the threads that created it to build into it, or 0.
     author: AtomicU64,
 }
@@ -32,14 +35,16 @@ impl Object for Computation {
 
 impl Computation {
     pub(super) fn new(handle: Handle, config: Config) -> Arc<Self> {
+        let cache = EngineCache::from_environment();
         Arc::new(Self {
             handle,
             draft: Mutex::new(Draft::new(handle).selecting(&config.build.selection)),
-            settings: Mutex::new(Settings { config, ..Settings::default() }),
+            settings: Mutex::new(Settings { config, cache, ..Settings::default() }),
             executor: Executor::default(),
             model: OnceLock::new(),
             failure: OnceLock::new(),
             has_output: AtomicBool::new(false),
+            compile_only: AtomicBool::new(false),
             author: AtomicU64::new(0),
         })
     }
@@ -120,6 +125,11 @@ impl Computation {
         Ok(())
     }
 
+    /// Changes where its compiled form is kept. That changes no result, so it is never too late.
+    pub fn set_cache(&self, change: impl FnOnce(&mut EngineCache)) {
+        change(&mut lock(&self.settings).cache);
+    }
+
     /// Sets the keys of its configuration that `json` has.
     pub fn read_config(&self, json: &[u8]) -> Result<()> {
         let config = lock(&self.settings).config.clone();
@@ -183,10 +193,34 @@ impl Computation {
         Training::seal(&mut draft.builder)?;
         // Compiling consumes the graph, so there is no second try, not even after a panic.
         let (graph, signature) = draft.take_selected();
-        match super::catching(|| Model::compile(graph, signature, &settings)) {
+        match super::catching(|| Model::compile(graph, signature, &self.complete(&settings)?)) {
             Ok(model) => Ok(self.model.get_or_init(|| model)),
             Err(error) => Err(self.fail(&mut draft, error)),
         }
+    }
+
+    /// The settings, with those of odla_popart's keys in the file at the cache path that they lack.
+    fn complete(&self, settings: &Settings) -> Result<Settings> {
+        let file = settings.cache.file.as_ref().filter(|_| !self.is_compile_only());
+        // What is wrong with the file is told when its program is looked for.
+        match file.and_then(|path| stored::config_of(path).ok()) {
+            Some(base) => Ok(Settings { config: settings.config.over(&base)?, ..settings.clone() }),
+            None => Ok(settings.clone()),
+        }
+    }
+
+    pub(super) fn is_compile_only(&self) -> bool {
+        self.compile_only.load(Ordering::Relaxed)
+    }
+
+    /// Compiles it, never to be run unless it was compiled before, and stores it at the cache path.
+    pub fn export(&self) -> Result<&Arc<Model>> {
+        self.compile_only.fetch_or(!self.is_compiled(), Ordering::Relaxed);
+        // One that is not whole yet can still be finished, and run.
+        let model =
+            self.model().inspect_err(|_| self.compile_only.store(false, Ordering::Relaxed))?;
+        let path = lock(&self.settings).cache.file.clone();
+        path.map_or(Ok(()), |path| model.image()?.write_file(&path)).map(|()| model)
     }
 
     /// Makes its values stale and its ids unknown. Accepted requests go on to their end.

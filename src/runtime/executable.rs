@@ -1,11 +1,13 @@
 //! An executable: a compiled computation with a life of its own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::directory::Listing;
 use super::handle::{Handle, Object, Owned};
 use super::model::Model;
 use super::{Executor, Side, variables};
+use crate::error::{Result, invalid};
 
 /// What an `odla_executable` stands for. It shares its model with the computation it came from.
 pub(crate) struct Executable {
@@ -15,6 +17,8 @@ pub(crate) struct Executable {
     ports: [Vec<Owned>; 2],
     variables: Vec<Owned>,
     _listings: Vec<Listing>,
+    /// How often it must be released before its handle ends.
+    owners: AtomicU64,
 }
 
 impl Object for Executable {
@@ -31,12 +35,39 @@ impl Executable {
         });
         let variables =
             variables::values_of(model.graph()).map(|v| Owned(Handle::new(v))).collect();
-        Self { model, executor: Executor::default(), ports, variables, _listings: listings }
+        Self {
+            model,
+            executor: Executor::default(),
+            ports,
+            variables,
+            _listings: listings,
+            owners: 1.into(),
+        }
     }
 
     /// The handle of each variable.
     pub fn variables(&self) -> Vec<Handle> {
         self.variables.iter().map(|owned| owned.0).collect()
+    }
+
+    /// Adds an owner.
+    pub fn retain(&self) -> Result<()> {
+        self.count_owners(|owners| owners + 1).map(drop)
+    }
+
+    /// Takes an owner away. After the last, it closes `handle` and waits for the queued requests.
+    pub fn release(handle: Handle) -> Result<()> {
+        if handle.get::<Self>()?.count_owners(|owners| owners - 1)? == 1 {
+            handle.take::<Self>()?.executor.shut_down();
+        }
+        Ok(())
+    }
+
+    /// Changes the number of owners unless it is 0, and gives what it was.
+    fn count_owners(&self, change: fn(u64) -> u64) -> Result<u64> {
+        let change = |owners| (owners > 0).then(|| change(owners));
+        let before = self.owners.try_update(Ordering::AcqRel, Ordering::Acquire, change);
+        before.map_err(|_| invalid!("expected an executable, found one that was just destroyed"))
     }
 
     /// The number of arguments or outputs.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use odla_kernels::{Precision, Team};
 
 use super::config::{Config, Items, Policy};
+use super::engine_cache::EngineCache;
 use super::shapes::Shapes;
 use super::signature::{Signature, has_dynamic_batch};
 use super::trainer::Trainer;
@@ -26,6 +27,7 @@ pub(crate) struct Settings {
     pub items: Items,
     pub config: Config,
     pub tuning_listener: Option<Listener>,
+    pub cache: EngineCache,
 }
 
 impl Settings {
@@ -49,19 +51,20 @@ impl Settings {
         })
     }
 
-    /// Compiles a graph that still has the caller's ids, and notes what becomes of them.
-    fn compile(&mut self, graph: Graph, threads: usize) -> Result<Program> {
+    /// Compiles a graph that still has the caller's ids, and notes what becomes of them. With the
+    /// program comes the digest that the engine cache knows it by.
+    fn compile(&mut self, graph: Graph, threads: usize) -> Result<(Program, Option<u64>)> {
         let (options, team) = (self.options(threads)?, machine::pool().team(threads));
         options.hints.check_source(&graph, &options)?;
         let lineage = Lineage::of(&graph);
-        let program = Program::compile(graph, &options, &team)?;
+        let (program, source) = self.program(graph, &options, &team)?;
         options.hints.check_optimised(program.graph())?;
         self.config.record.heirs = lineage.heirs(program.graph());
         // Neither the time of tuning nor a hint that no plan can follow is left to the first run.
         if !options.hints.0.is_empty() || options.tuner.is_some_and(|tuner| tuner.is_timing()) {
             program.plan_ahead(&team)?;
         }
-        Ok(program)
+        Ok((program, source))
     }
 }
 
@@ -74,6 +77,8 @@ pub(crate) struct Model {
     pub(super) trainer: Option<Trainer>,
     pub(super) policy: Policy,
     pub(super) settings: Settings,
+    /// The digest of what it was compiled from, if the engine cache took one.
+    pub(super) source: Option<u64>,
 }
 
 impl Model {
@@ -92,9 +97,20 @@ impl Model {
         settings.config.check_memory(&graph)?;
         Training::seal(&mut graph)?;
         let policy = settings.config.policy(settings.items, &graph)?;
-        let (signature, mut settings) = (Arc::new(signature), settings.clone());
-        let (program, trainer) = Trainer::split(settings.compile(graph, policy.threads)?)?;
-        let model = Arc::new(Self { signature, program, trainer, policy, settings });
+        let mut settings = settings.clone();
+        let (program, source) = settings.compile(graph, policy.threads)?;
+        Self::new(signature, program, policy, settings, source)
+    }
+
+    pub(super) fn new(
+        signature: Signature,
+        program: Program,
+        policy: Policy,
+        settings: Settings,
+        source: Option<u64>,
+    ) -> Result<Arc<Self>> {
+        let (signature, (program, trainer)) = (Arc::new(signature), Trainer::split(program)?);
+        let model = Arc::new(Self { signature, program, trainer, policy, settings, source });
         for place in model.signature.outputs.iter().filter_map(|port| port.value.place()) {
             place.model.get_or_init(|| Arc::downgrade(&model));
         }

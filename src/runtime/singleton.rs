@@ -67,6 +67,16 @@ pub(super) fn current() -> Option<Arc<Computation>> {
 
 /// The computation that the calling thread wants to run.
 pub(crate) fn runnable(handle: Handle) -> Result<Arc<Computation>> {
+    let computation = compilable(handle)?;
+    let advice = "launch the executable, or build the computation again";
+    match computation.is_compile_only() {
+        true => Err(error!(Failure, "odla_CreateExecutable made it compile-only: {advice}")),
+        false => Ok(computation),
+    }
+}
+
+/// The computation that the calling thread wants to compile.
+pub(crate) fn compilable(handle: Handle) -> Result<Arc<Computation>> {
     let computation = handle.get::<Computation>()?;
     if LOST.get() == handle { Err(contested()) } else { Ok(computation) }
 }

@@ -10,4 +10,5 @@ mod precision;
 mod programs;
 mod quantized;
 mod random;
+mod stored;
 mod support;

@@ -40,7 +40,18 @@ fn tensor_in(memory: &Memory, dtype: DType, shape: &[usize], offset: usize) -> R
     Tensor::from_buffer(dtype, shape, view(memory, offset, len)?)
 }
 
-impl Restorer<'_> {
+impl<'a> Restorer<'a> {
+    pub(super) fn new(description: &'a Json, weights: &'a Memory) -> Self {
+        let nested = description["nested"].as_array().into_iter().flatten();
+        Self {
+            weights,
+            spares: None,
+            nested: nested.map(Some).collect(),
+            depth: 0,
+            libraries: None,
+        }
+    }
+
     /// The tensor at `offset` among the weights.
     pub(super) fn plain(&self, dtype: DType, shape: &[usize], offset: usize) -> Result<Tensor> {
         tensor_in(self.weights, dtype, shape, offset)
@@ -101,9 +112,8 @@ impl<'a> Archive<'a> {
     }
 
     fn restorer(&self, spares: Option<Spares>) -> Restorer<'_> {
-        let nested = self.description["nested"].as_array().into_iter().flatten();
-        let (nested, libraries) = (nested.map(Some).collect(), self.is_trusted.then(Loaded::new));
-        Restorer { weights: &self.weights, spares, nested, depth: 0, libraries }
+        let libraries = self.is_trusted.then(Loaded::new);
+        Restorer { spares, libraries, ..Restorer::new(&self.description, &self.weights) }
     }
 
     /// What was stored with the graph.

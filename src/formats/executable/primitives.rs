@@ -233,11 +233,6 @@ impl Stored for Arc<dyn Recipe> {
     }
 }
 
-/// The name of every primitive, for the test that a fixture has each.
-pub fn primitive_names() -> impl Iterator<Item = &'static str> {
-    PRIMITIVES.iter().map(|kind| kind.name)
-}
-
 fn save_kind<T>(kinds: &[Kind<T>], value: &dyn Any, to: &mut Saver) -> Result<Json> {
     let found = kinds.iter().find_map(|kind| Some((kind.name, (kind.select)(value)?)));
     let (name, value) = found.ok_or_else(|| error!(UnsupportedOp, "it has no stored form"))?;
@@ -266,4 +261,41 @@ const fn other<S: Stored + Primitive>(name: &'static str) -> Kind<Op> {
 
 const fn recipe<S: Stored + Recipe>(name: &'static str) -> Kind<Arc<dyn Recipe>> {
     Kind { name, select: select::<S>, restore: |json, from| Ok(Arc::new(S::restore(json, from)?)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use odla_kernels::{Buffer, Memory};
+
+    use super::*;
+
+    /// Whether `new` is `old`, but for fields that were added.
+    fn extends(new: &Json, old: &Json) -> bool {
+        match (new, old) {
+            (Json::Object(_), Json::Object(old)) => old.iter().all(|(k, v)| extends(&new[k], v)),
+            (Json::Array(new), Json::Array(old)) => {
+                new.len() == old.len() && new.iter().zip(old).all(|(new, old)| extends(new, old))
+            }
+            _ => new == old,
+        }
+    }
+
+    #[test]
+    fn every_primitive_keeps_the_form_that_the_fixture_has() {
+        let fixture = include_str!("../../../tests/fixtures/primitives.json");
+        let fixture: Json = serde_json::from_str(fixture).unwrap();
+        let weights: Memory = Arc::new(Buffer::<u8>::zeroed(8).unwrap());
+        let (mut from, mut to) = (Restorer::new(&fixture, &weights), Saver::default());
+        // These cannot be restored without their code.
+        let mut names = BTreeSet::from(["custom", "tvm_call"]);
+        for old in fixture["primitives"].as_array().unwrap() {
+            let new = Op::restore(old, &mut from).unwrap().save(&mut to).unwrap();
+            assert!(extends(&new, old), "{old} has become {new}");
+            names.insert(Restorer::variant(old).unwrap().0);
+        }
+        let missing = PRIMITIVES.iter().map(|kind| kind.name).find(|name| !names.contains(name));
+        assert_eq!(missing, None, "add it to tests/fixtures/primitives.json");
+    }
 }

@@ -1,11 +1,11 @@
 //! What a configuration and a computation's items come to.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::{Config, Mode};
 use crate::compile::Hints;
-use crate::error::{Result, invalid};
+use crate::error::{Result, ensure, invalid};
 use crate::graph::Graph;
 use crate::runtime::executor::Cuts;
 use crate::runtime::machine;
@@ -34,7 +34,26 @@ pub(crate) struct Policy {
     pub(in crate::runtime) cuts: Option<Arc<Cuts>>,
 }
 
+/// The stage of each id, if a map gives them.
+type Stages = Option<BTreeMap<Arc<str>, usize>>;
+
+impl Policy {
+    pub(in crate::runtime) fn stages(&self) -> Stages {
+        Some(self.cuts.as_ref()?.map()?.clone().into_iter().collect())
+    }
+}
+
 impl Config {
+    /// The policy for a stored graph, which has lost some ids, and so brings its `stages` along.
+    pub(in crate::runtime) fn stored_policy(&self, items: Items, stages: Stages) -> Result<Policy> {
+        ensure!(![items.batches_per_step, items.processors].contains(&Some(0)), "an item is 0");
+        let mut policy = self.policy(items, &Graph::default())?;
+        if let Some((cuts, stages)) = policy.cuts.as_mut().zip(stages) {
+            *cuts = Arc::new(Cuts::mapped(stages.into_iter().collect(), MAX_STAGES));
+        }
+        Ok(policy)
+    }
+
     /// The policy for `graph`, whose nodes must still have the caller's ids.
     pub(in crate::runtime) fn policy(&self, items: Items, graph: &Graph) -> Result<Policy> {
         let in_mode = |mode, count: Option<usize>| count.filter(|_| self.mode == mode).unwrap_or(1);

@@ -9,6 +9,16 @@ use crate::error::{Result, invalid};
 use crate::runtime::model::Model;
 use crate::runtime::tuning::machine_key;
 
+/// The keys that odla_popart takes from the file at its cache path.
+const EXECUTOR_KEYS: [&str; 6] = [
+    "execution_mode",
+    "batches_per_step",
+    "batch_per_step",
+    "ipu_num",
+    "pipeline",
+    "queue_capacity",
+];
+
 /// How a configuration was written, and what compiling with it has found out.
 #[derive(Clone, Debug, Default, Eq)]
 pub(in crate::runtime) struct Record {
@@ -27,7 +37,6 @@ impl PartialEq for Record {
     }
 }
 
-#[allow(dead_code)]
 impl Config {
     /// All the keys that were given.
     pub fn to_json(&self) -> Value {
@@ -38,6 +47,16 @@ impl Config {
     pub fn observes_compilation(&self) -> bool {
         let build = &self.build;
         self.save_model || build.graph_dumps_dir.is_some() || build.tuning == Tuning::TuneAndCache
+    }
+
+    /// This configuration, with the executor's keys of `base` where it has none of its own.
+    pub(in crate::runtime) fn over(&self, base: &Self) -> Result<Self> {
+        let is_taken = |key: &str| EXECUTOR_KEYS.iter().any(|name| name.eq_ignore_ascii_case(key));
+        let taken = base.record.layers.iter().filter_map(Value::as_object).map(|layer| {
+            layer.clone().into_iter().filter(|(key, _)| is_taken(key)).collect::<Value>()
+        });
+        let start = Self { origin: self.origin.clone(), ..Self::default() };
+        taken.chain(self.record.layers.iter().cloned()).try_fold(start, Self::with_layer)
     }
 
     /// Reads what [`Model::stored_config`] wrote. A file from elsewhere must not make us read or
@@ -65,7 +84,6 @@ fn texts<'a, T: From<&'a str>>(object: &'a Value) -> impl Iterator<Item = (T, T)
     entries.filter_map(|(key, value)| Some((key.as_str().into(), value.as_str()?.into())))
 }
 
-#[allow(dead_code)]
 impl Model {
     /// The configuration that it was compiled with, as text.
     pub fn stored_config(&self) -> String {

@@ -38,6 +38,10 @@ impl Cuts {
         Self { count, map: Some(map) }
     }
 
+    pub fn map(&self) -> Option<&HashMap<Arc<str>, usize>> {
+        self.map.as_ref()
+    }
+
     pub fn count(&self) -> usize {
         self.count
     }
