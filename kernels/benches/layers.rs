@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use odla_kernels::{
     Activation, Attention, AttentionInputs, Binary, Buffer, Cell, Epilogue, Exec, FloatMode,
-    IntegerMatmul, Isa, Map, MapStep, MaskStrides, Norm, Operand, PackedBytes, Pool, Pooling,
+    IntegerMatmul, Isa, Left, Map, MapStep, MaskStrides, Norm, Operand, PackedBytes, Pool, Pooling,
     PoolingAxis, PoolingKind, Quantized, Recurrent, RecurrentWeights, Reduce, Reduction,
     RowStrides, Softmax, States, Strided, StridedCopy, Sums, Team, Unary,
 };
@@ -171,7 +171,7 @@ impl Bench<'_> {
         self.time(&format!("int8 matmul {size:?}"), m * n, 2 * m * k * n, |exec, out| {
             IntegerMatmul { m }.run(
                 exec,
-                operand(m * k),
+                Left::Bytes(operand(m * k)),
                 &weights,
                 Sums::Scaled { scales, epilogue, out },
             );

@@ -33,7 +33,7 @@ pub use buffer::{Buffer, Memory, OutOfMemory};
 pub use conv::{Algorithm, Convolution, Expansion, Filter, PackedFilter};
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
-pub use integer::{IntegerMatmul, PackedBytes, Quantized, Sums};
+pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Sums};
 pub use isa::Isa;
 pub use map::{Binary, ByteMap, Map, MapStep, Operand, Unary};
 pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedMatrix, Precision};

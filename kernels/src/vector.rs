@@ -70,6 +70,13 @@ fn copy_short(from: &[f32], to: &mut [f32]) {
     }
 }
 
+/// Four vectors of numbers that fit `i8` or `u8`, rounded towards zero. NaN gives 0.
+#[inline(always)]
+pub(crate) fn to_bytes<S: Simd>(_: S, [a, b, c, d]: [S::f32s; 4]) -> S::u8s {
+    let [a, b, c, d]: [S::i32s; 4] = [a.to_int(), b.to_int(), c.to_int(), d.to_int()];
+    a.narrow(b).narrow(c.narrow(d)).bitcast()
+}
+
 /// Up to one vector's worth of positions in a slice; see [`for_spans`].
 #[derive(Clone, Copy)]
 pub(crate) struct Span<S> {

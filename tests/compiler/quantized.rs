@@ -2,7 +2,7 @@
 
 use odla_kernels::Pool;
 use odla_rs::error::Result;
-use odla_rs::graph::primitive::{Conv, Padding, Unary, Window};
+use odla_rs::graph::primitive::{Conv, MatMul, Padding, Unary, Window};
 use odla_rs::graph::{Dim, Value, ValueType};
 use odla_rs::ops::{Builder, Layout, Quantization};
 use odla_rs::tensor::{DType, Scalar, Shape, Tensor};
@@ -41,11 +41,39 @@ impl Case {
         self.b.sub(bytes?, zero?)
     }
 
+    /// `x` quantised and dequantised, with random zero points and steps of up to `size`.
+    fn round_trip(&mut self, x: Value, shape: &[usize], axis: usize, size: f64) -> Result<Value> {
+        let dtype = self.dice.pick(&[DType::U8, DType::I8]);
+        let mut random = |dtype, number: &dyn Fn(usize) -> Scalar| {
+            let tensor = Tensor::from_fn(dtype, shape, |_| Ok(number(self.dice.below(256))));
+            tensor.map(|tensor| self.b.constant(tensor))
+        };
+        let scale = random(DType::F32, &|n| (size * (n + 256) as f64 / 512.0).into())?;
+        let zero_point = Some(random(dtype, &|n| Scalar::Int(n as i128))?);
+        let how = Quantization { scale, zero_point, axis: axis as i64, block: 0 };
+        let bytes = self.b.quantize(&how, x, dtype)?;
+        self.b.dequantize(&how, bytes, DType::F32)
+    }
+
+    /// Weights that the model quantises itself, as a whole or for each output.
+    fn weights(&mut self, shape: &[usize], outputs: usize) -> Result<Value> {
+        let floats = self.b.constant(self.dice.tensor(shape, 1.0));
+        let parameters = self.dice.pick(&[&[][..], &shape[outputs..=outputs]]);
+        self.round_trip(floats, parameters, outputs, 1.0 / 100.0)
+    }
+
     fn steps(mut self, output: Value) -> Vec<String> {
         self.b.output("y", output);
         let steps = check(&self.b.finish(), &[self.inputs], &Pool::new(3));
         steps.into_iter().filter(|name| name != "copy").collect()
     }
+}
+
+/// Random paddings of 0 or 1, and strides and dilations of up to `most`.
+fn window(dice: &mut Dice, most: usize) -> Window {
+    let mut pair = |least, count| Shape::from_iter([(); 2].map(|()| least + dice.below(count)));
+    let padding = Padding::Explicit { front: pair(0, 2), back: pair(0, 2) };
+    Window { strides: pair(1, most), dilations: pair(1, most), padding, ceil: false }
 }
 
 #[test]
@@ -84,13 +112,74 @@ fn short_products_of_two_variables_are_exact_in_floats() -> Result<()> {
 }
 
 #[test]
+fn long_products_of_two_variables_are_exact_in_integers() -> Result<()> {
+    let stacks = [[&[2, 3, 300][..], &[2, 300, 5], &[1, 5]], [&[2, 1, 3, 999], &[3, 999, 4], &[]]];
+    for (seed, [left, right, zero]) in (0..).zip(stacks) {
+        let mut case = Case::new(seed);
+        let (a, b) = (case.centred(left, &[], false)?, case.centred(right, zero, seed == 1)?);
+        let sums = case.b.matmul(a, b)?;
+        assert!(case.steps(sums).contains(&"int8 matmul unpacked".into()));
+    }
+    Ok(())
+}
+
+#[test]
+fn grouped_convolutions_with_long_sums_are_a_product_for_each_group() -> Result<()> {
+    let mut case = Case::new(6);
+    let x = case.centred(&[1, 96, 4, 5], &[], false)?;
+    let weights = case.centred(&[15, 32, 3, 3], &[15, 1, 1, 1], true)?;
+    let conv = Conv { window: window(&mut case.dice, 1), groups: 3 };
+    let sums = case.b.conv(conv, Layout::ChannelsFirst, [x, weights], None)?;
+    assert_eq!(case.steps(sums), ["int8 matmul"; 3]);
+    Ok(())
+}
+
+#[test]
+fn layers_between_quantisations_run_on_bytes() -> Result<()> {
+    for seed in 0..12 {
+        let mut case = Case::new(seed);
+        let x = case.dice.tensor(&[2, 70, 6, 5], 3.0);
+        let x = case.input(x)?;
+        let x = case.round_trip(x, &[], 0, 1.0 / 50.0)?;
+        let (taps, transposed) = (1 + seed as usize % 3, case.dice.flip());
+        let (y, last) = if seed < 8 {
+            let weights = case.weights(&[19, 70, taps, taps], 0)?;
+            let conv = Conv { window: window(&mut case.dice, 2), groups: 1 };
+            let y = case.b.conv(conv, Layout::ChannelsFirst, [x, weights], None)?;
+            (y, if taps == 1 { "quantize+int8 matmul+scale" } else { "int8 matmul+scale" })
+        } else {
+            let shape = if transposed { [19, 70] } else { [70, 19] };
+            let weights = case.weights(&shape, usize::from(!transposed))?;
+            let x = case.b.move_axis(x, 1, -1)?;
+            (case.b.apply(MatMul { transposed }, &[x, weights])?, "quantize+int8 matmul+scale")
+        };
+        let steps = case.steps(y);
+        assert_eq!(steps.last().unwrap(), last, "{steps:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn dynamic_quantisation_joins_the_product() -> Result<()> {
+    let mut case = Case::new(7);
+    let x = case.dice.tensor(&[5, 70], 2.0);
+    let x = case.input(x)?;
+    let [bytes, step, zero] = case.b.dynamic_quantize(x)?;
+    let (bytes, zero) = (case.b.cast(bytes, DType::I32)?, case.b.cast(zero, DType::I32)?);
+    let (x, weights) = (case.b.sub(bytes, zero)?, case.centred(&[70, 19], &[19], true)?);
+    let sums = case.b.matmul(x, weights)?;
+    let sums = case.b.cast(sums, DType::F32)?;
+    let y = case.b.mul(sums, step)?;
+    assert_eq!(case.steps(y).last().unwrap(), "quantize+int8 matmul+scale");
+    Ok(())
+}
+
+#[test]
 fn convolutions_are_exact_and_pad_with_the_zero_point() -> Result<()> {
     for seed in 0..8 {
         let mut case = Case::new(seed);
-        let mut pair = |least| Shape::from_iter([(); 2].map(|()| least + case.dice.below(2)));
-        let padding = Padding::Explicit { front: pair(0), back: pair(0) };
-        let window = Window { strides: pair(1), dilations: pair(1), padding, ceil: false };
-        let (taps, groups) = (pair(2), case.dice.pick(&[1, 1, 12]));
+        let (window, taps) = (window(&mut case.dice, 2), [(); 2].map(|()| 2 + case.dice.below(2)));
+        let groups = case.dice.pick(&[1, 1, 12]);
         let x = case.centred(&[2, 12, 7, 6], &[], false)?;
         let weights = case.centred(&[72, 12 / groups, taps[0], taps[1]], &[72, 1, 1, 1], true)?;
         let sums =

@@ -5,17 +5,19 @@
 //! bits is right whatever happens on the way.
 
 mod dot;
+mod finish;
+mod left;
 mod packed;
 mod tile;
-
-use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
 use crate::isa::dispatch;
 use crate::matmul::grid::{Block, Work};
-use crate::vector::{Span, for_spans};
-use crate::{Disjoint, Epilogue, Exec};
+use crate::raw::prefetch;
+use crate::{Disjoint, Epilogue, Exec, Isa};
+use finish::Finish;
+pub use left::{Left, Quantizing};
 pub use packed::PackedBytes;
 use tile::Panel;
 
@@ -25,8 +27,19 @@ const GROUP: usize = 4;
 const VECTORS: usize = 2;
 /// Columns whose sums are finished together.
 const STRIP: usize = 64;
+/// Words in a cache line.
+const LINE: usize = 16;
+/// How many rows ahead the output is fetched, while a strip is finished.
+const ROWS_AHEAD: usize = 8;
 /// The most words in a block of prepared rows, which stays in L2.
 const BLOCK_WORDS: usize = 64 << 10;
+
+impl Isa {
+    /// Whether it has instructions that sum products of bytes, several times as fast as floats.
+    pub fn multiplies_bytes(self) -> bool {
+        dot::Method::of(self) != dot::Method::Pairs
+    }
+}
 
 /// Bytes that stand for their distance from a zero point.
 #[derive(Clone, Copy, Debug)]
@@ -76,10 +89,9 @@ impl IntegerMatmul {
     }
 
     /// Multiplies `left` by `weights`, each less its zero points.
-    pub fn run(&self, exec: &mut Exec, left: Quantized, weights: &PackedBytes, sums: Sums) {
+    pub fn run(&self, exec: &mut Exec, left: Left, weights: &PackedBytes, sums: Sums) {
         let (m, n) = (self.m, weights.n());
-        assert_eq!(Some(left.bytes.len()), m.checked_mul(weights.k()), "length of the matrix");
-        assert!([1, m].contains(&left.zero_points.len()), "number of zero points");
+        left.check(m, weights.k());
         // Exact sums pass through float vectors untouched.
         let (scales, epilogue, out) = match sums {
             Sums::Exact(out) => (None, Epilogue::default(), bytemuck::cast_slice_mut(out)),
@@ -127,7 +139,7 @@ fn left_stride(weights: &PackedBytes) -> usize {
 }
 
 struct Product<'a> {
-    left: Quantized<'a>,
+    left: Left<'a>,
     weights: &'a PackedBytes,
     scales: Option<&'a [f32]>,
     epilogue: Epilogue<'a>,
@@ -145,7 +157,8 @@ impl Product<'_> {
         let (sums, terms) = scratch.split_at_mut(parts[2]);
         let terms = &mut terms.as_chunks_mut().0[..rows.len()];
         dispatch!(isa, simd => for (index, words) in left.chunks_mut(left_stride).take(rows.len()).enumerate() {
-            terms[index] = self.prepare(simd, rows.start + index, words);
+            let room = bytemuck::cast_slice_mut(&mut *widened);
+            terms[index] = self.prepare(simd, self.left.row(simd, rows.start + index, weights.k(), room), words);
         });
         columns.for_each_panel(STRIP, |strip, _| {
             let start = strip.start;
@@ -154,65 +167,32 @@ impl Product<'_> {
                 let panel = Panel { rows: rows.len(), groups, left, left_stride, right };
                 panel.multiply(isa, weights.method, widened, &mut sums[first - start..]);
             }
-            dispatch!(isa, simd => for ((row, sums), &terms) in rows.clone().zip(sums.chunks(STRIP)).zip(&*terms) {
+            let finish = Finish::new(weights, strip.clone(), terms[0][0], self.scales, self.epilogue);
+            dispatch!(isa, simd => for ((row, sums), &terms) in rows.clone().zip(sums.as_chunks().0).zip(&*terms) {
+                let part = row * n + strip.start..row * n + strip.end;
+                let residual = self.epilogue.residual.map(|residual| &residual[part.clone()]);
                 // SAFETY: the caller's contract.
-                let out = unsafe { self.out.slice(row * n + strip.start..row * n + strip.end) };
-                self.finish(simd, row, strip.clone(), sums, terms, out);
+                let out = unsafe { self.out.slice(part) };
+                for line in (0..STRIP).step_by(LINE) {
+                    prefetch(out.as_ptr().wrapping_add(ROWS_AHEAD * n + line));
+                }
+                finish.row(simd, sums, terms, residual, out);
             });
         });
     }
 
     /// Prepares a row. Returns its zero point, its sum less that zero point, and its surplus.
     #[inline(always)]
-    fn prepare<S: Simd>(&self, simd: S, row: usize, words: &mut [i32]) -> [i32; 3] {
+    fn prepare<S: Simd>(&self, simd: S, row: Quantized, words: &mut [i32]) -> [i32; 3] {
         let (method, k) = (self.weights.method, self.weights.k());
-        let flip = self.left.flip(method.is_signed());
-        let zero_point = self.left.zero_points[row.min(self.left.zero_points.len() - 1)] ^ flip;
-        let zero_point: i32 =
-            if method.is_signed() { zero_point.cast_signed().into() } else { zero_point.into() };
-        let [sum, surplus] =
-            tile::prepare_row(simd, method, &self.left.bytes[row * k..][..k], flip, words);
+        let flip = row.flip(method.is_signed());
+        let zero_point = value(row.zero_points[0] ^ flip, method.is_signed());
+        let [sum, surplus] = tile::prepare_row(simd, method, row.bytes, flip, words);
         [zero_point, sum.wrapping_sub(zero_point.wrapping_mul(k as i32)), surplus]
     }
+}
 
-    /// Corrects, scales and stores `columns` of one row.
-    #[inline(always)]
-    fn finish<S: Simd>(
-        &self,
-        simd: S,
-        row: usize,
-        columns: Range<usize>,
-        sums: &[i32],
-        [zero_point, row_sum, row_surplus]: [i32; 3],
-        out: &mut [f32],
-    ) {
-        /// These are all padded to whole vectors.
-        #[inline(always)]
-        fn words<S: Simd>(span: Span<S>, values: &[i32]) -> S::i32s {
-            S::i32s::from_slice(span.simd, &values[span.at..][..S::i32s::LEN])
-        }
-        let (weights, first) = (self.weights, columns.start);
-        let (totals, surplus) = (&weights.sums[first..], &weights.surplus[first..]);
-        let zero_points = &weights.zero_points[first..];
-        let bias = self.epilogue.bias.map(|bias| &bias[first..]);
-        let residual =
-            self.epilogue.residual.map(|residual| &residual[row * weights.n() + first..]);
-        for_spans!(simd, span in 0..out.len() => {
-            let offsets = words(span, totals) * zero_point + words(span, zero_points) * row_sum;
-            let sum = words(span, sums) - words(span, surplus) - row_surplus - offsets;
-            let mut x = match self.scales {
-                None => sum.bitcast(),
-                Some(&[scale]) => sum.to_float::<S::f32s>() * scale,
-                Some(scales) => sum.to_float::<S::f32s>() * span.load(&scales[first..]),
-            };
-            if let Some(bias) = bias {
-                x += span.load(bias);
-            }
-            if let Some(residual) = residual {
-                x += span.load(residual);
-            }
-            span.store(x, out);
-        });
-        self.epilogue.activation.apply(weights.isa, out);
-    }
+/// The number that a byte is.
+fn value(byte: u8, signed: bool) -> i32 {
+    if signed { byte.cast_signed().into() } else { byte.into() }
 }

@@ -5,16 +5,13 @@ use std::slice;
 use fearless_simd::prelude::*;
 
 use super::dot::{Dot, Method, Pairs};
-use super::{STRIP, VECTORS};
+use super::{LINE, STRIP, VECTORS};
 use crate::Isa;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::isa::Token;
 use crate::isa::dispatch;
 use crate::raw::prefetch;
 use crate::vector::MAX_LANES;
-
-/// Words in a cache line.
-const LINE: usize = 16;
 
 /// Writes the groups of one left row, with each byte's top bit flipped as in `flip`, to `words`.
 /// Returns the sum of those bytes and the method's surplus.

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::Map;
 use crate::isa::dispatch;
-use crate::vector::load;
+use crate::vector::{load, to_bytes};
 use crate::{Exec, Isa};
 
 /// A [`Map`] whose results, which must fit `i8` or `u8`, are rounded towards zero and stored as
@@ -41,12 +41,11 @@ impl ByteMap {
 fn narrow<S: Simd>(simd: S, values: &[f32], output: &mut [u8]) {
     let lanes = S::u8s::LEN;
     for (values, output) in values.chunks_exact(lanes).zip(output.chunks_mut(lanes)) {
-        let mut words = [S::i32s::splat(simd, 0); 4];
-        for (index, word) in words.iter_mut().enumerate() {
-            *word = load(simd, values, index * S::f32s::LEN).to_int();
+        let mut vectors = [S::f32s::splat(simd, 0.0); 4];
+        for (index, vector) in vectors.iter_mut().enumerate() {
+            *vector = load(simd, values, index * S::f32s::LEN);
         }
-        let [a, b, c, d] = words;
-        let bytes: S::u8s = a.narrow(b).narrow(c.narrow(d)).bitcast();
+        let bytes = to_bytes(simd, vectors);
         if output.len() == lanes {
             bytes.store_slice(output);
         } else {

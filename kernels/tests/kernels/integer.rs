@@ -1,8 +1,8 @@
 //! Integer products and quantisation.
 
 use odla_kernels::{
-    Activation, ByteMap, Epilogue, Exec, IntegerMatmul, Isa, Map, MapStep, Operand, PackedBytes,
-    Quantized, Sums, Unary,
+    Activation, ByteMap, Epilogue, Exec, IntegerMatmul, Isa, Left, Map, MapStep, Operand,
+    PackedBytes, Quantized, Quantizing, Sums, Unary,
 };
 
 use crate::support::{POOL, Random, check, sigmoid};
@@ -46,7 +46,7 @@ fn sums_are_exact_and_scaled_sums_are_close() {
             let scratch = &mut vec![f32::NAN; kernel.scratch_len(&weights, 2)];
             kernel.run(
                 &mut Exec { team: &POOL.team(2), scratch },
-                left,
+                Left::Bytes(left),
                 &weights,
                 Sums::Exact(&mut found),
             );
@@ -69,7 +69,44 @@ fn sums_are_exact_and_scaled_sums_are_close() {
         };
         let scratch_len = |isa, threads| kernel.scratch_len(&pack(isa), threads);
         check([m, k, n], &expected, 1e-6, scratch_len, |isa, exec, out| {
-            kernel.run(exec, left, &pack(isa), Sums::Scaled { scales: &scales, epilogue, out });
+            kernel.run(
+                exec,
+                Left::Bytes(left),
+                &pack(isa),
+                Sums::Scaled { scales: &scales, epilogue, out },
+            );
+        });
+    }
+}
+
+#[test]
+fn floats_are_quantised_on_the_way_with_ties_to_even() {
+    let random = &mut Random(11);
+    for [m, k, n] in [[1, 1, 1], [5, 31, 7], [9, 64, 70], [70, 333, 40]].repeat(3) {
+        let (bytes, signed, zero_points) = &operand(random, k * n, n);
+        let right = Quantized { bytes, signed: *signed, zero_points };
+        // Half of these are ties, and some saturate.
+        let floats: Vec<f32> =
+            (0..m * k).map(|_| random.within(0..=1200) as f32 / 8.0 - 75.0).collect();
+        let (signed, zero_point) = (random.flip(), random.within(0..=255) as u8);
+        let (zero, low) = if signed {
+            (zero_point.cast_signed().into(), -128.0)
+        } else {
+            (f64::from(zero_point), 0.0)
+        };
+        let steps = |at: usize| {
+            ((f64::from(floats[at]) * 4.0).round_ties_even() + zero).clamp(low, low + 255.0) - zero
+        };
+        let term = |i, j, at| steps(i * k + at) * f64::from(distance(right, at * n + j, j));
+        let expected: Vec<f64> =
+            (0..m * n).map(|x| (0..k).map(|at| term(x / n, x % n, at)).sum()).collect();
+        let left = Left::Floats(Quantizing { floats: &floats, step: 0.25, signed, zero_point });
+        let (kernel, pack) =
+            (IntegerMatmul { m }, |isa| PackedBytes::pack(isa, right, k, n).unwrap());
+        let scratch_len = |isa, threads| kernel.scratch_len(&pack(isa), threads);
+        check([m, k, n], &expected, 0.0, scratch_len, |isa, exec, out| {
+            let sums = Sums::Scaled { scales: &[1.0], epilogue: Epilogue::default(), out };
+            kernel.run(exec, left, &pack(isa), sums);
         });
     }
 }

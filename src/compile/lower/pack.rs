@@ -66,6 +66,7 @@ fn pack(graph: &Graph, node: &Node, chooser: Chooser) -> Result<Option<Arc<dyn P
     if let (Op::IntegerMatMul(_), &[_, weights, _, zero_points, ..]) = (&node.op, &node.inputs[..])
         && let Some((weights, zero_points)) =
             graph[weights].constant().zip(graph[zero_points].constant())
+        && weights.shape().len() == 2
     {
         return Ok(Some(Arc::new(PackedIntegers::new(isa, weights, zero_points)?)));
     }

@@ -33,13 +33,8 @@ use crate::ops::Builder;
 type Rule = fn(&mut Builder, Value) -> Result<Option<Value>>;
 
 /// The rules that find one operator in the pieces that exporters emit.
-const RECOGNISERS: &[Rule] = &[
-    quantized::fuse_scaling,
-    snap::recognise,
-    activations::recognise,
-    norms::recognise,
-    attention::recognise,
-];
+const RECOGNISERS: &[Rule] =
+    &[snap::recognise, activations::recognise, norms::recognise, attention::recognise];
 
 /// Runs every pass, and packs the weights.
 pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
@@ -52,7 +47,13 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
     graph = after("source", graph)?;
     graph = after("widen", widen::widen_halves(graph)?)?;
     let rules: [Rule; 2] = [quantized::recognise, simplify::absorb_transposition];
-    graph = after("quantized", apply_rules(graph, &rules)?)?;
+    graph = apply_rules(graph, &rules)?;
+    // Only packed weights have a kernel that scales its sums.
+    let scales_sums = options.fusing && options.optimize_data;
+    if scales_sums {
+        graph = apply_rule(graph, |b, x| quantized::recognise_dequantized(b, x, options.isa))?;
+    }
+    graph = after("quantized", graph)?;
     graph = after("fold", fold(prune(graph)?)?)?;
     graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
     if options.optimize_data {
@@ -61,6 +62,10 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
     graph = after("windows", apply_rules(graph, &[windows::flatten])?)?;
     graph = after("fold", fold(graph)?)?;
     graph = after("share", share::share_equal_values(graph)?)?;
+    if scales_sums {
+        graph =
+            apply_rule(apply_rule(graph, quantized::fuse_scaling)?, quantized::fuse_quantizing)?;
+    }
     if options.fusing {
         graph = after("recognise", apply_rules(graph, RECOGNISERS)?)?;
         graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
@@ -122,9 +127,15 @@ fn rewrite(
 
 /// Offers each value to the rules, until one takes it.
 fn apply_rules(graph: Graph, rules: &[Rule]) -> Result<Graph> {
-    let offer = |builder: &mut Builder, value| {
+    apply_rule(graph, |builder, value| {
         rules.iter().find_map(|rule| rule(builder, value).transpose()).transpose()
-    };
+    })
+}
+
+fn apply_rule(
+    graph: Graph,
+    offer: impl Fn(&mut Builder, Value) -> Result<Option<Value>>,
+) -> Result<Graph> {
     // Most rules find nothing in most graphs, and asking is far cheaper than rebuilding.
     let (mut values, mut builder) = (graph.values(), Builder::from(graph));
     let applies = values.any(|value| offer(&mut builder, value) != Ok(None));

@@ -6,49 +6,63 @@ use crate::graph::{Dim, Fact, Primitive, ValueType, broadcast, operands};
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// `(a, b, a_zero, b_zero)`: the `i32` product of a − a_zero and b − b_zero, for bytes a of
-/// [.., m, k] and b of [k, n]. The zero points broadcast to [.., m, 1] and to [n].
+/// [.., m, k] and b of [.., k, n]. The zero points broadcast to [.., m, 1] and to [.., 1, n].
 ///
-/// With a fifth operand that broadcasts to [n], the result is in `f32` and scaled by it.
+/// With a fifth operand that broadcasts to [n], the result is in `f32` and scaled by it. With a
+/// sixth, a step, a is in `f32` and stands for the bytes round(a / step) + a_zero, saturated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IntegerMatMul;
 
 impl Primitive for IntegerMatMul {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
-        let scales = inputs.get(4);
-        let [a, b, a_zero, b_zero] =
-            operands(&inputs[..inputs.len() - usize::from(scales.is_some())])?;
-        for (bytes, zero) in [(a, a_zero), (b, b_zero)] {
-            bytes.expect(|dtype| matches!(dtype, DType::U8 | DType::I8), "uint8 or int8")?;
-            zero.expect_like(bytes)?;
+        let (required, optional) = inputs.split_at(inputs.len().min(4));
+        let [a, b, a_zero, b_zero] = operands(required)?;
+        ensure!(optional.len() <= 2, "expected at most 6 operands, found {}", inputs.len());
+        for zero in [a_zero, b_zero] {
+            zero.expect(|dtype| matches!(dtype, DType::U8 | DType::I8), "uint8 or int8")?;
         }
-        b.expect_rank(2, "the right operand")?;
+        optional.iter().try_for_each(|x| x.expect(|dtype| dtype == DType::F32, "float32"))?;
+        b.expect_like(b_zero)?;
+        a.expect_like(optional.get(1).unwrap_or(&a_zero))?;
         let [wide_a, wide_b] = [a, b].map(|bytes| Fact::from(bytes.with_dtype(DType::I32)));
         let sums = MatMul { transposed: false }.infer(&[&wide_a, &wide_b])?.remove(0);
-        let (rows, columns) = (a.with_dim(a.rank() - 1, Dim::ONE).dims, &b.dims[1..]);
-        let scaled = scales.map(|&scales| (scales, columns));
-        for (part, whole) in [(a_zero, &rows[..]), (b_zero, columns)].into_iter().chain(scaled) {
+        let fits = |part: &Fact, whole: &[Dim]| {
             let both = ValueType::new(part.dtype, broadcast(&part.dims, whole)?);
-            both.expect_dims(whole, "a zero point or scale")?;
+            both.expect_dims(whole, "a zero point or scale")
+        };
+        fits(a_zero, &a.with_dim(a.rank() - 1, Dim::ONE).dims)?;
+        fits(b_zero, &b.with_dim(b.rank() - 2, Dim::ONE).dims)?;
+        if let Some(step) = optional.get(1) {
+            [step, a_zero].iter().try_for_each(|one| fits(one, &[]))?;
         }
-        let Some(scales) = scales else { return Ok(vec![sums]) };
-        ensure!(scales.dtype == DType::F32, "expected float32 scales, found {}", scales.ty);
-        Ok(vec![sums.with_dtype(DType::F32)])
+        let Some(scales) = optional.first() else { return Ok(vec![sums]) };
+        fits(scales, &b.dims[b.rank() - 1..]).map(|()| vec![sums.with_dtype(DType::F32)])
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        let centred = |operand: usize, index: &[usize]| {
-            inputs[operand].at(index).int() - inputs[operand + 2].at(index).int()
+        let byte = |operand: usize, index: &[usize]| match inputs.get(5) {
+            Some(step) if operand == 0 => quantize(inputs[0].at(index), step, inputs[2]),
+            _ => inputs[operand].at(index).int(),
         };
+        let centred = |operand, index: &[usize]| byte(operand, index) - byte(operand + 2, index);
+        let depth = inputs[0].shape()[inputs[0].shape().len() - 1];
         tabulate(results, |index| {
-            let (mut left, column) = (index.to_vec(), index[index.len() - 1]);
+            let (mut left, mut right, last) = (index.to_vec(), index.to_vec(), index.len() - 1);
             let term = |k| {
-                left[index.len() - 1] = k;
-                centred(0, &left) * centred(1, &[k, column])
+                (left[last], right[last - 1]) = (k, k);
+                centred(0, &left) * centred(1, &right)
             };
-            let sum = DType::I32.round(Scalar::Int((0..inputs[1].shape()[0]).map(term).sum()));
+            let sum = DType::I32.round(Scalar::Int((0..depth).map(term).sum()));
             let scaled =
                 |scales: &&Tensor| DType::F32.round(sum).float() * scales.at(index).float();
             Ok(inputs.get(4).map_or(sum, |scales| scaled(scales).into()))
         })
     }
+}
+
+/// The byte that `x` stands for. NaN gives 0.
+fn quantize(x: Scalar, step: &Tensor, zero: &Tensor) -> i128 {
+    let (low, high) = zero.dtype().limits();
+    let steps = f64::from(x.float() as f32 / step.get(0).float() as f32).round_ties_even();
+    (steps + zero.get(0).float()).clamp(low.float(), high.float()) as i128
 }

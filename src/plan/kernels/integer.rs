@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
-use odla_kernels::{Buffer, Exec, IntegerMatmul, Isa, PackedBytes, Parts, Quantized, Sums};
+use odla_kernels::{
+    Buffer, Exec, IntegerMatmul, Isa, Left, PackedBytes, Parts, Quantized, Quantizing, Sums,
+};
 
 use super::{Ending, floats, floats_mut};
 use crate::error::Result;
@@ -53,13 +55,16 @@ impl Packed for PackedIntegers {
     }
 }
 
-/// Multiplies bytes by packed weights. It reads the bytes, their zero points, and any scales.
+/// Multiplies bytes by packed weights. It reads the bytes, their zero points, any scales, and
+/// any step.
 #[derive(Debug)]
 pub struct IntegerMatMul {
     /// The rows of the operand.
     pub rows: IntegerMatmul,
     /// Whether its bytes are signed.
     pub signed: bool,
+    /// Whether it is in floats, which the step quantises.
+    pub quantizes: bool,
     /// The weights.
     pub weights: Arc<PackedIntegers>,
     /// What follows the scaling. Without one, the result is the exact sums.
@@ -68,7 +73,9 @@ pub struct IntegerMatMul {
 
 impl Kernel for IntegerMatMul {
     fn name(&self) -> String {
-        self.ending.map_or("int8 matmul".into(), |ending| ending.name("int8 matmul+scale"))
+        let scaled =
+            if self.quantizes { "quantize+int8 matmul+scale" } else { "int8 matmul+scale" };
+        self.ending.map_or("int8 matmul".into(), |ending| ending.name(scaled))
     }
 
     fn flops(&self) -> usize {
@@ -80,7 +87,16 @@ impl Kernel for IntegerMatMul {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let left = Quantized { bytes: inputs[0], signed: self.signed, zero_points: inputs[1] };
+        let (signed, zero_points) = (self.signed, inputs[1]);
+        let left = match self.quantizes {
+            false => Left::Bytes(Quantized { bytes: inputs[0], signed, zero_points }),
+            true => Left::Floats(Quantizing {
+                floats: floats(inputs[0]),
+                step: floats(inputs[3])[0],
+                signed,
+                zero_point: zero_points[0],
+            }),
+        };
         let sums = match self.ending {
             None => Sums::Exact(cast_slice_mut(outputs[0])),
             Some(ending) => Sums::Scaled {
@@ -90,6 +106,44 @@ impl Kernel for IntegerMatMul {
             },
         };
         self.rows.run(exec, left, &self.weights.matrix, sums);
+        Ok(())
+    }
+}
+
+/// The exact products of two stacks of matrices of bytes. It reads both, then a zero point for each
+/// row of the first and for each column of the second. It packs the second, and so allocates.
+#[derive(Debug)]
+pub struct IntegerStacks {
+    /// The instruction set that it runs on.
+    pub isa: Isa,
+    /// The number of matrices in a stack, then m, k and n.
+    pub sizes: [usize; 4],
+    /// Whether the bytes of each stack are signed.
+    pub signed: [bool; 2],
+}
+
+impl Kernel for IntegerStacks {
+    fn name(&self) -> String {
+        "int8 matmul unpacked".into()
+    }
+
+    fn flops(&self) -> usize {
+        2 * self.sizes.iter().product::<usize>()
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let ([_, m, k, n], team) = (self.sizes, exec.team);
+        let rows = IntegerMatmul { m };
+        for (index, sums) in cast_slice_mut(outputs[0]).chunks_exact_mut(m * n).enumerate() {
+            let [left, right] = [(0, m), (1, n)].map(|(side, lines)| Quantized {
+                bytes: &inputs[side][index * lines * k..][..lines * k],
+                signed: self.signed[side],
+                zero_points: &inputs[side + 2][index * lines..][..lines],
+            });
+            let weights = PackedBytes::pack(self.isa, right, k, n)?;
+            let scratch = &mut Buffer::zeroed(rows.scratch_len(&weights, team.threads()))?;
+            rows.run(&mut Exec { team, scratch }, Left::Bytes(left), &weights, Sums::Exact(sums));
+        }
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ mod wave;
 use bytemuck::{cast_slice, cast_slice_mut};
 pub use conv::{Conv, ConvWeights, ExpandedConv, PackedConv};
 pub use gather::Gather;
-pub use integer::{IntegerMatMul, PackedIntegers};
+pub use integer::{IntegerMatMul, IntegerStacks, PackedIntegers};
 pub use matmul::{Batched, Ending, MatMul, PackedMatMul};
 pub use random::{Draw, NextSeed};
 pub use recurrent::{PackedRecurrent, Recurrent};

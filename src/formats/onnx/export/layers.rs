@@ -56,8 +56,12 @@ pub fn matmul(w: &mut Writer, MatMul { transposed }: MatMul, s: &Site) -> String
 
 /// Not as MatMulInteger, whose sums ONNX Runtime saturates on some processors.
 pub fn integer_matmul(w: &mut Writer, s: &Site) -> String {
+    let mut inputs = s.inputs.clone();
+    if let Some(step) = s.inputs.get(5) {
+        inputs[0] = w.op("QuantizeLinear", &[&inputs[0], step, &inputs[2]]);
+    }
     let centred = [0, 1].map(|operand| {
-        let pair = [operand, operand + 2].map(|at| w.cast(&s.inputs[at], DType::I32));
+        let pair = [operand, operand + 2].map(|at| w.cast(&inputs[at], DType::I32));
         w.op("Sub", &pair)
     });
     let sums = w.op("MatMul", &centred);
