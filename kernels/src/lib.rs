@@ -8,6 +8,7 @@ mod activation;
 mod attention;
 mod axes;
 mod buffer;
+mod cache;
 mod conv;
 mod copy;
 mod exec;

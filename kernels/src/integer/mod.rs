@@ -15,7 +15,7 @@ use fearless_simd::prelude::*;
 use crate::isa::dispatch;
 use crate::matmul::grid::{Block, Work};
 use crate::raw::prefetch;
-use crate::{Disjoint, Epilogue, Exec, Isa};
+use crate::{Disjoint, Epilogue, Exec, Isa, cache};
 use finish::Finish;
 pub use left::{Left, Quantizing};
 pub use packed::PackedBytes;
@@ -31,8 +31,6 @@ const STRIP: usize = 64;
 const LINE: usize = 16;
 /// How many rows ahead the output is fetched, while a strip is finished.
 const ROWS_AHEAD: usize = 8;
-/// The most words in a block of prepared rows, which stays in L2.
-const BLOCK_WORDS: usize = 64 << 10;
 
 impl Isa {
     /// Whether it has instructions that sum products of bytes, several times as fast as floats.
@@ -121,7 +119,7 @@ impl IntegerMatmul {
     }
 
     fn max_rows(&self, weights: &PackedBytes) -> usize {
-        (BLOCK_WORDS / left_stride(weights)).clamp(16, 256).min(self.m)
+        (cache::second_level() / 2 / left_stride(weights)).clamp(16, 256).min(self.m)
     }
 
     /// The lengths of the parts of a slot's scratch: prepared rows, a widened panel, a strip of

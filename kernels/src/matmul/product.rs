@@ -13,17 +13,13 @@ use super::tile::{Strip, panel_width, panels_at_once};
 use super::tiling::{Interleaved, TILE_ROWS};
 use crate::exec::even_block;
 use crate::vector::MAX_LANES;
-use crate::{Disjoint, Exec};
+use crate::{Disjoint, Exec, cache};
 
 /// The deepest block. Both operands stream well from the second-level cache, so the depth is cut
 /// only to leave room there for enough rows.
 const MAX_DEPTH: usize = 768;
-/// Floats of the left operand that stay in a second-level cache of 512 KB beside two panels.
-const LEFT_BLOCK: usize = 100 << 10;
 /// Enough rows to hide the fetching of a panel, and few enough to make many tasks.
 const MAX_ROWS: usize = 256;
-/// Floats of the right operand that stay there beside two smaller blocks.
-const CACHED_RIGHT: usize = 64 << 10;
 /// Panels that must read a block of the left operand before interleaving it pays.
 const INTERLEAVED_FROM: usize = 8;
 
@@ -71,8 +67,10 @@ impl Blocking {
         };
         let mut blocking = Self { count, rows, right, depth, max_rows: rows };
         if rows > TILE_ROWS {
+            // The rest of the cache is for two panels and the output.
+            let room = cache::second_level() / 32 * 25;
             // A block that fetches the next one shares the cache with it and with the weights.
-            let room = if blocking.fetches_rows() { LEFT_BLOCK / 3 } else { LEFT_BLOCK };
+            let room = if blocking.fetches_rows() { room / 3 } else { room };
             blocking.max_rows = (room / depth).min(MAX_ROWS).min(rows);
         }
         blocking
@@ -99,7 +97,7 @@ impl Blocking {
     /// Whether the right operand stays in cache from block to block, so that strips are free to
     /// fetch the next rows of the left one instead.
     fn fetches_rows(&self) -> bool {
-        self.right.len() <= CACHED_RIGHT && self.rows > MAX_ROWS
+        self.rows > MAX_ROWS && self.right.len() <= cache::second_level() / 2
     }
 
     /// The distance between the rows of a copied block: an odd number of cache lines, so that the

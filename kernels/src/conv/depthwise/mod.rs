@@ -16,12 +16,9 @@ use super::geometry::{Filter, Geometry};
 use crate::matmul::claims::Claims;
 use crate::matmul::grid::Work;
 use crate::matmul::tile::panel_width;
-use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory};
+use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, cache};
 pub use fill::Expansion;
 use slide::PIXELS;
-
-/// Pixels in a stage that takes a quarter of the second-level cache.
-const STAGE_PIXELS: usize = 2048;
 
 /// Whether this filter can run here, and is faster than as one product for each group.
 pub(super) fn pays(isa: Isa, filter: &Filter) -> bool {
@@ -80,8 +77,9 @@ impl<'a> Depthwise<'a> {
         let Geometry { filter, input, output } = geometry;
         let read = (output[1].max(PIXELS) - 1) * filter.strides[1] + filter.extent(1);
         let pixels = read.max(input.pads_before[1] + input.size[1]);
+        let room = cache::second_level() / 4 / panel_width(isa);
         // The lines that neighbouring bands share are filled twice, so they must be a small part.
-        let lines = (STAGE_PIXELS / pixels).max(3 * filter.extent(0));
+        let lines = (room / pixels).max(3 * filter.extent(0));
         let band = ((lines - filter.extent(0)) / filter.strides[0] + 1).min(output[0]).max(1);
         let band = input.blocks.rows_of(output[0]).unwrap_or(band);
         Self { isa, geometry, expansion, line_len: pixels * panel_width(isa), band }
