@@ -5,7 +5,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(odla_rs VERSION ${version} LANGUAGES C
         DESCRIPTION "Builds, compiles and runs neural networks on the CPU, behind the ODLA C API")
 
-set(ODLA_LIBRARY_DIR "" CACHE PATH "A folder with what cargo built, to use instead of running cargo")
+set(ODLA_LIBRARY_DIR "" CACHE PATH "A folder with what cargo built, to use instead of running it")
 string(COMPARE EQUAL "${PROJECT_SOURCE_DIR}" "${CMAKE_SOURCE_DIR}" top_level)
 option(ODLA_BUILD_TESTS "Build the C and C++ tests" ${top_level})
 option(ODLA_BUILD_EXAMPLES "Build the C examples" ${top_level})

@@ -6,7 +6,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 # CMake would otherwise keep the compiler quiet about the headers of an imported library.
 set(CMAKE_NO_SYSTEM_FROM_IMPORTED ON)
 add_compile_options(-Wall -Wextra -Werror -pedantic)
-add_compile_definitions(_GNU_SOURCE)
+add_compile_definitions(_GNU_SOURCE DIGITS_DIR="${PROJECT_SOURCE_DIR}/examples/digits")
 
 function(add_program name source)
   add_executable(${name} ${source})
@@ -21,8 +21,6 @@ foreach(source ${sources})
   get_filename_component(name ${source} NAME_WE)
   add_program(${name} ${source} odla::rs)
 endforeach()
-
-target_compile_definitions(configuration PRIVATE DIGITS_DIR="${PROJECT_SOURCE_DIR}/examples/digits")
 
 if(NOT only_shared)
   add_program(running_static running.c odla::rs_static)

@@ -54,8 +54,12 @@ cc user/classify.c -I prefix/include "$cargo_library" -o unversioned
 needs unversioned libodla_rs.so
 LD_LIBRARY_PATH=$libdir ./unversioned "$model"
 
+echo "The C++ headers"
+c++ -fsyntax-only -x c++ -I prefix/include - <<<"#include <ODLA/odla.hpp>"
+
 echo "The command"
 prefix/bin/odla run "$model" "${model%.onnx}.npy"
 grep -q profile prefix/share/bash-completion/completions/odla
-[[ -s prefix/share/zsh/site-functions/_odla && -s prefix/share/fish/vendor_completions.d/odla.fish ]]
+grep -q profile prefix/share/zsh/site-functions/_odla
+grep -q profile prefix/share/fish/vendor_completions.d/odla.fish
 grep -q "Apache License" prefix/share/doc/odla_rs/LICENSE

@@ -18,7 +18,9 @@ HEADERS = sorted((abi.ROOT / "include/ODLA").glob("*.h"))
 
 # What a fragment may use without declaring it.
 PRELUDE = "".join(f"#include <ODLA/{header.name}>\n" for header in HEADERS)
-PRELUDE += "".join(f"#include <{name}.h>\n" for name in ["math", "stdbool", "stdio", "stdlib", "string"])
+PRELUDE += "".join(
+    f"#include <{name}.h>\n" for name in ["math", "stdbool", "stdio", "stdlib", "string"]
+)
 PRELUDE += "".join(
     f"extern odla_{name} {name};\n" for name in ("computation", "context", "device", "executable")
 )
@@ -92,8 +94,19 @@ def test_links_lead_somewhere() -> None:
     assert broken == []
 
 
-def test_each_function_of_the_headers_has_a_comment() -> None:
-    declaration = re.compile(r"(?m)^(.*)\n(?!typedef|#)\w[\w *]*?(\w+)\(")
-    found = [pair for header in HEADERS for pair in declaration.findall(header.read_text())]
+def test_each_c_function_has_a_comment() -> None:
+    text = "".join(header.read_text() for header in HEADERS)
+    text = re.sub(r"(?m)^(#|__attribute__).*\n", "", text)
+    found = re.findall(r"(?m)^(.*)\n(?!typedef)\w[\w *]*?(\w+)\(", text)
     assert {"odla_Relu", "odla_CustomOp", "odlax_GetLastError"} <= {name for _, name in found}
     assert [name for above, name in found if not above.startswith("//")] == []
+
+
+def test_each_public_cpp_function_has_a_comment() -> None:
+    text = "".join(header.read_text() for header in abi.ROOT.glob("include/**/*.hpp"))
+    text = re.sub(r"(?ms)^namespace detail \{.*?^\}  // namespace detail", "", text)
+    text = re.sub(r"(?ms)^ private:.*?^\};", "", text)
+    # A blank line or `public:` comes before each function, and none is inside one.
+    functions = [part for part in re.split(r"\n\n| public:\n", text) if re.search(r"\w\(", part)]
+    assert any("run_async()" in function for function in functions)
+    assert [function for function in functions if not function.lstrip().startswith("//")] == []

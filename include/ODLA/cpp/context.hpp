@@ -1,0 +1,273 @@
+// Binding buffers and running. Include <ODLA/odla.hpp>.
+
+#ifndef ODLA_CPP_CONTEXT_HPP
+#define ODLA_CPP_CONTEXT_HPP
+
+#include <future>
+#include <memory>
+#include <utility>
+
+#include "handles.hpp"
+
+namespace odla {
+
+// The bindings and working memory of one run at a time. It keeps its executable alive.
+//
+// A buffer is an array, a Span, or anything with `data()` and `size()`, and is used in place: it
+// must stay where it is for as long as it is bound. A binding that is refused changes nothing.
+// Destroying a context waits for its run.
+class Context {
+ public:
+  // A context for `executable`, with nothing bound.
+  explicit Context(Executable executable)
+      : executable_(std::move(executable)),
+        handle_(create()),
+        buffers_(executable_.outputs().size()) {
+    for (const Port &port : executable_.inputs()) {
+      shapes_.push_back(port.ranked ? port.shape : Shape{-1});
+    }
+  }
+
+  // Binds an input. If the model leaves one size open, the number of elements decides it.
+  template <class T>
+  void bind(const std::string &name, Span<T> elements) {
+    bind(name, elements, infer(executable_.inputs()[input_index(name)], elements.size()));
+  }
+
+  // Binds an input, and gives it a shape.
+  template <class T>
+  void bind(const std::string &name, Span<T> elements, const Shape &shape) {
+    std::size_t index = input_index(name);
+    const Port &port = executable_.inputs()[index];
+    detail::expect_elements(port, detail::element_type<T>());
+    expect_shape(port, shape, elements.size());
+    expect_data(port, elements.data(), elements.size());
+    check(odla_BindToArgument(port.value, elements.data(), get()));
+    check(odla_SetRuntimeShape(get(), port.value, detail::to_c(shape)));
+    if (shapes_[index] != shape) is_checked_ = false;
+    shapes_[index] = shape;
+  }
+
+  // Binds an array or a container, which cannot be a temporary, as an input.
+  template <class Buffer>
+  void bind(const std::string &name, Buffer &buffer) {
+    bind(name, detail::span(buffer));
+  }
+
+  // The same, with a shape.
+  template <class Buffer>
+  void bind(const std::string &name, Buffer &buffer, const Shape &shape) {
+    bind(name, detail::span(buffer), shape);
+  }
+
+  // Makes each run write an output to the start of `elements`. A run that would not fit is refused.
+  // So is the next one if the output's size depends on the data, and then it is unbound again.
+  template <class T>
+  void bind_output(const std::string &name, Span<T> elements) {
+    static_assert(!std::is_const<T>::value, "an output is written to");
+    std::size_t index = output_index(name);
+    const Port &port = executable_.outputs()[index];
+    detail::expect_elements(port, detail::element_type<T>());
+    expect_data(port, elements.data(), elements.size());
+    if (port.ranked && detail::is_known(port.shape)) {
+      expect_room(port, port.shape, elements.size());
+      check(odla_BindToOutput(port.value, elements.data(), get()));
+    } else {
+      buffers_[index] = {true, elements.data(), elements.size()};
+      is_checked_ = false;
+    }
+  }
+
+  // The same, for an array or a container.
+  template <class Buffer>
+  void bind_output(const std::string &name, Buffer &buffer) {
+    bind_output(name, detail::span(buffer));
+  }
+
+  // Runs the model, and waits for the end.
+  void run() {
+    check_outputs();
+    // In the mode pipeline_async, a callback would make the call return at once.
+    if (has_callback_) set_callback(nullptr, nullptr);
+    check(odla_LaunchExecutable(executable_.get(), get()));
+  }
+
+  // Starts a run in the background. Its future throws the Error if the run fails. Until that is
+  // ready, the context refuses other calls, and the buffers must be left alone.
+  std::future<void> run_async() {
+    check_outputs();
+    std::unique_ptr<std::promise<void>> promise(new std::promise<void>);
+    std::future<void> future = promise->get_future();
+    set_callback(fulfil, promise.get());
+    check(odla_AsyncLaunchExecutable(executable_.get(), nullptr, get(), ODLA_COMPUTE_INFERENCE,
+                                     nullptr));
+    // The callback owns it from here, and may have freed it already.
+    promise.release();
+    handle_.get_deleter().has_launched = true;
+    return future;
+  }
+
+  // Makes the run that is going on fail with ODLA_TIMEOUT. Any thread may call this.
+  void cancel() { check(odlax_Cancel(get())); }
+
+  // The shape that the last run gave an output, or else that the bound inputs imply for it.
+  Shape output_shape(const std::string &name) const {
+    return detail::from_c(runtime_shape(get(), executable_.outputs()[output_index(name)]));
+  }
+
+  // A copy of an output that is not bound, as the last run gave it. Strings last until the next.
+  template <class T>
+  std::vector<T> output(const std::string &name) const {
+    static_assert(!std::is_same<T, bool>::value, "read bools as std::uint8_t");
+    const Port &port = executable_.outputs()[output_index(name)];
+    detail::expect_elements(port, detail::element_type<T>());
+    std::vector<T> elements(detail::count(output_shape(name)));
+    check(odla_GetValueData(port.value, elements.data(), get()));
+    return elements;
+  }
+
+  // The model that it runs.
+  const Executable &executable() const noexcept { return executable_; }
+
+  // The handle, for calls of the C API. What they bind or reshape is not checked.
+  odla_context get() const noexcept { return handle_.get(); }
+
+ private:
+  struct Destroy {
+    Destroy() noexcept : has_launched(false) {}
+    void operator()(odla_context context) const noexcept {
+      if (has_launched) odlax_Wait(context, -1, nullptr);
+      odla_DestroyContext(context);
+    }
+    bool has_launched;
+  };
+  using Handle = std::unique_ptr<_odla_context, Destroy>;
+
+  struct OutputBuffer {
+    bool is_bound;
+    void *data;
+    std::size_t size;
+  };
+
+  static Handle create() {
+    odla_context context;
+    check(odla_CreateContext(&context));
+    return Handle(context);
+  }
+
+  std::size_t input_index(const std::string &name) const {
+    return detail::position("input", executable_.inputs(), name);
+  }
+
+  std::size_t output_index(const std::string &name) const {
+    return detail::position("output", executable_.outputs(), name);
+  }
+
+  static Shape infer(const Port &port, std::size_t size) {
+    Shape shape = port.shape;
+    std::size_t others = detail::count(shape);
+    auto open = std::find(shape.begin(), shape.end(), -1);
+    if (open != shape.end() && others != 0) {
+      if (size % others != 0) {
+        throw detail::mismatch(port, "expected a multiple of " + std::to_string(others) +
+                                         " elements, found " + std::to_string(size));
+      }
+      *open = static_cast<odla_int64>(size / others);
+    }
+    if (!port.ranked || !detail::is_known(shape)) {
+      throw detail::mismatch(port, "its elements do not tell its shape, so bind it with one");
+    }
+    return shape;
+  }
+
+  static void expect_shape(const Port &port, const Shape &shape, std::size_t size) {
+    if (shape.size() > ODLA_MAX_DIMENSION || !detail::is_known(shape) ||
+        !detail::admits(port, shape)) {
+      throw detail::mismatch(port, "it cannot have the shape " + detail::show(shape));
+    }
+    if (size != detail::count(shape)) throw wrong_size(port, shape, size);
+  }
+
+  static void expect_data(const Port &port, const void *data, std::size_t size) {
+    if (!data && size != 0) throw detail::mismatch(port, "expected a buffer, found NULL");
+  }
+
+  static void expect_room(const Port &port, const Shape &shape, std::size_t size) {
+    if (size < detail::count(shape)) throw wrong_size(port, shape, size);
+  }
+
+  static Error wrong_size(const Port &port, const Shape &shape, std::size_t size) {
+    return detail::mismatch(port, "expected " + std::to_string(detail::count(shape)) +
+                                      " elements for the shape " + detail::show(shape) +
+                                      ", found " + std::to_string(size));
+  }
+
+  static odla_value_shape runtime_shape(odla_context context, const Port &port) {
+    odla_value_shape shape;
+    check(odla_GetRuntimeShape(context, port.value, &shape));
+    return shape;
+  }
+
+  // Binds the outputs whose sizes follow from the inputs', if they fit.
+  void check_outputs() {
+    if (is_checked_) return;
+    Handle probe;
+    for (std::size_t index = 0; index < buffers_.size(); index++) {
+      OutputBuffer &buffer = buffers_[index];
+      if (!buffer.is_bound) continue;
+      if (!probe) probe = with_same_shapes();
+      const Port &port = executable_.outputs()[index];
+      odla_value_shape shape = runtime_shape(probe.get(), port);
+      if (shape.size < 0 || !detail::is_known(detail::from_c(shape))) {
+        buffer.is_bound = false;
+        throw detail::mismatch(port, "its size depends on the data, so read it with output()");
+      }
+      expect_room(port, detail::from_c(shape), buffer.size);
+      check(odla_BindToOutput(port.value, buffer.data, get()));
+    }
+    is_checked_ = true;
+  }
+
+  // A context that has run answers with the sizes of that run, which the next may exceed.
+  Handle with_same_shapes() const {
+    Handle probe = create();
+    for (std::size_t index = 0; index < shapes_.size(); index++) {
+      const Port &port = executable_.inputs()[index];
+      if (!detail::is_known(shapes_[index])) throw detail::mismatch(port, "nothing is bound to it");
+      check(odla_SetRuntimeShape(probe.get(), port.value, detail::to_c(shapes_[index])));
+    }
+    return probe;
+  }
+
+  void set_callback(int (*function)(void *, odla_status), void *argument) {
+    check(odla_SetContextItem(get(), ODLA_ASYNC_CALLBACK_FUNC,
+                              reinterpret_cast<odla_item_value>(function)));
+    has_callback_ = function != nullptr;
+    check(odla_SetContextItem(get(), ODLA_ASYNC_CALLBACK_ARG,
+                              static_cast<odla_item_value>(argument)));
+  }
+
+  static int fulfil(void *argument, odla_status status) {
+    std::unique_ptr<std::promise<void>> promise(static_cast<std::promise<void> *>(argument));
+    try {
+      check(status);
+      promise->set_value();
+    } catch (...) {
+      promise->set_exception(std::current_exception());
+    }
+    return 0;
+  }
+
+  Executable executable_;
+  Handle handle_;
+  // The shape of each input, which has a -1 until it is known.
+  std::vector<Shape> shapes_;
+  // For each output whose shape is open.
+  std::vector<OutputBuffer> buffers_;
+  bool is_checked_ = true;
+  bool has_callback_ = false;
+};
+
+}  // namespace odla
+
+#endif
