@@ -11,9 +11,27 @@ add_compile_definitions(_GNU_SOURCE DIGITS_DIR="${PROJECT_SOURCE_DIR}/examples/d
 function(add_program name source)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE ${ARGN} Threads::Threads m)
+  add_dependencies(${name} test_modules)
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endfunction()
+
+# The extension libraries and TVM modules that the tests load. None links to the library.
+add_compile_definitions(MODULES="${CMAKE_CURRENT_BINARY_DIR}/modules")
+add_custom_target(test_modules)
+function(add_module name source)
+  add_library(${name} MODULE modules/${source})
+  target_compile_definitions(${name} PRIVATE ${ARGN})
+  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}/include")
+  set_target_properties(${name} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY modules)
+  add_dependencies(test_modules ${name})
+endfunction()
+add_module(extension extension.c)
+add_module(extension_future extension.c VERSION=99)
+add_module(extension_lacking extension.c LACKING)
+add_module(extension_shifted extension.c OFFSET=100)
+add_module(tvm_c tvm_module.c)
+add_module(tvm_llvm tvm_module.c LLVM)
 
 file(GLOB sources CONFIGURE_DEPENDS *.c *.cpp)
 list(FILTER sources EXCLUDE REGEX "/unloading\\.c$")
@@ -24,6 +42,7 @@ endforeach()
 
 if(NOT only_shared)
   add_program(running_static running.c odla::rs_static)
+  add_program(tvm_static tvm_micro.c odla::rs_static)
 endif()
 
 # This one opens the library itself.

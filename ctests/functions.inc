@@ -310,6 +310,8 @@ FUNCTION(odla_status, odlax_GetCompilationInfo, odla_void *, const odla_char **)
 FUNCTION(odla_status, odlax_GetCounter, odla_void *, const odla_char *, odla_uint64 *)
 FUNCTION(const char *, odlax_GetLastError, void)
 FUNCTION(odla_status, odlax_LoadExtension, const odla_char *)
+FUNCTION(odla_status, odlax_LoadTrustedExecutable, odla_resource_location, odla_device,
+         odla_executable *)
 FUNCTION(odla_status, odlax_LoadTvmModule, const odla_char *, const odla_char *, const odla_char *,
          odla_computation *)
 FUNCTION(odla_status, odlax_RegisterKernel, const odlax_kernel *)

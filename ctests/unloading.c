@@ -1,5 +1,6 @@
 // A host that opens the library, runs it on a thread, closes it and lets the thread end.
 
+#include <ODLA/odlax_tvm.h>
 #include <dlfcn.h>
 #include <pthread.h>
 
@@ -44,4 +45,14 @@ static void closing_with_live_handles_is_safe(void) {
   CHECK(ends_well(child));
 }
 
-int main(void) { return RUN(closing_with_live_handles_is_safe); }
+static void a_tvm_module_finds_its_host_in_a_library_that_was_opened_locally(void) {
+  const char *path = MODULES "/tvm_c.so";
+  CHECK((library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL)) != NULL);
+  CHECK(!dlsym(RTLD_DEFAULT, "TVMBackendAllocWorkspace"));
+  CHECK(CALL(UTVMRuntimeDSOModuleCreate)(path, strlen(path)));
+}
+
+int main(void) {
+  return RUN(closing_with_live_handles_is_safe) +
+         RUN(a_tvm_module_finds_its_host_in_a_library_that_was_opened_locally);
+}

@@ -648,6 +648,12 @@ odla_status odla_LoadExecutable(odla_resource_location location,
                                 odla_device device,
                                 odla_executable *executable);
 
+// Like `odla_LoadExecutable`, and loads the extension libraries and TVM modules that the file
+// holds or names. That runs their code, so the file must be trusted as the program itself is.
+odla_status odlax_LoadTrustedExecutable(odla_resource_location location,
+                                        odla_device device,
+                                        odla_executable *executable);
+
 // Runs an executable on what is bound to a context.
 odla_status odla_LaunchExecutable(odla_executable executable, odla_context context);
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Context, Port, Result};
-use crate::formats::executable::{MAGIC, Source};
+use crate::formats::executable::{MAGIC, Source, Trust};
 use crate::runtime::{self, Model, Side, catching};
 use crate::tensor::try_with_capacity;
 
@@ -29,12 +29,22 @@ impl Executable {
     /// Maps a stored executable. While it is in use, the file may be deleted, or replaced by
     /// [`Executable::store`], but must not be written to.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        catching(|| Self::new(runtime::Executable::new(Model::load_file(path.as_ref())?)))
+        catching(|| Self::of(Model::load_file(path.as_ref(), Trust::DataOnly)?))
+    }
+
+    /// Like [`Executable::load`], and loads the extension libraries and TVM modules that the file
+    /// holds or names. That runs their code, so the file must be trusted as the program itself is.
+    pub fn load_trusted(path: impl AsRef<Path>) -> Result<Self> {
+        catching(|| Self::of(Model::load_file(path.as_ref(), Trust::Code)?))
+    }
+
+    fn of(model: Arc<Model>) -> Result<Self> {
+        Self::new(runtime::Executable::new(model))
     }
 
     /// Loads a stored executable from memory, which is copied.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        catching(|| Self::new(runtime::Executable::new(Model::load(Source::Borrowed(bytes))?)))
+        catching(|| Self::of(Model::load(Source::Borrowed(bytes), Trust::DataOnly)?))
     }
 
     /// Whether `path` is a file that begins as a stored executable does.

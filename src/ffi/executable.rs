@@ -7,7 +7,7 @@ use super::boundary::boundary;
 use super::computation::found_port;
 use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::Result;
-use crate::formats::executable::Source;
+use crate::formats::executable::{Source, Trust};
 use crate::runtime::{Context, Device, Executable, Handle, Model, Side, singleton};
 
 fn publish(model: Arc<Model>) -> odla_executable {
@@ -79,12 +79,35 @@ pub unsafe extern "C" fn odla_LoadExecutable(
 ) -> odla_status {
     // SAFETY: the location and the result pointer are the caller's.
     boundary("odla_LoadExecutable", || unsafe {
-        check_optional::<Device>(device)?;
-        put(executable, || match location.read()? {
-            Location::Path(path) => Model::load_file(path).map(publish),
-            Location::Memory(bytes) => Model::load(Source::Borrowed(bytes)).map(publish),
-        })
+        put(executable, || load(location, device, Trust::DataOnly))
     })
+}
+
+/// Like `odla_LoadExecutable`, and loads the extension libraries and TVM modules that the file
+/// holds or names. That runs their code, so the file must be trusted as the program itself is.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odlax_LoadTrustedExecutable(
+    location: odla_resource_location,
+    device: odla_device,
+    executable: *mut odla_executable,
+) -> odla_status {
+    // SAFETY: the location and the result pointer are the caller's.
+    boundary("odlax_LoadTrustedExecutable", || unsafe {
+        put(executable, || load(location, device, Trust::Code))
+    })
+}
+
+unsafe fn load(
+    location: odla_resource_location,
+    device: odla_device,
+    trust: Trust,
+) -> Result<odla_executable> {
+    check_optional::<Device>(device)?;
+    // SAFETY: passed on to the caller.
+    match unsafe { location.read() }? {
+        Location::Path(path) => Model::load_file(path, trust).map(publish),
+        Location::Memory(bytes) => Model::load(Source::Borrowed(bytes), trust).map(publish),
+    }
 }
 
 /// Runs an executable on what is bound to a context.

@@ -11,8 +11,8 @@ use odla_kernels::Team;
 use super::model::Settings;
 use crate::compile::{Options, Program};
 use crate::error::{ErrorKind, Result, ensure, error};
-use crate::formats::executable::{Archive, Image, Json, Source, digest};
-use crate::formats::remove_abandoned;
+use crate::formats::executable::{Archive, Image, Json, Saver, Source, digest};
+use crate::formats::{remove_abandoned, tvm};
 use crate::graph::Graph;
 use crate::ops::Training;
 
@@ -58,6 +58,8 @@ impl Settings {
         // The handles of variables point into this very graph, which another cannot stand in for.
         let wanted =
             (folder.is_some() || file.is_some()) && Training::variables(&graph).next().is_none();
+        // A TVM module has nothing to compile, and no entry is trusted to name its library.
+        let wanted = wanted && !tvm::is_module(&graph);
         let Some(source) = wanted.then(|| identify(&graph, options, team)).flatten() else {
             return Ok((Program::compile(graph, options, team)?, None));
         };
@@ -106,6 +108,7 @@ fn keep(path: &Path, program: &Program, source: u64, options: &Options) -> Resul
         made.map_err(|cause| error!(Failure, "{} cannot be made: {cause}", folder.display()))?;
         remove_abandoned(folder);
     }
-    let image = Image::new(program.graph(), &Json::Null, options.isa, Some(source))?;
+    let image =
+        Image::new(Saver::default(), program.graph(), &Json::Null, options.isa, Some(source))?;
     image.without_spares().write_file(path)
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use odla_kernels::Precision;
 
 use super::bounds::Room;
-use super::config::{Config, Items};
+use super::config::{Config, Items, load_configured_extensions};
 use super::model::{Model, Settings};
 use super::signature::{Port, Signature};
 use super::trainer::Trainer;
@@ -16,7 +16,7 @@ use super::value::{Body, Place};
 use super::{Handle, Id, Side, Value, machine, serial};
 use crate::error::{Result, ensure, invalid};
 use crate::formats::executable::{
-    Archive, Image, Json, Restorer, Saver, Source, Stored, record, variants,
+    Archive, Image, Json, Restorer, Saver, Source, Stored, Trust, record, variants,
 };
 use crate::graph::{self, Graph, ValueType};
 use crate::ops::Training;
@@ -147,18 +147,22 @@ impl Model {
             stages: self.policy.stages(),
         };
         let _between_steps = self.trainer.as_ref().map(Trainer::pause);
-        Image::new(self.graph(), &about, machine::isa(), self.source)
+        let saver = Saver::new(self.settings.config.embed_extensions);
+        Image::new(saver, self.graph(), &about, machine::isa(), self.source)
     }
 
     /// Maps the stored executable at `path`.
-    pub fn load_file(path: &Path) -> Result<Arc<Self>> {
-        Source::map(path).and_then(Self::load).map_err(|error| error.within(path.display()))
+    pub fn load_file(path: &Path, trust: Trust) -> Result<Arc<Self>> {
+        let loaded = Source::map(path).and_then(|source| Self::load(source, trust));
+        loaded.map_err(|error| error.within(path.display()))
     }
 
     /// The model of a stored executable.
-    pub fn load(source: Source) -> Result<Arc<Self>> {
+    pub fn load(source: Source, trust: Trust) -> Result<Arc<Self>> {
+        load_configured_extensions()?;
         let pool = machine::pool();
         let mut archive = Archive::open(source, &pool.team(pool.threads()))?;
+        archive.trust = trust;
         let About { arguments, outputs, precision, items, config, stages } = archive.about()?;
         let config = Config::from_stored(config.as_bytes())?;
         let policy = config.stored_policy(items, stages)?;

@@ -3,7 +3,7 @@
 use odla_kernels::{Isa, Precision, Team};
 use odla_rs::compile::{Options, Program, Workspace};
 use odla_rs::error::Result;
-use odla_rs::formats::executable::{Archive, Image, Json, Source, seal};
+use odla_rs::formats::executable::{Archive, Image, Json, Saver, Source, seal};
 use odla_rs::graph::Graph;
 use odla_rs::tensor::Tensor;
 
@@ -12,7 +12,8 @@ use crate::support::{Dice, agree, run};
 
 fn store(graph: &Graph, options: &Options) -> (Program, Vec<u8>) {
     let program = Program::compile(graph.clone(), options, &Team::solo()).unwrap();
-    let image = Image::new(program.graph(), &Json::Null, options.isa, None).unwrap();
+    let image =
+        Image::new(Saver::default(), program.graph(), &Json::Null, options.isa, None).unwrap();
     let mut bytes = vec![0; image.size().unwrap()];
     image.write_bytes(&mut bytes).unwrap();
     (program, bytes)

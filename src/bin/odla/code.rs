@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use odla_rs::{Computation, Result};
+use odla_rs::{Computation, Executable, Result};
 
 /// The code that a model needs.
 #[derive(clap::Args)]
@@ -16,6 +16,9 @@ pub struct CodeArgs {
     /// The weights of that graph. Without them, they are inputs.
     #[arg(long, value_name = "FILE.params", requires = "tvm_library")]
     tvm_params: Option<PathBuf>,
+    /// Let a stored executable load the libraries that it holds or names, and run their code.
+    #[arg(long)]
+    trust: bool,
 }
 
 impl CodeArgs {
@@ -26,5 +29,11 @@ impl CodeArgs {
             Some(library) => Computation::load_tvm(model, library, self.tvm_params.as_deref()),
             None => Computation::load(model),
         }
+    }
+
+    /// The same for a stored executable.
+    pub fn load_stored(&self, model: &Path) -> Result<Executable> {
+        self.extension.iter().try_for_each(Computation::load_extension)?;
+        if self.trust { Executable::load_trusted(model) } else { Executable::load(model) }
     }
 }

@@ -57,7 +57,7 @@ impl ModelArgs {
     pub fn load(&self) -> Result<Model> {
         self.threads.map_or(Ok(()), cpu::set_threads)?;
         Ok(with_status("loading", || match Executable::is_stored(&self.model) {
-            true => Executable::load(&self.model).map(Model::Stored),
+            true => self.code.load_stored(&self.model).map(Model::Stored),
             false => self.code.load(&self.model).map(Model::Source),
         })?)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use odla_kernels::{Memory, Parts, Team};
 
 use super::container::{Reader, Section, Source, view};
-use super::outside::Loaded;
+use super::outside::{Loaded, Trust};
 use super::saver::Entry;
 use super::{Json, Stored, key};
 use crate::compile::{Options, Program, Unassembled};
@@ -93,8 +93,8 @@ pub struct Archive<'a> {
     description: Json,
     index: Json,
     weights: Memory,
-    /// Whether the libraries that it holds or names may be loaded. At first they may not.
-    pub is_trusted: bool,
+    /// At first [`Trust::DataOnly`].
+    pub trust: Trust,
 }
 
 impl<'a> Archive<'a> {
@@ -108,11 +108,11 @@ impl<'a> Archive<'a> {
         // Another release may write its index in any way.
         let index = serde_json::from_slice(reader.bytes(Section::Index, team)?).unwrap_or_default();
         let weights = reader.memory(Section::Weights, team)?;
-        Ok(Self { reader, description, index, weights, is_trusted: false })
+        Ok(Self { reader, description, index, weights, trust: Trust::DataOnly })
     }
 
     fn restorer(&self, spares: Option<Spares>) -> Restorer<'_> {
-        let libraries = self.is_trusted.then(Loaded::new);
+        let libraries = (self.trust == Trust::Code).then(Loaded::new);
         Restorer { spares, libraries, ..Restorer::new(&self.description, &self.weights) }
     }
 

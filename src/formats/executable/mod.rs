@@ -14,6 +14,7 @@ mod stored;
 pub use archive::{Archive, Restorer};
 pub use container::{MAGIC, Source, seal};
 use odla_kernels::Isa;
+pub use outside::Trust;
 pub use saver::{Image, Saver, digest};
 pub use stored::{Json, Stored};
 pub(crate) use stored::{field, name, record, variants};

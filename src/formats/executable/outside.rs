@@ -17,6 +17,15 @@ use crate::plan::outside::tvm::{EntryType, Function, Module, TvmCall};
 use crate::plan::outside::{Attribute, Custom, Library};
 use crate::tensor::{DType, Tensor};
 
+/// How far the caller trusts a stored executable. Nothing in the file has a say in this.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// No library is loaded for it.
+    DataOnly,
+    /// The libraries that it holds or names are loaded.
+    Code,
+}
+
 /// The contents of the libraries that are being embedded, by the address of each [`Library`].
 pub(super) type Embedded = HashMap<usize, Tensor>;
 

@@ -83,6 +83,11 @@ pub struct Saver {
 }
 
 impl Saver {
+    /// One that takes the code of the libraries too, or else only their paths, as the default does.
+    pub fn new(embeds_libraries: bool) -> Self {
+        Self { embedded: embeds_libraries.then(Embedded::new), ..Self::default() }
+    }
+
     /// The offset of a tensor among the weights.
     pub(super) fn plain(&mut self, tensor: &Tensor) -> usize {
         let (address, len) = (tensor.bytes().as_ptr().addr(), tensor.bytes().len());
@@ -143,8 +148,13 @@ pub struct Image {
 impl Image {
     /// An optimised graph whose weights are packed for `isa`, and whatever goes with it. `source`
     /// is the [`digest`] of what it was compiled from, if that is known.
-    pub fn new(graph: &Graph, about: &dyn Stored, isa: Isa, source: Option<u64>) -> Result<Self> {
-        let mut saver = Saver::default();
+    pub fn new(
+        mut saver: Saver,
+        graph: &Graph,
+        about: &dyn Stored,
+        isa: Isa,
+        source: Option<u64>,
+    ) -> Result<Self> {
         let description = saver.describe(graph, about)?;
         let entries = std::mem::take(&mut saver.index).save(&mut saver)?;
         let index = json!({ "key": key(isa), "source": source, "packed": entries });

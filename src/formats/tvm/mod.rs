@@ -4,6 +4,7 @@ mod graph;
 mod import;
 mod params;
 
+use std::any::Any;
 use std::io::Read;
 use std::path::Path;
 
@@ -14,7 +15,7 @@ use super::file;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::plan::outside::Library;
-use crate::plan::outside::tvm::Module;
+use crate::plan::outside::tvm::{Module, TvmCall};
 use crate::tensor::try_with_capacity;
 
 /// The graph of a module. Its inputs are the arguments that `params` does not hold, and its
@@ -25,6 +26,11 @@ pub fn load(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Graph
     let weights = params.map(weights).transpose()?.unwrap_or_default();
     let module = Module::new(Library::open(library)?);
     import::graph(&nodes, &module, &weights).map_err(|error| error.within(graph.display()))
+}
+
+/// Whether a graph calls the functions of a module.
+pub fn is_module(graph: &Graph) -> bool {
+    graph.nodes().iter().any(|node| (&*node.op as &dyn Any).is::<TvmCall>())
 }
 
 fn with_contents<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {

@@ -42,6 +42,7 @@ pub(super) const KEYS: &[Key] = &[
     ("threads", |c, v| count(v, 1..=Pool::MAX_THREADS).map(|n| c.threads = Some(n))),
     ("extensions", |c, v| extensions::paths(v).map(|paths| c.extensions = paths)),
     ("memory", |c, v| section(c, v, super::memory::KEYS)),
+    ("embed_extensions", |c, v| flag(v).map(|on| c.embed_extensions = on)),
     ("build", |c, v| section(c, v, build::KEYS)),
     // These describe Graphcore's hardware and software.
     ("version", |_, v| text(v).map(drop)),
