@@ -68,16 +68,6 @@ static void ports_keep_their_ids_types_and_limits(void) {
   REFUSED(odla_LaunchExecutable(executable, context), ODLA_INVALID_PARAM, "maximum of 2");
 }
 
-static int stage_threads(void) {
-  char command[80];
-  int count = 0;
-  snprintf(command, sizeof command, "cat /proc/%d/task/*/comm | grep -c stage", (int)getpid());
-  FILE *answer = popen(command, "r");
-  CHECK(answer && fscanf(answer, "%d", &count) == 1);
-  pclose(answer);
-  return count;
-}
-
 static void the_configuration_travels_but_writes_no_file(void) {
   mode =
       "{\"execution_mode\": \"pipeline\", \"save_model\": true, \"save_model_path\": \"m.onnx\","

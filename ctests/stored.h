@@ -69,6 +69,16 @@ static inline float factor_of(odla_executable executable) {
   return y[0];
 }
 
+static inline int stage_threads(void) {
+  char command[80];
+  int count = 0;
+  snprintf(command, sizeof command, "cat /proc/%d/task/*/comm | grep -c stage", (int)getpid());
+  FILE *answer = popen(command, "r");
+  CHECK(answer && fscanf(answer, "%d", &count) == 1);
+  pclose(answer);
+  return count;
+}
+
 static inline void flip_byte(const char *path, long offset) {
   FILE *file = fopen(path, "r+b");
   CHECK(file && fseek(file, offset, SEEK_SET) == 0);

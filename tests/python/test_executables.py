@@ -1,0 +1,158 @@
+"""Stored executables: every kind of model comes back, from this release and from the first."""
+
+import ctypes
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from abi import ROOT, OdlaError, Value, call
+from client import Array, Client, _location
+from models import assert_all_close, parse
+from reference import ints, normal, run_onnxruntime
+from test_onnx_graphs import SEQUENCES
+from test_storage import example
+
+# tests/fixtures/version1.odla was compiled from this model, and is never written again.
+FIRST = """g (float[n, 4, 6, 6] x, int64[k] axes) => (float[n, 5] y, float[1, n, 3] h, float z) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, filters)
+    b = Relu(a)
+    c = GlobalAveragePool(b)
+    d = Flatten(c)
+    y = Gemm<transB = 1>(d, rows)
+    first = Constant<value_ints = [0]>()
+    steps = Unsqueeze(d, first)
+    all, h = LSTM<hidden_size = 3>(steps, gates, recurrence)
+    squeezed = Squeeze(c, axes)
+    twice = Constant<value = int64 {2}>()
+    go = Constant<value = bool {1}>()
+    total = ReduceSum<keepdims = 0>(squeezed)
+    z = Loop(twice, go, total) <body = body (int64 i, bool on, float v) => (bool still, float w) {
+        still = Identity(on)
+        w = Add(v, v)
+    }>
+}"""
+SHAPES = {"filters": (4, 4, 3, 3), "rows": (5, 4), "gates": (1, 12, 4), "recurrence": (1, 12, 3)}
+
+
+def first_model() -> bytes:
+    wave = np.sin(np.arange(200, dtype=np.float32))
+    weights = {name: np.resize(wave, shape) for name, shape in SHAPES.items()}
+    return bytes(parse(FIRST, 21, **weights).SerializeToString())
+
+
+class Launcher(Client):
+    """Runs a stored executable in place of a computation."""
+
+    def __init__(self) -> None:
+        super().__init__("arguments")
+        self._executable = ctypes.c_void_p()
+
+    def load(self, model: Any) -> None:
+        """Loads an executable, from a path or from bytes."""
+        self.close()
+        call("odla_LoadExecutable", _location(model), None, ctypes.byref(self._executable))
+
+    def infer(self, inputs: Any, bind: bool = False) -> list[Array]:
+        self._arguments = [(self._port("Arg", at), array) for at, array in enumerate(inputs)]
+        count = ctypes.c_uint32()
+        call("odla_GetNumOfOutputsFromExecutable", self._executable, ctypes.byref(count))
+        return self.execute([self._port("Output", at) for at in range(count.value)], bind)
+
+    def _port(self, side: str, index: int) -> Value:
+        port = Value()
+        call(f"odla_Get{side}FromExecutableByIdx", self._executable, index, ctypes.byref(port))
+        return port
+
+    def _execute(self) -> None:
+        call("odla_LaunchExecutable", self._executable, self._context)
+
+    def close(self) -> None:
+        super().close()
+        if self._executable:
+            call("odla_DestroyExecutable", self._executable)
+        self._executable = ctypes.c_void_p()
+
+
+@pytest.fixture
+def launcher() -> Iterator[Launcher]:
+    with closing(Launcher()) as client:
+        yield client
+
+
+def stored(client: Client) -> bytes:
+    """The client's computation as an executable."""
+    executable = ctypes.c_void_p()
+    call("odla_CompileComputation", client._computation, None, ctypes.byref(executable))
+    with pytest.raises(OdlaError, match="needs") as refusal:
+        call("odla_StoreExecutable", _location(b""), executable)
+    memory = ctypes.create_string_buffer(int(re.findall(r"needs (\d+)", str(refusal.value))[0]))
+    call("odla_StoreExecutable", _location(memory), executable)
+    call("odla_DestroyExecutable", executable)
+    return memory.raw
+
+
+def assert_same_bits(found: Sequence[Array], expected: Sequence[Array]) -> None:
+    def bits(array: Array) -> Any:
+        return array.shape, array.tolist() if array.dtype == object else array.tobytes()
+
+    assert [*map(bits, found)] == [*map(bits, expected)]
+
+
+@pytest.mark.parametrize(
+    "name", ["images", "sequences", "integers", "quantised", "loop", "branches", "scan"]
+)
+def test_a_model_gives_the_same_bits(compiled: Client, launcher: Launcher, name: str) -> None:
+    model, inputs = example(name)
+    compiled.load(model.SerializeToString())
+    launcher.load(stored(compiled))
+    assert_same_bits(launcher.infer(inputs), compiled.infer(inputs))
+
+
+def test_nodes_that_wait_for_a_run_are_stored(compiled: Client, launcher: Launcher) -> None:
+    source = parse(SEQUENCES).SerializeToString()
+    compiled.load(source)
+    launcher.load(stored(compiled))
+    for inputs in (
+        [normal(3, 2), np.array(1), np.array(2)],
+        [normal(5, 2), np.array(-1), np.array(0)],
+    ):
+        assert_all_close(launcher.infer(inputs), run_onnxruntime(source, inputs))
+
+
+def test_calls_that_wait_for_a_run_are_stored(compiled: Client, launcher: Launcher) -> None:
+    x, axis, counts = normal(2, 3), np.array(1), ints(2, 1)
+    values = [compiled.argument(array) for array in (x, axis, counts)]
+    call("odla_SetValueAsOutput", compiled.CumSum(values[0], values[1], 0, 0))
+    call("odla_SetValueAsOutput", compiled.TileDynamic(values[0], values[2]))
+    launcher.load(stored(compiled))
+    assert_all_close(launcher.infer([x, axis, counts]), [x.cumsum(1), np.tile(x, counts)])
+
+
+def test_a_file_of_version_1_still_runs(launcher: Launcher) -> None:
+    launcher.load(ROOT / "tests/fixtures/version1.odla")
+    for inputs in [normal(2, 4, 6, 6), ints(2)], [normal(3, 4, 6, 6), ints(2, 3)]:
+        assert_all_close(launcher.infer(inputs), run_onnxruntime(first_model(), inputs))
+
+
+def test_a_large_file_is_checked_where_it_is_used(
+    compiled: Client, launcher: Launcher, tmp_path: Path
+) -> None:
+    x, weights = normal(1, 2100), normal(2100, 2100)
+    call("odla_SetValueAsOutput", compiled.Gemm(x, 0, weights, 0, 1, 1))
+    whole, path = stored(compiled), tmp_path / "large.odla"
+    expected = compiled.infer([x])
+
+    def load_with_a_flip(at: int) -> None:
+        launcher.close()
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        launcher.load(path)
+
+    with pytest.raises(OdlaError, match="damaged"):
+        load_with_a_flip(len(whole) // 4)
+    # The second half is the plain copy of the weights, which only another build or CPU reads.
+    load_with_a_flip(len(whole) * 3 // 4)
+    assert_same_bits(launcher.infer([x]), expected)
