@@ -96,7 +96,7 @@ static void a_large_queue_takes_no_memory(void) {
   join(&c, build_chain(), 1);
   long before = resident_bytes();
   OK(execute(c.computation, c.context));
-  CHECK(resident_bytes() - before < 30 << 20);
+  CHECK_MEMORY(resident_bytes() - before < 30 << 20);
 }
 
 static void the_file_is_read_at_each_creation(void) {

@@ -19,9 +19,9 @@ static void interpret(float seed) {
 }
 
 static void memory_stays_flat(void) {
-  for (int run = 0; run < 100; run++) interpret(run);
+  for (int run = 0; run < repeats(100); run++) interpret(run);
   size_t before = mallinfo2().uordblks;
-  for (int run = 0; run < 1000; run++) interpret(run);
+  for (int run = 0; run < repeats(1000); run++) interpret(run);
   CHECK(mallinfo2().uordblks < before + (1 << 15));
 }
 

@@ -184,7 +184,7 @@ static void a_context_keeps_no_weights_alive(void) {
   OK(run(computation, new_context(), X, y));
   long before = resident_bytes();
   OK(odla_DestroyComputation(computation));
-  CHECK(resident_bytes() < before - (long)sizeof weights / 2);
+  CHECK_MEMORY(resident_bytes() < before - (long)sizeof weights / 2);
 }
 
 int main(void) {

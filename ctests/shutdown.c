@@ -96,7 +96,7 @@ static void a_forked_child_gets_threads_of_its_own(void) {
       if (runs) CHECK(!submit(&c) && !outcome(&c) && is_served(&c));
       REFUSED(outcome(&crowd[COUNT(crowd) - 1]), ODLA_FAILURE, "parent");
       OK(odla_DestroyComputation(chain));
-      _exit(0);
+      leave_child();
     }
     CHECK(ends_well(child));
   }

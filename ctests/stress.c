@@ -6,7 +6,7 @@
 
 enum { THREADS = 16, WINDOW = 4, GROWTH_ALLOWED = 2 << 20 };
 
-static long requests = 4000, cycles = 100;
+static long requests, cycles;
 static odla_computation chain;
 
 // No two requests of a run have the same input, so an answer that is swapped or stale shows.
@@ -88,20 +88,18 @@ static void cycle(int from_callback) {
 
 static void memory_and_threads_stay_flat(void) {
   CHECK(sem_init(&all_submitted, 0, 0) == 0);
-  for (int i = 0; i < 20; i++) cycle(i % 2);
+  for (int i = 0; i < repeats(20); i++) cycle(i % 2);
   long before = resident_bytes();
   for (long i = 0; i < cycles; i++) cycle(i % 2);
   await_thread_count(1);
   long growth = resident_bytes() - before;
   printf("       %ld cycles, %+ld KiB\n", cycles, growth / 1024);
-  CHECK(growth < GROWTH_ALLOWED);
+  CHECK_MEMORY(growth < GROWTH_ALLOWED);
 }
 
 int main(int argc, char **argv) {
-  if (argc == 3) {
-    requests = atol(argv[1]);
-    cycles = atol(argv[2]);
-  }
+  requests = argc == 3 ? atol(argv[1]) : repeats(4000);
+  cycles = argc == 3 ? atol(argv[2]) : repeats(100);
   CHECK((argc == 1 || argc == 3) && requests > 0 && cycles > 0);
   return RUN_IN_EVERY_MODE(no_request_is_lost_repeated_or_swapped) +
          RUN_IN_EVERY_MODE(memory_and_threads_stay_flat);

@@ -39,6 +39,21 @@ static inline void fail(const char *file, int line, const char *what, const char
     CHECK(memcmp(found, expected_, sizeof(expected_)) == 0); \
   } while (0)
 
+// Valgrind is slow, and the memory of the process is mostly its own.
+static inline int under_valgrind(void) {
+  return getenv("LD_PRELOAD") && strstr(getenv("LD_PRELOAD"), "vgpreload");
+}
+
+// A count of repetitions, of which Valgrind gets a few.
+static inline long repeats(long usual) { return under_valgrind() ? 2 + usual / 100 : usual; }
+
+// Ends a child that was forked while other threads ran. What those held is lost to the child, and
+// would count as a leak at an ordinary exit.
+static inline void leave_child(void) {
+  execlp("true", "true", (char *)NULL);
+  _exit(1);
+}
+
 static inline int ends_well(pid_t child) {
   int status = 1;
   return waitpid(child, &status, 0) == child && status == 0;
@@ -105,6 +120,9 @@ static inline odla_status run(odla_computation computation, odla_context context
   if (status == ODLA_SUCCESS) status = odla_BindToOutputById(ID("y"), y, context);
   return status == ODLA_SUCCESS ? execute(computation, context) : status;
 }
+
+// A check on `resident_bytes`.
+#define CHECK_MEMORY(condition) CHECK(under_valgrind() || (condition))
 
 // The bytes of this process that are in memory.
 static inline long resident_bytes(void) {

@@ -18,7 +18,7 @@ static void in_parallel(void *(*body)(void *), void *argument) {
 static void *run_with_own_context(void *unused) {
   odla_context context = new_context();
   float mine = (uintptr_t)context % 1000, y;
-  for (int i = 0; i < 2000; i++, mine++) {
+  for (int i = 0; i < repeats(2000); i++, mine++) {
     OK(run(shared.computation, context, &mine, &y));
     CHECK(y == mine + 1);
   }
@@ -64,7 +64,7 @@ static void *run_until_destroyed(void *unused) {
 
 static void destroying_does_not_harm_a_run(void) {
   OK(odla_SetLogLevel(ODLA_LOG_LEVEL_OFF));
-  for (int round = 0; round < 200; round++) {
+  for (int round = 0; round < repeats(200); round++) {
     pthread_t thread;
     shared = build_model(1, 1);
     CHECK(pthread_create(&thread, NULL, run_until_destroyed, NULL) == 0);
@@ -86,12 +86,13 @@ static void a_forked_child_goes_on_running(void) {
   OK(run(shared.computation, context, x, y));
   pthread_t thread;
   CHECK(pthread_create(&thread, NULL, churn_handles, NULL) == 0);
-  for (int round = 0; round < 20; round++) {
+  for (int round = 0; round < repeats(20); round++) {
     pid_t child = fork();
     if (child == 0) {
       x[LARGE - 1] = round;
       OK(run(shared.computation, round % 2 ? context : new_context(), x, y));
-      _exit(y[LARGE - 1] != round + 1);
+      CHECK(y[LARGE - 1] == round + 1);
+      leave_child();
     }
     CHECK(ends_well(child));
   }

@@ -41,7 +41,7 @@ static void closing_with_live_handles_is_safe(void) {
   }
   // So is forking afterwards, which runs the library's fork handlers.
   pid_t child = fork();
-  if (child == 0) _exit(0);
+  if (child == 0) leave_child();
   CHECK(ends_well(child));
 }
 

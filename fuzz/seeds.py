@@ -1,10 +1,11 @@
-"""seeds.py TARGET FOLDER: writes the first inputs of a fuzz target, and model.onnx beside FOLDER."""
+"""seeds.py FOLDER: writes the first inputs of the fuzz target that the folder is named after."""
 
 import json
 import random
+import struct
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +61,7 @@ def onnx_models() -> Iterator[bytes]:
 
 def configurations() -> Iterator[bytes]:
     """Each key on its own, and under each executor."""
-    keys = {
+    keys: dict[str, Any] = {
         "batches_per_step": 2,
         "batch_per_step": 2,
         "ipu_num": 3,
@@ -76,12 +77,69 @@ def configurations() -> Iterator[bytes]:
         "load_onnx_path": "saved.onnx",
         "version": "1.0",
         "amp": 0.5,
+        "extensions": [],
     }
     for key, value in keys.items():
         yield json.dumps({key: value}).encode()
     for mode in ("sequence", "parallel", "pipeline", "pipeline_async"):
         yield json.dumps({"execution_mode": mode} | keys).encode()
     yield json.dumps(keys).encode("utf-16")
+    for strategy in ("none", "sublinear", "dtr", "swap"):
+        memory = {"strategy": strategy, "budget_bytes": 4000, "priorities": {"relu": -1}}
+        yield json.dumps({"memory": memory}).encode()
+    yield json.dumps({"memory": {"swap_dir": ".", "shared_arena": "a"}}).encode()
+    hints = {"conv": {"kernel": "winograd", "core": 0}, "y": {"stage": 1, "after": ["pool"]}}
+    build: dict[str, Any] = {
+        "fusing": False,
+        "optimize_data": False,
+        "debug": True,
+        "outputs": ["pool"],
+        "tuning": {"mode": "use_cache", "cache_file": "cache"},
+        "graph_dumps_dir": "dumps",
+        "hints": hints,
+    }
+    for key, value in build.items():
+        yield json.dumps({"build": {key: value}}).encode()
+
+
+def constants() -> Iterator[bytes]:
+    """Safetensors files."""
+    for dtype, size in {"F32": 4, "BOOL": 1, "I64": 8, "BF16": 2, "F8_E4M3": 1}.items():
+        tensor = {"dtype": dtype, "shape": [2, 8 // size], "data_offsets": [0, 16]}
+        empty = {"dtype": dtype, "shape": [0, 3], "data_offsets": [16, 16]}
+        header = json.dumps({"a": tensor, "b": empty, "__metadata__": {"k": "v"}}).encode()
+        yield struct.pack("<Q", len(header)) + header + bytes(range(16))
+
+
+def tvm_modules() -> Iterator[bytes]:
+    """A graph with a weight, a copy, a view and a kernel that works in place; then its params."""
+
+    def call(function: str, *inputs: int) -> dict[str, Any]:
+        attrs = {"num_inputs": str(len(inputs)), "num_outputs": "1", "flatten_data": "0"}
+        edges = [[node, 0, 0] for node in inputs]
+        attrs["func_name"] = function
+        return {"op": "tvm_op", "name": function, "inputs": edges, "attrs": attrs}
+
+    nodes = [{"op": "null", "name": name, "inputs": []} for name in ("x", "w")]
+    calls = [call("stand_in", 0, 1), call("__nop", 2), call("__copy", 3), call("stand_in", 4)]
+    types = {"float32": (2, 32, 1), "int8x4": (0, 8, 4), "uint1": (1, 1, 1), "int64": (0, 64, 1)}
+    for name, (code, bits, lanes) in types.items():
+        graph = {
+            "nodes": [*nodes, *calls],
+            "arg_nodes": [0, 1],
+            "heads": [[5, 0, 0], [3, 0, 0]],
+            "node_row_ptr": list(range(7)),
+            "attrs": {
+                "dltype": ["list_str", [name] * 6],
+                "shape": ["list_shape", [[2, 3], [3], [2, 3], [6], [6], [6]]],
+                "storage_id": ["list_int", [0, 1, 2, 2, 3, 3]],
+                "device_index": ["list_int", [1] * 6],
+            },
+        }
+        size = 3 * -(-bits * lanes // 8)
+        names = struct.pack("<4Q1sQ", 0xF7E58D4F05049CB7, 0, 1, 1, b"w", 1)
+        tensor = struct.pack("<3QIBBH2Q", 0xDD5E40F096B4A13F, 0, 1, 1, code, bits, lanes, 3, size)
+        yield json.dumps(graph).encode() + b"\0" + names + tensor + bytes(size)
 
 
 def calls() -> Iterator[bytes]:
@@ -98,11 +156,21 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "onnx": onnx_models,
     "configuration": configurations,
     "calls": calls,
+    "constants": constants,
+    "tvm": tvm_modules,
+}
+# The inputs of these targets are what the library makes of some models.
+MODELS: dict[str, Callable[[], Iterable[bytes]]] = {
+    "executable": lambda: [small_model().SerializeToString(), *list(onnx_models())[::2]],
+    "tuning": lambda: [small_model().SerializeToString()],
 }
 
 if __name__ == "__main__":
-    target, folder = sys.argv[1], Path(sys.argv[2])
-    folder.mkdir(parents=True, exist_ok=True)
-    onnx.save(small_model(), folder.parent / "model.onnx")
-    for number, seed in enumerate(SEEDS[target]()):
-        (folder / f"seed-{number}").write_bytes(seed)
+    folder = Path(sys.argv[1])
+    seeds = (SEEDS | MODELS)[folder.name]()
+    for part in ("corpus", "models", "findings"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    onnx.save(small_model(), folder / "model.onnx")
+    for number, seed in enumerate(seeds):
+        part = "corpus" if folder.name in SEEDS else "models"
+        (folder / part / f"seed-{number}").write_bytes(seed)

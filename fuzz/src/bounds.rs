@@ -106,8 +106,9 @@ unsafe extern "C" fn mmap(
     unsafe { libc::mmap64(start, size, access, flags, file, offset) }
 }
 
-/// No library is found, whichever an input names.
+/// Whichever library an input names, it gets this program, and nothing is loaded.
 #[unsafe(no_mangle)]
 extern "C" fn dlopen(_name: *const c_char, _flags: c_int) -> *mut c_void {
-    ptr::null_mut()
+    // SAFETY: a name of NULL stands for the program.
+    unsafe { libc::dlmopen(libc::LM_ID_BASE, ptr::null(), libc::RTLD_LAZY) }
 }

@@ -7,16 +7,13 @@ use std::backtrace::Backtrace;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::PathBuf;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 use std::{fs, panic, ptr};
 
-static FOLDER: OnceLock<PathBuf> = OnceLock::new();
 static INPUT: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
-/// From here on, faults are written to `folder`.
-pub fn start(folder: PathBuf) {
-    FOLDER.get_or_init(|| folder);
+/// From here on, a panic is a finding.
+pub fn start() {
     panic::set_hook(Box::new(|panic| record(panic)));
 }
 
@@ -31,7 +28,7 @@ pub fn record(what: impl Display) {
     static SEEN: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
     let place = innermost_calls();
     if SEEN.lock().unwrap().insert(place) {
-        let path = FOLDER.wait().join(format!("fault-{place:016x}"));
+        let path = crate::FOLDER.join(format!("findings/fault-{place:016x}"));
         eprintln!("{}: {what}", path.display());
         fs::write(&path, &*INPUT.lock().unwrap()).unwrap();
         let report = format!("{what}\n{}", Backtrace::force_capture());

@@ -43,14 +43,14 @@ def test_integers_that_are_listed_keep_their_extremes(compiled: Client, dtype: s
 
 
 def test_statistics_may_be_too_large_for_the_type_of_the_data(compiled: Client) -> None:
-    one, variance = np.ones(1, np.float32), np.float32([4e6])
+    one, variance = np.ones(1, np.float32), np.array([4e6], np.float32)
     text = "g (float16[1, 1] x) => (float16[1, 1] y) { y = BatchNormalization(x, s, b, m, v) }"
     model: onnx.ModelProto = parse(text, s=one, b=one, m=one * 0, v=variance)
-    found = compiled.run_model(model.SerializeToString(), [np.float16([[6000]])])
-    assert_close(found[0], np.float16([[4]]))
+    found = compiled.run_model(model.SerializeToString(), [np.array([[6000]], np.float16)])
+    assert_close(found[0], np.array([[4]], np.float16))
 
 
 def test_a_mean_may_be_smaller_than_the_sum(compiled: Client) -> None:
     model = parse("g (float16[1] x) => (float16[1] y) { y = Mean(x, x) }")
-    x = np.float16([60000])
+    x = np.array([60000], np.float16)
     assert_close(compiled.run_model(model.SerializeToString(), [x])[0], x)

@@ -1,12 +1,11 @@
 //! Mutates protocol buffers field by field, without their schema.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 
 use fastrand::Rng;
 use prost::encoding::{decode_varint, encode_varint};
 
-use super::{FLOAT_EDGES, integer};
+use super::{FLOAT_EDGES, Seen, elements, integer, weighted};
 
 #[derive(Clone)]
 struct Field {
@@ -26,7 +25,7 @@ enum Content {
 thread_local! {
     /// Some of the fields seen so far, by the keys that lead to their message. Through these, one
     /// model gets the operators, attributes and tensors of another.
-    static SEEN: RefCell<HashMap<Vec<u64>, Vec<Field>>> = RefCell::default();
+    static SEEN: RefCell<Seen<Vec<u64>, Field>> = RefCell::default();
 }
 
 /// A message in which one field is changed, added or removed.
@@ -85,19 +84,19 @@ fn weight(field: &Field) -> usize {
 }
 
 fn mutate(fields: &mut Vec<Field>, path: &mut Vec<u64>, random: &mut Rng) -> Option<()> {
-    let mut left = random.choice(0..fields.iter().map(weight).sum())?;
-    let at = fields.iter().position(|f| left.checked_sub(weight(f)).map(|n| left = n).is_none())?;
-    let other = exchange(&fields[at], path, random);
+    let at = weighted(fields.iter().map(weight), random)?;
+    let other =
+        SEEN.with_borrow_mut(|seen| seen.exchange(path.clone(), fields[at].clone(), random));
     let Field { key, content } = &mut fields[at];
     match (content, random.u8(..10)) {
-        (Content::Message(nested), 1..) if left > 0 => {
+        (Content::Message(nested), 1..) if !nested.is_empty() => {
             path.push(*key);
             mutate(nested, path, random)?;
         }
         (Content::Integer(number), 3..) => *number = integer(*number as i64, random) as u64,
         (Content::Float(number), 3..) => *number = random.choice(FLOAT_EDGES)?,
         (Content::Bytes(bytes), 3..) if !bytes.iter().all(u8::is_ascii_graphic) => {
-            mutate_element(bytes, random)?;
+            *bytes = elements(bytes, random)?;
         }
         _ => match random.u8(..5) {
             0 => drop(fields.remove(at)),
@@ -107,29 +106,5 @@ fn mutate(fields: &mut Vec<Field>, path: &mut Vec<u64>, random: &mut Rng) -> Opt
             _ => fields.push(other),
         },
     }
-    Some(())
-}
-
-/// Remembers `field`, and gives one that was seen in the same kind of message.
-fn exchange(field: &Field, path: &[u64], random: &mut Rng) -> Field {
-    const KEPT: usize = 2000;
-    SEEN.with_borrow_mut(|seen| {
-        let known = seen.entry(path.to_vec()).or_default();
-        if known.len() == KEPT {
-            known.swap_remove(random.usize(..KEPT));
-        }
-        known.push(field.clone());
-        known[random.usize(..known.len())].clone()
-    })
-}
-
-/// Changes one number in the raw data of a tensor, whose element type has to be guessed.
-fn mutate_element(bytes: &mut [u8], random: &mut Rng) -> Option<()> {
-    let new = match random.u8(..4) {
-        0 => random.choice(FLOAT_EDGES)?.to_le_bytes().to_vec(),
-        1 => (integer(1, random) as i32).to_le_bytes().to_vec(),
-        _ => integer(1, random).to_le_bytes().to_vec(),
-    };
-    random.choice(bytes.chunks_exact_mut(new.len()))?.copy_from_slice(&new);
     Some(())
 }

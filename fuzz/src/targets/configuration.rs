@@ -2,19 +2,14 @@
 
 use std::ffi::CString;
 use std::fs;
-use std::sync::LazyLock;
 
 use odla_rs::ffi::*;
 
+use crate::MODEL;
 use crate::run::{self, Binding, ok};
 
 /// The library reads this file, in the working directory, whenever `ODLA_CONFIG` names it.
 const FILE: &str = "configuration.json";
-
-/// A convolution, a product and a few steps between them, which `seeds.py` writes.
-pub static MODEL: LazyLock<Vec<u8>> = LazyLock::new(|| {
-    fs::read(crate::setting("ODLA_FUZZ_MODEL")).expect("the model that seeds.py writes")
-});
 
 pub fn run(input: &[u8]) {
     if may_name_another_folder(input) {

@@ -2,7 +2,7 @@
 //! pass, and the largest give edge cases.
 
 use std::array;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::ptr::{self, null_mut};
 
@@ -85,6 +85,8 @@ draw! { session;
     odla_computation => { let choice = session.byte(); session.computations.pick(choice) };
     odla_executable => { let choice = session.byte(); session.executables.pick(choice) };
     odla_context => { let choice = session.byte(); session.contexts.pick(choice) };
+    // What can be run.
+    *mut c_void => odla_computation::draw(session).cast();
     odla_device => null_device(session);
 
     *mut odla_value => session.values.place();

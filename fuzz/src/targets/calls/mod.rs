@@ -24,6 +24,7 @@ static STEPS: &[fn(&mut Session)] = &[
     Session::run_last_value,
     Session::read_value,
     Session::set_item,
+    Session::differentiate,
     |session| super::onnx::export(Draw::draw(session)),
 ];
 
@@ -101,6 +102,19 @@ impl Session {
         if let Some(computation) = self.computations.all().last() {
             ok(odla_SetValueAsOutput(Draw::draw(self)));
             run::computation(computation, Binding::Buffers);
+        }
+    }
+
+    /// The gradient of the sum of a value, which few calls would otherwise get as far as.
+    fn differentiate(&mut self) {
+        let (y, nothing) = (Draw::draw(self), odla_value_shape { size: 0, dims: [0; 10] });
+        let mut xs = odla_values { size: 1, values: [null_mut(); ODLA_MAX_OUTPUTS] };
+        xs.values[0] = self.values.all().next().unwrap_or(y);
+        // SAFETY: there are no axes, and the ids are drawn.
+        unsafe {
+            let sum = odla_ReduceSum(y, 0, std::ptr::null(), 0, nothing, null_mut());
+            sum.keep(self);
+            odlax_Gradients(sum, xs, Draw::draw(self)).keep(self);
         }
     }
 

@@ -73,4 +73,10 @@ pub static CALLS: &[fn(&mut Session)] = steps! {
         odla_GRU;
     (_, _, _, _, _, _, _, _, _, _, _, _, _, _, _):
         odla_LSTM;
+    // Training.
+    (_, _): odlax_UpdateVariable odlax_GetNumOfVariables;
+    (_, _, _): odlax_Gradients odlax_GetVariableByIdx;
+    (_, _, _, _): odlax_MinimizeWithSgd;
+    (_, _, _, _, _, _): odlax_MinimizeWithAdam;
+    (_, _, _, _, _, _, _, _, _): odlax_RunningBatchNormalization;
 };
