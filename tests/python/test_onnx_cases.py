@@ -1,6 +1,7 @@
 """The operator cases of the onnx package: each gives its expected result, or a clear refusal."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,18 @@ def cases() -> list[Any]:
         return [case for case in collect_testcases(None) if is_comparable(case)]
 
 
+def check(compiled: Client, source: bytes, case: Any) -> None:
+    inputs, outputs = map(arrays, case.data_sets[0])
+    for found, expected in zip(compiled.run_model(source, inputs), outputs, strict=True):
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype), case.name
+        if expected.dtype.kind in "Oiub":
+            np.testing.assert_array_equal(found, expected, case.name)
+        else:
+            bounds = max(case.rtol, EPSILONS.get(expected.dtype.name, 0)), max(case.atol, 1e-5)
+            pair = found.astype(float), expected.astype(float)
+            np.testing.assert_allclose(*pair, *bounds, err_msg=case.name)
+
+
 def test_every_case_is_right_or_refused(compiled: Client, cases: list[Any]) -> None:
     assert len(cases) > 1900
     for case in cases:
@@ -48,12 +61,22 @@ def test_every_case_is_right_or_refused(compiled: Client, cases: list[Any]) -> N
             with pytest.raises(OdlaError, match="ODLA_UNSUPPORTED_OP"):
                 compiled.load(source)
             continue
-        inputs, outputs = map(arrays, case.data_sets[0])
-        for found, expected in zip(compiled.run_model(source, inputs), outputs, strict=True):
-            assert (found.shape, found.dtype) == (expected.shape, expected.dtype), case.name
-            if expected.dtype.kind in "Oiub":
-                np.testing.assert_array_equal(found, expected, case.name)
-            else:
-                bounds = max(case.rtol, EPSILONS.get(expected.dtype.name, 0)), max(case.atol, 1e-5)
-                pair = found.astype(float), expected.astype(float)
-                np.testing.assert_allclose(*pair, *bounds, err_msg=case.name)
+        check(compiled, source, case)
+
+
+def test_every_case_that_is_stored_is_valid_and_right(
+    compiled: Client, cases: list[Any], tmp_path: Path
+) -> None:
+    stored = 0
+    for case in cases:
+        try:
+            compiled.load(case.model.SerializeToString())
+            compiled.store(tmp_path / "m.onnx")
+        except OdlaError as error:
+            assert "ODLA_UNSUPPORTED_OP" in str(error), case.name
+            continue
+        source = (tmp_path / "m.onnx").read_bytes()
+        onnx.checker.check_model(source)
+        check(compiled, source, case)
+        stored += 1
+    assert stored > 0.98 * len(cases)

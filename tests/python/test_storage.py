@@ -50,6 +50,13 @@ QUANTISED = """g (float[n, 4] x) => (float[n, 3] y) {
     real = Cast<to = 1>(sums)
     y = Mul(real, scale)
 }"""
+RESIZED = """g (float[1, 2, h, w] x, int64[1] axes) => (float[1, 2, ?, ?] y, float[?, ?, ?] z) {
+    scales = Constant<value_floats = [1.0, 1.0, 1.5, 2.0]>()
+    y = Resize<mode = "linear">(x, "", scales)
+    a = Squeeze(y, axes)
+    b = ReduceMax<axes = [1]>(a)
+    z = LeakyRelu<alpha = 0.5>(b)
+}"""
 
 
 def example(name: str) -> tuple[onnx.ModelProto, list[Array]]:
@@ -65,11 +72,12 @@ def example(name: str) -> tuple[onnx.ModelProto, list[Array]]:
         "sequences": (SEQUENCES, [normal(2, 5, 4)]),
         "integers": (INTEGERS, [uniform(-100, 100, 3, 4, dtype="b")]),
         "quantised": (QUANTISED, [normal(5, 4)]),
+        "resized": (RESIZED, [normal(1, 2, 4, 3), ints(0)]),
         "loop": (LOOP, [np.array(3), normal(2), normal()]),
         "branches": (BRANCHES, [np.array(True), np.array(True), normal(2, 3)]),
         "scan": (SCAN, [normal(2), normal(2, 4)]),
     }[name]
-    return parse(text, 28, vector=uniform(0.5, 1, 4), **weights), inputs
+    return parse(text, 13 if name == "resized" else 28, vector=uniform(0.5, 1, 4), **weights), inputs
 
 
 def results_of(stored: bytes, inputs: list[Array]) -> list[Array]:
@@ -78,7 +86,7 @@ def results_of(stored: bytes, inputs: list[Array]) -> list[Array]:
 
 
 @pytest.mark.parametrize(
-    "name", ["images", "sequences", "integers", "quantised", "loop", "branches", "scan"]
+    "name", ["images", "sequences", "integers", "quantised", "resized", "loop", "branches", "scan"]
 )
 def test_before_and_after_a_run(compiled: Client, tmp_path: Path, name: str) -> None:
     model, inputs = example(name)
@@ -109,7 +117,7 @@ def test_calls_with_no_ids_stored_in_memory(compiled: Client) -> None:
 def test_a_failed_store_leaves_the_file_and_the_computation(
     compiled: Client, tmp_path: Path
 ) -> None:
-    model = parse("g (float[1, 2] x, int64[1] axes) => (float[2] y) { y = Squeeze(x, axes) }")
+    model = parse("g (float[2] x, float[1] by) => (float[?] y) { y = Upsample(x, by) }", 9)
     compiled.load(model.SerializeToString())
     (path := tmp_path / "m.onnx").write_text("old")
     with pytest.raises(
@@ -117,8 +125,8 @@ def test_a_failed_store_leaves_the_file_and_the_computation(
     ):
         compiled.store(path)
     assert path.read_text() == "old"
-    x = normal(1, 2)
-    assert_close(compiled.infer([x, ints(0)])[0], x[0])
+    x = normal(2)
+    assert_close(compiled.infer([x, np.float32([2])])[0], np.repeat(x, 2))
 
 
 def read_safetensors(path: Path) -> dict[str, Any]:

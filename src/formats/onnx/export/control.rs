@@ -75,7 +75,7 @@ pub fn recurrent(w: &mut Writer, layer: &Recurrent, s: &Site) -> Result<Vec<Stri
         .collect())
 }
 
-fn activations(activations: &[Unary]) -> Result<Vec<Setting>> {
+fn activations(activations: &[Unary]) -> Result<Vec<Setting<'static>>> {
     let (mut names, mut alphas, mut betas) = (Vec::new(), Vec::new(), Vec::new());
     for &activation in activations {
         let (name, alpha, beta) = match activation {

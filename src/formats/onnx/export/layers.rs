@@ -83,7 +83,7 @@ fn channels_first(
     w.transpose(&result, &moving.inverse())
 }
 
-fn window(window: &Window, taps: Option<Shape>, s: &Site) -> Result<Vec<Setting>> {
+fn window(window: &Window, taps: Option<Shape>, s: &Site) -> Result<Vec<Setting<'static>>> {
     let dims = &s.facts[0].dims;
     let spatial: Option<Shape> = dims[1..dims.len() - 1].iter().map(|dim| dim.known()).collect();
     let padding = match (&window.padding, spatial.zip(taps)) {
@@ -135,7 +135,7 @@ pub fn conv_transpose(w: &mut Writer, conv: &ConvTranspose, s: &Site) -> String 
 }
 
 /// The settings that all pools have.
-pub fn pooling(pool: &Pool, s: &Site) -> Result<Vec<Setting>> {
+pub fn pooling(pool: &Pool, s: &Site) -> Result<Vec<Setting<'static>>> {
     let mut settings = window(&pool.window, Some(pool.taps.clone()), s)?;
     settings
         .extend([("kernel_shape", pool.taps[..].into()), ("ceil_mode", pool.window.ceil.into())]);

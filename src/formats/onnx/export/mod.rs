@@ -1,6 +1,7 @@
 //! Writes a graph of primitives as a standard ONNX model.
 
 mod control;
+mod deferred;
 mod elementwise;
 mod layers;
 mod others;
@@ -196,7 +197,7 @@ fn carrier(op: &Op, dtype: DType) -> DType {
         Op::Cast(_) | Op::Sizes(_) | Op::If(_) | Op::Loop(_) | Op::Other(_) => return dtype,
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Concat(_) => return dtype,
         Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => return dtype,
-        Op::IntegerMatMul(_) => return dtype,
+        Op::IntegerMatMul(_) | Op::Deferred(_) => return dtype,
         Op::Unary(Not) | Op::Binary(Binary::And | Binary::Or | Binary::Xor)
             if dtype == DType::Bool =>
         {
@@ -284,7 +285,7 @@ fn primitive(w: &mut Writer, op: &Op, s: &Site) -> Result<Vec<String>> {
         Op::If(branch) => return control::branch(w, branch, s),
         Op::Loop(repeat) => return control::repeat(w, repeat, s),
         Op::Other(other) => return others::write(w, &**other, s),
-        Op::Deferred(_) => return Err(unsupported("an operator that is built anew in each run")),
+        Op::Deferred(deferred) => return deferred::write(w, deferred, s),
     }])
 }
 

@@ -8,8 +8,8 @@ use crate::error::Result;
 use crate::formats::onnx::proto;
 use crate::graph::Primitive;
 use crate::ops::{
-    BitCast, Distinct, Distribution, Elimination, Fourier, NonMaxSuppression, Random, RoiAlign,
-    RoiMaxPool,
+    BitCast, Case, Distinct, Distribution, Elimination, Fourier, NonMaxSuppression, Random,
+    RoiAlign, RoiMaxPool, Text,
 };
 use crate::tensor::DType;
 
@@ -19,6 +19,9 @@ pub fn write(w: &mut Writer, primitive: &dyn Primitive, s: &Site) -> Result<Vec<
         let settings = [("axis", 0.into()), ("sorted", sorted.into())];
         let rows = w.cast(&s.inputs[0], if s.dtype == DType::BF16 { DType::F32 } else { s.dtype });
         return Ok(w.node("Unique", &[rows], settings, 4).split_off(1));
+    }
+    if let Some(operation) = any.downcast_ref() {
+        return Ok(text(w, operation, s));
     }
     Ok(vec![if let Some(Elimination::Determinant) = any.downcast_ref() {
         w.op("Det", &s.inputs)
@@ -45,6 +48,34 @@ pub fn write(w: &mut Writer, primitive: &dyn Primitive, s: &Site) -> Result<Vec<
         let name = format!("{primitive:?}");
         return Err(unsupported(name.split([' ', '(']).next().unwrap_or_default()));
     }])
+}
+
+fn text(w: &mut Writer, operation: &Text, s: &Site) -> Vec<String> {
+    match operation {
+        Text::Join => w.node("StringConcat", &s.inputs, [], 1),
+        Text::Match { regex } => {
+            w.node("RegexFullMatch", &s.inputs, [("pattern", regex.as_str().into())], 1)
+        }
+        Text::Split { delimiter, limit } => {
+            let cuts = (*limit != usize::MAX).then(|| ("maxsplit", limit.saturating_sub(1).into()));
+            let settings = [("delimiter", delimiter.as_str().into())].into_iter().chain(cuts);
+            w.node("StringSplit", &s.inputs, settings, 2)
+        }
+        Text::Normalize { stop_words, case_sensitive, case } => {
+            let action = match case {
+                Case::Keep => "NONE",
+                Case::Lower => "LOWER",
+                Case::Upper => "UPPER",
+            };
+            let words: Vec<&str> = stop_words.iter().map(String::as_str).collect();
+            let words = (!words.is_empty()).then(|| ("stopwords", words.into()));
+            let settings = [
+                ("case_change_action", action.into()),
+                ("is_case_sensitive", (*case_sensitive).into()),
+            ];
+            w.node("StringNormalizer", &s.inputs, settings.into_iter().chain(words), 1)
+        }
+    }
 }
 
 /// A transform needs a batch axis, which may be all that is missing.

@@ -48,7 +48,7 @@ pub fn range(w: &mut Writer, s: &Site) -> String {
 }
 
 /// An operator whose second operand is its indices.
-pub fn indexed(w: &mut Writer, op_type: &str, s: &Site, settings: Vec<Setting>) -> String {
+pub fn indexed(w: &mut Writer, op_type: &str, s: &Site, settings: Vec<Setting<'static>>) -> String {
     let mut inputs = s.inputs.clone();
     inputs[1] = s.indices(w, 1);
     w.op_with(op_type, &inputs, settings)

@@ -12,7 +12,7 @@ use crate::tensor::{DType, Scalar, Tensor};
 const OPSET: i64 = 22;
 
 /// An attribute and its name.
-pub type Setting = (&'static str, proto::Attribute);
+pub type Setting<'a> = (&'a str, proto::Attribute);
 
 /// A model that is being written. Values are known by their names.
 pub struct Writer {
@@ -49,11 +49,11 @@ impl Writer {
     }
 
     /// Adds a node with `count` results.
-    pub fn node(
+    pub fn node<'a>(
         &mut self,
         op_type: &str,
         inputs: &[impl AsRef<str>],
-        settings: impl IntoIterator<Item = Setting>,
+        settings: impl IntoIterator<Item = Setting<'a>>,
         count: usize,
     ) -> Vec<String> {
         let outputs: Vec<String> = (0..count).map(|_| self.name()).collect();
@@ -70,11 +70,11 @@ impl Writer {
     }
 
     /// Adds a node with one result.
-    pub fn op_with(
+    pub fn op_with<'a>(
         &mut self,
         op_type: &str,
         inputs: &[impl AsRef<str>],
-        settings: impl IntoIterator<Item = Setting>,
+        settings: impl IntoIterator<Item = Setting<'a>>,
     ) -> String {
         self.node(op_type, inputs, settings, 1).remove(0)
     }
@@ -193,6 +193,13 @@ pub fn info(name: &str, ty: &ValueType) -> proto::ValueInfo {
     proto::ValueInfo { name: name.into(), ty: Some(proto::Type { tensor: Some(tensor) }) }
 }
 
+impl proto::Attribute {
+    /// A number of either sign.
+    pub(super) fn integer(number: i64) -> Self {
+        Self { kind: kind::INT, int: Some(number), ..Self::default() }
+    }
+}
+
 macro_rules! attributes {
     ($($value:ident: $rust:ty => $kind:ident, $field:ident: $stored:expr;)+) => {
         $(impl From<$rust> for proto::Attribute {
@@ -210,6 +217,8 @@ attributes! {
     x: f32 => FLOAT, float: Some(x);
     text: &str => STRING, string: Some(text.into());
     list: &[usize] => INTS, ints: list.iter().map(|&n| n as i64).collect();
+    list: Vec<i64> => INTS, ints: list;
+    tensor: Tensor => TENSOR, tensor: Some(proto::Tensor::holding(String::new(), tensor).into());
     list: Vec<f32> => FLOATS, floats: list;
     list: Vec<&str> => STRINGS, strings: list.into_iter().map(Vec::from).collect();
 }
