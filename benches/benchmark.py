@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import TypeVar
 
+import arenas
 import contest
 import generation
 import presentation
@@ -37,6 +38,7 @@ def parse_options() -> argparse.Namespace:
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--generate", action="store_true", help="time text generation with distilgpt2 instead")
     instead("--scaling", action="store_true", help="measure growth with shapes and graphs instead")
+    instead("--arenas", action="store_true", help="compare arenas with what is alive instead")
     add(
         "--models",
         type=Path,
@@ -116,6 +118,10 @@ def main() -> None:
         return
     names = options.names or (["distilgpt2"] if options.generate else SUITE)
     models = find_models(options.models, names)
+    if options.arenas:
+        sizes = [arenas.measure(model, options.threads[-1]) for model in models]
+        print(presentation.table(arenas.HEADING, sizes), end="")
+        return
     rows = (time_generation if options.generate else time_runs)(models, options)
     print(presentation.setting(), end="")
     sys.exit(rows != len(models) * len(options.threads))

@@ -328,3 +328,8 @@ FUNCTION(odla_status, odlax_MinimizeWithAdam, odla_value, odla_value, odla_float
 FUNCTION(odla_status, odlax_MinimizeWithSgd, odla_value, odla_value, odla_float32, odla_float32)
 FUNCTION(odla_value, odlax_RunningBatchNormalization, odla_value, odla_memory_layout, odla_value, odla_value, odla_float32, odla_value, odla_value, odla_float32, odla_value_id)
 FUNCTION(odla_status, odlax_UpdateVariable, odla_value, odla_value)
+FUNCTION(odla_status, odlax_CompileParts, odla_void *, odla_uint32, const odla_uint32 *, odla_uint32, odla_executable *)
+FUNCTION(odla_status, odlax_DescribeArena, odla_void *, odla_context, odla_compute_mode, odla_size_t *, const odla_char **)
+FUNCTION(odla_status, odlax_ReleaseArena, odla_context)
+FUNCTION(odla_status, odlax_SetAllocator, odla_context, odlax_allocate_func, odlax_free_func, odla_void *)
+FUNCTION(odla_status, odlax_SetOutputCallback, odla_context, odla_value, odlax_output_func, odla_void *)

@@ -49,19 +49,19 @@ typedef enum {
   ODLA_FAILURE,
 } odla_status;
 
-// Where a model is read from or written to.
-typedef enum {
-  ODLA_LOCATION_PATH,
-  ODLA_LOCATION_MEMORY,
-  ODLA_LOCATION_URI,
-} odla_resource_location_type;
-
 // Whether a run is for inference or for training.
 typedef enum {
   ODLA_COMPUTE_DEFAULT,
   ODLA_COMPUTE_INFERENCE,
   ODLA_COMPUTE_TRAINING,
 } odla_compute_mode;
+
+// Where a model is read from or written to.
+typedef enum {
+  ODLA_LOCATION_PATH,
+  ODLA_LOCATION_MEMORY,
+  ODLA_LOCATION_URI,
+} odla_resource_location_type;
 
 // The type of a value's elements. A quantised type is treated as the integer type of its size.
 typedef enum {
@@ -313,10 +313,25 @@ typedef struct _odla_value_id _odla_value_id;
 
 typedef struct _odla_vendor _odla_vendor;
 
-// A graph of operators with arguments and outputs.
-typedef _odla_computation *odla_computation;
+// The bindings, shapes and working memory of one request at a time.
+typedef _odla_context *odla_context;
+
+typedef void odla_void;
 
 typedef size_t odla_size_t;
+
+// Returns `size` bytes that start at a multiple of `alignment`, or NULL.
+typedef odla_void *(*odlax_allocate_func)(odla_void *argument,
+                                          odla_size_t size,
+                                          odla_size_t alignment);
+
+// Takes back a block that an `odlax_allocate_func` gave for this size.
+typedef void (*odlax_free_func)(odla_void *argument, odla_void *block, odla_size_t size);
+
+typedef char odla_char;
+
+// A graph of operators with arguments and outputs.
+typedef _odla_computation *odla_computation;
 
 // A path or URI as a C string, or `size` bytes of memory.
 typedef struct {
@@ -325,9 +340,6 @@ typedef struct {
   odla_size_t size;
 } odla_resource_location;
 
-// The bindings, shapes and working memory of one request at a time.
-typedef _odla_context *odla_context;
-
 // This CPU.
 typedef _odla_device *odla_device;
 
@@ -335,8 +347,6 @@ typedef uint32_t odla_uint32;
 
 // A tensor: part of a computation, or data of its own.
 typedef _odla_value *odla_value;
-
-typedef void odla_void;
 
 // The name of a value: a C string, an integer below 65536, or NULL for none.
 typedef _odla_value_id *odla_value_id;
@@ -366,8 +376,6 @@ typedef _odla_device_config *odla_device_config;
 // A compiled computation.
 typedef _odla_executable *odla_executable;
 
-typedef char odla_char;
-
 // The value of an `odla_item_type`, usually the address of a variable.
 typedef _odla_item_value *odla_item_value;
 
@@ -394,6 +402,11 @@ typedef struct {
   odla_size_t size;
   odla_value_id value_ids[ODLA_MAX_OUTPUTS];
 } odla_value_ids;
+
+// Is given an output that has become ready. `data` is valid until it returns.
+typedef void (*odlax_output_func)(odla_void *argument,
+                                  odla_value_type value_type,
+                                  const odla_void *data);
 
 // The steps that ran while the profiler was on.
 typedef _odla_device_trace *odla_device_trace;
@@ -467,6 +480,30 @@ typedef struct {
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+// Makes a context take its arena from the caller's functions, or from the system if both are NULL.
+//
+// The arena that it has is released first. The functions are called on any thread, must not call
+// the library, and must work until each block has gone back.
+odla_status odlax_SetAllocator(odla_context context,
+                               odlax_allocate_func allocate,
+                               odlax_free_func free,
+                               odla_void *argument);
+
+// Gives back the arena that a context last ran in, its own or a shared one, until the next run.
+//
+// Unbound outputs stay readable, and parts can go on.
+odla_status odlax_ReleaseArena(odla_context context);
+
+// Gives the bytes of arena that a computation or an executable needs for a context's shapes.
+//
+// `report` is given JSON that says what fills them, which stays valid until the calling thread's
+// next successful call of this function. Either pointer may be NULL.
+odla_status odlax_DescribeArena(odla_void *runnable,
+                                odla_context context,
+                                odla_compute_mode mode,
+                                odla_size_t *size,
+                                const odla_char **report);
 
 // The message of the calling thread's last failed call, or "" if none has failed.
 //
@@ -1648,6 +1685,24 @@ odla_value odla_AveragePool(odla_value input,
                             odla_value_shape output_dims,
                             odla_value_id value_id);
 
+// Compiles a computation or an executable into `num_parts` executables, which run in order.
+//
+// `output_parts` has the part that computes each of the `num_outputs` outputs. What a part needs of
+// those before it is kept in the context. `executables` receives the parts, which share weights.
+odla_status odlax_CompileParts(odla_void *runnable,
+                               odla_uint32 num_outputs,
+                               const odla_uint32 *output_parts,
+                               odla_uint32 num_parts,
+                               odla_executable *executables);
+
+// Has each of a context's runs call `function` as soon as `output` is ready. NULL ends that.
+//
+// The run waits for the function, on whichever thread it has come to.
+odla_status odlax_SetOutputCallback(odla_context context,
+                                    odla_value output,
+                                    odlax_output_func function,
+                                    odla_void *argument);
+
 // Starts timing every run in the process, and each of its steps.
 odla_status odla_StartDeviceProfiler(odla_device device);
 
@@ -1688,7 +1743,8 @@ odla_status odla_AsyncLaunchExecutable(odla_executable executable,
                                        odla_compute_mode mode,
                                        odla_device device);
 
-// Waits for the context's last request in the background, and returns its status.
+// Waits for the context's request in the background, and returns the first error among those that
+// have ended since the last wait, or else success.
 //
 // If `timeout_us` passes first, this returns ODLA_TIMEOUT and the request goes on; a negative time
 // never passes. Unless `has_ended` is NULL, it is always told which of the two happened.
@@ -1845,11 +1901,12 @@ odla_status odla_SetValueDataById(odla_value_id value_id, const odla_void *data_
 
 // Copies out a value that holds data, or an output that the context's last run left unbound.
 //
-// `context` may be NULL for the first kind. Strings stay valid until the value changes, or until
+// Before a run, it also gives what follows from constants and from the context's shapes. `context`
+// may be NULL where it has no say. Strings stay valid until the value changes, or until
 // the context runs again.
 odla_status odla_GetValueData(odla_value value, odla_void *data_ptr, odla_context context);
 
-// Copies out the value with an id, which must hold data.
+// Copies out the value with an id, which must hold data or follow from constants.
 odla_status odla_GetValueDataById(odla_value_id value_id, odla_void *data_ptr);
 
 // Gives the address of the numbers that a value holds, to read and write while the value lives.

@@ -16,7 +16,9 @@ pub use lineage::{Heirs, Lineage};
 pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
 pub use passes::{Variant, knows_training};
-pub use program::{Job, Merger, Program, Progress, Route, Workspace, output_type};
+pub use program::{
+    Job, Listener, Merger, Parts, Program, Progress, Route, Workspace, foresee, output_type,
+};
 pub use schedule::{Memory, Order, Saving};
 
 pub use program::{Allocation, Survey, SurveyedStep, SurveyedTensor};

@@ -118,7 +118,7 @@ pub extern "C" fn odla_LaunchExecutable(
 ) -> odla_status {
     boundary("odla_LaunchExecutable", || {
         let executable = executable.get::<Executable>()?;
-        executable.executor.execute(&executable.model, Context::hold(context.handle())?)
+        executable.executor.execute(&executable.model, executable.hold(context.handle())?)
     })
 }
 

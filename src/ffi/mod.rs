@@ -11,6 +11,7 @@
 #![allow(clippy::missing_safety_doc, reason = "all entry points share the contract above")]
 
 pub mod abi;
+mod arena;
 mod boundary;
 mod computation;
 mod context;
@@ -24,6 +25,7 @@ mod logging;
 mod memory;
 pub mod operator;
 mod ops;
+mod parts;
 mod profiler;
 mod serving;
 mod storage;
@@ -35,6 +37,7 @@ mod value;
 pub mod variadic;
 
 pub use abi::*;
+pub use arena::*;
 pub use boundary::odlax_GetLastError;
 pub use computation::*;
 pub use context::*;
@@ -45,6 +48,7 @@ pub use items::*;
 pub use logging::*;
 pub use memory::*;
 pub use ops::*;
+pub use parts::*;
 pub use profiler::*;
 pub use serving::*;
 pub use storage::*;

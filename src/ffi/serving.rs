@@ -65,9 +65,8 @@ pub unsafe extern "C" fn odla_AsyncLaunchExecutable(
         // SAFETY: the mode came from C.
         let is_training = unsafe { check_run(mode, device) }?;
         ensure!(constants_array.is_null(), "expected NULL for the constants array");
-        executable
-            .executor
-            .submit(&executable.model, Context::hold(context.handle())?.training(is_training))
+        let held = executable.hold(context.handle())?.training(is_training);
+        executable.executor.submit(&executable.model, held)
     })
 }
 
@@ -76,7 +75,8 @@ fn limit(microseconds: odla_int64) -> Option<Duration> {
     microseconds.try_into().ok().map(Duration::from_micros)
 }
 
-/// Waits for the context's last request in the background, and returns its status.
+/// Waits for the context's request in the background, and returns the first error among those that
+/// have ended since the last wait, or else success.
 ///
 /// If `timeout_us` passes first, this returns ODLA_TIMEOUT and the request goes on; a negative time
 /// never passes. Unless `has_ended` is NULL, it is always told which of the two happened.
@@ -135,10 +135,11 @@ pub extern "C" fn odlax_Cancel(context: odla_context) -> odla_status {
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_WarmUp(runnable: *mut odla_void, context: odla_context) -> odla_status {
     boundary("odlax_WarmUp", || {
-        let held = Context::hold(context.handle())?;
         if let Ok(executable) = runnable.get::<Executable>() {
+            let held = executable.hold(context.handle())?;
             return executable.executor.warm_up(&executable.model, held);
         }
+        let held = Context::hold(context.handle())?;
         let computation = singleton::runnable(runnable.handle())?;
         computation.executor.warm_up(computation.model()?, held)
     })

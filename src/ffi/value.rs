@@ -155,7 +155,8 @@ pub unsafe extern "C" fn odla_SetValueDataById(
 
 /// Copies out a value that holds data, or an output that the context's last run left unbound.
 ///
-/// `context` may be NULL for the first kind. Strings stay valid until the value changes, or until
+/// Before a run, it also gives what follows from constants and from the context's shapes. `context`
+/// may be NULL where it has no say. Strings stay valid until the value changes, or until
 /// the context runs again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_GetValueData(
@@ -168,14 +169,16 @@ pub unsafe extern "C" fn odla_GetValueData(
     boundary("odla_GetValueData", || {
         let value = value.get::<Value>()?;
         if !value.has_data() {
-            return Context::hold(context.handle())?.read_output(&value, memory);
+            let constant = context.is_null().then(|| value.read_constant(memory)).flatten();
+            return constant
+                .unwrap_or_else(|| Context::hold(context.handle())?.read(&value, memory));
         }
         convert::check_optional::<Context>(context)?;
         value.get_data(memory)
     })
 }
 
-/// Copies out the value with an id, which must hold data.
+/// Copies out the value with an id, which must hold data or follow from constants.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_GetValueDataById(
     value_id: odla_value_id,
@@ -183,7 +186,9 @@ pub unsafe extern "C" fn odla_GetValueDataById(
 ) -> odla_status {
     // SAFETY: the id and the buffer are the caller's.
     boundary("odla_GetValueDataById", || unsafe {
-        found(value_id)?.get_data(CallerMemory::new(data_ptr))
+        let (value, memory) = (found(value_id)?, CallerMemory::new(data_ptr));
+        let constant = (!value.has_data()).then(|| value.read_constant(memory)).flatten();
+        constant.unwrap_or_else(|| value.get_data(memory))
     })
 }
 

@@ -1,5 +1,6 @@
 //! The file formats that models are read from and written to.
 
+mod arena;
 mod constants;
 mod dumps;
 pub mod executable;
@@ -9,6 +10,7 @@ pub mod onnx;
 mod tuning;
 pub mod tvm;
 
+pub use arena::arena_report;
 pub use constants::Constants;
 pub use dumps::Dumps;
 pub use file::remove_abandoned;

@@ -73,6 +73,8 @@ pub struct SharedArena {
 struct Queue {
     /// Empty while a thread has it.
     arena: Arena,
+    /// The bytes that it held after the last turn.
+    size: usize,
     /// It is the turn of the first.
     threads: VecDeque<ThreadId>,
     /// The process that they are threads of.
@@ -85,6 +87,11 @@ impl SharedArena {
 
     fn queue(&self) -> MutexGuard<'_, Queue> {
         self.queue.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The bytes that it held after the last turn.
+    pub fn size(&self) -> usize {
+        self.queue().size
     }
 
     /// Waits for the arena, for as long as `watcher` allows.
@@ -143,6 +150,7 @@ impl Drop for Turn<'_> {
     fn drop(&mut self) {
         let mut queue = self.shared.queue();
         mem::swap(&mut queue.arena, &mut self.arena);
+        queue.size = queue.arena.size();
         queue.threads.pop_front();
         if !queue.threads.is_empty() {
             self.shared.has_moved.notify_all();

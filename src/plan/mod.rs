@@ -164,6 +164,8 @@ pub struct Plan {
     outputs: Vec<Slot>,
     buffers: Vec<Slot>,
     arena_size: usize,
+    /// For each output, how many steps it takes to complete it.
+    completions: Vec<usize>,
 }
 
 impl Plan {
@@ -177,7 +179,8 @@ impl Plan {
         let ends = spans.filter(|span| span.home == Home::Arena).map(|span| span.bytes.end);
         let arena_size = ends.chain(steps.iter().map(|step| step.scratch.end)).max().unwrap_or(0);
         let arena_size = arena_size.next_multiple_of(Arena::ALIGNMENT);
-        let plan = Self { steps, constants, inputs, outputs, buffers, arena_size };
+        let completions = completions(&steps, outputs.len());
+        let plan = Self { steps, constants, inputs, outputs, buffers, arena_size, completions };
         match plan.steps.iter().find(|step| !plan.is_sound(step)) {
             Some(step) => Err(error!(Internal, "the operands of {step:?} are misplaced")),
             None => Ok(plan),
@@ -220,10 +223,30 @@ impl Plan {
         &self.buffers
     }
 
+    /// How many steps it takes to complete an output.
+    pub fn completion(&self, output: usize) -> usize {
+        self.completions[output]
+    }
+
     /// The bytes of arena that a run needs.
     pub fn arena_size(&self) -> usize {
         self.arena_size
     }
+}
+
+/// An output that no step writes is empty, and counts as complete with the last.
+fn completions(steps: &[Step], outputs: usize) -> Vec<usize> {
+    let mut completions = vec![steps.len(); outputs];
+    for (index, step) in steps.iter().enumerate() {
+        for span in &step.outputs {
+            if let Home::Output(output) = span.home
+                && let Some(completion) = completions.get_mut(output)
+            {
+                *completion = index + 1;
+            }
+        }
+    }
+    completions
 }
 
 /// One line a step. It leaves out the sources, so equal networks have equal listings.

@@ -88,7 +88,7 @@ impl DerefMut for Held {
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.is_training = false;
+        (self.is_training, self.part) = (false, None);
         *lock(&self.context.request) = self.request.take();
     }
 }

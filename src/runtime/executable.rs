@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::context::Held;
 use super::directory::Listing;
 use super::handle::{Handle, Object, Owned};
 use super::model::Model;
-use super::{Executor, Side, variables};
+use super::{Context, Executor, Part, Side, variables};
 use crate::error::{Result, invalid};
 
 /// What an `odla_executable` stands for. It shares its model with the computation it came from.
 pub(crate) struct Executable {
     pub model: Arc<Model>,
     pub executor: Executor,
+    /// The part of the model that it runs, if not the whole.
+    pub part: Option<Part>,
     /// Handles of its own to the arguments and to the outputs.
     ports: [Vec<Owned>; 2],
     variables: Vec<Owned>,
@@ -38,6 +41,7 @@ impl Executable {
         Self {
             model,
             executor: Executor::default(),
+            part: None,
             ports,
             variables,
             _listings: listings,
@@ -68,6 +72,13 @@ impl Executable {
         let change = |owners| (owners > 0).then(|| change(owners));
         let before = self.owners.try_update(Ordering::AcqRel, Ordering::Acquire, change);
         before.map_err(|_| invalid!("expected an executable, found one that was just destroyed"))
+    }
+
+    /// Takes a context's request, for a run of this executable.
+    pub fn hold(&self, context: Handle) -> Result<Held> {
+        let mut held = Context::hold(context)?;
+        held.part.clone_from(&self.part);
+        Ok(held)
     }
 
     /// The number of arguments or outputs.

@@ -10,7 +10,7 @@ use super::shapes::Shapes;
 use super::signature::{Signature, has_dynamic_batch};
 use super::trainer::Trainer;
 use super::{Listener, Value, machine, profiler};
-use crate::compile::{Job, Lineage, Observer, Options, Program, Workspace};
+use crate::compile::{Job, Lineage, Observer, Options, Program, Variant, Workspace};
 use crate::error::{Result, ensure, error};
 use crate::formats::Dumps;
 use crate::graph::{Graph, ValueType};
@@ -125,6 +125,16 @@ impl Model {
     /// The trainer, if a run needs it. No executor merges such a run or cuts it into stages.
     pub(super) fn trainer_for(&self, is_training: bool) -> Option<&Trainer> {
         self.trainer.as_ref().filter(|trainer| trainer.takes(is_training))
+    }
+
+    /// Whether every kind of run is one plan.
+    pub(super) fn is_one_plan(&self) -> bool {
+        self.trainer.as_ref().map_or(&self.program, Trainer::whole).is_one_plan()
+    }
+
+    /// The program for one kind of run.
+    pub(super) fn program_for(&self, is_training: bool, variant: Variant) -> Result<&Program> {
+        self.trainer_for(is_training).map_or(Ok(&self.program), |trainer| trainer.program(variant))
     }
 
     /// Runs the program on the calling thread, and on the workers that are idle.

@@ -1,18 +1,24 @@
 //! All that one run needs besides its model: bindings, shapes and working memory.
 
+mod arena;
+mod parts;
+
 use std::mem;
 use std::sync::{Arc, Weak};
+
+pub(crate) use parts::Part;
 
 use super::bindings::{Bindings, Key};
 use super::bounds::Room;
 use super::executor::Terms;
+use super::foresight::Foreseen;
 use super::memory::Texts;
 use super::model::{self, Model};
 use super::shapes::Shapes;
 use super::signature::{self, Port, Signature};
-use super::trainer::{Operands, Trainer};
+use super::trainer::Operands;
 use super::{CallerMemory, Computation, Handle, Name, Side, Target, Value, process};
-use crate::compile::{Job, Workspace};
+use crate::compile::{Job, Listener, Variant, Workspace};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::ValueType;
 use crate::plan::{Input, Output, Watcher};
@@ -39,6 +45,10 @@ pub(crate) struct Request {
     pub terms: Terms,
     /// Whether the call that holds it asks for a training step.
     pub is_training: bool,
+    /// The part of its model that the call which holds it asks for, if not the whole.
+    pub(super) part: Option<Part>,
+    /// Each with the output that it waits for.
+    listeners: Vec<(Arc<Value>, Listener)>,
     /// Empty between runs: they are kept for their memory.
     operands: Operands,
 }
@@ -97,16 +107,32 @@ impl Request {
         Ok(())
     }
 
+    /// Says who is told when an output is ready.
+    pub fn listen(&mut self, output: &Arc<Value>, listener: Option<Listener>) -> Result<()> {
+        output.port(Side::Output)?;
+        self.listeners.retain(|(known, _)| known.serial != output.serial);
+        self.listeners.extend(listener.map(|listener| (output.clone(), listener)));
+        Ok(())
+    }
+
+    /// Whether an executor must run it as it is, and neither merge it nor cut it into stages.
+    pub(super) fn runs_alone(&self, model: &Model) -> bool {
+        self.part.is_some() || model.trainer_for(self.is_training).is_some()
+    }
+
     /// Runs `model` on the calling thread, on each batch that the buffers hold.
     pub(super) fn execute(&mut self, model: &Model, watcher: &mut dyn Watcher) -> Result<()> {
         self.earlier_texts.clear();
+        if let Some(part) = self.part.clone() {
+            return self.execute_part(model, &part, watcher);
+        }
         for batch in 0..model.policy.batches_in_buffer {
             match batch {
                 0 => self.prepare(&model.signature)?,
                 _ => self.prepare_next_batch(&model.signature)?,
             }
             match model.trainer_for(self.is_training) {
-                Some(trainer) => self.run_with(trainer, model, watcher)?,
+                Some(_) => self.run_with_variables(model, watcher)?,
                 None => {
                     model.run(self.job(), watcher).and_then(|()| self.deliver(&model.signature))?
                 }
@@ -116,26 +142,40 @@ impl Request {
     }
 
     /// Runs what was last prepared, with the model's variables or as a training step.
-    fn run_with(
+    fn run_with_variables(&mut self, model: &Model, watcher: &mut dyn Watcher) -> Result<()> {
+        let variant = self.variant(model);
+        let program = model.program_for(self.is_training, variant)?;
+        self.with_variables(model, variant, true, |request, Operands { inputs, outputs }| {
+            let job = Job { inputs, outputs, workspace: &mut request.workspace };
+            model.run_program(program, job, watcher)?;
+            request.deliver(&model.signature)
+        })
+    }
+
+    /// The kind of run that its mode and its bindings ask for.
+    fn variant(&self, model: &Model) -> Variant {
+        let is_bound = |index| self.bindings[Side::Output as usize].target(index).is_some();
+        let trainer = model.trainer_for(self.is_training);
+        trainer.map_or(Variant::Unattended, |trainer| trainer.variant(self.is_training, is_bound))
+    }
+
+    /// Calls `run` with what was last prepared and the model's variables. A training step that is
+    /// `whole` then takes effect.
+    fn with_variables(
         &mut self,
-        trainer: &Trainer,
         model: &Model,
-        watcher: &mut dyn Watcher,
+        variant: Variant,
+        whole: bool,
+        run: impl FnOnce(&mut Self, &Operands) -> Result<()>,
     ) -> Result<()> {
-        let bound = &self.bindings[Side::Output as usize];
-        let variant = trainer.variant(self.is_training, |index| bound.target(index).is_some());
         let mut operands = mem::take(&mut self.operands);
         operands.inputs.extend_from_slice(&self.inputs);
         operands.outputs.extend_from_slice(&self.outputs);
-        let outcome =
-            trainer.run(variant, &mut operands, |program, Operands { inputs, outputs }| {
-                model.run_program(
-                    program,
-                    Job { inputs, outputs, workspace: &mut self.workspace },
-                    watcher,
-                )?;
-                self.deliver(&model.signature)
-            });
+        let updates = whole && variant == Variant::Step;
+        let outcome = match model.trainer_for(self.is_training) {
+            Some(trainer) => trainer.run(updates, &mut operands, |operands| run(self, operands)),
+            None => run(self, &operands),
+        };
         operands.inputs.clear();
         operands.outputs.clear();
         self.operands = operands;
@@ -178,6 +218,7 @@ impl Request {
     pub(super) fn prepare_rehearsal(&mut self, signature: &Arc<Signature>) -> Result<()> {
         self.bindings.iter_mut().for_each(Bindings::rewind);
         self.outputs.clear();
+        self.workspace.listen([]);
         self.prepare_inputs(signature, |port, target, shapes, mut shape| match target {
             Some(_) => input(port, target, shapes, shape),
             None => {
@@ -196,7 +237,7 @@ impl Request {
         if !self.signature.as_ref().is_some_and(|last| Arc::ptr_eq(last, signature)) {
             self.signature = Some(signature.clone());
             self.bindings.iter_mut().for_each(Bindings::forget_routes);
-            (self.inputs, self.workspace) = Default::default();
+            (self.inputs, self.workspace) = (Vec::new(), self.workspace.fresh());
         }
         self.shapes.expect_batch_applies(&signature.arguments)?;
         let arguments = &mut self.bindings[Side::Argument as usize];
@@ -218,6 +259,10 @@ impl Request {
     }
 
     fn prepare_outputs(&mut self, signature: &Signature) -> Result<()> {
+        let placed = |(output, listener): &(Arc<Value>, Listener)| {
+            Some((signature.output_index(output)?, listener.clone()))
+        };
+        self.workspace.listen(self.listeners.iter().filter_map(placed));
         let outputs = &mut self.bindings[Side::Output as usize];
         outputs.route(&signature.outputs);
         self.outputs.clear();
@@ -234,6 +279,8 @@ impl Request {
         self.texts.resize_with(signature.outputs.len(), Texts::default);
         for (index, port) in signature.outputs.iter().enumerate() {
             let target = self.bindings[Side::Output as usize].target(index);
+            let target =
+                target.filter(|_| self.part.as_ref().is_none_or(|part| part.computes(index)));
             if let (Some(target), Output::Unbound) = (target, self.outputs[index]) {
                 let tensor = model::unbound(&self.workspace, index)?;
                 let copied = match target {
@@ -254,7 +301,8 @@ impl Request {
         // A gradient that inference skipped is an empty tensor of another type.
         signature.output_index(value).filter(|&index| {
             let dtype = signature.outputs[index].ty.dtype;
-            self.workspace.output(index).is_none_or(|tensor| tensor.dtype() == dtype)
+            self.workspace.output_shape(index).is_some()
+                && self.workspace.output(index).is_none_or(|tensor| tensor.dtype() == dtype)
         })
     }
 
@@ -274,11 +322,20 @@ impl Request {
             Some(model) => model.output_type(value, &self.shapes),
             None => Computation::alive(place.computation)?.output_type(value, &self.shapes),
         });
-        implied.unwrap_or(Ok(ty))
+        let foreseen = || Some(Foreseen::of(value, &self.shapes)?.ty());
+        let is_open = ty.known_shape().is_none();
+        implied.unwrap_or_else(|| Ok(is_open.then(foreseen).flatten().unwrap_or(ty)))
     }
 
-    /// Copies out an output that the last run left unbound.
-    pub fn read_output(&self, value: &Value, memory: CallerMemory) -> Result<()> {
+    /// Copies out an output that the last run left unbound, or else a value that needs no run.
+    pub fn read(&self, value: &Value, memory: CallerMemory) -> Result<()> {
+        self.read_output(value, memory).or_else(|error| {
+            let foreseen = Foreseen::of(value, &self.shapes).zip(self.runtime_type(value).ok());
+            foreseen.and_then(|(foreseen, ty)| foreseen.read(&ty, memory)).unwrap_or(Err(error))
+        })
+    }
+
+    fn read_output(&self, value: &Value, memory: CallerMemory) -> Result<()> {
         let id = &value.id;
         value.port(Side::Output)?;
         let index = self.result_index(value).ok_or_else(|| {

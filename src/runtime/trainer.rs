@@ -95,17 +95,25 @@ impl Trainer {
         self.moment.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Adds the variables to `operands` and calls `run`. If that succeeds, a step takes effect.
+    /// The program that has the work of every kind of run.
+    pub fn whole(&self) -> &Program {
+        &self.whole
+    }
+
+    /// The program for one kind of run.
+    pub fn program(&self, variant: Variant) -> Result<&Program> {
+        self.programs[variant as usize].get_or_try_init(|| self.whole.variant(variant))
+    }
+
+    /// Adds the variables to `operands` and calls `run`. If that succeeds, and is a step that
+    /// `updates` them, it takes effect.
     pub fn run(
         &self,
-        variant: Variant,
+        updates: bool,
         operands: &mut Operands,
-        run: impl FnOnce(&Program, &Operands) -> Result<()>,
+        run: impl FnOnce(&Operands) -> Result<()>,
     ) -> Result<()> {
-        let program =
-            self.programs[variant as usize].get_or_try_init(|| self.whole.variant(variant))?;
-        let mut turn =
-            (variant == Variant::Step && !self.variables.is_empty()).then(|| lock(&self.spares));
+        let mut turn = (updates && !self.variables.is_empty()).then(|| lock(&self.spares));
         let spares = turn.as_deref_mut().map_or(&mut [][..], Vec::as_mut_slice);
         let (first, paused) = (operands.inputs.len(), self.pause());
         operands.inputs.extend(self.variables.iter().map(|variable| Input::Owned(variable.get())));
@@ -113,7 +121,7 @@ impl Trainer {
         for (index, spare) in &mut *spares {
             operands.outputs.push(output_into(spare, &self.variables[*index].get())?);
         }
-        run(program, operands)?;
+        run(operands)?;
         if !spares.is_empty() {
             self.swap(spares, &operands.inputs[first..]);
         }

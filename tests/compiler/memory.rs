@@ -208,3 +208,49 @@ fn a_refusal_names_the_smallest_budget() {
         assert!(frugal.outputs == plain.outputs, "{how:?}");
     }
 }
+
+/// Steps of every kind, whose operands may come from anywhere before them.
+fn tangle(seed: u64) -> Graph {
+    graph(|b, x| {
+        let (mut dice, mut values) = (Dice::new(seed), vec![x]);
+        for _ in 0..40 {
+            let (near, far) = (values[values.len() - 1], dice.pick(&values));
+            let value = match dice.below(5) {
+                0 => b.softmax(near, 1, false)?,
+                1 => {
+                    let both = b.concat(&[near, far], 1)?;
+                    values.push(b.slice(both, 1, [4, 20, 1])?);
+                    b.slice(both, 1, [12, 28, 1])?
+                }
+                2 => {
+                    let count = b.ints(&[16])?;
+                    let sorted = b.top_k(near, count, 1, true)?;
+                    values.push(b.cast(sorted[1], DType::F32)?);
+                    sorted[0]
+                }
+                3 => b.sub(far, near)?,
+                _ => {
+                    let weights = b.constant(dice.tensor(&[16, 16], 0.3));
+                    b.gemm([(near, false), (weights, false)], Some(far), [1.0; 2])?
+                }
+            };
+            values.push(value);
+        }
+        Ok(vec![dice.pick(&values), values[values.len() - 1]])
+    })
+}
+
+#[test]
+fn tangled_graphs_give_the_same_bits_in_the_least_memory() {
+    let mut saved = [0; 3];
+    for graph in (0..12).map(tangle) {
+        let plain = run_one(&graph, &Options::default()).unwrap();
+        for (how, saved) in [Saving::Sublinear, Saving::Evict, swap()].iter().zip(&mut saved) {
+            let within = |budget| run_one(&graph, &saving(how.clone(), Some(budget)));
+            let frugal = within(smallest(&within(0).err().unwrap())).unwrap();
+            assert!(frugal.outputs == plain.outputs, "{how:?}\n{graph:?}");
+            *saved += usize::from(frugal.arena < plain.arena);
+        }
+    }
+    assert!(saved.iter().all(|&count| count > 0), "{saved:?}");
+}

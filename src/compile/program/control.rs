@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::cache::{Cache, Entry};
-use super::{Leg, Operand, Program, Run, State};
+use super::{Audience, Leg, Operand, Program, Run, State};
 use crate::compile::Options;
 use crate::error::Result;
 use crate::graph::primitive::{Deferred, If, Loop};
@@ -98,8 +98,11 @@ fn call(
 ) -> Result<Vec<Tensor>> {
     let inputs: Vec<Input> = arguments.iter().cloned().map(Input::Owned).collect();
     let Run { arena, team, watcher, .. } = run;
-    let (graph, options, leg) = (&program.graph, &program.options, Leg::new(None));
-    let run = &mut Run { graph, options, inputs: &inputs, arena, team, watcher: *watcher, leg };
+    let (graph, options, leg) =
+        (&program.graph, &program.options, Leg::new(0..program.stages.len(), None));
+    program.check_inputs(&inputs, |_| true)?;
+    let (inputs, audience) = (&inputs, Audience::default());
+    let run = &mut Run { graph, options, inputs, arena, team, watcher: *watcher, leg, audience };
     program.execute(&[], state, run)?;
     Ok(program.outputs.iter().map(|&result| state.tensor(result).clone()).collect())
 }

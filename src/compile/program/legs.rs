@@ -27,16 +27,22 @@ pub trait Route {
 pub(super) struct Leg<'a> {
     route: Option<(&'a mut Progress, &'a mut dyn Route)>,
     has_ended: bool,
+    /// The stages that the whole run takes.
+    pub stages: Range<usize>,
 }
 
 impl<'a> Leg<'a> {
-    pub fn new<'b: 'a>(route: Option<(&'a mut Progress, &'a mut (dyn Route + 'b))>) -> Self {
-        Self { route: route.map(|(progress, route)| (progress, route as _)), has_ended: false }
+    pub fn new<'b: 'a>(
+        stages: Range<usize>,
+        route: Option<(&'a mut Progress, &'a mut (dyn Route + 'b))>,
+    ) -> Self {
+        let route = route.map(|(progress, route)| (progress, route as _));
+        Self { route, has_ended: false, stages }
     }
 
     /// The stage that it starts in.
     pub fn stage(&self) -> usize {
-        self.route.as_ref().map_or(0, |(progress, _)| progress.stage)
+        self.route.as_ref().map_or(self.stages.start, |(progress, _)| progress.stage)
     }
 
     /// The steps of the current stage's plan that it takes.

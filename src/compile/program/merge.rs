@@ -86,6 +86,7 @@ impl Merger {
             .ok_or_else(|| error!(Internal, "the requests cannot be merged"))?;
         let total = counts.iter().sum();
         self.stack(graph, jobs, total)?;
+        self.workspace.arena.allocator.clone_from(&jobs[0].workspace.arena.allocator);
         program.run_watched(&self.inputs, &[], &mut self.workspace, team, watcher)?;
         let mut first = 0;
         let hand_out = |(job, count): (&mut Job, usize)| {
@@ -122,6 +123,11 @@ impl Merger {
             let batch = batch.ok_or_else(|| error!(Internal, "the batch lost output {index}"))?;
             share.copy(batch, layout, result)?;
             job.outputs.get(index).map_or(Ok(()), |output| output.write(result))?;
+        }
+        for index in 0..layouts.len() {
+            job.workspace
+                .output(index)
+                .inspect(|result| job.workspace.listeners.tell(index, result));
         }
         Ok(())
     }

@@ -3,8 +3,10 @@
 mod cache;
 mod control;
 mod legs;
+mod listeners;
 mod merge;
 mod partition;
+mod parts;
 mod segment;
 mod specialise;
 mod stages;
@@ -12,16 +14,20 @@ mod survey;
 mod variant;
 mod workspace;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use legs::Leg;
 pub use legs::{Progress, Route};
+use listeners::Audience;
+pub use listeners::Listener;
 pub use merge::{Job, Merger};
 use odla_kernels::{FloatMode, Team};
 pub(super) use partition::partition;
-pub use specialise::output_type;
-use stages::{ResultId, Source, Stage, Work};
+pub use parts::Parts;
+pub use specialise::{foresee, output_type};
+use stages::{ResultId, Source, Stage, Wired, Work};
 pub use survey::{Allocation, Survey, SurveyedStep, SurveyedTensor};
 pub use workspace::Workspace;
 use workspace::{StageState, State};
@@ -52,6 +58,7 @@ struct Run<'a> {
     team: &'a Team<'a>,
     watcher: &'a mut dyn Watcher,
     leg: Leg<'a>,
+    audience: Audience<'a>,
 }
 
 impl<'a> Run<'a> {
@@ -103,10 +110,19 @@ impl Program {
     }
 
     fn new(graph: Arc<Graph>, options: &Options) -> Result<Self> {
+        let Wired { stages, outputs, .. } = stages::wire(&graph, &[], options)?;
+        Ok(Self::of_stages(graph, options, stages, outputs))
+    }
+
+    fn of_stages(
+        graph: Arc<Graph>,
+        options: &Options,
+        stages: Vec<Stage>,
+        outputs: Vec<ResultId>,
+    ) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let (stages, outputs) = stages::wire(&graph, options)?;
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Ok(Self { id, graph, options: options.clone(), stages, outputs })
+        Self { id, graph, options: options.clone(), stages, outputs }
     }
 
     /// The optimised graph. Its ports have the names, order and element types of the source.
@@ -146,15 +162,40 @@ impl Program {
     /// Says whether the end was reached. Any thread may run the next leg of the same job.
     pub fn resume(
         &self,
+        job: Job,
+        team: &Team,
+        watcher: &mut dyn Watcher,
+        leg: Option<(&mut Progress, &mut dyn Route)>,
+    ) -> Result<bool> {
+        job.workspace.outputs.clear();
+        self.check_inputs(job.inputs, |_| true)?;
+        self.run_stages(0..self.stages.len(), job, team, watcher, leg)
+    }
+
+    /// Refuses inputs that are not of the graph's types, among those that will be read.
+    fn check_inputs(&self, inputs: &[Input], is_read: impl Fn(usize) -> bool) -> Result<()> {
+        let (expected, found) = (self.graph.inputs().len(), inputs.len());
+        ensure!(expected == found, "expected {expected} inputs, found {found}");
+        for index in (0..found).filter(|&index| is_read(index)) {
+            let Port { name, value } = &self.graph.inputs()[index];
+            let checked = check_input(&inputs[index], &self.graph[*value]);
+            checked.map_err(|error| error.within(format_args!("input {name:?}")))?;
+        }
+        Ok(())
+    }
+
+    /// Like [`Program::resume`], for a run that takes only these stages, on checked inputs.
+    fn run_stages(
+        &self,
+        stages: Range<usize>,
         Job { inputs, outputs, workspace }: Job,
         team: &Team,
         watcher: &mut dyn Watcher,
         leg: Option<(&mut Progress, &mut dyn Route)>,
     ) -> Result<bool> {
         let _mode = FloatMode::enter();
-        workspace.outputs.clear();
         let mut turn = workspace.take_turn(self.options.memory.shared.as_ref(), watcher)?;
-        let Workspace { arena, state, outputs: results, .. } = workspace;
+        let Workspace { arena, state, outputs: results, listeners, .. } = workspace;
         let arena = turn.as_deref_mut().unwrap_or(arena);
         for (output, port) in outputs.iter().zip(self.graph.outputs()) {
             if let Output::Caller { buffer, .. } = output {
@@ -162,33 +203,30 @@ impl Program {
                 aligned.map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
             }
         }
-        let (graph, options, leg) = (&self.graph, &self.options, Leg::new(leg));
-        let run = &mut Run { graph, options, inputs, arena, team, watcher, leg };
+        let (graph, options, leg) = (&self.graph, &self.options, Leg::new(stages.clone(), leg));
+        let audience = Audience { listeners: &listeners.0, outputs: &self.outputs, stage: 0 };
+        let run = &mut Run { graph, options, inputs, arena, team, watcher, leg, audience };
         if !self.execute(outputs, state, run)? {
             return Ok(false);
         }
         for ((output, port), &result) in outputs.iter().zip(self.graph.outputs()).zip(&self.outputs)
         {
-            if state.delivered_shape(result).is_none() {
+            if stages.contains(&result.stage) && state.delivered_shape(result).is_none() {
                 let written = output.write(state.tensor(result));
                 written.map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
             }
         }
-        results.extend(&self.outputs);
+        results.extend(self.outputs.iter().map(|&id| (id.stage < stages.end).then_some(id)));
         Ok(true)
     }
 
-    /// Runs the stages that the leg takes, and says whether none is left.
+    /// Runs the stages that the leg takes, on checked inputs, and says whether none is left.
     fn execute(&self, outputs: &[Output], state: &mut State, run: &mut Run) -> Result<bool> {
         let inputs = run.inputs;
-        let (expected, found) = (self.graph.inputs().len(), inputs.len());
-        ensure!(expected == found, "expected {expected} inputs, found {found}");
-        for (input, Port { name, value }) in inputs.iter().zip(self.graph.inputs()) {
-            let checked = check_input(input, &self.graph[*value]);
-            checked.map_err(|error| error.within(format_args!("input {name:?}")))?;
-        }
         state.prepare(self.id, self.stages.len());
-        for (index, stage) in self.stages.iter().enumerate().skip(run.leg.stage()) {
+        let stages = self.stages.iter().enumerate().take(run.leg.stages.end);
+        for (index, stage) in stages.skip(run.leg.stage()) {
+            run.audience.stage = index;
             let (earlier, rest) = state.stages.split_at_mut(index);
             let StageState { results, segment, control } = &mut rest[0];
             let operands =
@@ -207,6 +245,9 @@ impl Program {
             }
             if !run.leg.passes(index) {
                 return Ok(false);
+            }
+            if !matches!(stage.work, Work::Segment(_)) {
+                run.audience.tell(results);
             }
         }
         Ok(true)

@@ -80,8 +80,13 @@ impl<'a> Segment<'a> {
 
 /// The parts of a graph, in an order in which they can run.
 pub fn partition(graph: &Graph) -> Vec<Part<'_>> {
+    partition_nodes(graph, graph.needed_nodes(&graph.output_values(), |_| false))
+}
+
+/// The same for some of its nodes, which are in such an order.
+pub fn partition_nodes<'a>(graph: &'a Graph, nodes: Vec<&'a Node>) -> Vec<Part<'a>> {
     let (mut parts, mut segment) = (Vec::new(), Segment::default());
-    for node in graph.needed_nodes(&graph.output_values(), |_| false) {
+    for node in nodes {
         let mut values = node.inputs.iter().chain(&node.outputs);
         let has_text = values.any(|&value| graph[value].dtype == DType::Str);
         let sizes: Vec<Value> = match node.op.sizing() {

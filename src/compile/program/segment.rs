@@ -3,6 +3,7 @@
 #![expect(unsafe_code, reason = "writes results straight into the caller's buffers")]
 
 use std::mem::take;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use odla_kernels::Team;
@@ -51,6 +52,36 @@ fn recycle<T, U>(vector: Vec<T>) -> Vec<U> {
     vector.into_iter().filter_map(|_| None).collect()
 }
 
+/// Runs some steps of a plan, and stops for the listeners of each result that those complete.
+fn run_and_tell(
+    plan: &Plan,
+    steps: Range<usize>,
+    (read, written): (&[&[u8]], &mut [&mut [u8]]),
+    run: &mut Run,
+) -> Result<()> {
+    let (members, mut done) = (run.audience.members(), steps.start);
+    let ends = members.clone().map(|(result, _)| plan.completion(result));
+    while let Some(end) = ends.clone().filter(|&end| done < end && end < steps.end).min() {
+        plan.run(done..end, read, written, run.arena, run.team, run.watcher)?;
+        tell(plan, end, written, run);
+        done = end;
+    }
+    plan.run(done..steps.end, read, written, run.arena, run.team, run.watcher)?;
+    if !steps.is_empty() || plan.steps().is_empty() {
+        tell(plan, steps.end, written, run);
+    }
+    Ok(())
+}
+
+/// Tells the listeners of the results that the first `done` steps have just completed.
+fn tell(plan: &Plan, done: usize, written: &[&mut [u8]], run: &Run) {
+    for (result, listener) in run.audience.members().filter(|&(at, _)| plan.completion(at) == done)
+    {
+        let Slot { dtype, shape } = &plan.outputs()[result];
+        listener(*dtype, shape, written[result]);
+    }
+}
+
 impl Segment {
     /// `by_value` says for each input whether planning needs its elements.
     pub fn new(graph: Graph, by_value: Vec<bool>, sole_outputs: Vec<Option<usize>>) -> Self {
@@ -91,7 +122,7 @@ impl Segment {
             written.push(direct.map_or_else(|| result.overwrite(*dtype, shape), Ok)?);
         }
         let steps = run.leg.steps(plan.steps());
-        let done = plan.run(steps, &read, &mut written, run.arena, run.team, run.watcher);
+        let done = run_and_tell(plan, steps, (&read, &mut written), run);
         (state.inputs, state.outputs) = (recycle(read), recycle(written));
         done
     }

@@ -45,3 +45,15 @@ pub fn output_type(graph: &Graph, output: usize, shapes: Vec<Shape>) -> Result<V
     let graph = specialise(graph, &key)?;
     Ok(graph[graph.outputs()[output].value].anonymous())
 }
+
+/// The graph of one value, which is its only output, for inputs of the shapes that are known.
+pub fn foresee(graph: &Graph, value: Value, shapes: &[Option<Shape>]) -> Result<Builder> {
+    let inputs: Vec<_> = graph.inputs().iter().map(|port| port.value).collect();
+    let (own, mut builder) = (graph.extract(&inputs, &[value])?, Builder::default());
+    let input = |(index, &input): (usize, &Value)| match shapes.get(index) {
+        Some(Some(shape)) => builder.input("", &ValueType::fixed(graph[input].dtype, shape)),
+        _ => builder.input("", &graph[input]),
+    };
+    let inputs = inputs.iter().enumerate().map(input).collect::<Result<Vec<_>>>()?;
+    own.replay(builder, &inputs, add_sized)
+}

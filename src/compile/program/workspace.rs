@@ -3,6 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::control::ControlState;
+use super::listeners::{Listener, Listeners};
 use super::segment::SegmentState;
 use super::stages::ResultId;
 use crate::error::Result;
@@ -16,20 +17,21 @@ pub struct Workspace {
     /// The arena that the last run took in place of that one.
     shared: Weak<SharedArena>,
     pub(super) state: State,
-    /// Empty unless the last run succeeded.
-    pub(super) outputs: Vec<ResultId>,
+    /// Empty unless the last run succeeded. The outputs of parts that have yet to run are none.
+    pub(super) outputs: Vec<Option<ResultId>>,
+    pub(super) listeners: Listeners,
 }
 
 impl Workspace {
     /// The shape that the last run gave an output, if that run succeeded.
     pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
-        let result = *self.outputs.get(output)?;
+        let result = (*self.outputs.get(output)?)?;
         self.state.delivered_shape(result).or_else(|| Some(self.state.tensor(result).shape()))
     }
 
     /// An output that the last run left unbound, if that run succeeded.
     pub fn output(&self, output: usize) -> Option<&Tensor> {
-        let result = *self.outputs.get(output)?;
+        let result = (*self.outputs.get(output)?)?;
         self.state.delivered_shape(result).is_none().then(|| self.state.tensor(result))
     }
 
@@ -38,12 +40,26 @@ impl Workspace {
         const NO_PROGRAM: u64 = u64::MAX;
         self.state.prepare(NO_PROGRAM, 1);
         self.outputs.clear();
-        self.outputs.extend((0..count).map(|index| ResultId { stage: 0, index }));
+        self.outputs.extend((0..count).map(|index| Some(ResultId { stage: 0, index })));
         let results = &mut self.state.stages[0].results;
         if results.len() != count {
             results.resize(count, Tensor::zeros(DType::U8, &[0])?);
         }
         Ok(results)
+    }
+
+    /// Says who is told of which output in the next runs.
+    pub fn listen(&mut self, listeners: impl IntoIterator<Item = (usize, Listener)>) {
+        self.listeners.0.clear();
+        self.listeners.0.extend(listeners);
+    }
+
+    /// An empty workspace, whose arena will come from the same allocator.
+    #[must_use]
+    pub fn fresh(&self) -> Self {
+        let mut fresh = Self::default();
+        fresh.arena.allocator.clone_from(&self.arena.allocator);
+        fresh
     }
 
     /// Waits for a shared arena, if the next run is to use one.
@@ -76,9 +92,9 @@ impl Workspace {
         Ok(())
     }
 
-    /// The bytes of the arena.
+    /// The bytes of the arena that the last run used.
     pub fn arena_size(&self) -> usize {
-        self.arena.size()
+        self.shared.upgrade().map_or(self.arena.size(), |shared| shared.size())
     }
 }
 
@@ -87,6 +103,8 @@ impl Workspace {
 pub struct State {
     program: Option<u64>,
     pub stages: Vec<StageState>,
+    /// The part that may follow the last run, if the program has parts.
+    pub next_part: usize,
 }
 
 #[derive(Debug, Default)]
@@ -101,7 +119,13 @@ impl State {
     pub fn prepare(&mut self, program: u64, stages: usize) {
         if self.program.replace(program) != Some(program) {
             self.stages = (0..stages).map(|_| StageState::default()).collect();
+            self.next_part = 0;
         }
+    }
+
+    /// The part of `program` that may run next.
+    pub fn next_part(&self, program: u64) -> usize {
+        if self.program == Some(program) { self.next_part } else { 0 }
     }
 
     pub fn tensor(&self, result: ResultId) -> &Tensor {

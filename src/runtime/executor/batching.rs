@@ -74,7 +74,7 @@ impl Batcher {
     fn sort(&self, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Queued>> {
         let (model, mut groups) = (&self.service.model, Vec::<Vec<Queued>>::new());
         for mut request in requests {
-            if model.trainer_for(request.ticket.parts().0.is_training).is_some() {
+            if request.ticket.parts().0.runs_alone(model) {
                 self.run_singly([request]);
                 continue;
             }

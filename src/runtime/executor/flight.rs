@@ -34,7 +34,10 @@ pub(super) fn after(time: Option<Duration>) -> Option<Instant> {
 struct Status {
     /// While a request runs in the background, the generation of the process that runs it.
     pending: Option<usize>,
+    /// The first error of the requests that ended since the last wait.
     failure: Option<Error>,
+    /// Why the last request was not accepted.
+    refusal: Option<Error>,
 }
 
 /// The part of a context that can be reached while its request is held.
@@ -62,15 +65,17 @@ impl Flight {
     }
 
     /// Ends that request. Whoever sees the context that `release` frees also sees the outcome.
-    pub(super) fn end(&self, outcome: &Result<()>, release: impl FnOnce()) {
-        let mut status = lock(&self.status);
-        *status = Status { pending: None, failure: outcome.clone().err() };
+    pub(super) fn end(&self, outcome: &Result<()>, was_accepted: bool, release: impl FnOnce()) {
+        let (mut status, error) = (lock(&self.status), outcome.clone().err());
+        let (failure, refusal) = if was_accepted { (error, None) } else { (None, error) };
+        *status = Status { pending: None, failure: status.failure.take().or(failure), refusal };
         release();
         drop(status);
         self.has_ended.notify_all();
     }
 
-    /// The outcome of the last request in the background, unless it outlasts `timeout`.
+    /// Waits for the request in the background, unless it outlasts `timeout`, and takes the first
+    /// error that no wait has taken.
     pub fn wait(&self, timeout: Option<Duration>) -> Option<Result<()>> {
         let status = lock(&self.status);
         if status.pending.is_some_and(|born| born != generation()) {
@@ -82,8 +87,9 @@ impl Flight {
         // The request may be queued behind the callback.
         let timeout = if in_callback() { Duration::ZERO } else { timeout.unwrap_or(Duration::MAX) };
         let waited = self.has_ended.wait_timeout_while(status, timeout, |s| s.pending.is_some());
-        let (status, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        status.pending.is_none().then(|| status.failure.clone().map_or(Ok(()), Err))
+        let (mut status, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let Status { pending: None, failure, refusal } = &mut *status else { return None };
+        Some(failure.take().or_else(|| refusal.take()).map_or(Ok(()), Err))
     }
 }
 

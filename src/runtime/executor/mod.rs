@@ -27,6 +27,7 @@ pub(super) use cuts::Cuts;
 pub(crate) use flight::{Flight, Terms};
 use handshake::{Patience, Refusal};
 pub(super) use station::Leaving;
+pub(crate) use station::as_callback;
 use station::{Line, Station, in_callback};
 pub(crate) use tasks::Tasks;
 use ticket::{Queued, Service, Ticket};
@@ -125,6 +126,9 @@ impl Executor {
             self.line(model)?;
         }
         Ticket::new(held).attempt(|request, mut limits| {
+            if request.part.is_some() {
+                return request.rehearse(model, &mut limits);
+            }
             request.prepare_rehearsal(&model.signature)?;
             model.run(request.job(), &mut limits)?;
             batching::plan_batches(model, request.job().inputs);

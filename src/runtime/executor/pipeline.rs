@@ -91,7 +91,7 @@ impl Pipeline {
         let _seat = machine::pool().seat();
         let threads = self.threads_for_one_of(self.busy.fetch_add(1, Relaxed) + 1);
         let advanced = request.ticket.attempt(|request, limits| {
-            if model.trainer_for(request.is_training).is_some() {
+            if request.runs_alone(model) {
                 return request.execute(model, &mut { limits }).map(Some);
             }
             if stage == 0 {

@@ -29,7 +29,7 @@ pub(super) fn in_callback() -> bool {
 }
 
 /// Calls the caller's code from a thread that others may be waiting for.
-pub(super) fn as_callback(call: impl FnOnce()) {
+pub(crate) fn as_callback(call: impl FnOnce()) {
     let outer = IN_CALLBACK.replace(true);
     call();
     IN_CALLBACK.set(outer);

@@ -18,13 +18,15 @@ use crate::runtime::request::Request;
 pub(super) struct Ticket {
     held: Held,
     pub deadline: Option<Instant>,
+    /// Whether the call that made it has succeeded, and so could not return its error.
+    was_accepted: bool,
 }
 
 impl Ticket {
     /// Starts the request's time.
     pub fn new(held: Held) -> Self {
         held.context().flight.renew();
-        Self { deadline: after(held.terms.timeout), held }
+        Self { deadline: after(held.terms.timeout), held, was_accepted: false }
     }
 
     pub fn parts(&mut self) -> (&mut Request, Limits<'_>) {
@@ -49,7 +51,7 @@ impl Ticket {
 
     /// Ends a request that its caller does not wait for, and frees its context.
     pub fn release(self, outcome: &Result<()>) {
-        self.held.context().clone().flight.end(outcome, || drop(self));
+        self.held.context().clone().flight.end(outcome, self.was_accepted, || drop(self));
     }
 
     /// Like [`Ticket::release`], and then calls the context's callback.
@@ -92,7 +94,7 @@ impl Service {
                 // The caller does not leave before it is told.
                 drop(caller.send(outcome));
             }
-            None => ticket.call_back(outcome),
+            None => Ticket { was_accepted: true, ..ticket }.call_back(outcome),
         }
     }
 }
