@@ -1,6 +1,7 @@
 //! Writes a graph of primitives as a standard ONNX model.
 
 mod control;
+mod custom;
 mod deferred;
 mod elementwise;
 mod layers;

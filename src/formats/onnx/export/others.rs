@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::writer::Writer;
-use super::{Site, training, unsupported};
+use super::{Site, custom, training, unsupported};
 use crate::error::Result;
 use crate::formats::onnx::proto;
 use crate::graph::Primitive;
@@ -15,6 +15,9 @@ use crate::tensor::DType;
 
 pub fn write(w: &mut Writer, primitive: &dyn Primitive, s: &Site) -> Result<Vec<String>> {
     let any: &dyn Any = primitive;
+    if let Some(node) = any.downcast_ref() {
+        return Ok(custom::write(w, node, s));
+    }
     if let Some(&Distinct { sorted }) = any.downcast_ref() {
         let settings = [("axis", 0.into()), ("sorted", sorted.into())];
         let rows = w.cast(&s.inputs[0], if s.dtype == DType::BF16 { DType::F32 } else { s.dtype });

@@ -1,5 +1,6 @@
 //! Collects the nodes and constants of a model, and names its values.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::error::Result;
@@ -23,6 +24,8 @@ pub struct Writer {
     /// All are in the main graph, where every other sees them.
     initializers: Vec<proto::Tensor>,
     opset: i64,
+    /// Those of the registered kernels that the model uses.
+    domains: BTreeSet<String>,
     /// No port's name starts so.
     prefix: String,
     count: usize,
@@ -34,7 +37,15 @@ impl Writer {
         let most = names.map(|name| name.bytes().take_while(|&byte| byte == b'_').count()).max();
         let (nodes, initializers) = (Vec::new(), Vec::new());
         let prefix = "_".repeat(most.unwrap_or(0) + 1);
-        Self { source: "".into(), nodes, initializers, opset: OPSET, prefix, count: 0 }
+        Self {
+            source: "".into(),
+            nodes,
+            initializers,
+            opset: OPSET,
+            domains: BTreeSet::new(),
+            prefix,
+            count: 0,
+        }
     }
 
     /// A name that no value has.
@@ -160,13 +171,23 @@ impl Writer {
         Ok(proto::Attribute { kind: kind::GRAPH, graph: Some(graph.into()), ..Default::default() })
     }
 
+    /// Puts the last node in a domain that the model then imports, with these attributes.
+    pub fn move_to(&mut self, domain: &str, attributes: Vec<proto::Attribute>) {
+        if let Some(node) = self.nodes.last_mut() {
+            (node.domain, node.attributes) = (domain.into(), attributes);
+            self.domains.insert(domain.into());
+        }
+    }
+
     /// The model, with these ports.
     pub fn finish(
         self,
         inputs: Vec<proto::ValueInfo>,
         outputs: Vec<proto::ValueInfo>,
     ) -> proto::Model {
-        let Self { nodes, initializers, opset, .. } = self;
+        let Self { nodes, initializers, opset, domains, .. } = self;
+        let imported = domains.into_iter().map(|domain| (domain, 1));
+        let opsets = [(String::new(), opset)].into_iter().chain(imported);
         let name = "odla".into();
         proto::Model {
             ir_version: if opset == OPSET { 10 } else { 13 },
@@ -179,7 +200,7 @@ impl Writer {
                 outputs,
                 ..Default::default()
             }),
-            opsets: vec![proto::Opset { domain: String::new(), version: opset }],
+            opsets: opsets.map(|(domain, version)| proto::Opset { domain, version }).collect(),
             functions: Vec::new(),
         }
     }

@@ -1,0 +1,195 @@
+"""Checks modules of TVM's graph executor against TVM, and times them side by side.
+
+    ODLA_LIBRARY=target/release/libodla_rs.so python benches/tvm_modules.py FOLDER [THREADS]
+
+Each folder in FOLDER has graph.json, lib.so and model.params, and input-NAME.npy for each input.
+This needs a C compiler, and a Python with TVM 0.19 or older.
+"""
+
+import ctypes
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import median
+from time import perf_counter, sleep
+from typing import Any
+
+import numpy as np
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
+
+ROUNDS = 9
+ROUND_SECONDS = 0.01
+INTERFACES = ("odla", "standalone")
+Arrays = list[np.ndarray[Any, Any]]
+
+
+class DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.c_void_p),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def dl_tensor(array: np.ndarray[Any, Any]) -> Any:
+    code = {"i": 0, "u": 1, "f": 2, "b": 6}[array.dtype.kind]
+    shape = (ctypes.c_int64 * array.ndim)(*array.shape)
+    described = (array.ctypes.data, (1, 0), array.ndim, code, 8 * array.itemsize, 1, shape)
+    return ctypes.byref(DLTensor(*described))
+
+
+def inputs_of(folder: Path) -> dict[str, Any]:
+    return {path.stem.removeprefix("input-"): np.load(path) for path in folder.glob("input-*.npy")}
+
+
+# Each engine has a process, since a module's library calls back whichever host loaded it last.
+
+
+@cache
+def tvm_module(folder: Path) -> Any:
+    import tvm
+    from tvm.contrib import graph_executor
+
+    library = tvm.runtime.load_module(str(folder / "lib.so"))
+    module = graph_executor.create((folder / "graph.json").read_text(), library, tvm.cpu())
+    module.load_params((folder / "model.params").read_bytes())
+    module.set_input(**inputs_of(folder))
+    return module
+
+
+def tvm_results(folder: Path) -> tuple[Arrays, Arrays]:
+    """Every argument of the graph, weights too, and every output."""
+    module, graph = tvm_module(folder), json.loads((folder / "graph.json").read_text())
+    module.run()
+    arguments = [module.get_input(index).numpy() for index in range(len(graph["arg_nodes"]))]
+    return arguments, [module.get_output(index).numpy() for index in range(len(graph["heads"]))]
+
+
+def tvm_seconds(folder: Path, count: int) -> float:
+    """The time of `run` alone, in TVM's own loop: no input or output is copied."""
+    import tvm
+
+    return float(tvm_module(folder).module.time_evaluator("run", tvm.cpu(), number=count)().mean)
+
+
+# The function and the parameters that run a module, with the buffers that they need.
+RUNS: dict[str, tuple[str, list[Any], object]] = {}
+
+
+def as_computation(folder: Path, config: str, outputs: Arrays) -> None:
+    import abi
+
+    computation, context, inputs = ctypes.c_void_p(), ctypes.c_void_p(), inputs_of(folder)
+    files = [str(folder / name) for name in ("graph.json", "lib.so", "model.params")]
+    abi.call("odlax_LoadTvmModule", *files, ctypes.byref(computation))
+    abi.call("odlax_Configure", computation, config)
+    abi.call("odla_CreateContext", ctypes.byref(context))
+    for name, array in inputs.items():
+        abi.call("odla_BindToArgumentById", name, ctypes.c_void_p(array.ctypes.data), context)
+    for index, array in enumerate(outputs):
+        address = ctypes.c_void_p(array.ctypes.data)
+        abi.call("odla_BindToOutputById", f"output{index}", address, context)
+    abi.call("odla_ExecuteComputation", computation, context, "COMPUTE_INFERENCE")
+    mode = ctypes.c_void_p(abi.ENUMS["odla_compute_mode"].index("ODLA_COMPUTE_INFERENCE"))
+    RUNS["odla"] = ("odla_ExecuteComputation", [computation, context, mode], (inputs, outputs))
+
+
+@cache
+def odla_library() -> ctypes.CDLL:
+    import abi
+
+    library = ctypes.CDLL(str(abi.LIBRARY_PATH))
+    library.UTVMRuntimeDSOModuleCreate.restype = library.UTVMRuntimeCreate.restype = abi.Value
+    return library
+
+
+def as_standalone(folder: Path, arguments: Arrays, outputs: Arrays) -> None:
+    library, path = odla_library(), bytes(folder / "lib.so")
+    text = (folder / "graph.json").read_bytes()
+    module = library.UTVMRuntimeDSOModuleCreate(path, ctypes.c_size_t(len(path)))
+    runtime = library.UTVMRuntimeCreate(text, ctypes.c_size_t(len(text)), module)
+    for index, array in enumerate(arguments):
+        library.UTVMRuntimeSetInput(runtime, index, dl_tensor(array))
+    library.UTVMRuntimeRun(runtime)
+    for index, array in enumerate(outputs):
+        library.UTVMRuntimeGetOutput(runtime, index, dl_tensor(array))
+    RUNS["standalone"] = ("UTVMRuntimeRun", [runtime], None)
+
+
+def odla_verdict(folder: Path, arguments: Arrays, expected: Arrays) -> str:
+    """Runs the module in each way, and says whether every output has TVM's bits."""
+    import abi
+
+    found = [[np.zeros_like(array) for array in expected] for _ in range(3)]
+    try:
+        as_computation(folder, '{"execution_mode": "pipeline", "ipu_num": 3}', found[0])
+        as_computation(folder, "{}", found[1])
+    except abi.OdlaError as error:
+        return str(error)
+    as_standalone(folder, arguments, found[2])
+    pairs = [pair for outputs in found for pair in zip(outputs, expected, strict=True)]
+    return "equal" if all(a.tobytes() == b.tobytes() for a, b in pairs) else "DIFFERENT"
+
+
+def odla_seconds(helper: str, interface: str, count: int) -> float:
+    name, parameters, _ = RUNS[interface]
+    repeat, padded = ctypes.CDLL(helper).repeat, [*parameters, None, None, None][:4]
+    function = odla_library()[name]
+    repeat(ctypes.c_size_t(1), function, *padded)
+    start = perf_counter()
+    status = repeat(ctypes.c_size_t(count), function, *padded)
+    seconds = perf_counter() - start
+    assert status == 0, f"{name} returned {status}"
+    return seconds / count
+
+
+def compare(folder: Path, tvm: ProcessPoolExecutor, odla: ProcessPoolExecutor, helper: str) -> str:
+    """Prints the row of one module, and gives its verdict."""
+    verdict = odla.submit(odla_verdict, folder, *tvm.submit(tvm_results, folder).result()).result()
+    if verdict != "equal":
+        print(f"| {folder.name} | {verdict} | | | |")
+        return verdict
+    count = max(1, int(ROUND_SECONDS / tvm.submit(tvm_seconds, folder, 20).result()))
+    rounds = []
+    for _ in range(ROUNDS):
+        ours = [odla.submit(odla_seconds, helper, way, count).result() for way in INTERFACES]
+        rounds.append([tvm.submit(tvm_seconds, folder, count).result(), *ours])
+        # TVM's workers spin for a while, on the cores that ours need next.
+        sleep(0.1)
+    cells = [f"{1e6 * median(times[0] for times in rounds):.2f}"]
+    cells += [f"{median(times[way] / times[0] for times in rounds):.2f}" for way in (1, 2)]
+    print(f"| {folder.name} | {verdict} | {' | '.join(cells)} |", flush=True)
+    return verdict
+
+
+def main() -> None:
+    if len(sys.argv) not in (2, 3):
+        sys.exit(__doc__)
+    threads = sys.argv[2] if len(sys.argv) == 3 else str(len(os.sched_getaffinity(0)))
+    os.environ.update(TVM_NUM_THREADS=threads, ODLA_NUM_THREADS=threads, ODLA_LOG="off")
+    folders = sorted(path.parent for path in Path(sys.argv[1]).absolute().glob("*/graph.json"))
+    tvm, odla = (ProcessPoolExecutor(1, get_context("spawn")) for _ in range(2))
+    with tempfile.TemporaryDirectory() as scratch, tvm, odla:
+        helper, source = f"{scratch}/repeat.so", Path(__file__).with_name("repeat.c")
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", helper, source], check=True)
+        print(f"| module | outputs | TVM, µs (threads: {threads}) | computation | standalone |")
+        print("| --- | --- | --- | --- | --- |")
+        verdicts = [compare(folder, tvm, odla, helper) for folder in folders]
+    sys.exit(not verdicts or "DIFFERENT" in verdicts)
+
+
+if __name__ == "__main__":
+    main()
