@@ -1,6 +1,6 @@
 // Binding again and executing allocates nothing, on any thread. This program's malloc counts.
 
-#include "support.h"
+#include "tvm_support.h"
 
 // glibc's own allocator, under the names that it keeps for such wrappers.
 void *__libc_malloc(size_t size);
@@ -59,6 +59,41 @@ static void by_value_and_unbound(model m, odla_context context, int which) {
   OK(odla_GetValueData(m.y, y[which], context));
 }
 
+static void in_part(model m, odla_context context, int which) {
+  OK(odlax_BindToPartialArgument(ID("x"), x[which], 1 + which, ODLAX_PAD_WITH_LAST, context));
+  OK(odla_BindToOutput(m.y, y[which], context));
+  OK(execute(m.computation, context));
+}
+
+static void binding_a_part(void) { expect_steady(in_part, LENGTH); }
+
+// Runs a computation whose only argument is static.
+static void expect_steady_with_static(odla_computation computation) {
+  OK(odlax_SetStaticArgument(computation, ID("x"), x[0]));
+  odla_context context = new_context();
+  for (int i = 0; i < WARM_UP; i++) OK(execute(computation, context));
+  long before = counted_so_far();
+  for (int i = 0; i < 100; i++) OK(execute(computation, context));
+  CHECK(counted_so_far() == before);
+}
+
+static void calling_a_custom_kernel(void) {
+  odla_computation computation;
+  OK(odlax_LoadExtension(MODULES "/extension.so"));
+  OK(odla_CreateComputation(&computation));
+  odla_values inputs = {1, {odla_CreateArgument(floats(LENGTH), ID("x"))}};
+  OK(odla_SetValuesAsOutput(odla_CustomOp(inputs, "Scale", NULL, (odla_value_ids){0, {0}}, 2.0, 1)));
+  expect_steady_with_static(computation);
+}
+
+static void calling_a_tvm_kernel_with_workspaces(void) {
+  odla_computation computation;
+  const char *json = json_of(ONE_NODE("mirror"));
+  write_bytes("graph.json", json, strlen(json));
+  OK(odlax_LoadTvmModule("graph.json", LLVM_MODULE, NULL, &computation));
+  expect_steady_with_static(computation);
+}
+
 static void binding_by_id(void) { expect_steady(by_id, LENGTH); }
 
 static void changing_between_known_batch_sizes(void) { expect_steady(with_a_batch_size, -1); }
@@ -67,5 +102,6 @@ static void reading_an_unbound_output(void) { expect_steady(by_value_and_unbound
 
 int main(void) {
   return RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) +
-         RUN(reading_an_unbound_output);
+         RUN(reading_an_unbound_output) + RUN(binding_a_part) + RUN(calling_a_custom_kernel) +
+         RUN_IN_FOLDER(calling_a_tvm_kernel_with_workspaces);
 }

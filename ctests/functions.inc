@@ -304,6 +304,8 @@ FUNCTION(odla_values, odla_TopK, odla_value, odla_uint32, odla_bool, odla_bool, 
          odla_value_type, odla_value_type, odla_value_ids)
 FUNCTION(odla_value, odla_Transpose, odla_value, odla_value_shape, odla_value_shape, odla_value_id)
 FUNCTION(odla_value, odla_Xor, odla_value, odla_value, odla_value_id)
+FUNCTION(odla_status, odlax_BindToPartialArgument, odla_value_id, const odla_void *, odla_size_t,
+         odlax_padding, odla_context)
 FUNCTION(odla_status, odlax_Cancel, odla_context)
 FUNCTION(odla_status, odlax_Configure, odla_computation, const odla_char *)
 FUNCTION(odla_status, odlax_GetCompilationInfo, odla_void *, const odla_char **)
@@ -316,6 +318,7 @@ FUNCTION(odla_status, odlax_LoadTvmModule, const odla_char *, const odla_char *,
          odla_computation *)
 FUNCTION(odla_status, odlax_RegisterKernel, const odlax_kernel *)
 FUNCTION(odla_status, odlax_RetainExecutable, odla_executable)
+FUNCTION(odla_status, odlax_SetStaticArgument, odla_void *, odla_value_id, const odla_void *)
 FUNCTION(odla_status, odlax_SetTimeouts, odla_context, odla_int64, odla_int64)
 FUNCTION(odla_status, odlax_StoreDeviceTrace, const odla_char *, odla_device_trace)
 FUNCTION(odla_status, odlax_Wait, odla_context, odla_int64, odla_bool *)

@@ -142,6 +142,12 @@ typedef enum {
   ODLA_DEVICE_INFO_SDK_VERSION,
 } odla_device_info;
 
+// What the elements are that a partial binding leaves out.
+typedef enum {
+  ODLAX_PAD_WITH_ZEROS,
+  ODLAX_PAD_WITH_LAST,
+} odlax_padding;
+
 // A setting of a computation, a context or an argument.
 typedef enum {
   ODLA_DYNAMIC_BATCH,
@@ -740,6 +746,24 @@ odla_status odlax_LoadTvmModule(const odla_char *graph_path,
 // A computation is compiled first. Where sizes are open, the steps are those that were planned
 // last. The text stays valid until the calling thread's next successful call of this function.
 odla_status odlax_GetCompilationInfo(odla_void *runnable, const odla_char **json);
+
+// Gives an argument of a computation or an executable its elements for all contexts, which then
+// need not bind it. They are copied, and are packed like a constant's by the next run.
+//
+// This compiles a computation. Call it again to replace them: a request that has started keeps
+// those that it had.
+odla_status odlax_SetStaticArgument(odla_void *runnable,
+                                    odla_value_id value_id,
+                                    const odla_void *data_ptr);
+
+// Binds a buffer with only the first `count` elements of an argument, in row-major order.
+//
+// Each run reads the buffer, and makes up the other elements as `padding` says.
+odla_status odlax_BindToPartialArgument(odla_value_id value_id,
+                                        const odla_void *data_ptr,
+                                        odla_size_t count,
+                                        odlax_padding padding,
+                                        odla_context context);
 
 // Sets an item of a computation, before its first run. The value is read during the call.
 odla_status odla_SetComputationItem(odla_computation computation,

@@ -9,13 +9,15 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::signature::Port;
-use super::{CallerMemory, Handle, Id, Value};
+use super::{CallerMemory, Handle, Id, Partial, Value};
 use crate::error::{Result, invalid};
 use crate::tensor::DType;
 
 /// Where an argument's elements are, or where an output's go.
 pub(crate) enum Target {
     Memory(CallerMemory),
+    /// The first elements of an argument.
+    Partial(Partial),
     /// A value that holds data.
     Value(Arc<Value>),
 }
@@ -104,7 +106,9 @@ impl Bindings {
     pub fn skip(&mut self, port: usize, dtype: DType, elements: usize) -> Result<()> {
         let Some(slot) = self.latest(port) else { return Ok(()) };
         let Slot { target: Target::Memory(memory), start, .. } = &mut self.slots[slot] else {
-            return Err(invalid!("a value holds one batch: ODLA_BATCHES_PER_STEP needs a buffer"));
+            return Err(invalid!(
+                "its binding holds one batch: ODLA_BATCHES_PER_STEP needs a buffer"
+            ));
         };
         start.get_or_insert(*memory);
         *memory = memory.after(dtype, elements);

@@ -89,6 +89,7 @@ impl DerefMut for Held {
 impl Drop for Held {
     fn drop(&mut self) {
         (self.is_training, self.part) = (false, None);
+        self.end();
         *lock(&self.context.request) = self.request.take();
     }
 }

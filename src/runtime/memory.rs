@@ -72,6 +72,14 @@ impl CallerMemory {
         }
     }
 
+    /// Fills `bytes` from the start of a buffer of numbers, which is NULL only if there are none.
+    pub(super) fn copy_to(self, bytes: &mut [u8]) {
+        if !self.is_null() {
+            // SAFETY: the promise made to `new`.
+            unsafe { ptr::copy(self.0.cast(), bytes.as_mut_ptr(), bytes.len()) };
+        }
+    }
+
     fn read_string(self, index: usize) -> Result<String> {
         // SAFETY: the promise made to `new`.
         let text = unsafe { self.0.cast::<*const c_char>().add(index).read_unaligned() };

@@ -8,6 +8,7 @@ use super::config::{Config, Items, Policy};
 use super::engine_cache::EngineCache;
 use super::shapes::Shapes;
 use super::signature::{Signature, has_dynamic_batch};
+use super::statics::Latest;
 use super::trainer::Trainer;
 use super::{Listener, Value, machine, profiler};
 use crate::compile::{Job, Lineage, Observer, Options, Program, Variant, Workspace};
@@ -75,6 +76,7 @@ pub(crate) struct Model {
     pub(super) program: Program,
     /// If there are variables or dropout. The program is then that for inference.
     pub(super) trainer: Option<Trainer>,
+    pub(super) statics: Latest,
     pub(super) policy: Policy,
     pub(super) settings: Settings,
     /// The digest of what it was compiled from, if the engine cache took one.
@@ -110,7 +112,9 @@ impl Model {
         source: Option<u64>,
     ) -> Result<Arc<Self>> {
         let (signature, (program, trainer)) = (Arc::new(signature), Trainer::split(program)?);
-        let model = Arc::new(Self { signature, program, trainer, policy, settings, source });
+        let statics = Latest::default();
+        let model =
+            Arc::new(Self { signature, program, trainer, statics, policy, settings, source });
         for place in model.signature.outputs.iter().filter_map(|port| port.value.place()) {
             place.model.get_or_init(|| Arc::downgrade(&model));
         }
@@ -137,12 +141,7 @@ impl Model {
         self.trainer_for(is_training).map_or(Ok(&self.program), |trainer| trainer.program(variant))
     }
 
-    /// Runs the program on the calling thread, and on the workers that are idle.
-    pub(super) fn run(&self, job: Job, watcher: &mut dyn Watcher) -> Result<()> {
-        self.run_program(&self.program, job, watcher)
-    }
-
-    /// Like [`Model::run`], for a program of the trainer's.
+    /// Runs one of its programs on the calling thread, and on the workers that are idle.
     pub(super) fn run_program(
         &self,
         program: &Program,
@@ -174,7 +173,8 @@ pub(super) fn run_once(graph: Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let inputs: Vec<Input> = inputs.iter().cloned().map(Input::Owned).collect();
     let mut workspace = Workspace::default();
     let model = Model::compile(graph, Signature::default(), &Settings::default())?;
-    model.run(Job { inputs: &inputs, outputs: &outputs, workspace: &mut workspace }, &mut ())?;
+    let job = Job { inputs: &inputs, outputs: &outputs, workspace: &mut workspace };
+    model.run_program(&model.program, job, &mut ())?;
     (0..outputs.len()).map(|index| unbound(&workspace, index).cloned()).collect()
 }
 

@@ -1,11 +1,13 @@
 //! All that one run needs besides its model: bindings, shapes and working memory.
 
 mod arena;
+mod inputs;
 mod parts;
 
 use std::mem;
 use std::sync::{Arc, Weak};
 
+use inputs::{input, shape_of};
 pub(crate) use parts::Part;
 
 use super::bindings::{Bindings, Key};
@@ -16,6 +18,7 @@ use super::memory::Texts;
 use super::model::{self, Model};
 use super::shapes::Shapes;
 use super::signature::{self, Port, Signature};
+use super::statics::Snapshot;
 use super::trainer::Operands;
 use super::{CallerMemory, Computation, Handle, Name, Side, Target, Value, process};
 use crate::compile::{Job, Listener, Variant, Workspace};
@@ -33,6 +36,8 @@ pub(crate) struct Request {
     shapes: Shapes,
     /// The ports of the model that it was last prepared for.
     signature: Option<Arc<Signature>>,
+    /// The static arguments of the run, until the context is given back.
+    pub(super) statics: Snapshot,
     inputs: Vec<Input>,
     outputs: Vec<Output>,
     workspace: Workspace,
@@ -83,6 +88,7 @@ impl Request {
             Target::Memory(memory) => {
                 ensure!(may_be_empty || !memory.is_null(), "expected a buffer, found NULL");
             }
+            Target::Partial(partial) => partial.memory.expect_room(partial.count)?,
             Target::Value(value) => drop(value.data()?),
         }
         Ok(key)
@@ -128,17 +134,21 @@ impl Request {
         }
         for batch in 0..model.policy.batches_in_buffer {
             match batch {
-                0 => self.prepare(&model.signature)?,
+                0 => self.prepare(model)?,
                 _ => self.prepare_next_batch(&model.signature)?,
             }
             match model.trainer_for(self.is_training) {
                 Some(_) => self.run_with_variables(model, watcher)?,
-                None => {
-                    model.run(self.job(), watcher).and_then(|()| self.deliver(&model.signature))?
-                }
+                None => self.run(model, watcher).and_then(|()| self.deliver(&model.signature))?,
             }
         }
         Ok(())
+    }
+
+    /// Runs what was last prepared, as inference without variables.
+    pub(super) fn run(&mut self, model: &Model, watcher: &mut dyn Watcher) -> Result<()> {
+        let Self { statics, inputs, outputs, workspace, .. } = self;
+        model.run_program(statics.program(model)?, Job { inputs, outputs, workspace }, watcher)
     }
 
     /// Runs what was last prepared, with the model's variables or as a training step.
@@ -188,16 +198,19 @@ impl Request {
     }
 
     /// Turns the bindings into the inputs and outputs of a run.
-    pub(super) fn prepare(&mut self, signature: &Arc<Signature>) -> Result<()> {
-        self.bindings.iter_mut().for_each(Bindings::rewind);
-        self.prepare_inputs(signature, input)?;
-        self.prepare_outputs(signature)
+    pub(super) fn prepare(&mut self, model: &Model) -> Result<()> {
+        self.begin(model);
+        self.prepare_inputs(&model.signature, input)?;
+        self.prepare_outputs(&model.signature)
     }
 
     /// Like [`Request::prepare`], for what follows the last run's elements in each buffer.
     fn prepare_next_batch(&mut self, signature: &Arc<Signature>) -> Result<()> {
         let [arguments, outputs] = &mut self.bindings;
         for (index, (port, input)) in signature.arguments.iter().zip(&self.inputs).enumerate() {
+            if self.statics.tensor(index).is_some() {
+                continue;
+            }
             let skipped = arguments.skip(index, port.ty.dtype, input.shape().iter().product());
             skipped.map_err(|error| blame(Side::Argument, &port.value, error))?;
         }
@@ -215,47 +228,17 @@ impl Request {
     }
 
     /// Like [`Request::prepare`], with no output bound and zeros for the arguments that are not.
-    pub(super) fn prepare_rehearsal(&mut self, signature: &Arc<Signature>) -> Result<()> {
-        self.bindings.iter_mut().for_each(Bindings::rewind);
+    pub(super) fn prepare_rehearsal(&mut self, model: &Model) -> Result<()> {
+        self.begin(model);
         self.outputs.clear();
         self.workspace.listen([]);
-        self.prepare_inputs(signature, |port, target, shapes, mut shape| match target {
-            Some(_) => input(port, target, shapes, shape),
+        self.prepare_inputs(&model.signature, |port, target, shapes, last| match target {
+            Some(_) => input(port, target, shapes, last),
             None => {
-                shapes.of(port, &mut shape).and_then(|()| port.admit(&shape))?;
+                let shape = shape_of(port, shapes, Shape::new())?;
                 Tensor::zeros(port.ty.dtype, &shape).map(Input::Owned)
             }
         })
-    }
-
-    fn prepare_inputs(
-        &mut self,
-        signature: &Arc<Signature>,
-        input: impl Fn(&Port, Option<&Target>, &Shapes, Shape) -> Result<Input>,
-    ) -> Result<()> {
-        self.has_results = false;
-        if !self.signature.as_ref().is_some_and(|last| Arc::ptr_eq(last, signature)) {
-            self.signature = Some(signature.clone());
-            self.bindings.iter_mut().for_each(Bindings::forget_routes);
-            (self.inputs, self.workspace) = (Vec::new(), self.workspace.fresh());
-        }
-        self.shapes.expect_batch_applies(&signature.arguments)?;
-        let arguments = &mut self.bindings[Side::Argument as usize];
-        arguments.route(&signature.arguments);
-        for (index, port) in signature.arguments.iter().enumerate() {
-            // The last run's shape is used again, since one of high rank lies on the heap.
-            let spare = match self.inputs.get_mut(index) {
-                Some(Input::Caller { shape, .. }) => mem::take(shape),
-                _ => Shape::new(),
-            };
-            let input = input(port, arguments.target(index), &self.shapes, spare);
-            let input = input.map_err(|error| blame(Side::Argument, &port.value, error))?;
-            match self.inputs.get_mut(index) {
-                Some(last) => *last = input,
-                None => self.inputs.push(input),
-            }
-        }
-        Ok(())
     }
 
     fn prepare_outputs(&mut self, signature: &Signature) -> Result<()> {
@@ -284,6 +267,7 @@ impl Request {
             if let (Some(target), Output::Unbound) = (target, self.outputs[index]) {
                 let tensor = model::unbound(&self.workspace, index)?;
                 let copied = match target {
+                    Target::Partial(_) => Err(invalid!("only an argument can be partial")),
                     Target::Value(value) => value.data()?.store(tensor),
                     Target::Memory(memory) => (port.room.expect(tensor.len()))
                         .and_then(|()| memory.write(tensor, &self.texts[index])),
@@ -356,26 +340,6 @@ impl Request {
 
 fn blame(side: Side, value: &Value, error: Error) -> Error {
     error.within(format_args!("{side} {}", value.id))
-}
-
-fn input(port: &Port, target: Option<&Target>, shapes: &Shapes, mut shape: Shape) -> Result<Input> {
-    let dtype = port.ty.dtype;
-    match target.ok_or_else(|| invalid!("nothing is bound to it"))? {
-        Target::Memory(memory) => {
-            shapes.of(port, &mut shape)?;
-            port.admit(&shape)?;
-            match memory.in_place(dtype)? {
-                Some(buffer) => Ok(Input::Caller { shape, buffer }),
-                None => memory.read(dtype, &shape).map(Input::Owned),
-            }
-        }
-        Target::Value(value) => {
-            let tensor: Tensor = value.tensor()?;
-            ensure!(tensor.dtype() == dtype, "expected {dtype}, found {}", tensor.dtype());
-            port.admit(tensor.shape())?;
-            Ok(Input::Owned(tensor))
-        }
-    }
 }
 
 fn output(port: &Port, target: Option<&Target>) -> Result<Output> {

@@ -10,5 +10,6 @@ mod precision;
 mod programs;
 mod quantized;
 mod random;
+mod statics;
 mod stored;
 mod support;

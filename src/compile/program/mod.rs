@@ -1,6 +1,7 @@
 //! Programs: optimised graphs that plan themselves for the shapes of each run.
 
 mod cache;
+mod constants;
 mod control;
 mod legs;
 mod listeners;

@@ -307,6 +307,14 @@ pub enum odla_fill_method {
     ODLA_RandomUniform,
 }
 
+/// What the elements are that a partial binding leaves out.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum odlax_padding {
+    ODLAX_PAD_WITH_ZEROS,
+    ODLAX_PAD_WITH_LAST,
+}
+
 /// An enum that C passes as an `int`, which may hold any number.
 ///
 /// # Safety
@@ -373,4 +381,5 @@ last_values! {
     odla_interpolation_mode::ODLA_CUBIC,
     odla_resize_coordinate_mode::ODLA_ALIGN_CORNERS,
     odla_fill_method::ODLA_RandomUniform,
+    odlax_padding::ODLAX_PAD_WITH_LAST,
 }

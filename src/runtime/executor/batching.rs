@@ -1,12 +1,13 @@
 //! The executor with one thread. It takes the requests that are waiting, and runs as one batch
 //! those that the policy and the model allow.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::flight::Limits;
 use super::station::{Inbox, Line};
 use super::ticket::{Queued, Service};
-use crate::compile::{Job, Merger, Workspace};
+use crate::compile::{Job, Merger, Program, Workspace};
 use crate::error::{Result, error};
 use crate::plan::{Input, Step, Watcher};
 use crate::runtime::catching;
@@ -24,7 +25,7 @@ pub(super) fn staff(
     line.spawn("odla-executor", move || {
         let limit = service.model.policy.merge_limit;
         let (mut batcher, mut requests) =
-            (Batcher { service, merger: Merger::default() }, Vec::new());
+            (Batcher { service, merger: Merger::default(), statics: 0 }, Vec::new());
         while let Some(first) = inbox.next() {
             requests.push(first);
             inbox.take_waiting(limit - 1, &mut requests);
@@ -42,6 +43,8 @@ pub(super) fn staff(
 struct Batcher {
     service: Service,
     merger: Merger,
+    /// The serial number of the static arguments that the merger's proofs are for.
+    statics: u64,
 }
 
 impl Batcher {
@@ -79,10 +82,11 @@ impl Batcher {
                 continue;
             }
             let place = request.ticket.attempt(|own, _| {
-                own.prepare(&model.signature)?;
-                let inputs = own.job().inputs;
+                own.prepare(model)?;
+                let (statics, inputs) = (own.statics.serial(), own.job().inputs);
                 Ok(groups.iter_mut().position(|group| {
-                    Merger::fit_together(&model.program, inputs_of(&mut group[0]), inputs)
+                    group[0].ticket.parts().0.statics.serial() == statics
+                        && Merger::fit_together(&model.program, inputs_of(&mut group[0]), inputs)
                 }))
             });
             match place {
@@ -97,16 +101,21 @@ impl Batcher {
     /// The outcome of each request of a group, if they could be run as one batch. A batch that
     /// fails does not say whose fault that was, so it gives none.
     fn run_merged(&mut self, group: &mut [Queued]) -> Option<Vec<Result<()>>> {
+        let statics = group[0].ticket.parts().0.statics.clone();
+        if mem::replace(&mut self.statics, statics.serial()) != statics.serial() {
+            self.merger = Merger::default();
+        }
         let (model, merger) = (&self.service.model, &mut self.merger);
         let run = || {
-            if group.len() == 1 || !merger.can_merge(&model.program, inputs_of(&mut group[0])) {
+            let program = statics.program(model)?;
+            if group.len() == 1 || !merger.can_merge(program, inputs_of(&mut group[0])) {
                 return Ok(None);
             }
             let parts = group.iter_mut().map(|request| request.ticket.parts());
             let (mut jobs, limits): (Vec<_>, _) =
                 parts.map(|(request, limits)| (request.job(), limits)).unzip();
             Model::work(model.policy.threads, &mut WhileWanted(limits), |team, watcher| {
-                merger.run(&model.program, &mut jobs, team, watcher).map(Some)
+                merger.run(program, &mut jobs, team, watcher).map(Some)
             })
         };
         let outcomes = catching(run).ok()??;
@@ -142,7 +151,7 @@ impl Watcher for WhileWanted<'_> {
 }
 
 /// Makes the plans for batches of requests like one with these inputs.
-pub(super) fn plan_batches(model: &Model, inputs: &[Input]) {
+pub(super) fn plan_batches(model: &Model, program: &Program, inputs: &[Input]) {
     /// A run has its plan when it comes to its first step.
     struct Halt;
     impl Watcher for Halt {
@@ -152,13 +161,13 @@ pub(super) fn plan_batches(model: &Model, inputs: &[Input]) {
     }
 
     let (limit, mut merger) = (model.policy.merge_limit.min(WARM_BATCHES), Merger::default());
-    if limit > 1 && merger.can_merge(&model.program, inputs) {
+    if limit > 1 && merger.can_merge(program, inputs) {
         let mut workspaces: Vec<_> = (0..limit).map(|_| Workspace::default()).collect();
         let job = |workspace| Job { inputs, outputs: &[], workspace };
         let mut jobs: Vec<_> = workspaces.iter_mut().map(job).collect();
         for count in 2..=limit {
             let team = odla_kernels::Team::solo();
-            drop(merger.run(&model.program, &mut jobs[..count], &team, &mut Halt));
+            drop(merger.run(program, &mut jobs[..count], &team, &mut Halt));
         }
     }
 }

@@ -129,9 +129,10 @@ impl Executor {
             if request.part.is_some() {
                 return request.rehearse(model, &mut limits);
             }
-            request.prepare_rehearsal(&model.signature)?;
-            model.run(request.job(), &mut limits)?;
-            batching::plan_batches(model, request.job().inputs);
+            request.prepare_rehearsal(model)?;
+            request.run(model, &mut limits)?;
+            let statics = request.statics.clone();
+            batching::plan_batches(model, statics.program(model)?, request.job().inputs);
             Ok(())
         })
     }

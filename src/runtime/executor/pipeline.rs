@@ -95,11 +95,13 @@ impl Pipeline {
                 return request.execute(model, &mut { limits }).map(Some);
             }
             if stage == 0 {
-                request.prepare(&model.signature)?;
+                request.prepare(model)?;
             }
+            let statics = request.statics.clone();
+            let program = statics.program(model)?;
             let mut share = Share { cuts: &self.cuts, stage, spent, expected };
             let is_done = Model::work(threads, &mut (limits, Meter(spent)), |team, watcher| {
-                model.program.resume(request.job(), team, watcher, Some((progress, &mut share)))
+                program.resume(request.job(), team, watcher, Some((progress, &mut share)))
             })?;
             is_done.then(|| request.deliver(&model.signature)).transpose()
         });

@@ -69,12 +69,16 @@ impl Request {
         model: &Model,
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
-        self.prepare_rehearsal(&model.signature)?;
+        self.prepare_rehearsal(model)?;
         let (is_training, part) = (self.is_training, self.part.clone());
         let cut = part.as_ref().map(|part| part.program(model, is_training)).transpose()?;
         self.bindings[Side::Output as usize].route(&model.signature.outputs);
         let variant = cut.map_or_else(|| self.variant(model), |(_, variant)| variant);
-        let program = model.program_for(is_training, variant)?;
+        let statics = self.statics.clone();
+        let program = match self.runs_alone(model) {
+            true => model.program_for(is_training, variant)?,
+            false => statics.program(model)?,
+        };
         self.with_variables(model, variant, false, |request, operands| {
             let (Operands { inputs, outputs }, workspace) = (operands, &mut request.workspace);
             Model::work(model.policy.threads, watcher, |team, watcher| match (&part, cut) {

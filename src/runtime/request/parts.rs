@@ -8,7 +8,6 @@ use super::{Request, input};
 use crate::compile::{Job, Parts, Variant};
 use crate::error::{Result, ensure, invalid};
 use crate::plan::{Input, Watcher};
-use crate::runtime::bindings::Bindings;
 use crate::runtime::model::Model;
 use crate::runtime::trainer::Operands;
 use crate::tensor::{DType, Tensor};
@@ -76,11 +75,11 @@ impl Request {
     ) -> Result<()> {
         let (signature, (parts, variant)) =
             (&model.signature, part.program(model, self.is_training)?);
-        self.bindings.iter_mut().for_each(Bindings::rewind);
-        self.prepare_inputs(signature, |port, target, shapes, shape| {
+        self.begin(model);
+        self.prepare_inputs(signature, |port, target, shapes, last| {
             let argument = signature.arguments.element_offset(port);
             match argument.is_some_and(|argument| parts.reads(part.index, argument)) {
-                true => input(port, target, shapes, shape),
+                true => input(port, target, shapes, last),
                 false => Ok(Input::Owned(part.cut.nothing.clone())),
             }
         })?;

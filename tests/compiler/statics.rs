@@ -1,0 +1,69 @@
+//! Programs whose inputs are made constants after they were compiled.
+
+use odla_kernels::{Isa, Team};
+use odla_rs::compile::Workspace;
+use odla_rs::graph::primitive::{Binary, MatMul, Unary};
+use odla_rs::graph::{Graph, Node, Value, ValueType};
+use odla_rs::tensor::{DType, Tensor};
+
+use crate::generate::Generator;
+use crate::support::{Dice, agree, compile, run};
+
+/// Compiles `graph` with an input for each constant that is `chosen`, and then makes those inputs
+/// static. Checks the outputs, and gives the names of the steps.
+fn check(graph: &Graph, x: &Tensor, mut chosen: impl FnMut() -> bool) -> Vec<String> {
+    let (mut opened, mut statics) = (Graph::default(), vec![None]);
+    let input = opened.input("x", &graph[graph.inputs()[0].value]).unwrap();
+    let add = |opened: &mut &mut Graph, node: &Node, operands: &[Value]| {
+        let mut operands = operands.to_vec();
+        for operand in &mut operands {
+            let weights = opened[*operand].constant().filter(|t| t.dtype().is_float()).cloned();
+            if let Some(weights) = weights.filter(|_| chosen()) {
+                *operand = opened.input("", &(&weights).into())?;
+                statics.push(Some(weights));
+            }
+        }
+        opened.apply_many(node.op.clone(), &operands)
+    };
+    graph.replay(&mut opened, &[input], add).unwrap();
+    let program = compile(&opened, Isa::best()).with_constants(&statics, &Team::solo()).unwrap();
+    // What is passed for the static inputs must not count.
+    let zeros = statics.iter().flatten().map(|t| Tensor::zeros(t.dtype(), t.shape()).unwrap());
+    let inputs: Vec<_> = [x.clone()].into_iter().chain(zeros).collect();
+    let (found, steps) = run(&program, &inputs, &mut Workspace::default(), &Team::solo()).unwrap();
+    for (found, expected) in found.iter().zip(&graph.evaluate(&inputs[..1]).unwrap()) {
+        assert!(
+            agree(found, expected),
+            "{found:?}\n{expected:?}\n{opened:?}\n{:?}",
+            program.graph()
+        );
+    }
+    steps
+}
+
+#[test]
+fn any_weights_of_a_random_graph_can_be_static() {
+    for seed in 0..100 {
+        let ((graph, [inputs, _]), mut dice) = (Generator::new(seed).grow(8), Dice::new(seed));
+        check(&graph, &inputs[0], || dice.flip());
+    }
+}
+
+#[test]
+fn static_weights_get_the_steps_of_constant_ones() {
+    let (mut graph, mut dice) = (Graph::default(), Dice::new(0));
+    let mut y = graph.input("x", &ValueType::fixed(DType::F32, &[4, 16])).unwrap();
+    for _ in 0..2 {
+        let shapes = [&[16, 16][..], &[16], &[16]];
+        let [w, scale, bias] = shapes.map(|shape| graph.constant(dice.tensor(shape, 1.0)));
+        y = graph.apply(MatMul { transposed: true }, &[y, w]).unwrap();
+        y = graph.apply(Binary::Mul, &[y, scale]).unwrap();
+        y = graph.apply(Binary::Add, &[y, bias]).unwrap();
+        y = graph.apply(Unary::Sigmoid, &[y]).unwrap();
+    }
+    graph.output("y", y);
+    let x = dice.tensor(&[4, 16], 1.0);
+    let expected = check(&graph, &x, || false);
+    assert_eq!(expected.len(), 2);
+    assert_eq!(check(&graph, &x, || true), expected);
+}
