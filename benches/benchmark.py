@@ -14,6 +14,7 @@ import contest
 import generation
 import presentation
 import scaling
+import starting
 
 ROOT = Path(__file__).parents[1]
 SUITE = [
@@ -39,6 +40,7 @@ def parse_options() -> argparse.Namespace:
     instead("--generate", action="store_true", help="time text generation with distilgpt2 instead")
     instead("--scaling", action="store_true", help="measure growth with shapes and graphs instead")
     instead("--arenas", action="store_true", help="compare arenas with what is alive instead")
+    instead("--start", action="store_true", help="time the start of stored executables instead")
     add(
         "--models",
         type=Path,
@@ -104,6 +106,14 @@ def time_generation(models: list[Path], options: argparse.Namespace) -> int:
     return len(rows)
 
 
+def time_starts(models: list[Path], options: argparse.Namespace) -> int:
+    """Prints the table, and returns the number of rows."""
+    laps = options.laps or 5
+    rows = measure_all(models, options.threads, lambda m, n: starting.compare(m, n, laps))
+    print(presentation.table(starting.HEADING, rows))
+    return len(rows)
+
+
 def main() -> None:
     options = parse_options()
     if not options.library.is_file():
@@ -122,7 +132,8 @@ def main() -> None:
         sizes = [arenas.measure(model, options.threads[-1]) for model in models]
         print(presentation.table(arenas.HEADING, sizes), end="")
         return
-    rows = (time_generation if options.generate else time_runs)(models, options)
+    timing = time_generation if options.generate else time_starts if options.start else time_runs
+    rows = timing(models, options)
     print(presentation.setting(), end="")
     sys.exit(rows != len(models) * len(options.threads))
 

@@ -57,37 +57,55 @@ def load_openvino(model: Path, inputs: Arrays, threads: int) -> Loaded:
 
 
 class Odla:
-    """One computation and its context, through the C API."""
+    """One computation or stored executable, and its context, through the C API."""
 
     def __init__(self, model: Path, threads: int) -> None:
         os.environ["ODLA_NUM_THREADS"] = str(threads)
         self.abi = abi = importlib.import_module("abi")
-        path = abi.Location(abi.ENUMS["odla_resource_location_type"].index("ODLA_LOCATION_PATH"))
-        path.location = bytes(model)
-        self.computation = self.get("odla_LoadComputation", ctypes.c_void_p(), path)
         self.context = self.get("odla_CreateContext", ctypes.c_void_p())
         # `abi.call` converts its arguments slowly, so in a run it only describes a failure.
-        self.execute = ctypes.CDLL(abi.LIBRARY_PATH).odla_ExecuteComputation
+        library, path = ctypes.CDLL(abi.LIBRARY_PATH), self.location(model)
+        if model.suffix == ".odla":
+            self.kind, self.execute = "Executable", library.odla_LaunchExecutable
+            self.handle = self.get("odla_LoadExecutable", ctypes.c_void_p(), path, None)
+            self.arguments: tuple[Any, ...] = self.handle, self.context
+        else:
+            self.kind, self.execute = "Computation", library.odla_ExecuteComputation
+            self.handle = self.get("odla_LoadComputation", ctypes.c_void_p(), path)
+            self.arguments = self.handle, self.context, 0, None
+
+    def location(self, path: Path) -> Any:
+        kind = self.abi.ENUMS["odla_resource_location_type"].index("ODLA_LOCATION_PATH")
+        return self.abi.Location(kind, bytes(path))
 
     def get(self, function: str, result: Any, *arguments: Any) -> Any:
         self.abi.call(function, *arguments, ctypes.byref(result))
         return result
 
+    def ports(self, side: str) -> list[Any]:
+        """The values of one side, which is "Arg" or "Output"."""
+        count = self.get(f"odla_GetNumOf{side}sFrom{self.kind}", ctypes.c_uint32(), self.handle)
+        port = f"odla_Get{side}From{self.kind}ByIdx"
+        return [self.get(port, self.abi.Value(), self.handle, at) for at in range(count.value)]
+
     def bind(self, inputs: Arrays) -> None:
         """The caller keeps `inputs` alive."""
-        for name, array in inputs.items():
-            argument = self.get("odla_FindValueById", self.abi.Value(), name)
+        for argument in self.ports("Arg"):
+            array = inputs[self.get("odla_GetValueId", ctypes.c_char_p(), argument).value.decode()]
             self.abi.call("odla_SetRuntimeShape", self.context, argument, array.shape)
             self.abi.call("odla_BindToArgument", argument, array.ctypes, self.context)
 
     def run(self) -> None:
-        if self.execute(self.computation, self.context, 0, None):
-            arguments = self.computation, self.context, "COMPUTE_DEFAULT"
-            self.abi.call("odla_ExecuteComputation", *arguments)
+        if self.execute(*self.arguments):
+            self.abi.call(self.execute.__name__, *self.arguments)
 
-    def output(self, index: int) -> np.ndarray:
+    def store(self, path: Path) -> None:
+        """Compiles the computation, and stores its executable."""
+        executable = self.get("odla_CompileComputation", ctypes.c_void_p(), self.handle, None)
+        self.abi.call("odla_StoreExecutable", self.location(path), executable)
+
+    def output(self, value: Any) -> np.ndarray:
         abi = self.abi
-        value = self.get("odla_GetOutputFromComputationByIdx", abi.Value(), self.computation, index)
         found = self.get("odla_GetRuntimeValueType", abi.ValueType(), self.context, value)
         element = abi.ENUMS["odla_element_type"][found.element_type].removeprefix("ODLA_")
         array = np.empty(found.shape.dims[: found.shape.size], element.lower())
@@ -95,8 +113,7 @@ class Odla:
         return array
 
     def outputs(self) -> list[np.ndarray]:
-        count = self.get("odla_GetNumOfOutputsFromComputation", ctypes.c_uint32(), self.computation)
-        return [self.output(index) for index in range(count.value)]
+        return [self.output(value) for value in self.ports("Output")]
 
 
 def load_odla(model: Path, inputs: Arrays, threads: int) -> Loaded:
