@@ -17,6 +17,7 @@ mod isa;
 mod map;
 mod math;
 mod matmul;
+mod maxima;
 mod norm;
 mod parts;
 mod peak;
@@ -31,7 +32,9 @@ mod vector;
 pub use activation::Activation;
 pub use attention::{Attention, AttentionInputs, MaskStrides, RowStrides};
 pub use buffer::{Buffer, Memory, OutOfMemory};
-pub use conv::{Algorithm, Convolution, Expansion, Filter, PackedFilter};
+pub use conv::{
+    Algorithm, Convolution, Expansion, Filter, FilterGradient, LooseConvolution, PackedFilter,
+};
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
 pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Sums};

@@ -35,16 +35,16 @@ pub struct PoolingAxis {
 }
 
 /// The part of a window that lies on the input.
-struct Window {
-    start: usize,
-    taps: usize,
+pub(crate) struct Window {
+    pub start: usize,
+    pub taps: usize,
     /// The taps on the input or the padding.
     padded_taps: usize,
 }
 
 impl PoolingAxis {
     #[inline]
-    fn window(&self, index: usize) -> Window {
+    pub(crate) fn window(&self, index: usize) -> Window {
         let (origin, [before, after]) = (index * self.stride, self.padding);
         let taps_below = |end: usize| match end.saturating_sub(origin) {
             0 => 0,

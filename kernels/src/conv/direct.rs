@@ -11,8 +11,7 @@ use super::geometry::{Filter, Geometry};
 use crate::isa::dispatch;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::packed::PanelLayout;
-use crate::matmul::product::{Blocking, Left, Product};
-use crate::matmul::stored::Stored;
+use crate::matmul::product::{Blocking, Left, Product, Right};
 use crate::{Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
 
 /// The weights of one group.
@@ -54,13 +53,15 @@ pub(super) fn blocking(isa: Isa, geometry: &Geometry) -> Blocking {
         .cut_into(geometry.input.blocks)
 }
 
+/// `weights` gives the matrix that starts at an index.
+///
 /// # Safety
 /// The input, the weights, the epilogue and the output have the lengths that the geometry implies.
-pub(super) unsafe fn run(
+pub(super) unsafe fn run<'a>(
     exec: &mut Exec,
     isa: Isa,
     geometry: &Geometry,
-    (input, weights): (&[f32], &Stored),
+    (input, weights): (&[f32], impl Fn(usize) -> Right<'a> + Sync),
     epilogue: Epilogue,
     out: Disjoint<f32>,
 ) {
@@ -83,7 +84,7 @@ pub(super) unsafe fn run(
             } else {
                 Left::Gathered(&gather)
             },
-            right: weights.operand(group * layout.len()),
+            right: weights(group * layout.len()),
             epilogue: Epilogue { bias: epilogue.bias.map(|bias| &bias[origin..]), ..epilogue },
             out,
             origin,
@@ -185,7 +186,7 @@ impl Patches<'_> {
 /// Fills `to` from index `start` of `line`, as if that had `padding` zeros before it and any number
 /// after it.
 #[inline(never)]
-fn copy_clipped(line: &[f32], padding: usize, start: usize, to: &mut [f32]) {
+pub(super) fn copy_clipped(line: &[f32], padding: usize, start: usize, to: &mut [f32]) {
     to.fill(0.0);
     let from = line.get(start.saturating_sub(padding)..).unwrap_or_default();
     let to = to.get_mut(padding.saturating_sub(start)..).unwrap_or_default();

@@ -3,6 +3,8 @@
 mod depthwise;
 mod direct;
 mod geometry;
+mod gradient;
+mod loose;
 mod saving;
 mod winograd;
 
@@ -10,6 +12,8 @@ use depthwise::Depthwise;
 pub use depthwise::Expansion;
 use geometry::Geometry;
 pub use geometry::{Convolution, Filter};
+pub use gradient::FilterGradient;
+pub use loose::LooseConvolution;
 use winograd::Winograd;
 
 use crate::matmul::stored::Stored;
@@ -58,6 +62,26 @@ impl Algorithm {
             Self::Depthwise => depthwise::pays(isa, filter),
             Self::Winograd => winograd::suits(filter),
         }
+    }
+
+    /// Where it wants the weight of an output channel, an input channel and a tap.
+    fn index(self, isa: Isa, filter: &Filter, [output, input, tap]: [usize; 3]) -> usize {
+        match self {
+            Self::Direct => direct::index(isa, filter, output, input, tap),
+            Self::Depthwise => depthwise::index(isa, filter, output, input, tap),
+            Self::Winograd => {
+                winograd::layout(isa, filter).index(input * filter.taps() + tap, output)
+            }
+        }
+    }
+
+    fn scratch_len(self, isa: Isa, geometry: &Geometry, threads: usize) -> usize {
+        let per_task = match self {
+            Self::Direct => direct::blocking(isa, geometry).task_scratch_len(),
+            Self::Depthwise => Depthwise::new(isa, geometry, None).task_scratch_len(),
+            Self::Winograd => Winograd::new(isa, geometry).task_scratch_len(),
+        };
+        Exec::slots_len(per_task, threads)
     }
 
     /// `direct`, `depthwise` or `winograd`.
@@ -123,13 +147,8 @@ impl PackedFilter {
         let (taps, depth) = (filter.taps(), filter.group_inputs() * filter.taps());
         for (at, value) in out.iter_mut().enumerate() {
             let (output, row) = (at / depth, at % depth);
-            *value = self.values.get(match self.algorithm {
-                Algorithm::Direct => direct::index(isa, filter, output, row / taps, row % taps),
-                Algorithm::Depthwise => {
-                    depthwise::index(isa, filter, output, row / taps, row % taps)
-                }
-                Algorithm::Winograd => winograd::layout(isa, filter).index(row, output),
-            });
+            let place = [output, row / taps, row % taps];
+            *value = self.values.get(self.algorithm.index(isa, filter, place));
         }
     }
 
@@ -163,13 +182,7 @@ impl Convolution {
 
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, filter: &PackedFilter, threads: usize) -> usize {
-        let (isa, geometry) = (filter.isa, &Geometry::new(&filter.filter, self));
-        let per_task = match filter.algorithm {
-            Algorithm::Direct => direct::blocking(isa, geometry).task_scratch_len(),
-            Algorithm::Depthwise => Depthwise::new(isa, geometry, None).task_scratch_len(),
-            Algorithm::Winograd => Winograd::new(isa, geometry).task_scratch_len(),
-        };
-        Exec::slots_len(per_task, threads)
+        filter.algorithm.scratch_len(filter.isa, &Geometry::new(&filter.filter, self), threads)
     }
 
     /// Computes `out = epilogue(input * filter)`.
@@ -191,7 +204,8 @@ impl Convolution {
         unsafe {
             match filter.algorithm {
                 Algorithm::Direct => {
-                    direct::run(exec, isa, geometry, (input, &filter.values), epilogue, out)
+                    let weights = |start| filter.values.operand(start);
+                    direct::run(exec, isa, geometry, (input, weights), epilogue, out)
                 }
                 Algorithm::Depthwise => {
                     Depthwise::new(isa, geometry, None).run(exec, operands(), epilogue, out)

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 
 use crate::isa::dispatch;
+use crate::math::splat;
 use crate::raw::{prefetch, read, read_some, write, write_some};
 use crate::vector::{MAX_LANES, map_in_place};
 use crate::{Activation, Isa, math};
@@ -55,7 +56,7 @@ impl Unary {
     }
 }
 
-/// A function of two values. NaN in either gives NaN, except in an unused slope.
+/// A function of two values. In arithmetic, NaN in either gives NaN, except in an unused slope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binary {
     /// `a + b`.
@@ -72,6 +73,18 @@ pub enum Binary {
     Min,
     /// `a * b` where `a` is negative, else `a`.
     Prelu,
+    /// 1 where `a < b`, else 0.
+    Less,
+    /// 1 where `a <= b`, else 0.
+    LessOrEqual,
+    /// 1 where `a == b`, else 0.
+    Equal,
+    /// `a` where `b` is not 0, else 0.
+    Where,
+    /// `a` where `b` is 0, else 0.
+    Unless,
+    /// The bits of either, which joins a [`Binary::Where`] and a [`Binary::Unless`].
+    Either,
 }
 
 /// An operand over one chunk.
@@ -132,8 +145,19 @@ impl Binary {
             Self::Max => zip!(simd, a, b => math::maximum(simd, a, b)),
             Self::Min => zip!(simd, a, b => math::minimum(simd, a, b)),
             Self::Prelu => zip!(simd, a, b => a.simd_lt(0.0).select(a * b, a)),
+            Self::Less => zip!(simd, a, b => a.simd_lt(b).select(splat(simd, 1.0), splat(simd, 0.0))),
+            Self::LessOrEqual => zip!(simd, a, b => a.simd_le(b).select(splat(simd, 1.0), splat(simd, 0.0))),
+            Self::Equal => zip!(simd, a, b => a.simd_eq(b).select(splat(simd, 1.0), splat(simd, 0.0))),
+            Self::Where => zip!(simd, a, b => b.simd_eq(0.0).select(splat(simd, 0.0), a)),
+            Self::Unless => zip!(simd, a, b => b.simd_eq(0.0).select(a, splat(simd, 0.0))),
+            Self::Either => zip!(simd, a, b => either(simd, a, b)),
         });
     }
+}
+
+#[inline(always)]
+fn either<S: Simd>(_: S, a: S::f32s, b: S::f32s) -> S::f32s {
+    S::f32s::from_bits(a.to_bits() | b.to_bits())
 }
 
 /// Each source comes with a mask for its positions: all ones to advance, zero to stay.

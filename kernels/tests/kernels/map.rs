@@ -56,6 +56,12 @@ fn binary(op: Binary, a: f64, b: f64) -> f64 {
         Binary::Min => -maximum(-a, -b),
         Binary::Prelu if a < 0.0 => a * b,
         Binary::Prelu => a,
+        Binary::Less => f64::from(a < b),
+        Binary::LessOrEqual => f64::from(a <= b),
+        Binary::Equal => f64::from(a == b),
+        Binary::Where | Binary::Unless if (b == 0.0) == (op == Binary::Where) => 0.0,
+        Binary::Where | Binary::Unless => a,
+        Binary::Either => f32::from_bits((a as f32).to_bits() | (b as f32).to_bits()).into(),
     }
 }
 
@@ -137,7 +143,8 @@ fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep
 #[test]
 fn binary_operators_handle_special_values() {
     let inputs = [vec![1, 0], vec![0, 1]].map(|strides| (strides, SPECIAL.to_vec()));
-    for op in BINARIES {
+    let tests = [Binary::Less, Binary::LessOrEqual, Binary::Equal, Binary::Where, Binary::Unless];
+    for op in BINARIES.into_iter().chain(tests) {
         check_map(&[9, 9], &inputs, &[MapStep::Binary(op, Operand::Input(0), Operand::Input(1))]);
     }
 }

@@ -13,9 +13,7 @@ use crate::compile::Options;
 use crate::compile::tune::{Choice, Position, Problem, Tuner};
 use crate::error::Result;
 use crate::plan::Kernel;
-use crate::plan::kernels::{
-    Batched, Conv, ConvWeights, Ending, ExpandedConv, MatMul, PackedConv, PackedMatMul,
-};
+use crate::plan::kernels::{Batched, Conv, Ending, ExpandedConv, MatMul, PackedConv, PackedMatMul};
 
 /// Makes the choices for one node.
 #[derive(Clone, Copy)]
@@ -203,7 +201,7 @@ fn boxed(kernel: impl Kernel + 'static) -> Result<Box<dyn Kernel>> {
 }
 
 fn conv_step(images: Convolution, weights: Arc<PackedConv>) -> Box<dyn Kernel> {
-    Box::new(Conv { images, weights: ConvWeights::Packed(weights), ending: Ending::default() })
+    Box::new(Conv { images, weights, ending: Ending::default() })
 }
 
 /// The floats of an input with `channels`, and of the output.

@@ -9,7 +9,7 @@ use super::{Lowered, Lowering};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{self, Conv, Pool, Sweep, Window};
-use crate::plan::kernels::{self as steps, ConvWeights, ExpandedConv, OnIsa, PackedConv};
+use crate::plan::kernels::{self as steps, ExpandedConv, OnIsa, PackedConv};
 use crate::tensor::DType;
 
 /// The entries for the height and the width, if there are no more.
@@ -50,52 +50,51 @@ pub fn images(conv: &Conv, image: &[usize], weights: &[usize]) -> Result<Option<
 }
 
 impl Lowering<'_> {
-    pub(super) fn conv(&mut self, node: &Node, conv: &Conv) -> Result<Option<Product>> {
+    pub(super) fn conv(&mut self, node: &Node, conv: &Conv) -> Result<Option<Lowered>> {
         let (x, taps) = (node.inputs[0], self.graph[node.inputs[1]].shape()?);
         let images = images(conv, &self.graph[x].shape()?, &taps)?;
         let Some((filter, images)) = filter(conv, &taps).zip(images) else { return Ok(None) };
         let shape = self.result_shape(node)?;
         let Some(weights) = packed::<PackedConv>(&self.graph[node.inputs[1]]) else {
-            let operands = vec![self.dense(x)?, self.dense(node.inputs[1])?];
-            let weights = ConvWeights::Operand(self.draft.isa, filter);
-            let kernel = move |ending| steps::Conv { images, weights, ending };
-            return Ok(Some(Product::new(shape, operands, kernel)));
+            return self.loose_conv(node, filter, images).map(Some);
         };
         if let Some(Lowered::Product(before)) = self.pending(x)
             && let Some(expansion) = before.as_expansion(&weights)
         {
             let images = self.chooser.expanded_conv(images, [&expansion.0, &weights])?;
             let kernel = move |ending| ExpandedConv { expansion, images, weights, ending };
-            return Ok(Some(Product::new(shape, before.operands(), kernel)));
+            return Ok(Some(Lowered::Product(Product::new(shape, before.operands(), kernel))));
         }
         let images = self.chooser.conv(images, &weights)?;
         let is_unpadded = (images.pads_before, images.pads_after) == ([0, 0], [0, 0]);
-        let (unpadded, weights) =
-            (is_unpadded.then(|| weights.clone()), ConvWeights::Packed(weights));
+        let unpadded = is_unpadded.then(|| weights.clone());
         let kernel = move |ending| steps::Conv { images, weights, ending };
-        Ok(Some(Product::new(shape, vec![self.dense(x)?], kernel).with_unpadded(unpadded)))
+        let product = Product::new(shape, vec![self.dense(x)?], kernel);
+        Ok(Some(Lowered::Product(product.with_unpadded(unpadded))))
     }
 
     pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<View>> {
         let (x, shape) = (self.dense(node.inputs[0])?, self.result_shape(node)?);
-        let Some(sweeps) = sweeps(&pool.window, &x.shape, &pool.taps)? else { return Ok(None) };
-        let [height, width] =
-            sweeps.map(|Sweep { input, taps, stride, dilation, front, back, output }| {
-                PoolingAxis {
-                    input,
-                    output,
-                    kernel: taps,
-                    stride,
-                    dilation,
-                    padding: [front, back],
-                }
-            });
-        let kind = match pool.kind {
-            primitive::Pooling::Max => PoolingKind::Max,
-            primitive::Pooling::Average { count_padding } => PoolingKind::Average { count_padding },
-        };
-        let kernel =
-            Pooling { kind, batch: shape[0], height, width, channels: shape[shape.len() - 1] };
+        let Some(kernel) = pooling(pool, &x.shape)? else { return Ok(None) };
         Ok(Some(self.draft.compute(OnIsa(self.draft.isa, kernel), [&x], DType::F32, &shape)))
     }
+}
+
+/// The kernel for a pool of an image of this shape, if there is one.
+pub fn pooling(pool: &Pool, image: &[usize]) -> Result<Option<Pooling>> {
+    let Some(sweeps) = sweeps(&pool.window, image, &pool.taps)? else { return Ok(None) };
+    let [height, width] =
+        sweeps.map(|Sweep { input, taps, stride, dilation, front, back, output }| PoolingAxis {
+            input,
+            output,
+            kernel: taps,
+            stride,
+            dilation,
+            padding: [front, back],
+        });
+    let kind = match pool.kind {
+        primitive::Pooling::Max => PoolingKind::Max,
+        primitive::Pooling::Average { count_padding } => PoolingKind::Average { count_padding },
+    };
+    Ok(Some(Pooling { kind, batch: image[0], height, width, channels: image[image.len() - 1] }))
 }

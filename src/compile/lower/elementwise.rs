@@ -17,6 +17,8 @@ const MAX_STEPS: usize = 32;
 
 /// A chain of `f32` functions of views, which have the shape of the result.
 pub struct Expression {
+    /// `f32`, or bool if it ends in a comparison.
+    dtype: DType,
     shape: Shape,
     inputs: Vec<View>,
     steps: Vec<MapStep>,
@@ -74,7 +76,22 @@ impl Expression {
     }
 
     pub fn emit(self, draft: &mut Draft) -> View {
-        draft.compute(OnIsa(draft.isa, self.map()), &self.inputs, DType::F32, &self.shape)
+        match self.dtype {
+            DType::F32 => {
+                draft.compute(OnIsa(draft.isa, self.map()), &self.inputs, self.dtype, &self.shape)
+            }
+            dtype => self.emit_bytes(draft, dtype),
+        }
+    }
+
+    fn emit_bytes(self, draft: &mut Draft, dtype: DType) -> View {
+        draft.compute(OnIsa(draft.isa, ByteMap::from(self.map())), &self.inputs, dtype, &self.shape)
+    }
+
+    /// Adds a step, and gives its result.
+    fn push(&mut self, op: kernels::Binary, a: Operand, b: Operand) -> Operand {
+        self.steps.push(MapStep::Binary(op, a, b));
+        Operand::Step(self.steps.len() - 1)
     }
 }
 
@@ -123,6 +140,9 @@ fn vector_binary(op: Binary) -> Option<kernels::Binary> {
         Binary::Max => kernels::Binary::Max,
         Binary::Min => kernels::Binary::Min,
         Binary::PRelu => kernels::Binary::Prelu,
+        Binary::Less => kernels::Binary::Less,
+        Binary::LessOrEqual => kernels::Binary::LessOrEqual,
+        Binary::Equal => kernels::Binary::Equal,
         _ => return None,
     })
 }
@@ -136,25 +156,48 @@ impl Lowering<'_> {
             if let Some(normalized) = self.extend_normalized(node)? {
                 return Ok(Lowered::Normalized(normalized));
             }
-            if let Some(expression) = self.expression(node)? {
-                return Ok(Lowered::Expression(expression));
-            }
+        }
+        if self.graph[node.inputs[node.inputs.len() - 1]].dtype == DType::F32
+            && let Some(expression) = self.expression(node)?
+        {
+            return Ok(Lowered::Expression(expression));
         }
         self.scalar_map(node).map(Lowered::View)
     }
 
     fn expression(&mut self, node: &Node) -> Result<Option<Expression>> {
-        let shape = self.result_shape(node)?;
-        let mut expression = Expression { shape, inputs: Vec::new(), steps: Vec::new() };
+        let (dtype, shape) = (self.graph[node.outputs[0]].dtype, self.result_shape(node)?);
+        let mut expression = Expression { dtype, shape, inputs: Vec::new(), steps: Vec::new() };
         let mut operand = |at: usize| self.operand(&mut expression, node.inputs[at]);
         let step = match node.op {
             Op::Unary(op) if let Some(op) = vector_unary(op) => MapStep::Unary(op, operand(0)?),
             Op::Binary(op) if let Some(op) = vector_binary(op) => {
                 MapStep::Binary(op, operand(0)?, operand(1)?)
             }
+            Op::Select(_) => return self.selection(node, expression),
             _ => return Ok(None),
         };
         expression.steps.push(step);
+        Ok(Some(expression))
+    }
+
+    /// A selection by a comparison that is still pending, and so needs no bools.
+    fn selection(&mut self, node: &Node, mut expression: Expression) -> Result<Option<Expression>> {
+        let holds = match self.pending(node.inputs[0]) {
+            Some(Lowered::Expression(test))
+                if expression.has_room_for(test) && test.inputs.len() + 2 <= Map::MAX_INPUTS =>
+            {
+                expression.append(test)
+            }
+            _ => return Ok(None),
+        };
+        let yes = self.operand(&mut expression, node.inputs[1])?;
+        let no = self.operand(&mut expression, node.inputs[2])?;
+        let taken = expression.push(kernels::Binary::Where, yes, holds);
+        if !matches!(no, Operand::Constant(number) if number.to_bits() == 0) {
+            let other = expression.push(kernels::Binary::Unless, no, holds);
+            expression.push(kernels::Binary::Either, taken, other);
+        }
         Ok(Some(expression))
     }
 
@@ -193,8 +236,7 @@ impl Lowering<'_> {
         if matches!(self.pending(node.inputs[0]), Some(Lowered::Expression(x)) if x.fits_bytes(cast.to))
             && let Some(Lowered::Expression(x)) = self.take(node.inputs[0])
         {
-            let kernel = OnIsa(self.draft.isa, ByteMap::from(x.map()));
-            return Ok(self.draft.compute(kernel, &x.inputs, cast.to, &x.shape));
+            return Ok(x.emit_bytes(&mut self.draft, cast.to));
         }
         let x = self.dense(node.inputs[0])?;
         Ok(self.draft.compute(Convert { from: x.dtype, cast }, [&x], cast.to, &x.shape))

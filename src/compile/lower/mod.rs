@@ -3,6 +3,7 @@
 //! A value that one node reads is kept pending, so that the reader can join its step. That is how
 //! a bias, a residual and an activation join a product, and how elementwise chains become one pass.
 
+mod backward;
 mod choices;
 mod conv;
 mod draft;
@@ -31,6 +32,7 @@ use view::View;
 
 use super::{Options, Position};
 use crate::error::{Result, error};
+use crate::graph::primitive::Binary;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::plan::Plan;
 use crate::plan::kernels::Reference;
@@ -123,11 +125,15 @@ impl Lowering<'_> {
             _ if !float => None,
             Op::MatMul(matmul) => Some(Lowered::Product(self.matmul(node, *matmul)?)),
             Op::Attention(attention) => self.attention(node, *attention)?.map(Lowered::View),
-            Op::Conv(conv) => self.conv(node, conv)?.map(Lowered::Product),
+            Op::Conv(conv) => self.conv(node, conv)?,
             Op::Pool(pool) => self.pool(node, pool)?.map(Lowered::View),
             Op::Reduce(reduce) => self.reduce(node, reduce)?.map(Lowered::View),
             Op::Softmax(softmax) => Some(Lowered::View(self.softmax(node, *softmax)?)),
             Op::Normalize(norm) => Some(Lowered::Normalized(self.normalize(node, *norm)?)),
+            Op::ScatterNd(scatter) if scatter.combine == Some(Binary::Add) => {
+                Some(Lowered::View(self.scatter_add(node)?))
+            }
+            Op::Other(_) => self.max_pool_gradient(node)?.map(Lowered::View),
             Op::Recurrent(layer) => return self.recurrent(node, layer),
             _ => None,
         };

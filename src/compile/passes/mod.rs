@@ -11,6 +11,7 @@ mod fold;
 mod layout;
 mod norms;
 mod pattern;
+mod phases;
 mod projections;
 mod quantized;
 mod share;
@@ -59,7 +60,7 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
     if options.optimize_data {
         graph = after("layout", layout::keep_channels_last(graph)?)?;
     }
-    graph = after("windows", apply_rules(graph, &[windows::flatten])?)?;
+    graph = after("windows", apply_rules(graph, &[phases::split, windows::flatten])?)?;
     graph = after("fold", fold(graph)?)?;
     graph = after("share", share::share_equal_values(graph)?)?;
     if scales_sums {

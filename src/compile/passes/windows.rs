@@ -29,7 +29,7 @@ pub fn flatten(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     }
 }
 
-fn pad_with_zeros(
+pub fn pad_with_zeros(
     builder: &mut Builder,
     x: Value,
     amounts: impl Fn(usize) -> [i64; 2],

@@ -83,32 +83,20 @@ impl Packed for PackedConv {
     }
 }
 
-/// Where a convolution finds its weights.
-#[derive(Debug)]
-pub enum ConvWeights {
-    /// They are constant.
-    Packed(Arc<PackedConv>),
-    /// They are the step's second operand. Each run packs them, and so allocates.
-    Operand(Isa, Filter),
-}
-
 /// Convolves its first operand.
 #[derive(Debug)]
 pub struct Conv {
     /// The images and their padding.
     pub images: Convolution,
     /// The weights.
-    pub weights: ConvWeights,
+    pub weights: Arc<PackedConv>,
     /// What follows the product.
     pub ending: Ending,
 }
 
 impl Kernel for Conv {
     fn name(&self) -> String {
-        self.ending.name(&match &self.weights {
-            ConvWeights::Packed(packed) => format!("conv {}", packed.algorithm().name()),
-            ConvWeights::Operand(..) => "conv unpacked".into(),
-        })
+        self.ending.name(&format!("conv {}", self.weights.algorithm().name()))
     }
 
     fn blocks(&self) -> Blocks {
@@ -116,38 +104,24 @@ impl Kernel for Conv {
     }
 
     fn flops(&self) -> usize {
-        let filter = match &self.weights {
-            ConvWeights::Packed(packed) => packed.filter(),
-            ConvWeights::Operand(_, filter) => filter,
-        };
+        let filter = self.weights.filter();
         flops(&self.images, filter, self.images.output_size(filter))
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
-        match &self.weights {
-            ConvWeights::Packed(packed) => self.images.scratch_len(&packed.filter, threads),
-            ConvWeights::Operand(..) => 0,
-        }
+        self.images.scratch_len(&self.weights.filter, threads)
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let Self { images, ending, .. } = self;
         let (x, epilogue, out) =
             (floats(inputs[0]), ending.epilogue(inputs), floats_mut(outputs[0]));
-        match &self.weights {
-            ConvWeights::Packed(packed) => images.run(exec, x, &packed.filter, epilogue, out),
-            ConvWeights::Operand(isa, filter) => {
-                let (team, algorithm) = (exec.team, Algorithm::usual(*isa, filter, Some(images)));
-                let filter = PackedFilter::pack(*isa, team, floats(inputs[1]), filter, algorithm)?;
-                let scratch = &mut Buffer::zeroed(images.scratch_len(&filter, team.threads()))?;
-                images.run(&mut Exec { team, scratch }, x, &filter, epilogue, out);
-            }
-        }
+        images.run(exec, x, &self.weights.filter, epilogue, out);
         Ok(())
     }
 }
 
-fn flops(images: &Convolution, filter: &Filter, [height, width]: [usize; 2]) -> usize {
+pub(super) fn flops(images: &Convolution, filter: &Filter, [height, width]: [usize; 2]) -> usize {
     2 * images.batch * height * width * filter.weights_len()
 }
 

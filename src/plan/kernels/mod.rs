@@ -1,6 +1,7 @@
 //! The kernels that steps run: the vector kernels with their operands in a fixed order, and plain
 //! loops for the work that only moves elements or is not in `f32`.
 
+mod backward;
 mod conv;
 mod gather;
 mod integer;
@@ -12,8 +13,9 @@ mod scalar;
 mod vector;
 mod wave;
 
+pub use backward::{LooseConv, MaxPoolGradient, ScatterAdd};
 use bytemuck::{cast_slice, cast_slice_mut};
-pub use conv::{Conv, ConvWeights, ExpandedConv, PackedConv};
+pub use conv::{Conv, ExpandedConv, PackedConv};
 pub use gather::Gather;
 pub use integer::{IntegerMatMul, IntegerStacks, PackedIntegers};
 pub use matmul::{Batched, Ending, MatMul, PackedMatMul};

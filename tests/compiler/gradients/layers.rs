@@ -5,7 +5,8 @@ use odla_rs::graph::{Dim, Values};
 use odla_rs::ops::Builder;
 use odla_rs::tensor::DType;
 
-use super::{check, ints};
+use super::{check, graph, ints};
+use crate::support::{self, Dice};
 
 #[test]
 fn products_and_attention() {
@@ -73,6 +74,35 @@ fn convolutions() {
     for (window, image, weights) in others {
         let op = Conv { window, groups: 1 };
         check(&op, &[image, weights], &|b, x| b.apply(op.clone(), x));
+    }
+}
+
+/// Sizes at which the kernels cut their work into blocks, parts and panels with tails.
+#[test]
+fn large_convolutions_and_pools() {
+    let (dice, pool) = (&mut Dice::new(1), odla_kernels::Pool::new(3));
+    let cases: [(usize, usize, &[usize], &[usize]); 5] = [
+        (1, 1, &[1, 5, 4, 18], &[17, 18, 3, 3]),
+        (2, 1, &[1, 5, 5, 70], &[2, 70, 3, 3]),
+        (1, 1, &[1, 3, 3, 3], &[99, 3, 1, 1]),
+        (1, 1, &[2, 19, 12, 3], &[2, 3, 2, 7]),
+        (2, 11, &[1, 6, 5, 11], &[11, 1, 3, 3]),
+    ];
+    for (stride, groups, image, weights) in cases {
+        let window = window(
+            &[stride; 2],
+            &[1, 1],
+            &[weights[2] / 2, weights[3] / 2],
+            &[weights[2] / 3, weights[3] / 2],
+        );
+        let graph = graph(DType::F32, &[image, weights], false, 1, &|b, x| {
+            let y = b.apply(Conv { window: window.clone(), groups }, x)?;
+            let window = self::window(&[2, 2], &[1, 1], &[1, 1], &[1, 1]);
+            b.apply(Pool { kind: Pooling::Max, taps: [3, 3][..].into(), window }, &[y])
+        });
+        let inputs = vec![dice.tensor(image, 1.0), dice.tensor(weights, 0.3)];
+        let steps = support::check(&graph.unwrap(), &[inputs], &pool);
+        assert!(steps.iter().all(|step| !step.contains("reference")), "{steps:?}");
     }
 }
 

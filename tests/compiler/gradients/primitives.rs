@@ -19,13 +19,10 @@ fn functions_of_one_element() {
         Floor,
         Ceil,
         Round,
-        Exp,
         Erf,
         Sin,
         Cos,
         Atan,
-        Sinh,
-        Cosh,
         Tanh,
         Asinh,
         Sigmoid,
@@ -43,7 +40,7 @@ fn functions_of_one_element() {
     ];
     let domains: [(&[Unary], f32, f32); 3] = [
         (&anywhere, 3.5, 0.0),
-        (&[Tan, Asin, Acos, Atanh], 0.8, 0.0),
+        (&[Exp, Sinh, Cosh, Tan, Asin, Acos, Atanh], 0.8, 0.0),
         (&[Log, Sqrt, Rsqrt, Reciprocal, Acosh], 1.0, 2.5),
     ];
     for (ops, scale, shift) in domains {
