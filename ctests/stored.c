@@ -110,6 +110,52 @@ static void each_retain_takes_one_more_destroy(void) {
   REFUSED(odla_DestroyExecutable(executable), ODLA_INVALID_PARAM, "destroyed");
 }
 
+static void the_batches_in_a_buffer_travel_and_can_be_asked_for(void) {
+  odla_computation computation = build_model(1, 1).computation;
+  int batches = 2;
+  OK(odla_SetComputationItem(computation, ODLA_BATCHES_PER_STEP, ITEM(batches)));
+  OK(odla_StoreExecutable(at_path("a.odla"), compiled(computation)));
+  odla_executable executable = loaded("a.odla");
+  odla_uint64 found;
+  OK(odlax_GetCounter(executable, "batches_in_buffer", &found));
+  float x[2] = {1, 2}, y[2];
+  OK(odla_LaunchExecutable(executable, bound(1, x, y)));
+  CHECK(found == 2);
+  FLOATS(y, 2, 3);
+}
+
+static void a_trimmed_executable_runs_only_the_shapes_that_it_has_run(void) {
+  odla_computation computation = build_chain();
+  odla_executable executable;
+  OK(odla_CompileComputation(computation, NULL, &executable));
+  REFUSED(odlax_TrimExecutable(executable), ODLA_FAILURE, "none has been run");
+  float x[6] = {1, 2, 3, 4}, y[6];
+  CHECK(factor_of(executable) == 8);
+  OK(odlax_WarmUp(executable, bound(2, x, y)));
+  OK(odlax_TrimExecutable(executable));
+  OK(odlax_TrimExecutable(executable));
+
+  odla_context context = bound(2, x, y);
+  odla_value output;
+  odla_value_shape shape;
+  OK(odla_GetOutputFromExecutableByIdx(executable, 0, &output));
+  OK(odla_GetRuntimeShape(context, output, &shape));
+  CHECK(shape.dims[0] == 2 && factor_of(executable) == 8);
+  OK(odla_LaunchExecutable(executable, context));
+  FLOATS(y, 8, 16, 24, 32);
+  REFUSED(odla_LaunchExecutable(executable, bound(3, x, y)), ODLA_FAILURE, "trimmed");
+  REFUSED(odla_StoreExecutable(in_memory(NULL, 0), executable), ODLA_FAILURE, "trimmed");
+  REFUSED(odla_StoreComputation(in_memory(NULL, 0), computation), ODLA_FAILURE, "trimmed");
+}
+
+static void fixed_shapes_need_no_run_before_trimming(void) {
+  odla_executable executable = compiled(build_model(2, 0).computation);
+  OK(odlax_TrimExecutable(executable));
+  float x[2] = {-1, 2}, y[2];
+  OK(odla_LaunchExecutable(executable, bound(2, x, y)));
+  FLOATS(y, 0, 2);
+}
+
 static void bad_files_are_refused_by_name(void) {
   odla_executable executable = compiled(build_scaling(3)), none = NULL;
   REFUSED(odla_StoreExecutable(at_path("no/a.odla"), executable), ODLA_FILE_NOT_EXIST, "no/a.odla");
@@ -158,6 +204,9 @@ int main(void) {
          RUN_IN_FOLDER(ports_keep_their_ids_types_and_limits) |
          RUN_IN_FOLDER(the_configuration_travels_but_writes_no_file) |
          RUN_IN_FOLDER(random_numbers_repeat_only_with_a_seed) |
+         RUN_IN_FOLDER(the_batches_in_a_buffer_travel_and_can_be_asked_for) |
+         RUN(a_trimmed_executable_runs_only_the_shapes_that_it_has_run) |
+         RUN(fixed_shapes_need_no_run_before_trimming) |
          RUN(each_retain_takes_one_more_destroy) | RUN_IN_FOLDER(bad_files_are_refused_by_name) |
          RUN_IN_FOLDER(a_killed_writer_leaves_the_old_file_or_the_new_one);
 }

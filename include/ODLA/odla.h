@@ -700,6 +700,10 @@ odla_status odlax_LoadTrustedExecutable(odla_resource_location location,
 // Runs an executable on what is bound to a context.
 odla_status odla_LaunchExecutable(odla_executable executable, odla_context context);
 
+// Frees what only compilation needs. The shapes that have been run or warmed up still run, as do
+// fixed ones. New shapes, storing and export are refused, for the executable's computation too.
+odla_status odlax_TrimExecutable(odla_executable executable);
+
 // Adds an owner to an executable, which then takes one more `odla_DestroyExecutable` to end.
 odla_status odlax_RetainExecutable(odla_executable executable);
 
@@ -1795,7 +1799,7 @@ odla_status odlax_WarmUp(odla_void *runnable, odla_context context);
 // Reads a counter of the requests that were queued for a computation or an executable.
 //
 // The names are "waiting", "running", "completed", "failed", "refused", "merged", "queue_ns",
-// "latency_ns" and "max_latency_ns".
+// "latency_ns" and "max_latency_ns". An executable also tells its "batches_in_buffer".
 odla_status odlax_GetCounter(odla_void *runnable, const odla_char *name, odla_uint64 *value);
 
 // Sets keys of a computation's configuration from the JSON object `json`, before its first run.

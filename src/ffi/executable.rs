@@ -122,6 +122,13 @@ pub extern "C" fn odla_LaunchExecutable(
     })
 }
 
+/// Frees what only compilation needs. The shapes that have been run or warmed up still run, as do
+/// fixed ones. New shapes, storing and export are refused, for the executable's computation too.
+#[unsafe(no_mangle)]
+pub extern "C" fn odlax_TrimExecutable(executable: odla_executable) -> odla_status {
+    boundary("odlax_TrimExecutable", || executable.get::<Executable>()?.model.trim())
+}
+
 /// Adds an owner to an executable, which then takes one more `odla_DestroyExecutable` to end.
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_RetainExecutable(executable: odla_executable) -> odla_status {

@@ -148,7 +148,7 @@ pub extern "C" fn odlax_WarmUp(runnable: *mut odla_void, context: odla_context) 
 /// Reads a counter of the requests that were queued for a computation or an executable.
 ///
 /// The names are "waiting", "running", "completed", "failed", "refused", "merged", "queue_ns",
-/// "latency_ns" and "max_latency_ns".
+/// "latency_ns" and "max_latency_ns". An executable also tells its "batches_in_buffer".
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odlax_GetCounter(
     runnable: *mut odla_void,
@@ -159,6 +159,7 @@ pub unsafe extern "C" fn odlax_GetCounter(
     boundary("odlax_GetCounter", || unsafe {
         let name = convert::text(name, "a name")?.to_string_lossy();
         put(value, || match runnable.get::<Executable>() {
+            Ok(executable) if name == "batches_in_buffer" => Ok(executable.batches_in_buffer()),
             Ok(executable) => executable.executor.counters.get(&name),
             Err(_) => runnable.get::<Computation>()?.executor.counters.get(&name),
         })

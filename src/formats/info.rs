@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::compile::{Allocation, Heirs, Options, Program, Survey, SurveyedStep, SurveyedTensor};
+use crate::compile::{Allocation, Heirs, Options, Survey, SurveyedStep, SurveyedTensor};
 use crate::graph::{Graph, Port, ValueType};
 
-/// The info of a program, of which `survey` is the survey.
-pub fn info(program: &Program, survey: &Survey, heirs: &Heirs) -> Value {
-    let (graph, options) = (program.graph(), program.options());
+/// The info of the program that has this graph, these options and this survey.
+pub fn info(graph: &Graph, options: &Options, survey: &Survey, heirs: &Heirs) -> Value {
     let fused = fused_nodes(survey, graph, heirs);
     let steps = survey.steps.iter().zip(fused).map(|(own, fused)| step(own, &fused, options));
     let port = |Port { name, value }: &Port| typed(&graph[*value], json!({"name": **name}));

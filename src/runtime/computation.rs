@@ -166,7 +166,7 @@ impl Computation {
     pub fn graph(&self) -> Result<Graph> {
         let draft = self.draft();
         if let Some(model) = self.model.get() {
-            return Ok(model.graph().clone());
+            return model.graph().map(Arc::unwrap_or_clone);
         }
         self.check()?;
         draft.expect_whole().map(|()| Graph::clone(&draft.builder))

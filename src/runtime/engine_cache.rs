@@ -109,6 +109,6 @@ fn keep(path: &Path, program: &Program, source: u64, options: &Options) -> Resul
         remove_abandoned(folder);
     }
     let image =
-        Image::new(Saver::default(), program.graph(), &Json::Null, options.isa, Some(source))?;
+        Image::new(Saver::default(), &*program.graph()?, &Json::Null, options.isa, Some(source))?;
     image.without_spares().write_file(path)
 }

@@ -36,8 +36,9 @@ impl Executable {
             listings.extend(ports.iter().flat_map(|port| Listing::all(side, port)));
             ports.iter().map(|port| Owned(Handle::new(port.value.clone()))).collect()
         });
-        let variables =
-            variables::values_of(model.graph()).map(|v| Owned(Handle::new(v))).collect();
+        // A trimmed model has no variables.
+        let graph = model.graph().unwrap_or_default();
+        let variables = variables::values_of(&graph).map(|v| Owned(Handle::new(v))).collect();
         Self {
             model,
             executor: Executor::default(),
@@ -79,6 +80,11 @@ impl Executable {
         let mut held = Context::hold(context)?;
         held.part.clone_from(&self.part);
         Ok(held)
+    }
+
+    /// The batches that each bound buffer must hold, which a loaded file decides.
+    pub fn batches_in_buffer(&self) -> u64 {
+        self.model.policy.batches_in_buffer as u64
     }
 
     /// The number of arguments or outputs.

@@ -26,7 +26,7 @@ impl Foreseen {
             compile::foresee(graph, own, &shapes).ok().map(Self)
         };
         if let Some(model) = place.model.get().and_then(Weak::upgrade) {
-            let (graph, ports) = (model.graph(), &model.signature);
+            let (graph, ports) = (&model.graph().ok()?, &model.signature);
             return foresee(graph, ports, graph.outputs()[ports.output_index(value)?].value);
         }
         let computation = Computation::alive(place.computation)?;

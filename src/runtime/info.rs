@@ -10,12 +10,13 @@ use crate::formats;
 impl Model {
     /// The compilation info, as JSON. What has fixed shapes is planned for it, if no run has been.
     pub fn info(&self) -> Result<String> {
+        let graph = self.program.graph()?;
         self.program.plan_ahead(&machine::pool().team(self.policy.threads))?;
         let spent = Cell::new(0);
         let mut routes: Vec<_> =
             self.policy.cuts.iter().flat_map(|cuts| cuts.rehearse(&spent)).collect();
         let (survey, heirs) =
-            (self.program.survey(&mut routes), &self.settings.config.record.heirs);
-        Ok(formats::info(&self.program, &survey, heirs).to_string())
+            (self.program.survey(&mut routes)?, &self.settings.config.record.heirs);
+        Ok(formats::info(&graph, self.program.options(), &survey, heirs).to_string())
     }
 }

@@ -59,8 +59,9 @@ impl Settings {
         options.hints.check_source(&graph, &options)?;
         let lineage = Lineage::of(&graph);
         let (program, source) = self.program(graph, &options, &team)?;
-        options.hints.check_optimised(program.graph())?;
-        self.config.record.heirs = lineage.heirs(program.graph());
+        let optimised = program.graph()?;
+        options.hints.check_optimised(&optimised)?;
+        self.config.record.heirs = lineage.heirs(&optimised);
         // Neither the time of tuning nor a hint that no plan can follow is left to the first run.
         if !options.hints.0.is_empty() || options.tuner.is_some_and(|tuner| tuner.is_timing()) {
             program.plan_ahead(&team)?;
@@ -122,8 +123,21 @@ impl Model {
     }
 
     /// The optimised graph.
-    pub(super) fn graph(&self) -> &Graph {
-        self.trainer.as_ref().map_or(self.program.graph(), Trainer::graph)
+    pub(super) fn graph(&self) -> Result<Arc<Graph>> {
+        self.trainer.as_ref().map_or(&self.program, Trainer::whole).graph()
+    }
+
+    /// Frees what only compiling and planning need.
+    pub fn trim(&self) -> Result<()> {
+        if self.trainer.is_some() {
+            return Err(error!(Failure, "a model with variables or dropout needs its graph"));
+        }
+        let statics = self.statics.snapshot();
+        let program = statics.program(self)?;
+        program.expect_planned(&machine::pool().team(self.policy.threads))?;
+        program.trim();
+        self.program.trim();
+        Ok(())
     }
 
     /// The trainer, if a run needs it. No executor merges such a run or cuts it into stages.
@@ -163,7 +177,11 @@ impl Model {
 
     /// The type that `shapes` imply for an output, if they are complete.
     pub(super) fn output_type(&self, output: &Value, shapes: &Shapes) -> Option<Result<ValueType>> {
-        shapes.imply(self.program.graph(), &self.signature, output)
+        if let Ok(graph) = self.program.graph() {
+            return shapes.imply(&graph, &self.signature, output);
+        }
+        let (index, shapes) = (self.signature.output_index(output)?, shapes.all(&self.signature)?);
+        self.statics.snapshot().program(self).ok()?.planned_type(index, &shapes).map(Ok)
     }
 }
 

@@ -66,9 +66,13 @@ impl Shapes {
         ports: &Signature,
         output: &Value,
     ) -> Option<Result<ValueType>> {
+        Some(compile::output_type(graph, ports.output_index(output)?, self.all(ports)?))
+    }
+
+    /// The shape of every argument, if all are known.
+    pub fn all(&self, ports: &Signature) -> Option<Vec<Shape>> {
         let shape = |port: &Port| self.type_of(port.value.serial, &port.ty).known_shape();
-        let shapes = ports.arguments.iter().map(shape).collect::<Option<Vec<_>>>()?;
-        Some(compile::output_type(graph, ports.output_index(output)?, shapes))
+        ports.arguments.iter().map(shape).collect()
     }
 
     /// Writes the shape that `port` has in the next run to `shape`.

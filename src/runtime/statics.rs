@@ -70,6 +70,8 @@ impl Snapshot {
 impl Model {
     /// Makes an argument static, with a copy of `elements`, for the requests that start later.
     pub fn set_static(&self, id: &Id, elements: CallerMemory) -> Result<()> {
+        // A trimmed model cannot be compiled for other elements.
+        self.graph()?;
         let arguments = &self.signature.arguments;
         let index = arguments.iter().position(|port| port.ids.iter().any(|own| own == id));
         let index = index.ok_or_else(|| invalid!("no argument has the id {id}"))?;

@@ -148,7 +148,7 @@ impl Model {
         };
         let _between_steps = self.trainer.as_ref().map(Trainer::pause);
         let saver = Saver::new(self.settings.config.embed_extensions);
-        Image::new(saver, self.graph(), &about, machine::isa(), self.source)
+        Image::new(saver, &*self.graph()?, &about, machine::isa(), self.source)
     }
 
     /// Maps the stored executable at `path`.
@@ -169,8 +169,9 @@ impl Model {
         let settings = Settings { precision, items, config, ..Settings::default() };
         let team = pool.team(policy.threads);
         let program = archive.program(&settings.options(policy.threads)?, &team)?;
-        let arguments = ports(arguments, Side::Argument, program.graph(), &[])?;
-        let outputs = ports(outputs, Side::Output, program.graph(), &arguments)?;
+        let graph = program.graph()?;
+        let arguments = ports(arguments, Side::Argument, &graph, &[])?;
+        let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
         Self::new(Signature { arguments, outputs }, program, policy, settings, archive.source())
     }
 }

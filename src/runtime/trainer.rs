@@ -15,7 +15,6 @@ use once_cell::sync::OnceCell;
 use super::lock;
 use crate::compile::{Program, Variant, knows_training};
 use crate::error::{Result, invalid};
-use crate::graph::Graph;
 use crate::ops::{Training, Variable};
 use crate::plan::{CallerBuffer, Input, Output};
 use crate::tensor::Tensor;
@@ -45,7 +44,7 @@ pub(super) struct Operands {
 impl Trainer {
     /// The program for inference, and a trainer if the graph needs one.
     pub fn split(whole: Program) -> Result<(Program, Option<Self>)> {
-        let graph = whole.graph();
+        let graph = &*whole.graph()?;
         if !knows_training(graph) {
             return Ok((whole, None));
         }
@@ -64,11 +63,6 @@ impl Trainer {
         let (programs, moment) = Default::default();
         let program = whole.variant(Variant::Unattended)?;
         Ok((program, Some(Self { whole, programs, variables, gradients, spares, moment })))
-    }
-
-    /// The optimised graph, with its variables and their updates.
-    pub fn graph(&self) -> &Graph {
-        self.whole.graph()
     }
 
     /// Whether a run needs the trainer. Inference without variables does not.

@@ -1,5 +1,7 @@
 //! Stored programs: the same bits when they come back, and no trust in what does.
 
+use std::sync::Arc;
+
 use odla_kernels::{Isa, Precision, Team};
 use odla_rs::compile::{Options, Program, Workspace};
 use odla_rs::error::Result;
@@ -13,7 +15,8 @@ use crate::support::{Dice, agree, run};
 fn store(graph: &Graph, options: &Options) -> (Program, Vec<u8>) {
     let program = Program::compile(graph.clone(), options, &Team::solo()).unwrap();
     let image =
-        Image::new(Saver::default(), program.graph(), &Json::Null, options.isa, None).unwrap();
+        Image::new(Saver::default(), &program.graph().unwrap(), &Json::Null, options.isa, None)
+            .unwrap();
     let mut bytes = vec![0; image.size().unwrap()];
     image.write_bytes(&mut bytes).unwrap();
     (program, bytes)
@@ -93,4 +96,17 @@ fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs(
         }
     }
     assert!(counts.iter().all(|&count| count > 50), "refused and run: {counts:?}");
+}
+
+#[test]
+fn trimming_frees_the_graph_and_keeps_the_plans() {
+    for seed in 300..320 {
+        let (graph, runs) = Generator::new(seed).grow(6);
+        let program = Program::compile(graph, &Options::default(), &Team::solo()).unwrap();
+        let (before, graph) =
+            (results(&program, &runs[0]), Arc::downgrade(&program.graph().unwrap()));
+        program.trim();
+        assert!(graph.upgrade().is_none() && before.is_ok());
+        assert_eq!(results(&program, &runs[0]), before);
+    }
 }

@@ -1,6 +1,6 @@
 //! Keeps what was made for recent operands, so that a run with the same ones makes nothing.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use super::Operand;
 use crate::error::Result;
@@ -31,11 +31,13 @@ pub struct Cache<T> {
     /// Oldest first. No run waits for the lock, which a fork may have left held: at worst it makes
     /// its own entry.
     entries: Mutex<Vec<Arc<Entry<T>>>>,
+    /// The entries of a cache that can make no more, which a run must find without the lock.
+    frozen: OnceLock<Vec<Arc<Entry<T>>>>,
 }
 
 impl<T> Cache<T> {
     pub fn new(by_value: Vec<bool>, capacity: usize) -> Self {
-        Self { by_value, capacity, entries: Mutex::default() }
+        Self { by_value, capacity, entries: Mutex::default(), frozen: OnceLock::new() }
     }
 
     /// The entry for these operands, which is left in `last` for the next run to try first.
@@ -77,7 +79,23 @@ impl<T> Cache<T> {
         !self.by_value.contains(&true)
     }
 
+    /// Keeps the present entries for good.
+    pub fn freeze(&self) {
+        self.frozen
+            .get_or_init(|| self.entries.lock().unwrap_or_else(PoisonError::into_inner).clone());
+    }
+
+    /// What a frozen cache has for all operands of these shapes.
+    pub fn frozen_for(&self, shapes: &[Shape]) -> Option<&T> {
+        let fits = |entry: &&Arc<Entry<T>>| entry.key.iter().map(|(shape, _)| shape).eq(shapes);
+        let entries = self.frozen.get().filter(|_| self.is_keyed_by_shapes())?;
+        Some(&entries.iter().find(fits)?.made)
+    }
+
     fn find(&self, fits: impl Fn(&Arc<Entry<T>>) -> bool) -> Option<Arc<Entry<T>>> {
+        if let Some(entries) = self.frozen.get() {
+            return entries.iter().find(|entry| fits(entry)).cloned();
+        }
         let mut entries = self.entries.try_lock().ok()?;
         let position = entries.iter().rposition(fits)?;
         entries[position..].rotate_left(1);

@@ -12,16 +12,17 @@ impl Program {
     /// folded and packed as one. It still takes those inputs, and does not read them. The weights
     /// that are packed already are shared.
     pub fn with_constants(&self, tensors: &[Option<Tensor>], team: &Team) -> Result<Self> {
+        let own = self.graph()?;
         let (mut graph, mut inputs) = (Graph::default(), Vec::new());
-        for (index, port) in self.graph.inputs().iter().enumerate() {
-            let input = graph.input(port.name.clone(), &self.graph[port.value])?;
+        for (index, port) in own.inputs().iter().enumerate() {
+            let input = graph.input(port.name.clone(), &own[port.value])?;
             let known = tensors.get(index).cloned().flatten();
             inputs.push(known.map_or(input, |tensor| graph.constant(tensor)));
         }
         let add = |graph: &mut &mut Graph, node: &Node, operands: &[Value]| {
             graph.apply_many(node.op.clone(), operands)
         };
-        self.graph.replay(&mut graph, &inputs, add)?;
+        own.replay(&mut graph, &inputs, add)?;
         Self::compile(graph, &self.options, team)
     }
 }

@@ -51,12 +51,12 @@ impl Control {
     }
 
     /// Calls `visit` for each branch, for the body, or for the program that was last built.
-    pub fn each_program(&self, mut visit: impl FnMut(&Program)) {
+    pub fn each_program(&self, mut visit: impl FnMut(&Program) -> Result<()>) -> Result<()> {
         match self {
-            Self::Evaluate(_) => {}
-            Self::If(branches) => branches.iter().for_each(visit),
+            Self::Evaluate(_) => Ok(()),
+            Self::If(branches) => branches.iter().try_for_each(visit),
             Self::Loop(_, body) => visit(body),
-            Self::Deferred(_, programs) => programs.latest().iter().for_each(|p| visit(&p.made)),
+            Self::Deferred(_, programs) => programs.latest().map_or(Ok(()), |p| visit(&p.made)),
         }
     }
 
@@ -99,7 +99,7 @@ fn call(
     let inputs: Vec<Input> = arguments.iter().cloned().map(Input::Owned).collect();
     let Run { arena, team, watcher, .. } = run;
     let (graph, options, leg) =
-        (&program.graph, &program.options, Leg::new(0..program.stages.len(), None));
+        (&program.ports, &program.options, Leg::new(0..program.stages.len(), None));
     program.check_inputs(&inputs, |_| true)?;
     let (inputs, audience) = (&inputs, Audience::default());
     let run = &mut Run { graph, options, inputs, arena, team, watcher: *watcher, leg, audience };

@@ -36,7 +36,7 @@ impl Merger {
     /// Whether jobs with inputs `a` and `b` could be rows of one batch: their batched inputs differ
     /// in the first size alone, and the others are equal.
     pub fn fit_together(program: &Program, a: &[Input], b: &[Input]) -> bool {
-        let graph = program.graph();
+        let graph = &program.ports;
         let fits = |(index, (a, b)): (usize, (&Input, &Input))| {
             if graph.is_batched(index) {
                 return a.shape()[1..] == b.shape()[1..];
@@ -50,7 +50,7 @@ impl Merger {
 
     /// Whether the rows are independent in jobs whose inputs fit together with these.
     pub fn can_merge(&mut self, program: &Program, inputs: &[Input]) -> bool {
-        self.proof(program.graph(), inputs).is_some()
+        program.graph().is_ok_and(|graph| self.proof(&graph, inputs).is_some())
     }
 
     fn proof(&mut self, graph: &Graph, inputs: &[Input]) -> Option<Vec<RowLayout>> {
@@ -80,7 +80,7 @@ impl Merger {
         team: &Team,
         watcher: &mut dyn Watcher,
     ) -> Result<Vec<Result<()>>> {
-        let graph = program.graph();
+        let graph = &*program.graph()?;
         let counts: Option<Vec<_>> = jobs.iter().map(|job| rows(graph, job.inputs)).collect();
         let (counts, layouts) = (counts.zip(self.proof(graph, jobs[0].inputs)))
             .ok_or_else(|| error!(Internal, "the requests cannot be merged"))?;

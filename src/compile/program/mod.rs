@@ -12,6 +12,7 @@ mod segment;
 mod specialise;
 mod stages;
 mod survey;
+mod trim;
 mod variant;
 mod workspace;
 
@@ -30,6 +31,7 @@ pub use parts::Parts;
 pub use specialise::{foresee, output_type};
 use stages::{ResultId, Source, Stage, Wired, Work};
 pub use survey::{Allocation, Survey, SurveyedStep, SurveyedTensor};
+use trim::Blueprint;
 pub use workspace::Workspace;
 use workspace::{StageState, State};
 
@@ -44,7 +46,9 @@ use crate::tensor::{DType, Tensor, shape};
 pub struct Program {
     /// Tells a workspace whether it has met this program.
     id: u64,
-    graph: Arc<Graph>,
+    graph: Blueprint,
+    /// All of the graph that a run needs.
+    ports: Graph,
     options: Options,
     stages: Vec<Stage>,
     outputs: Vec<ResultId>,
@@ -112,7 +116,7 @@ impl Program {
 
     fn new(graph: Arc<Graph>, options: &Options) -> Result<Self> {
         let Wired { stages, outputs, .. } = stages::wire(&graph, &[], options)?;
-        Ok(Self::of_stages(graph, options, stages, outputs))
+        Self::of_stages(graph, options, stages, outputs)
     }
 
     fn of_stages(
@@ -120,15 +124,17 @@ impl Program {
         options: &Options,
         stages: Vec<Stage>,
         outputs: Vec<ResultId>,
-    ) -> Self {
+    ) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, graph, options: options.clone(), stages, outputs }
+        let (ports, graph) = (trim::ports_of(&graph)?, Blueprint::new(graph));
+        Ok(Self { id, graph, ports, options: options.clone(), stages, outputs })
     }
 
     /// The optimised graph. Its ports have the names, order and element types of the source.
-    pub fn graph(&self) -> &Graph {
-        &self.graph
+    /// A trimmed program has none.
+    pub fn graph(&self) -> Result<Arc<Graph>> {
+        self.graph.get()
     }
 
     /// Whether a run is one plan, so that all its steps are known before the first.
@@ -175,11 +181,11 @@ impl Program {
 
     /// Refuses inputs that are not of the graph's types, among those that will be read.
     fn check_inputs(&self, inputs: &[Input], is_read: impl Fn(usize) -> bool) -> Result<()> {
-        let (expected, found) = (self.graph.inputs().len(), inputs.len());
+        let (expected, found) = (self.ports.inputs().len(), inputs.len());
         ensure!(expected == found, "expected {expected} inputs, found {found}");
         for index in (0..found).filter(|&index| is_read(index)) {
-            let Port { name, value } = &self.graph.inputs()[index];
-            let checked = check_input(&inputs[index], &self.graph[*value]);
+            let Port { name, value } = &self.ports.inputs()[index];
+            let checked = check_input(&inputs[index], &self.ports[*value]);
             checked.map_err(|error| error.within(format_args!("input {name:?}")))?;
         }
         Ok(())
@@ -198,19 +204,19 @@ impl Program {
         let mut turn = workspace.take_turn(self.options.memory.shared.as_ref(), watcher)?;
         let Workspace { arena, state, outputs: results, listeners, .. } = workspace;
         let arena = turn.as_deref_mut().unwrap_or(arena);
-        for (output, port) in outputs.iter().zip(self.graph.outputs()) {
+        for (output, port) in outputs.iter().zip(self.ports.outputs()) {
             if let Output::Caller { buffer, .. } = output {
-                let aligned = buffer.check_alignment(self.graph[port.value].dtype);
+                let aligned = buffer.check_alignment(self.ports[port.value].dtype);
                 aligned.map_err(|error| error.within(format_args!("output {:?}", port.name)))?;
             }
         }
-        let (graph, options, leg) = (&self.graph, &self.options, Leg::new(stages.clone(), leg));
+        let (graph, options, leg) = (&self.ports, &self.options, Leg::new(stages.clone(), leg));
         let audience = Audience { listeners: &listeners.0, outputs: &self.outputs, stage: 0 };
         let run = &mut Run { graph, options, inputs, arena, team, watcher, leg, audience };
         if !self.execute(outputs, state, run)? {
             return Ok(false);
         }
-        for ((output, port), &result) in outputs.iter().zip(self.graph.outputs()).zip(&self.outputs)
+        for ((output, port), &result) in outputs.iter().zip(self.ports.outputs()).zip(&self.outputs)
         {
             if stages.contains(&result.stage) && state.delivered_shape(result).is_none() {
                 let written = output.write(state.tensor(result));
@@ -266,7 +272,7 @@ impl Program {
             Source::Input(index) => match &inputs[index] {
                 Input::Owned(tensor) => tensor,
                 input => {
-                    let dtype = self.graph[self.graph.inputs()[index].value].dtype;
+                    let dtype = self.ports[self.ports.inputs()[index].value].dtype;
                     let (shape, bytes) = (input.shape(), input.bytes(dtype));
                     return Operand { dtype, shape, bytes, tensor: None };
                 }

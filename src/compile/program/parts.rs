@@ -26,9 +26,10 @@ impl Program {
     /// Cuts it, so that each output is computed by the part that `parts` gives for it. Those beyond
     /// the end of `parts` belong to the last. The weights are shared.
     pub fn cut(&self, parts: &[usize]) -> Result<Parts> {
+        let graph = self.graph()?;
         let Wired { stages: all, outputs, acts: stages } =
-            stages::wire(&self.graph, parts, &self.options)?;
-        let mut readers = vec![None; self.graph.inputs().len()];
+            stages::wire(&graph, parts, &self.options)?;
+        let mut readers = vec![None; graph.inputs().len()];
         for (part, own) in stages.iter().enumerate() {
             for source in all[own.clone()].iter().flat_map(|stage| &stage.operands) {
                 if let Source::Input(input) = *source {
@@ -36,7 +37,7 @@ impl Program {
                 }
             }
         }
-        let program = Self::of_stages(self.graph.clone(), &self.options, all, outputs);
+        let program = Self::of_stages(graph, &self.options, all, outputs)?;
         Ok(Parts { program, stages, readers })
     }
 }

@@ -10,11 +10,12 @@ use odla_kernels::Team;
 
 use super::cache::{Cache, Entry};
 use super::specialise::specialise;
+use super::trim::Blueprint;
 use super::{Operand, Run};
 use crate::compile::Options;
 use crate::compile::lower::lower;
 use crate::error::Result;
-use crate::graph::Graph;
+use crate::graph::{Graph, ValueType};
 use crate::plan::{Output, Plan, Slot};
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -23,7 +24,7 @@ const CACHED_PLANS: usize = 64;
 
 #[derive(Debug)]
 pub struct Segment {
-    graph: Graph,
+    graph: Blueprint,
     /// For each result, the output of the program that it is, if nothing else reads it.
     sole_outputs: Vec<Option<usize>>,
     plans: Cache<Plan>,
@@ -85,7 +86,11 @@ fn tell(plan: &Plan, done: usize, written: &[&mut [u8]], run: &Run) {
 impl Segment {
     /// `by_value` says for each input whether planning needs its elements.
     pub fn new(graph: Graph, by_value: Vec<bool>, sole_outputs: Vec<Option<usize>>) -> Self {
-        Self { graph, sole_outputs, plans: Cache::new(by_value, CACHED_PLANS) }
+        Self {
+            graph: Blueprint::new(graph),
+            sole_outputs,
+            plans: Cache::new(by_value, CACHED_PLANS),
+        }
     }
 
     /// Computes the results, into the caller's `outputs` where it can and else into `results`.
@@ -127,8 +132,20 @@ impl Segment {
         done
     }
 
-    pub fn graph(&self) -> &Graph {
-        &self.graph
+    pub fn graph(&self) -> Result<Arc<Graph>> {
+        self.graph.get()
+    }
+
+    /// Keeps its plans for good, and makes no more.
+    pub fn trim(&self) {
+        self.plans.freeze();
+        self.graph.free();
+    }
+
+    /// The type of a result, if it is trimmed and these shapes alone choose one of its plans.
+    pub fn planned_type(&self, result: usize, shapes: &[Shape]) -> Option<ValueType> {
+        let Slot { dtype, shape } = &self.plans.frozen_for(shapes)?.outputs()[result];
+        Some(ValueType::fixed(*dtype, shape))
     }
 
     pub fn latest_plan(&self) -> Option<Arc<Entry<Plan>>> {
@@ -137,7 +154,8 @@ impl Segment {
 
     /// Makes its plan, if every run would make the same.
     pub fn plan_ahead(&self, options: &Options, team: &Team) -> Result<()> {
-        let types = self.graph.inputs().iter().map(|port| &self.graph[port.value]);
+        let graph = self.graph()?;
+        let types = graph.inputs().iter().map(|port| &graph[port.value]);
         let fixed: Option<Vec<_>> = types.map(|ty| Some((ty.dtype, ty.known_shape()?))).collect();
         let Some(fixed) = fixed.filter(|_| self.plans.is_keyed_by_shapes()) else { return Ok(()) };
         let operands = fixed.iter().map(|(dtype, shape)| Operand {
@@ -155,7 +173,7 @@ impl Segment {
         options: &Options,
         team: &Team,
     ) -> Result<Plan> {
-        let plan = lower(&specialise(&self.graph, key)?, options, team)?;
+        let plan = lower(&specialise(&*self.graph()?, key)?, options, team)?;
         log::debug!("{plan}");
         Ok(plan)
     }

@@ -98,21 +98,21 @@ impl Program {
     }
 
     /// Surveys it. `routes` has a route for each stage of its pipeline, or none.
-    pub fn survey(&self, routes: &mut [impl Route]) -> Survey {
+    pub fn survey(&self, routes: &mut [impl Route]) -> Result<Survey> {
         let mut routes: Vec<_> = routes.iter_mut().map(|route| route as &mut dyn Route).collect();
         let mut surveyor =
             Surveyor { survey: Survey::default(), routes: &mut routes, stage: 0, within: None };
-        let ports = self.graph.inputs().iter().enumerate();
+        let ports = self.ports.inputs().iter().enumerate();
         let inputs: Vec<_> = ports
-            .map(|(at, port)| surveyor.tensor(&self.graph[port.value], Allocation::Input(at)))
+            .map(|(at, port)| surveyor.tensor(&self.ports[port.value], Allocation::Input(at)))
             .collect();
-        for (at, tensor) in surveyor.program(self, &inputs).into_iter().enumerate() {
+        for (at, tensor) in surveyor.program(self, &inputs)?.into_iter().enumerate() {
             let allocation = &mut surveyor.survey.tensors[tensor].allocation;
             if *allocation == Allocation::Heap {
                 *allocation = Allocation::Output(at);
             }
         }
-        surveyor.survey
+        Ok(surveyor.survey)
     }
 }
 
@@ -140,8 +140,8 @@ impl Surveyor<'_, '_> {
     }
 
     /// Adds the steps of a program, and gives its outputs.
-    fn program(&mut self, program: &Program, inputs: &[usize]) -> Vec<usize> {
-        let (graph, mut results) = (&*program.graph, Vec::<Vec<usize>>::new());
+    fn program(&mut self, program: &Program, inputs: &[usize]) -> Result<Vec<usize>> {
+        let (graph, mut results) = (&*program.graph()?, Vec::<Vec<usize>>::new());
         let parts = partition(graph);
         for (index, stage) in program.stages.iter().enumerate() {
             let operand = |source: &Source| match *source {
@@ -151,14 +151,14 @@ impl Surveyor<'_, '_> {
             };
             let operands: Vec<_> = stage.operands.iter().map(operand).collect();
             results.push(match (&stage.work, parts.get(index)) {
-                (Work::Segment(segment), _) => self.segment(segment, operands),
+                (Work::Segment(segment), _) => self.segment(segment, operands)?,
                 (Work::Control(control, _), Some(Part::Alone(node))) => {
-                    self.control(control, graph, node, operands)
+                    self.control(control, graph, node, operands)?
                 }
                 _ => operands,
             });
         }
-        program.outputs.iter().map(|result| results[result.stage][result.index]).collect()
+        Ok(program.outputs.iter().map(|result| results[result.stage][result.index]).collect())
     }
 
     fn control(
@@ -167,7 +167,7 @@ impl Surveyor<'_, '_> {
         graph: &Graph,
         node: &Node,
         inputs: Vec<usize>,
-    ) -> Vec<usize> {
+    ) -> Result<Vec<usize>> {
         while self.route().is_some_and(|route| !route.takes_node(&node.source)) {
             self.stage += 1;
         }
@@ -190,16 +190,16 @@ impl Surveyor<'_, '_> {
         });
         let outer = self.within.replace(self.survey.steps.len() - 1);
         control.each_program(|program| {
-            let types = program.graph.inputs().iter().map(|port| &program.graph[port.value]);
+            let types = program.ports.inputs().iter().map(|port| &program.ports[port.value]);
             let inputs: Vec<_> = types.map(|ty| self.tensor(ty, Allocation::Heap)).collect();
-            self.program(program, &inputs);
-        });
+            self.program(program, &inputs).map(drop)
+        })?;
         self.within = outer;
-        outputs
+        Ok(outputs)
     }
 
-    fn segment(&mut self, segment: &Segment, inputs: Vec<usize>) -> Vec<usize> {
-        let graph = segment.graph();
+    fn segment(&mut self, segment: &Segment, inputs: Vec<usize>) -> Result<Vec<usize>> {
+        let graph = &*segment.graph()?;
         let types = graph.outputs().iter().map(|port| &graph[port.value]);
         let outputs: Vec<_> = types.map(|ty| self.tensor(ty, Allocation::Heap)).collect();
         match segment.latest_plan() {
@@ -218,7 +218,7 @@ impl Surveyor<'_, '_> {
                 });
             }
         }
-        outputs
+        Ok(outputs)
     }
 
     fn plan(&mut self, plan: &Plan, graph: &Graph, ports: [&[usize]; 2]) {

@@ -9,8 +9,8 @@ use crate::error::Result;
 impl Program {
     /// The program for one kind of run, which shares the weights of this one.
     pub fn variant(&self, variant: Variant) -> Result<Self> {
-        let graph =
-            if self.options.fusing { variant.fused(&self.graph) } else { variant.of(&self.graph) };
+        let whole = self.graph()?;
+        let graph = if self.options.fusing { variant.fused(&whole) } else { variant.of(&whole) };
         Self::new(Arc::new(graph?), &self.options)
     }
 }

@@ -14,8 +14,9 @@ use crate::error::{ErrorKind, Result, ensure, invalid};
 use crate::graph::{Contents, Fact, Graph, ValueType};
 use crate::tensor::{DType, Tensor, shape};
 
-/// How deep graphs may lie inside one another. Each level takes stack.
-const MAX_DEPTH: usize = 128;
+/// How deep graphs may lie inside one another. Each level takes stack. Calls can build 128
+/// inside the main one.
+const MAX_DEPTH: usize = 129;
 
 /// What stands for the tensors that were packed when the file was written.
 enum Spares {

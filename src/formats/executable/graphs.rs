@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Json, Restorer, Saver, Stored, record, variants};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Contents, Dim, Fact, Graph, Op, Value, ValueType, Values};
-use crate::tensor::{DType, Shape, Tensor, shape};
+use crate::tensor::{DType, Shape, Tensor, shape, try_collect, try_concat};
 
 variants!(DType {
     I8 as "int8", I16 as "int16", I32 as "int32", I64 as "int64",
@@ -76,7 +76,9 @@ impl Stored for ValueType {
 impl Stored for Tensor {
     fn save(&self, to: &mut Saver) -> Result<Json> {
         let elements = match self.dtype() {
-            DType::Str => Elements::Strings(self.strings().to_vec()),
+            DType::Str => {
+                Elements::Strings(try_collect(self.strings().iter().map(|s| try_concat(&[s])))?)
+            }
             _ => Elements::Weights(to.plain(self)),
         };
         TensorRecord { dtype: self.dtype(), shape: self.shape().into(), elements }.save(to)
