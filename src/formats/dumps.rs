@@ -3,10 +3,10 @@
 //! File names are made of numbers and the names of passes, never of a model's text.
 
 use std::fmt::Write;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::file;
 use crate::compile::Observer;
 use crate::error::{Result, error};
 use crate::graph::{Contents, Graph, Node, Op, Port, Value};
@@ -26,7 +26,7 @@ impl Dumps {
     /// Makes the folder, if there is none.
     pub fn new(folder: &Path) -> Result<Self> {
         static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
-        std::fs::create_dir_all(folder)
+        fs::create_dir_all(folder)
             .map_err(|cause| error!(Failure, "{} cannot be made: {cause}", folder.display()))?;
         Ok(Self { folder: folder.into(), number: COMPILATIONS.fetch_add(1, Ordering::Relaxed) })
     }
@@ -42,8 +42,9 @@ impl Observer for Dumps {
             quoted([pass])
         );
         [("txt", listing), ("dot", dot)].iter().try_for_each(|(extension, text)| {
-            let name = format!("{}-{index:02}-{pass}.{extension}", self.number);
-            file::replace(&self.folder.join(name), [text.as_bytes()])
+            let path = self.folder.join(format!("{}-{index:02}-{pass}.{extension}", self.number));
+            fs::write(&path, text)
+                .map_err(|cause| error!(Failure, "{} cannot be written: {cause}", path.display()))
         })
     }
 }

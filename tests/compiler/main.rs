@@ -5,6 +5,7 @@ mod generate;
 mod gradients;
 mod memory;
 mod merging;
+mod options;
 mod plans;
 mod precision;
 mod programs;

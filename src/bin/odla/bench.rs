@@ -1,17 +1,16 @@
 //! `odla bench`.
 
 use std::fmt;
-use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use odla_rs::{Context, TensorType, cpu};
 use serde_json::{Value, json};
 
-use crate::inputs::{Inputs, ShapeChoice};
+use crate::inputs::SampleArgs;
 use crate::model::ModelArgs;
-use crate::profile::{Profile, Recorder};
-use crate::report::{Report, port_json, set_progress, table, time, with_status};
+use crate::profile::{Profile, RepeatArgs};
+use crate::report::{Report, port_json, size, table, time, with_status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,54 +18,22 @@ Examples:
   odla bench model.onnx --shape 1x128 -t 2     Choose the open sizes and the threads
   odla bench model.onnx inputs.npz --profile   See where the time goes";
 
-/// The fewest runs whose median means something.
-const MIN_RUNS: usize = 3;
-/// The most runs that are timed, as wholes and step by step. They bound the memory for samples.
+/// The most runs that are timed. It bounds the memory for samples.
 const MAX_RUNS: usize = 1_000_000;
-const MAX_PROFILED_RUNS: usize = 1000;
 
 /// Time a model, on made-up inputs where none are given.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(flatten)]
-    model: ModelArgs,
     /// Also time each step, and compare it with the peak speed of this CPU.
     #[arg(short, long)]
     profile: bool,
-    /// The shape of one made-up input, or of all that it fits. Other open sizes are 1.
-    #[arg(short, long, value_name = "[NAME=]AxB")]
-    shape: Vec<ShapeChoice>,
-    /// The seed of the made-up inputs.
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
-    /// How long to go on running.
-    #[arg(long, default_value = "1", value_parser = seconds)]
-    seconds: Duration,
-    /// Run this many times instead.
-    #[arg(long, value_name = "N", conflicts_with = "seconds")]
-    runs: Option<NonZeroUsize>,
-}
-
-fn seconds(text: &str) -> Result<Duration> {
-    Ok(Duration::try_from_secs_f64(text.parse()?)?)
-}
-
-impl Args {
-    /// Calls `run` as often as was asked for, but at most `limit` times.
-    fn repeat(&self, limit: usize, mut run: impl FnMut() -> Result<()>) -> Result<()> {
-        let start = Instant::now();
-        let wanted = |&done: &usize| {
-            let of = |count: usize| done as f64 / count as f64;
-            let share = match self.runs {
-                Some(runs) => of(runs.get()),
-                None => of(MIN_RUNS).min(start.elapsed().div_duration_f64(self.seconds)),
-            };
-            set_progress(share.max(of(limit)));
-            share < 1.0
-        };
-        (0..limit).take_while(wanted).try_for_each(|_| run())
-    }
+    #[command(flatten)]
+    sample: SampleArgs,
+    #[command(flatten)]
+    repeat: RepeatArgs,
+    #[command(flatten)]
+    model: ModelArgs,
 }
 
 /// All that was measured.
@@ -86,16 +53,15 @@ pub struct Measurement {
 /// Loads, compiles and times the model.
 pub fn measure(args: &Args) -> Result<Measurement> {
     let (model, load) = timed(|| args.model.load())?;
-    let mut given = Inputs::read(model.inputs(), &args.model.inputs)?;
-    given.make_up(&args.shape, args.seed)?;
-    let tensors = given.finish()?;
+    let tensors = args.sample.inputs(model.inputs(), &args.model.inputs)?;
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.ty())).collect();
 
     let (mut context, compile) = timed(|| args.model.compile(model, &tensors))?;
     let first = with_status("running", || time_run(&mut context));
     let first_run = first.with_context(|| format!("with the inputs {inputs:?}"))?;
     let runs = with_status("timing", || time_runs(args, &mut context))?;
-    let profile = args.profile.then(|| with_status("profiling", || profile(args, &mut context)));
+    let profile =
+        args.profile.then(|| with_status("profiling", || args.repeat.profile(&mut context)));
     let (profile, arena_size) = (profile.transpose()?, context.arena_size());
     let threads = context.executable().threads();
     Ok(Measurement { inputs, threads, load, compile, first_run, runs, arena_size, profile })
@@ -112,15 +78,9 @@ fn time_run(context: &mut Context) -> Result<Duration> {
 
 fn time_runs(args: &Args, context: &mut Context) -> Result<Vec<Duration>> {
     let mut runs = Vec::new();
-    args.repeat(MAX_RUNS, || time_run(context).map(|time| runs.push(time)))?;
+    args.repeat.run(MAX_RUNS, || time_run(context).map(|time| runs.push(time)))?;
     runs.sort_unstable();
     Ok(runs)
-}
-
-fn profile(args: &Args, context: &mut Context) -> Result<Profile> {
-    let mut recorder = Recorder::default();
-    args.repeat(MAX_PROFILED_RUNS, || Ok(recorder.run(context)?))?;
-    Ok(recorder.finish(cpu::peak_flops() * context.executable().threads() as f64))
 }
 
 impl Measurement {
@@ -140,7 +100,7 @@ impl fmt::Display for Measurement {
         let figures = [
             ("kernels", cpu::instruction_set().into()),
             ("threads", self.threads.to_string()),
-            ("arena", format!("{:.3} MiB", self.arena_size as f64 / f64::from(1 << 20))),
+            ("arena", size(self.arena_size as u64)),
             ("load", time(self.load)),
             ("compile", time(self.compile)),
             ("first run", time(self.first_run)),

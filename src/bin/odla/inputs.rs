@@ -1,6 +1,6 @@
 //! Finds a tensor for each input of a model: from files, or made up.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::str::FromStr;
@@ -9,6 +9,31 @@ use anyhow::{Context, Result, anyhow, ensure};
 use odla_rs::{ElementType, Port, Tensor};
 
 use crate::arrays::{self, Arrays};
+
+/// How to make up the inputs that are not given.
+#[derive(clap::Args)]
+pub struct SampleArgs {
+    /// The shape of one made-up input, or of all that it fits. Other open sizes are 1.
+    #[arg(short, long, value_name = "[NAME=]AxB")]
+    shape: Vec<ShapeChoice>,
+    /// The seed of the made-up inputs.
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+impl SampleArgs {
+    /// Whether any shape was asked for.
+    pub fn has_shapes(&self) -> bool {
+        !self.shape.is_empty()
+    }
+
+    /// A named tensor for each port: from the files that `arguments` name, or else made up.
+    pub fn inputs(&self, ports: &[Port], arguments: &[OsString]) -> Result<Vec<(String, Tensor)>> {
+        let mut inputs = Inputs::read(ports, arguments)?;
+        inputs.make_up(&self.shape, self.seed)?;
+        inputs.finish()
+    }
+}
 
 /// The inputs of a model, each with the tensor found for it so far.
 pub struct Inputs<'a>(Vec<Slot<'a>>);
@@ -58,7 +83,7 @@ impl<'a> Inputs<'a> {
     }
 
     /// Makes up a tensor for each input that has none. An open size is 1 unless `shapes` gives it.
-    pub fn make_up(&mut self, shapes: &[ShapeChoice], seed: u64) -> Result<()> {
+    fn make_up(&mut self, shapes: &[ShapeChoice], seed: u64) -> Result<()> {
         let mut random = fastrand::Rng::with_seed(seed);
         for ShapeChoice { name, shape } in shapes {
             let Some(name) = name else { continue };
@@ -89,11 +114,15 @@ impl<'a> Inputs<'a> {
     pub fn finish(self) -> Result<Vec<(String, Tensor)>> {
         let missing = list(self.0.iter().filter(|slot| slot.tensor.is_none()));
         ensure!(missing.is_empty(), "nothing is given for {missing}");
-        Ok(self
-            .0
+        Ok(self.given())
+    }
+
+    /// The named tensors that there are.
+    pub fn given(self) -> Vec<(String, Tensor)> {
+        self.0
             .into_iter()
             .filter_map(|slot| Some((slot.port.name().into(), slot.tensor?)))
-            .collect())
+            .collect()
     }
 }
 
@@ -146,7 +175,7 @@ fn split(argument: &OsStr) -> (Option<&str>, &Path) {
 
 /// `[NAME=]2x3`: a shape for one input, or for all that it fits.
 #[derive(Clone)]
-pub struct ShapeChoice {
+struct ShapeChoice {
     name: Option<String>,
     shape: Vec<usize>,
 }

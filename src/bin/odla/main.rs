@@ -1,13 +1,16 @@
-//! The `odla` command: runs and times models from the shell.
+//! The `odla` command: runs, times, compiles and inspects models from the shell.
 
 #![forbid(unsafe_code)]
 
 mod arrays;
 mod bench;
 mod code;
+mod compile;
 mod inputs;
+mod inspect;
 mod model;
 mod npy;
+mod options;
 mod profile;
 mod report;
 mod run;
@@ -24,6 +27,8 @@ Examples:
   odla run model.onnx                          Say what the model takes and gives
   odla run model.onnx inputs.npz -o out.npz    Run it, and save the outputs
   odla bench model.onnx --profile              Time it, step by step
+  odla compile model.onnx -o model.odla        Compile it once, so that it starts at once
+  odla inspect model.onnx --html model.html    See what the compiler made of it
 
 Exit status:
   0  success
@@ -37,7 +42,7 @@ Examples:
   source <(odla completions bash)                                 For this session
   odla completions fish > ~/.config/fish/completions/odla.fish    For good";
 
-/// Runs and times ONNX models on the CPU.
+/// Runs, times, compiles and inspects ONNX models on the CPU.
 #[derive(Parser)]
 #[command(name = "odla", version, after_help = EXAMPLES)]
 struct Cli {
@@ -52,6 +57,8 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Bench(bench::Args),
+    Compile(compile::Args),
+    Inspect(inspect::Args),
     /// Print a script that completes this command in a shell.
     #[command(after_help = COMPLETIONS_EXAMPLES)]
     Completions {
@@ -80,6 +87,8 @@ fn execute(cli: &Cli) -> Result<String> {
     Ok(match &cli.command {
         Command::Run(args) => run::run(args, cli.json)?,
         Command::Bench(args) => report::render(&bench::measure(args)?, cli.json),
+        Command::Compile(args) => report::render(&compile::compile(args)?, cli.json),
+        Command::Inspect(args) => inspect::inspect(args, cli.json)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "odla", &mut script);

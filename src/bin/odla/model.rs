@@ -1,13 +1,14 @@
 //! What the subcommands share: loading a model and compiling it.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use odla_rs::{Computation, Context, Executable, Port, Tensor, cpu};
 
 use crate::code::CodeArgs;
+use crate::options::BuildArgs;
 use crate::report::with_status;
 
 /// The model, and what to run it on.
@@ -24,6 +25,8 @@ pub struct ModelArgs {
     threads: Option<usize>,
     #[command(flatten)]
     code: CodeArgs,
+    #[command(flatten)]
+    pub build: BuildArgs,
 }
 
 fn thread_count() -> RangedU64ValueParser<usize> {
@@ -56,10 +59,32 @@ impl ModelArgs {
     /// Reads the model's file.
     pub fn load(&self) -> Result<Model> {
         self.threads.map_or(Ok(()), cpu::set_threads)?;
-        Ok(with_status("loading", || match Executable::is_stored(&self.model) {
+        let mut model = with_status("loading", || match Executable::is_stored(&self.model) {
             true => self.code.load_stored(&self.model).map(Model::Stored),
             false => self.code.load(&self.model).map(Model::Source),
-        })?)
+        })?;
+        match &mut model {
+            Model::Source(computation) => self.build.apply(computation)?,
+            Model::Stored(_) => ensure!(
+                self.build == BuildArgs::default(),
+                "{} has been compiled, so build options cannot apply: give its source",
+                self.model.display()
+            ),
+        }
+        Ok(model)
+    }
+
+    /// The name of the model's file, without its folder.
+    pub fn file_name(&self) -> String {
+        self.model.file_name().unwrap_or_default().to_string_lossy().into()
+    }
+
+    /// Refuses a file to write that is the model's own.
+    pub fn protect_from(&self, output: &Path) -> Result<()> {
+        let is_same = |model| output.canonicalize().is_ok_and(|output| output == model);
+        let replaces = self.model.canonicalize().is_ok_and(is_same);
+        ensure!(!replaces, "{} is the model itself, and would be replaced", output.display());
+        Ok(())
     }
 
     /// Compiles the model unless it was stored, and binds its inputs.
@@ -69,7 +94,10 @@ impl ModelArgs {
             Model::Stored(executable) => executable,
         };
         let mut context = executable.context();
-        inputs.iter().try_for_each(|(name, tensor)| context.bind(name, tensor))?;
+        // `--outputs` may have left some unread.
+        let is_taken = |name: &str| executable.inputs().iter().any(|port| port.name() == name);
+        let mut taken = inputs.iter().filter(|(name, _)| is_taken(name));
+        taken.try_for_each(|(name, tensor)| context.bind(name, tensor))?;
         Ok(context)
     }
 }

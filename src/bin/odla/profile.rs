@@ -3,19 +3,65 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::time::Duration;
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
 
-use odla_rs::{Context, Result, Step};
+use anyhow::Result;
+use odla_rs::{Context, Step, cpu};
 use serde_json::{Value, json};
 
-use crate::report::{Report, table, time};
+use crate::report::{Report, set_progress, table, time};
+
+/// The fewest runs whose median means something.
+const MIN_RUNS: usize = 3;
+/// The most runs that are profiled. It bounds the memory for samples.
+const MAX_RUNS: usize = 1000;
+
+/// How often to run.
+#[derive(clap::Args)]
+pub struct RepeatArgs {
+    /// How long to go on running.
+    #[arg(long, default_value = "1", value_parser = seconds)]
+    seconds: Duration,
+    /// Run this many times instead.
+    #[arg(long, value_name = "N", conflicts_with = "seconds")]
+    runs: Option<NonZeroUsize>,
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl RepeatArgs {
+    /// Calls `run` as often as was asked for, but at most `limit` times.
+    pub fn run(&self, limit: usize, mut run: impl FnMut() -> Result<()>) -> Result<()> {
+        let start = Instant::now();
+        let wanted = |&done: &usize| {
+            let of = |count: usize| done as f64 / count as f64;
+            let share = match self.runs {
+                Some(runs) => of(runs.get()),
+                None => of(MIN_RUNS).min(start.elapsed().div_duration_f64(self.seconds)),
+            };
+            set_progress(share.max(of(limit)));
+            share < 1.0
+        };
+        (0..limit).take_while(wanted).try_for_each(|_| run())
+    }
+
+    /// Times each step, in as many runs.
+    pub fn profile(&self, context: &mut Context) -> Result<Profile> {
+        let mut recorder = Recorder::default();
+        self.run(MAX_RUNS, || recorder.run(context))?;
+        Ok(recorder.finish(cpu::peak_flops() * context.executable().threads() as f64))
+    }
+}
 
 /// What tells one line of a profile from another. The iterations of a loop share their lines.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Label {
-    kernel: String,
-    result: String,
-    source: String,
+pub struct Label {
+    pub kernel: String,
+    pub result: String,
+    pub source: String,
 }
 
 /// What some steps cost in one run.
@@ -41,7 +87,7 @@ impl Cost {
 
 /// Times the steps of several runs.
 #[derive(Default)]
-pub struct Recorder {
+struct Recorder {
     /// In the order in which they first ran, each with its cost in every run.
     steps: Vec<(Label, Vec<Cost>)>,
     positions: HashMap<Label, usize>,
@@ -50,9 +96,9 @@ pub struct Recorder {
 
 impl Recorder {
     /// Does one more run.
-    pub fn run(&mut self, context: &mut Context) -> Result<()> {
+    fn run(&mut self, context: &mut Context) -> Result<()> {
         self.runs += 1;
-        context.run_profiled(|step| self.record(step))
+        Ok(context.run_profiled(|step| self.record(step))?)
     }
 
     fn record(&mut self, step: Step) {
@@ -69,7 +115,7 @@ impl Recorder {
     }
 
     /// The median cost of each step. `peak` is in floating-point operations a second.
-    pub fn finish(self, peak: f64) -> Profile {
+    fn finish(self, peak: f64) -> Profile {
         let median = |(label, mut costs): (Label, Vec<Cost>)| {
             costs.sort_unstable_by_key(|cost| cost.time);
             (label, costs[(costs.len() - 1) / 2])
@@ -96,6 +142,11 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// Each line, with its time and its calls in one run.
+    pub fn steps(&self) -> impl Iterator<Item = (&Label, (Duration, usize))> {
+        self.steps.iter().map(|(label, cost)| (label, (cost.time, cost.calls)))
+    }
+
     fn row(&self, cost: Cost, [kernel, result, source]: [&str; 3]) -> [String; 8] {
         let percent = |part: f64, whole: f64| format!("{:.1}%", 100.0 * part / whole);
         [

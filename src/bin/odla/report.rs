@@ -38,6 +38,11 @@ pub fn port_json(name: &str, ty: &TensorType) -> Value {
     json!({ "name": name, "type": ty.element_type().to_string(), "shape": ty.shape() })
 }
 
+/// A number of bytes.
+pub fn size(bytes: u64) -> String {
+    format!("{:.3} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
 /// A time, in the unit that suits it.
 pub fn time(time: Duration) -> String {
     match time.as_secs_f64() {

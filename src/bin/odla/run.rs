@@ -40,7 +40,8 @@ pub fn run(args: &Args, as_json: bool) -> Result<String> {
             as_json,
         ));
     }
-    let inputs = Inputs::read(model.inputs(), &args.model.inputs)?.finish()?;
+    let inputs = Inputs::read(model.inputs(), &args.model.inputs)?;
+    let inputs = if args.model.build.trims() { inputs.given() } else { inputs.finish()? };
     let mut context = args.model.compile(model, &inputs)?;
     if let Some(destination) = &args.output {
         destination.check(context.executable().outputs().len())?;

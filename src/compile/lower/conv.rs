@@ -63,7 +63,9 @@ impl Lowering<'_> {
         {
             let images = self.chooser.expanded_conv(images, [&expansion.0, &weights])?;
             let kernel = move |ending| ExpandedConv { expansion, images, weights, ending };
-            return Ok(Some(Lowered::Product(Product::new(shape, before.operands(), kernel))));
+            let product = Product::new(shape, before.operands(), kernel);
+            self.credit(x);
+            return Ok(Some(Lowered::Product(product)));
         }
         let images = self.chooser.conv(images, &weights)?;
         let is_unpadded = (images.pads_before, images.pads_after) == ([0, 0], [0, 0]);

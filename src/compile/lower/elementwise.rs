@@ -207,7 +207,9 @@ impl Lowering<'_> {
         }
         match self.pending(value) {
             Some(Lowered::Expression(inner)) if expression.has_room_for(inner) => {
-                Ok(expression.append(inner))
+                let result = expression.append(inner);
+                self.credit(value);
+                Ok(result)
             }
             _ => Ok(expression.input(&self.view_that(value, View::runs_forward)?)),
         }

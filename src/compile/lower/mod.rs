@@ -186,6 +186,12 @@ impl Lowering<'_> {
         Some(lowered)
     }
 
+    /// Notes that the step in the making does the work of a pending value too.
+    fn credit(&mut self, value: Value) {
+        let sources = self.values[value.index()].iter().flat_map(|(_, sources)| sources);
+        self.draft.sources.extend(sources.cloned());
+    }
+
     /// Where the elements of a value are. This adds its step, if that is still pending.
     fn view(&mut self, value: Value) -> Result<View> {
         if let Some(Lowered::View(view)) = self.pending(value) {

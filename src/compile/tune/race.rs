@@ -12,8 +12,11 @@ use super::{Choice, Problem};
 use crate::error::Result;
 use crate::plan::Kernel;
 
-/// The turns of each candidate in the first heat. Each later heat has as many more.
-const TURNS: usize = 3;
+/// The turns of each candidate in the first heat. Each later heat has twice as many.
+const FIRST_TURNS: usize = 4;
+/// Those that meet the usual candidate in the last heat, and their turns in it.
+const FINALISTS: usize = 4;
+const FINAL_TURNS: usize = 24;
 /// A turn repeats a short kernel for this long, so that the clock's own cost does not count.
 const TURN: Duration = Duration::from_micros(100);
 /// What another candidate must save over the usual one. Less than this is noise.
@@ -70,16 +73,19 @@ pub(super) fn fastest(problem: &Problem, team: &Team) -> Result<Choice> {
         scratch: touched(scratch_len.unwrap_or(0))?,
     };
     let mut usual = others.remove(0);
-    for heat in 1.. {
-        for _ in 0..heat * TURNS {
+    let mut turns = FIRST_TURNS;
+    loop {
+        let is_final = others.len() <= FINALISTS;
+        for _ in 0..if is_final { FINAL_TURNS } else { turns } {
             let mut runners = [&mut usual].into_iter().chain(&mut others);
             runners.try_for_each(|runner| track.take_turn(runner, team))?;
         }
         others.sort_by(|a, b| a.best.total_cmp(&b.best));
-        if others.len() <= 3 && heat > 1 {
+        if is_final {
             break;
         }
-        others.truncate(others.len().div_ceil(2));
+        others.truncate(others.len().div_ceil(2).max(FINALISTS));
+        turns *= 2;
     }
     let wins = others[0].best < usual.best * (1.0 - MARGIN);
     Ok(if wins { others[0].choice } else { usual.choice })

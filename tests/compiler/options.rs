@@ -1,0 +1,145 @@
+//! The property test of the build options: under every combination, any graph computes what the
+//! reference evaluator does. Each graph goes through ONNX, which gives its values names.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use odla_rs::formats::onnx;
+use odla_rs::tensor::Tensor;
+use odla_rs::{Computation, Result};
+use serde_json::{Value, json};
+
+use crate::generate::Generator;
+use crate::support::{Dice, agree};
+
+/// Of `fusing`, `optimize_data`, `debug`, `outputs`, `graph_dumps_dir` and `hints`.
+const SWITCHES: usize = 6;
+
+/// A random model, with what each named value, inputs included, is in two runs.
+struct Case {
+    path: PathBuf,
+    names: Vec<String>,
+    runs: [HashMap<String, Tensor>; 2],
+}
+
+impl Case {
+    fn new(seed: u64, folder: &Path) -> Self {
+        let (graph, runs) = Generator::new(seed).grow(3 + seed as usize % 8);
+        let (path, mut bytes) = (folder.join("model.onnx"), vec![0; 1 << 20]);
+        onnx::store_bytes(&graph, &mut bytes).unwrap();
+        fs::write(&path, bytes).unwrap();
+        let mut graph = onnx::load_file(&path).unwrap();
+        let named = [graph.take_labels(), graph.inputs().to_vec()].concat();
+        named.into_iter().for_each(|port| graph.output(port.name, port.value));
+        let names: Vec<_> = graph.outputs().iter().map(|port| port.name.to_string()).collect();
+        let expect = |inputs: Vec<Tensor>| {
+            names.iter().cloned().zip(graph.evaluate(&inputs).unwrap()).collect()
+        };
+        Self { path, runs: runs.map(expect), names }
+    }
+
+    /// Compares every output in both runs, and gives the compilation info.
+    fn check(&self, build: &Value) -> Result<Value> {
+        let mut computation = Computation::load(&self.path)?;
+        computation.configure(&json!({"build": build}).to_string())?;
+        let executable = computation.compile()?;
+        let mut context = executable.context();
+        for expected in &self.runs {
+            for port in executable.inputs() {
+                let (ty, x) = (port.ty().element_type(), &expected[port.name()]);
+                context
+                    .bind(port.name(), &odla_rs::Tensor::from_bytes(ty, x.shape(), x.bytes())?)?;
+            }
+            context.run()?;
+            for name in executable.outputs().iter().map(|port| port.name()) {
+                let (found, expected) = (context.output(name)?, &expected[name]);
+                let found = Tensor::from_bytes(expected.dtype(), found.shape(), found.bytes())?;
+                assert!(agree(&found, expected), "{name} of {:?} with {build}", self.path);
+            }
+        }
+        Ok(serde_json::from_str(&executable.info()?).unwrap())
+    }
+}
+
+/// A hint of each kind for the steps in `info`. They may contradict each other.
+fn hints(info: &Value, dice: &mut Dice) -> Value {
+    let (steps, mut hints) = (info["steps"].as_array().unwrap(), json!({}));
+    let name = |step: &Value| step["name"].as_str().unwrap().to_owned();
+    let working: Vec<_> = steps.iter().filter(|step| step["kernel"] != "copy").collect();
+    for (index, step) in working.iter().enumerate() {
+        let kernel = step["kernel"].as_str().unwrap();
+        let is_packed_conv = kernel.starts_with("conv") && !kernel.contains("unpacked");
+        hints[name(step)] = match dice.below(5) {
+            0 | 1 if is_packed_conv => json!({"kernel": "direct"}),
+            0 => json!({"kernel": "reference"}),
+            2 | 3 => json!({"core": dice.below(info["threads"].as_u64().unwrap() as usize)}),
+            4 if index > 0 => json!({"after": [name(working[dice.below(index)])]}),
+            _ => Value::Null,
+        };
+    }
+    hints
+}
+
+/// Checks one combination on one graph. Gives no count of timed candidates if a hint was refused.
+fn check_combination(mode: &str, switches: usize, seed: u64, folder: &Path) -> Option<u64> {
+    let (case, dice) = (Case::new(seed, folder), &mut Dice::new(seed));
+    let [fusing, optimize_data, debug, trims, dumps, is_hinted] =
+        std::array::from_fn::<_, SWITCHES, _>(|bit| switches >> bit & 1 == 1);
+    let outputs = trims.then(|| [dice.pick(&case.names), dice.pick(&case.names)]);
+    let mut build = json!({"fusing": fusing, "optimize_data": optimize_data, "debug": debug, "outputs": outputs});
+    if is_hinted {
+        build["hints"] = hints(&case.check(&build).unwrap(), dice);
+    }
+    let check = |mode: &str, build: &mut Value| {
+        build["tuning"] = json!({"mode": mode, "cache_file": folder.join("tuning.json")});
+        let refused = |error: &odla_rs::Error| {
+            assert!(error.to_string().contains("the hint for"), "{error} with {build}");
+        };
+        case.check(build).inspect_err(refused).ok()
+    };
+    let _ = fs::remove_file(folder.join("tuning.json"));
+    if mode == "use_cache" {
+        check("tune_and_cache", &mut build)?;
+    }
+    build["graph_dumps_dir"] = json!(dumps.then(|| folder.join("dumps")));
+    let info = check(mode, &mut build)?;
+    assert_eq!(fs::remove_dir_all(folder.join("dumps")).is_ok(), dumps);
+    let found = info["outputs"].as_array().unwrap();
+    assert!(outputs.is_none_or(|outputs| found[0]["name"] == outputs[0]));
+    assert!(!debug || case.names.iter().all(|name| found.iter().any(|port| port["name"] == *name)));
+    info["timed_candidates"].as_u64()
+}
+
+/// Gives each combination with this mode of tuning a graph of its own, and counts what was timed.
+fn check_combinations(mode: &str, first_seed: u64) -> u64 {
+    let folder =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{mode}-{}", std::process::id()));
+    let mut seeds = first_seed..;
+    let mut check = |switches| {
+        fs::create_dir_all(&folder).unwrap();
+        let timed = seeds.by_ref().take(10).find_map(|seed| {
+            let _ = fs::remove_dir_all(folder.join("dumps"));
+            check_combination(mode, switches, seed, &folder)
+        });
+        timed.expect("hints are refused for every graph")
+    };
+    let timed = (0..1 << SWITCHES).map(&mut check).sum();
+    fs::remove_dir_all(folder).unwrap();
+    timed
+}
+
+#[test]
+fn every_combination_without_tuning_gives_the_reference_result() {
+    assert_eq!(check_combinations("disabled", 0), 0);
+}
+
+#[test]
+fn every_combination_that_tunes_gives_the_reference_result() {
+    assert!(check_combinations("tune_and_cache", 1000) > 0);
+}
+
+#[test]
+fn every_combination_that_uses_a_cache_gives_the_reference_result_and_times_nothing() {
+    assert_eq!(check_combinations("use_cache", 2000), 0);
+}
