@@ -161,6 +161,7 @@ impl Layer {
 }
 
 fn main() -> Result<()> {
+    env_logger::init_from_env(env_logger::Env::new().filter("ODLA_LOG"));
     let threads = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1);
     let pool = Pool::new(threads);
     let layers =

@@ -64,7 +64,7 @@ impl Hints {
         let suitable = Algorithm::ALL.into_iter().filter(|other| other.suits(isa, filter));
         let (expected, found) =
             (suitable.map(Algorithm::name).collect::<Vec<_>>(), algorithm.name());
-        let error = invalid!("expected a kernel of {expected:?} for {filter:?}, found {found:?}");
+        let error = invalid!("expected a kernel of {expected:?} for this filter, found {found:?}");
         Err(Self::blame(node, error))
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use odla_rs::formats::onnx;
 use odla_rs::tensor::Tensor;
-use odla_rs::{Computation, Result};
+use odla_rs::{Computation, ErrorKind, Result};
 use serde_json::{Value, json};
 
 use crate::generate::Generator;
@@ -24,19 +24,23 @@ struct Case {
 }
 
 impl Case {
-    fn new(seed: u64, folder: &Path) -> Self {
+    /// There is none if ONNX gives the graph no agreed meaning.
+    fn new(seed: u64, folder: &Path) -> Option<Self> {
         let (graph, runs) = Generator::new(seed).grow(3 + seed as usize % 8);
         let (path, mut bytes) = (folder.join("model.onnx"), vec![0; 1 << 20]);
         onnx::store_bytes(&graph, &mut bytes).unwrap();
         fs::write(&path, bytes).unwrap();
-        let mut graph = onnx::load_file(&path).unwrap();
+        let mut graph = match onnx::load_file(&path) {
+            Err(error) if error.kind() == ErrorKind::UnsupportedOp => return None,
+            loaded => loaded.unwrap(),
+        };
         let named = [graph.take_labels(), graph.inputs().to_vec()].concat();
         named.into_iter().for_each(|port| graph.output(port.name, port.value));
         let names: Vec<_> = graph.outputs().iter().map(|port| port.name.to_string()).collect();
         let expect = |inputs: Vec<Tensor>| {
             names.iter().cloned().zip(graph.evaluate(&inputs).unwrap()).collect()
         };
-        Self { path, runs: runs.map(expect), names }
+        Some(Self { path, runs: runs.map(expect), names })
     }
 
     /// Compares every output in both runs, and gives the compilation info.
@@ -81,9 +85,12 @@ fn hints(info: &Value, dice: &mut Dice) -> Value {
     hints
 }
 
-/// Checks one combination on one graph. Gives no count of timed candidates if a hint was refused.
-fn check_combination(mode: &str, switches: usize, seed: u64, folder: &Path) -> Option<u64> {
-    let (case, dice) = (Case::new(seed, folder), &mut Dice::new(seed));
+/// Checks one setting of the switches on one graph, with each mode of tuning, and says how many
+/// candidates were timed. Gives nothing if the graph or its hints were refused.
+fn check_modes(switches: usize, seed: u64, folder: &Path) -> Option<u64> {
+    let _ = fs::remove_dir_all(folder);
+    fs::create_dir_all(folder).unwrap();
+    let (case, dice) = (Case::new(seed, folder)?, &mut Dice::new(seed));
     let [fusing, optimize_data, debug, trims, dumps, is_hinted] =
         std::array::from_fn::<_, SWITCHES, _>(|bit| switches >> bit & 1 == 1);
     let outputs = trims.then(|| [dice.pick(&case.names), dice.pick(&case.names)]);
@@ -91,55 +98,37 @@ fn check_combination(mode: &str, switches: usize, seed: u64, folder: &Path) -> O
     if is_hinted {
         build["hints"] = hints(&case.check(&build).unwrap(), dice);
     }
-    let check = |mode: &str, build: &mut Value| {
-        build["tuning"] = json!({"mode": mode, "cache_file": folder.join("tuning.json")});
-        let refused = |error: &odla_rs::Error| {
-            assert!(error.to_string().contains("the hint for"), "{error} with {build}");
-        };
-        case.check(build).inspect_err(refused).ok()
-    };
-    let _ = fs::remove_file(folder.join("tuning.json"));
-    if mode == "use_cache" {
-        check("tune_and_cache", &mut build)?;
-    }
     build["graph_dumps_dir"] = json!(dumps.then(|| folder.join("dumps")));
-    let info = check(mode, &mut build)?;
-    assert_eq!(fs::remove_dir_all(folder.join("dumps")).is_ok(), dumps);
-    let found = info["outputs"].as_array().unwrap();
-    assert!(outputs.is_none_or(|outputs| found[0]["name"] == outputs[0]));
-    assert!(!debug || case.names.iter().all(|name| found.iter().any(|port| port["name"] == *name)));
-    info["timed_candidates"].as_u64()
+    let mut timed = Vec::new();
+    for mode in ["disabled", "tune_and_cache", "use_cache"] {
+        build["tuning"] = json!({"mode": mode, "cache_file": folder.join("tuning.json")});
+        let info = match case.check(&build) {
+            Err(error) if mode == "disabled" && error.to_string().contains("the hint for") => {
+                return None;
+            }
+            checked => checked.unwrap(),
+        };
+        assert_eq!(fs::remove_dir_all(folder.join("dumps")).is_ok(), dumps);
+        let found = info["outputs"].as_array().unwrap();
+        assert!(outputs.iter().all(|outputs| found[0]["name"] == outputs[0]));
+        assert!(
+            !debug || case.names.iter().all(|name| found.iter().any(|port| port["name"] == *name))
+        );
+        timed.push(info["timed_candidates"].as_u64().unwrap());
+    }
+    assert_eq!([timed[0], timed[2]], [0, 0], "only tune_and_cache times anything");
+    Some(timed[1])
 }
 
-/// Gives each combination with this mode of tuning a graph of its own, and counts what was timed.
-fn check_combinations(mode: &str, first_seed: u64) -> u64 {
+#[test]
+fn every_combination_of_build_options_gives_the_reference_result() {
     let folder =
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{mode}-{}", std::process::id()));
-    let mut seeds = first_seed..;
-    let mut check = |switches| {
-        fs::create_dir_all(&folder).unwrap();
-        let timed = seeds.by_ref().take(10).find_map(|seed| {
-            let _ = fs::remove_dir_all(folder.join("dumps"));
-            check_combination(mode, switches, seed, &folder)
-        });
-        timed.expect("hints are refused for every graph")
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("options-{}", std::process::id()));
+    let mut seeds = 0..;
+    let check = |switches| {
+        let timed = seeds.by_ref().take(10).find_map(|seed| check_modes(switches, seed, &folder));
+        timed.expect("ten graphs in a row were refused")
     };
-    let timed = (0..1 << SWITCHES).map(&mut check).sum();
+    assert!((0..1 << SWITCHES).map(check).sum::<u64>() > 0, "nothing was tuned");
     fs::remove_dir_all(folder).unwrap();
-    timed
-}
-
-#[test]
-fn every_combination_without_tuning_gives_the_reference_result() {
-    assert_eq!(check_combinations("disabled", 0), 0);
-}
-
-#[test]
-fn every_combination_that_tunes_gives_the_reference_result() {
-    assert!(check_combinations("tune_and_cache", 1000) > 0);
-}
-
-#[test]
-fn every_combination_that_uses_a_cache_gives_the_reference_result_and_times_nothing() {
-    assert_eq!(check_combinations("use_cache", 2000), 0);
 }

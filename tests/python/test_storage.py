@@ -77,7 +77,9 @@ def example(name: str) -> tuple[onnx.ModelProto, list[Array]]:
         "branches": (BRANCHES, [np.array(True), np.array(True), normal(2, 3)]),
         "scan": (SCAN, [normal(2), normal(2, 4)]),
     }[name]
-    return parse(text, 13 if name == "resized" else 28, vector=uniform(0.5, 1, 4), **weights), inputs
+    return parse(
+        text, 13 if name == "resized" else 28, vector=uniform(0.5, 1, 4), **weights
+    ), inputs
 
 
 def results_of(stored: bytes, inputs: list[Array]) -> list[Array]:

@@ -131,7 +131,6 @@ impl Tuner {
         if let Some(earlier) = self.recall(description, candidates) {
             return Ok(Some(earlier));
         }
-        log::debug!("tuned {description}: {winner}");
         self.winners().insert(description.clone(), winner.to_string());
         journal.record(description, &winner.to_string());
         Ok(Some(winner))

@@ -87,6 +87,9 @@ pub(super) fn fastest(problem: &Problem, team: &Team) -> Result<Choice> {
         others.truncate(others.len().div_ceil(2).max(FINALISTS));
         turns *= 2;
     }
+    for Runner { choice, best, .. } in [&usual].into_iter().chain(&others) {
+        log::debug!("{}: {choice} takes {:.1} us", problem.description, best * 1e6);
+    }
     let wins = others[0].best < usual.best * (1.0 - MARGIN);
     Ok(if wins { others[0].choice } else { usual.choice })
 }
