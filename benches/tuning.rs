@@ -6,12 +6,11 @@
 //! `cargo bench --bench tuning [-- THREADS]`
 
 use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
 use std::time::Instant;
 
 use odla_kernels::{Algorithm, Blocks, Convolution, Filter, Isa, Pool, Team};
 use odla_rs::compile::{
-    Choice, Hint, Hints, Journal, KernelHint, Options, Position, Program, Tuner, Workspace,
+    Choice, Hint, Hints, Journal, KernelHint, Options, Position, Program, Tuner, Winners, Workspace,
 };
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Conv, MatMul, Padding, Window};
@@ -20,6 +19,9 @@ use odla_rs::plan::Input;
 use odla_rs::tensor::{DType, Tensor};
 
 const BAD_DEFAULTS: Blocks = Blocks { tile: 2, rows: 3, depth: 16 };
+/// Where a program's memory happens to lie changes its time by up to a tenth, so each contender
+/// is compiled this often and counts by the mean.
+const COPIES: usize = 8;
 const NODE: &str = "layer";
 
 /// The side of the image, the channels in and out, and the side of the filter, as in ResNet-50.
@@ -34,15 +36,11 @@ const CONVOLUTIONS: [[usize; 4]; 6] = [
 /// The sizes of products in BERT, with 32 and 128 tokens.
 const PRODUCTS: [[usize; 3]; 3] = [[32, 768, 768], [128, 768, 768], [128, 3072, 768]];
 
-/// Passes the winner on.
-struct Announcer(Sender<String>);
+struct Silent;
 
-impl Journal for Announcer {
+impl Journal for Silent {
     fn begin(&self, _: Position) {}
-
-    fn record(&self, _: &str, winner: &str) {
-        self.0.send(winner.into()).expect("a listener");
-    }
+    fn record(&self, _: &str, _: &str) {}
 }
 
 struct Layer {
@@ -105,10 +103,15 @@ impl Layer {
         Self::new(format!("matmul {m}x{k}x{n}"), op, [&[m, k], &[k, n]], [1, m, k, n, 1])
     }
 
-    fn compile(&self, tuner: Tuner, algorithm: Option<Algorithm>, team: &Team) -> Result<Program> {
+    fn compile(
+        &self,
+        tuner: impl Into<Arc<Tuner>>,
+        algorithm: Option<Algorithm>,
+        team: &Team,
+    ) -> Result<Program> {
         let kernel = algorithm.map(|algorithm| KernelHint::Conv(algorithm, None));
         let hints = Arc::new(Hints([(NODE.into(), Hint { kernel, ..Hint::default() })].into()));
-        let (threads, tuner) = (team.threads(), Some(Arc::new(tuner)));
+        let (threads, tuner) = (team.threads(), Some(tuner.into()));
         let options = Options { threads, hints, tuner, ..Options::default() };
         let program = Program::compile(self.graph.clone(), &options, team)?;
         program.plan_ahead(team).map(|()| program)
@@ -131,49 +134,55 @@ impl Layer {
         Ok(times)
     }
 
-    /// The times with the bad defaults, the usual ones, tuning and the best candidate, and what
-    /// the last two are.
-    fn measure(&self, team: &Team) -> Result<(Vec<f64>, String)> {
-        let fixed = |blocks| Tuner::new(Default::default(), None).starting_from(blocks);
-        let force =
-            |choice: &Choice| self.compile(fixed(choice.blocks), Some(choice.algorithm), team);
-        let all = self.candidates.iter().map(force).collect::<Result<Vec<_>>>()?;
-        let timed = self.time(&all, 3, team)?.into_iter().zip(&self.candidates);
-        let mut ranking: Vec<_> = timed.collect();
+    /// A program that runs the choice of the formulas, or the given one.
+    fn force(&self, algorithm: Option<Algorithm>, blocks: Blocks, team: &Team) -> Result<Program> {
+        self.compile(Tuner::new(Winners::new(), None).starting_from(blocks), algorithm, team)
+    }
+
+    /// The candidates that a first timing finds fastest.
+    fn finalists(&self, team: &Team) -> Result<Vec<Choice>> {
+        let force = |choice: &Choice| self.force(Some(choice.algorithm), choice.blocks, team);
+        let programs = self.candidates.iter().map(force).collect::<Result<Vec<_>>>()?;
+        let mut ranking: Vec<_> =
+            self.time(&programs, 3, team)?.into_iter().zip(&self.candidates).collect();
         ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let (announce, winners) = channel();
-        let timing = Tuner::new(Default::default(), Some(Box::new(Announcer(announce))));
-        let mut programs = vec![
-            self.compile(fixed(BAD_DEFAULTS), None, team)?,
-            self.compile(fixed(Blocks::default()), None, team)?,
-            self.compile(timing.starting_from(BAD_DEFAULTS), None, team)?,
-        ];
-        for (_, finalist) in ranking.iter().take(3) {
-            programs.push(force(finalist)?);
+        Ok(ranking.into_iter().take(3).map(|(_, &choice)| choice).collect())
+    }
+
+    /// The times with the bad defaults, the formulas, tuning and the best candidate.
+    fn measure(&self, team: &Team) -> Result<[f64; 4]> {
+        let timing = Tuner::new(Winners::new(), Some(Box::new(Silent)));
+        let tuner = Arc::new(timing.starting_from(BAD_DEFAULTS));
+        let (finalists, mut programs) = (self.finalists(team)?, Vec::new());
+        for _ in 0..COPIES {
+            programs.push(self.force(None, BAD_DEFAULTS, team)?);
+            programs.push(self.force(None, Blocks::default(), team)?);
+            programs.push(self.compile(tuner.clone(), None, team)?);
+            for choice in &finalists {
+                programs.push(self.force(Some(choice.algorithm), choice.blocks, team)?);
+            }
         }
-        let mut times = self.time(&programs, 25, team)?;
-        let finalists =
-            times.split_off(3).into_iter().zip(ranking.iter().map(|(_, choice)| choice));
-        let (best, choice) = finalists.min_by(|a, b| a.0.total_cmp(&b.0)).expect("a candidate");
-        times.push(best);
-        Ok((times, format!("{} / {choice}", winners.try_iter().collect::<String>())))
+        let (times, contenders) = (self.time(&programs, 5, team)?, 3 + finalists.len());
+        let mean =
+            |first: usize| times[first..].iter().step_by(contenders).sum::<f64>() / COPIES as f64;
+        let best = (3..contenders).chain([1]).map(mean).fold(f64::MAX, f64::min);
+        Ok([mean(0), mean(1), mean(2), best])
     }
 }
 
 fn main() -> Result<()> {
-    env_logger::init_from_env(env_logger::Env::new().filter("ODLA_LOG"));
     let threads = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1);
     let pool = Pool::new(threads);
     let layers =
         CONVOLUTIONS.map(Layer::convolution).into_iter().chain(PRODUCTS.map(Layer::product));
     println!("Times over that of the best candidate, on {:?} with {threads} threads", Isa::best());
-    println!("{:32} candidates  best, ms     bad   usual   tuned  tuned / best", "layer");
+    println!("{:32} candidates  best, ms     bad   usual   tuned", "layer");
     for layer in layers {
         let layer = layer?;
-        let (times, choices) = layer.measure(&pool.team(threads))?;
+        let times = layer.measure(&pool.team(threads))?;
         let [bad, usual, tuned] = [0, 1, 2].map(|at| times[at] / times[3]);
         let (name, count, best) = (layer.name, layer.candidates.len(), times[3] * 1e3);
-        println!("{name:32} {count:10} {best:9.3} {bad:7.2} {usual:7.2} {tuned:7.2}  {choices}");
+        println!("{name:32} {count:10} {best:9.3} {bad:7.2} {usual:7.2} {tuned:7.2}");
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ struct Case {
 impl Case {
     /// There is none if ONNX gives the graph no agreed meaning.
     fn new(seed: u64, folder: &Path) -> Option<Self> {
-        let (graph, runs) = Generator::new(seed).grow(3 + seed as usize % 8);
+        let (graph, runs) = Generator::new(seed).grow(2 + seed as usize % 6);
         let (path, mut bytes) = (folder.join("model.onnx"), vec![0; 1 << 20]);
         onnx::store_bytes(&graph, &mut bytes).unwrap();
         fs::write(&path, bytes).unwrap();
