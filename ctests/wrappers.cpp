@@ -95,6 +95,7 @@ static void an_executable_is_stored_and_loaded(void) {
   std::string path = "wrappers-" + std::to_string(getpid()) + ".odla";
   shifted(-1).compile().store(path);
   odla::Executable loaded = odla::Executable::load(path);
+  CHECK(result(odla::Executable::load_trusted(path), {4}) == Floats{5});
   CHECK(unlink(path.c_str()) == 0);
   CHECK(result(loaded, {-3, 1, 2}) == (Floats{0, 2, 3}));
 }
@@ -138,6 +139,29 @@ static void an_output_is_never_written_past_its_end(void) {
   context.bind_output("y", y);
   context.run();
   CHECK(y == (Floats{2, 3, 4}));
+}
+
+static void a_trimmed_executable_is_checked_too(void) {
+  odla::Executable executable = shifted(-1).compile();
+  Floats one = {1}, two = {1, 2}, three = {1, 2, 3}, y(1);
+  CHECK(result(executable, one).size() == 1 && result(executable, two).size() == 2);
+  executable.trim();
+  odla::Context context(executable);
+  context.bind("x", one);
+  context.bind_output("y", y);
+  context.run();
+  CHECK(y == Floats{2});
+  context.bind("x", three);
+  INVALID(context.run(), "trimmed");
+  context.bind("x", two);
+  INVALID(context.run(), "expected 2 elements for the shape [2], found 1");
+}
+
+static void several_batches_in_a_buffer_are_refused(void) {
+  odla::Computation computation = shifted(1);
+  int batches = 3;
+  OK(odla_SetComputationItem(computation.get(), ODLA_BATCHES_PER_STEP, ITEM(batches)));
+  INVALID(odla::Context{computation.compile()}, "expected 1 batch in each buffer, found 3");
 }
 
 static void an_output_that_the_data_sizes_is_left_unbound(void) {
@@ -245,7 +269,8 @@ int main(void) {
   return RUN(a_model_loads_and_runs) | RUN(exceptions_carry_the_librarys_messages) |
          RUN(the_last_reference_releases) | RUN(an_executable_is_stored_and_loaded) |
          RUN(a_wrong_input_shows_both_sides_and_changes_nothing) |
-         RUN(an_output_is_never_written_past_its_end) |
+         RUN(an_output_is_never_written_past_its_end) | RUN(a_trimmed_executable_is_checked_too) |
+         RUN(several_batches_in_a_buffer_are_refused) |
          RUN(an_output_that_the_data_sizes_is_left_unbound) | RUN(each_kind_of_element_has_a_type) |
          RUN(futures_give_each_outcome) | RUN(destroying_a_context_waits_for_its_run) |
          RUN(build_options_reach_the_compiler);

@@ -18,11 +18,17 @@ namespace odla {
 // Destroying a context waits for its run.
 class Context {
  public:
-  // A context for `executable`, with nothing bound.
+  // A context for `executable`, with nothing bound. Each buffer must hold one batch.
   explicit Context(Executable executable)
       : executable_(std::move(executable)),
         handle_(create()),
         buffers_(executable_.outputs().size()) {
+    odla_uint64 batches;
+    check(odlax_GetCounter(executable_.get(), "batches_in_buffer", &batches));
+    if (batches != 1) {
+      throw Error(ODLA_INVALID_PARAM,
+                  "expected 1 batch in each buffer, found " + std::to_string(batches));
+    }
     for (const Port &port : executable_.inputs()) {
       shapes_.push_back(port.ranked ? port.shape : Shape{-1});
     }
@@ -73,7 +79,7 @@ class Context {
       expect_room(port, port.shape, elements.size());
       check(odla_BindToOutput(port.value, elements.data(), get()));
     } else {
-      buffers_[index] = {true, elements.data(), elements.size()};
+      buffers_[index] = {true, buffers_[index].is_in_library, elements.data(), elements.size()};
       is_checked_ = false;
     }
   }
@@ -145,6 +151,8 @@ class Context {
 
   struct OutputBuffer {
     bool is_bound;
+    // The library has been given one, and cannot be made to forget it.
+    bool is_in_library;
     void *data;
     std::size_t size;
   };
@@ -219,11 +227,13 @@ class Context {
       const Port &port = executable_.outputs()[index];
       odla_value_shape shape = runtime_shape(probe.get(), port);
       if (shape.size < 0 || !detail::is_known(detail::from_c(shape))) {
-        buffer.is_bound = false;
-        throw detail::mismatch(port, "its size depends on the data, so read it with output()");
+        buffer.is_bound = buffer.is_in_library;
+        throw detail::mismatch(port, "its size depends on the data, or the executable was trimmed "
+                                     "without a plan for these shapes");
       }
       expect_room(port, detail::from_c(shape), buffer.size);
       check(odla_BindToOutput(port.value, buffer.data, get()));
+      buffer.is_in_library = true;
     }
     is_checked_ = true;
   }

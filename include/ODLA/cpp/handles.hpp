@@ -45,6 +45,13 @@ class Executable {
     return Executable(handle);
   }
 
+  // Like `load`, and loads the libraries that the file holds or names, which runs their code.
+  static Executable load_trusted(const std::string &path) {
+    odla_executable handle;
+    check(odlax_LoadTrustedExecutable(detail::file(path), nullptr, &handle));
+    return Executable(handle);
+  }
+
   // Another reference to the same model.
   Executable(const Executable &other)
       : handle_(other.handle_ ? retained(other.get()) : nullptr),
@@ -66,6 +73,9 @@ class Executable {
   void store(const std::string &path) const {
     check(odla_StoreExecutable(detail::file(path), get()));
   }
+
+  // Frees what only compilation needs. New shapes and storing are refused after that.
+  void trim() { check(odlax_TrimExecutable(get())); }
 
   // What the model takes.
   const std::vector<Port> &inputs() const noexcept { return inputs_; }
