@@ -121,6 +121,8 @@ def main() -> None:
     library = str(options.library.resolve())
     # The last two keep the peers from reporting on their use.
     os.environ.update(ODLA_LIBRARY=library, ORT_DISABLE_TELEMETRY="1", CI="true")
+    # Otherwise numpy's threads spin after its import, on the cores of an engine that is starting.
+    os.environ.update(OPENBLAS_NUM_THREADS="1")
     if options.scaling:
         resnet, minilm = find_models(options.models, ["resnet18", "minilm"])
         measured = scaling.measure(resnet, minilm, options.laps or 5)

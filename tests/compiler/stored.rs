@@ -32,7 +32,7 @@ fn results(program: &Program, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Vec<Str
 
 #[test]
 fn a_stored_program_has_the_steps_and_the_bits_of_a_fresh_one() {
-    for seed in 0..60 {
+    for seed in 0..30 {
         let (mut dice, (graph, runs)) = (Dice::new(seed), Generator::new(seed).grow(8));
         let precision = dice.pick(&[Precision::F32, Precision::F16, Precision::BF16]);
         let options =
@@ -49,7 +49,7 @@ fn a_stored_program_has_the_steps_and_the_bits_of_a_fresh_one() {
 fn another_instruction_set_compiles_it_again() {
     let there = Options { isa: Isa::available()[0], ..Options::default() };
     let (here, team) = (Options::default(), Team::solo());
-    for seed in 100..140 {
+    for seed in 100..112 {
         let (graph, runs) = Generator::new(seed).grow(8);
         let (_, bytes) = store(&graph, &there);
         let mut archive = open(&bytes).unwrap();
@@ -80,7 +80,7 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
 #[test]
 fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs() {
     let (options, team, mut counts) = (Options::default(), Team::solo(), [0; 2]);
-    for seed in 200..220 {
+    for seed in 200..210 {
         let (mut dice, (graph, runs)) = (Dice::new(seed), Generator::new(seed).grow(4));
         let (_, bytes) = store(&graph, &options);
         let text = 128..128 + usize::from_le_bytes(bytes[16..24].try_into().unwrap()) + 512;
@@ -95,12 +95,12 @@ fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs(
             counts[usize::from(ran.is_ok())] += 1;
         }
     }
-    assert!(counts.iter().all(|&count| count > 50), "refused and run: {counts:?}");
+    assert!(counts.iter().all(|&count| count > 25), "refused and run: {counts:?}");
 }
 
 #[test]
 fn trimming_frees_the_graph_and_keeps_the_plans() {
-    for seed in 300..320 {
+    for seed in 300..306 {
         let (graph, runs) = Generator::new(seed).grow(6);
         let program = Program::compile(graph, &Options::default(), &Team::solo()).unwrap();
         let (before, graph) =

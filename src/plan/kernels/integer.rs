@@ -36,7 +36,8 @@ impl PackedIntegers {
         shape: &[usize],
         parts: &mut Parts<Buffer<u8>>,
     ) -> Option<Self> {
-        Some(Self { matrix: PackedBytes::restore(isa, shape[0], shape[1], parts)?, dtype })
+        let &[k, n] = shape else { return None };
+        Some(Self { matrix: PackedBytes::restore(isa, k, n, parts)?, dtype })
     }
 }
 
