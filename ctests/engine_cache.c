@@ -38,8 +38,9 @@ static odla_computation with_cache_path(odla_computation computation) {
 }
 
 // It must compute what it was built to, with that many hits and warnings.
-#define STARTS(computation, factor, expected_hits, expected_warnings) \
-  CHECK(factor_of(compiled(computation)) == factor && hits == expected_hits && warnings == expected_warnings)
+#define STARTS(computation, factor, expected_hits, expected_warnings)          \
+  CHECK(factor_of(compiled(computation)) == factor && hits == expected_hits && \
+        warnings == expected_warnings)
 
 // The number of files that match. The last one's name is left in `entry`.
 static char entry[100];

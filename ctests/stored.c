@@ -186,12 +186,15 @@ static void a_killed_writer_leaves_the_old_file_or_the_new_one(void) {
     pid_t writer = fork();
     if (writer == 0) {
       CHECK(write(ready[1], &byte, 1) == 1);
-      for (int turn = round;; turn++) OK(odla_StoreExecutable(at_path("a.odla"), versions[turn % 2]));
+      for (int turn = round;; turn++) {
+        OK(odla_StoreExecutable(at_path("a.odla"), versions[turn % 2]));
+      }
     }
     CHECK(read(ready[0], &byte, 1) == 1 && close(ready[0]) == 0 && close(ready[1]) == 0);
     usleep(60 * round);
     int status;
-    CHECK(kill(writer, SIGKILL) == 0 && waitpid(writer, &status, 0) == writer && WIFSIGNALED(status));
+    CHECK(kill(writer, SIGKILL) == 0 && waitpid(writer, &status, 0) == writer);
+    CHECK(WIFSIGNALED(status));
     odla_executable found = loaded("a.odla");
     CHECK(factor_of(found) == 2 || factor_of(found) == 3);
     OK(odla_DestroyExecutable(found));

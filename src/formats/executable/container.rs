@@ -105,7 +105,7 @@ pub fn checksums(blocks: &[&[u8]], team: &Team) -> Vec<u64> {
     sums.into_iter().map(AtomicU64::into_inner).collect()
 }
 
-/// Makes the checksums of a changed file right, so that tests and fuzzers reach what is behind them.
+/// Makes the checksums of a changed file right, for tests and fuzzers to reach what they guard.
 pub fn seal(bytes: &mut [u8]) -> Result<()> {
     let (covered, sums) = bytes.split_at_mut(Layout::read(bytes)?.covered);
     for (block, sum) in covered.chunks(BLOCK).zip(sums.as_chunks_mut().0) {
@@ -171,7 +171,7 @@ impl Source<'_> {
     /// Maps the file at `path`.
     pub fn map(path: &Path) -> Result<Self> {
         let (file, _) = file::open(path)?;
-        // SAFETY: we replace files by renaming, and users are told not to change one that is loaded.
+        // SAFETY: we replace files by renaming, and users are told not to change a loaded one.
         Ok(Self::Mapped(Arc::new(unsafe { Mmap::map(&file) }.map_err(file::unreadable)?)))
     }
 

@@ -139,7 +139,9 @@ macro_rules! variants {
                     let (name, fields) = match self {
                         $(Self::$variant { $(0: $only)? $($($field),*)? } => (
                             name!($variant $($name)?),
-                            to.record(&[$((name!($only), $only))? $($((name!($field), $field)),*)?]),
+                            to.record(&[
+                                $((name!($only), $only))? $($((name!($field), $field)),*)?
+                            ]),
                         ),)+
                     };
                     Ok(Saver::variant(name, fields?))
@@ -149,7 +151,8 @@ macro_rules! variants {
                     let (name, json) = Restorer::variant(json)?;
                     match name {
                         $(name!($variant $($name)?) => {
-                            Restorer::expect_fields(json, &[$(name!($only))? $($(name!($field)),*)?])?;
+                            let names = [$(name!($only))? $($(name!($field)),*)?];
+                            Restorer::expect_fields(json, &names)?;
                             $(let $only = field!(_from, json, name!($only));)?
                             $($(let $field = field!(_from, json, name!($field) $(, $default)?);)*)?
                             Ok(Self::$variant $(($only))? $({ $($field),* })?)
@@ -187,7 +190,8 @@ scalars! {
     i32 as "an integer of 32 bits": |&n| n.into(), |json| json.as_i64()?.try_into().ok();
     i64 as "an integer": |&n| n.into(), Json::as_i64;
     // JSON has no infinities and no NaN.
-    f32, f64 as "a number in a string": |x| format!("{x:?}").into(), |json| json.as_str()?.parse().ok();
+    f32, f64 as "a number in a string": |x| format!("{x:?}").into(),
+        |json| json.as_str()?.parse().ok();
     String, Arc<str> as "a string": |text| text[..].into(), |json| Some(json.as_str()?.into());
 }
 
