@@ -3,6 +3,7 @@
     ODLA_LIBRARY=target/release/libodla_rs.so python benches/tvm_modules.py FOLDER [THREADS]
 
 Each folder in FOLDER has graph.json, lib.so and model.params, and input-NAME.npy for each input.
+A request takes the caller's inputs and fills the caller's outputs; a run does neither.
 This needs a C compiler, and a Python with TVM 0.19 or older.
 """
 
@@ -24,9 +25,9 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 
-ROUNDS = 9
+WARM_UP = 10
+ROUNDS = 7
 ROUND_SECONDS = 0.01
-INTERFACES = ("odla", "standalone")
 Arrays = list[np.ndarray[Any, Any]]
 
 
@@ -56,37 +57,52 @@ def inputs_of(folder: Path) -> dict[str, Any]:
 
 
 # Each engine has a process, since a module's library calls back whichever host loaded it last.
+# There, these are the calls that make a "request" and a "run", and the objects that they point to.
+CALLS: dict[str, list[list[Any]]] = {}
+KEPT: list[object] = []
 
 
-@cache
-def tvm_module(folder: Path) -> Any:
-    import tvm
-    from tvm.contrib import graph_executor
-
-    library = tvm.runtime.load_module(str(folder / "lib.so"))
-    module = graph_executor.create((folder / "graph.json").read_text(), library, tvm.cpu())
-    module.load_params((folder / "model.params").read_bytes())
-    module.set_input(**inputs_of(folder))
-    return module
+def seconds(helper: str, what: str, times: int) -> float:
+    """The time that the calls take, in a loop in C."""
+    words = [word for call in CALLS[what] for word in [*call, *[None] * 6][:7]]
+    table = (ctypes.c_void_p * len(words))(*(ctypes.cast(word, ctypes.c_void_p) for word in words))
+    repeat, count = ctypes.CDLL(helper).repeat, ctypes.c_size_t(len(CALLS[what]))
+    repeat(ctypes.c_size_t(WARM_UP), table, count)
+    start = perf_counter()
+    status = repeat(ctypes.c_size_t(times), table, count)
+    elapsed = perf_counter() - start
+    assert status == 0, f"a {what} returned {status}"
+    return elapsed / times
 
 
 def tvm_results(folder: Path) -> tuple[Arrays, Arrays]:
     """Every argument of the graph, weights too, and every output."""
-    module, graph = tvm_module(folder), json.loads((folder / "graph.json").read_text())
-    module.run()
-    arguments = [module.get_input(index).numpy() for index in range(len(graph["arg_nodes"]))]
-    return arguments, [module.get_output(index).numpy() for index in range(len(graph["heads"]))]
-
-
-def tvm_seconds(folder: Path, count: int) -> float:
-    """The time of `run` alone, in TVM's own loop: no input or output is copied."""
     import tvm
+    from tvm.contrib import graph_executor
 
-    return float(tvm_module(folder).module.time_evaluator("run", tvm.cpu(), number=count)().mean)
+    def packed(name: str, index: int = 0, array: Any = None) -> list[Any]:
+        function, address = module.module[name], ctypes.c_void_p()
+        if array is not None:
+            address = ctypes.cast(array.handle, ctypes.c_void_p)
+        values, codes = (ctypes.c_int64 * 2)(index, address.value or 0), (ctypes.c_int * 2)(0, 7)
+        KEPT.append((function, array))
+        count, result = 0 if array is None else 2, [(ctypes.c_int64 * 1)() for _ in range(2)]
+        return [tvm._ffi.base._LIB.TVMFuncCall, function.handle, values, codes, count, *result]
 
-
-# The function and the parameters that run a module, with the buffers that they need.
-RUNS: dict[str, tuple[str, list[Any], object]] = {}
+    text, library = (folder / "graph.json").read_text(), str(folder / "lib.so")
+    module = graph_executor.create(text, tvm.runtime.load_module(library), tvm.cpu())
+    module.load_params((folder / "model.params").read_bytes())
+    inputs = {module.get_input_index(k): tvm.nd.array(v) for k, v in inputs_of(folder).items()}
+    module.run(**inputs_of(folder))
+    arguments = [module.get_input(at).numpy() for at in range(len(json.loads(text)["arg_nodes"]))]
+    outputs = [module.get_output(at).numpy() for at in range(module.get_num_outputs())]
+    CALLS["run"] = [packed("run")]
+    CALLS["request"] = [
+        *(packed("set_input", *given) for given in inputs.items()),
+        packed("run"),
+        *(packed("get_output", at, tvm.nd.array(array)) for at, array in enumerate(outputs)),
+    ]
+    return arguments, outputs
 
 
 def as_computation(folder: Path, config: str, outputs: Arrays) -> None:
@@ -103,8 +119,9 @@ def as_computation(folder: Path, config: str, outputs: Arrays) -> None:
         address = ctypes.c_void_p(array.ctypes.data)
         abi.call("odla_BindToOutputById", f"output{index}", address, context)
     abi.call("odla_ExecuteComputation", computation, context, "COMPUTE_INFERENCE")
-    mode = ctypes.c_void_p(abi.ENUMS["odla_compute_mode"].index("ODLA_COMPUTE_INFERENCE"))
-    RUNS["odla"] = ("odla_ExecuteComputation", [computation, context, mode], (inputs, outputs))
+    mode = abi.ENUMS["odla_compute_mode"].index("ODLA_COMPUTE_INFERENCE")
+    CALLS["request"] = [[odla_library().odla_ExecuteComputation, computation, context, mode]]
+    KEPT.append((inputs, outputs))
 
 
 @cache
@@ -126,7 +143,7 @@ def as_standalone(folder: Path, arguments: Arrays, outputs: Arrays) -> None:
     library.UTVMRuntimeRun(runtime)
     for index, array in enumerate(outputs):
         library.UTVMRuntimeGetOutput(runtime, index, dl_tensor(array))
-    RUNS["standalone"] = ("UTVMRuntimeRun", [runtime], None)
+    CALLS["run"] = [[library.UTVMRuntimeRun, runtime]]
 
 
 def odla_verdict(folder: Path, arguments: Arrays, expected: Arrays) -> str:
@@ -144,33 +161,21 @@ def odla_verdict(folder: Path, arguments: Arrays, expected: Arrays) -> str:
     return "equal" if all(a.tobytes() == b.tobytes() for a, b in pairs) else "DIFFERENT"
 
 
-def odla_seconds(helper: str, interface: str, count: int) -> float:
-    name, parameters, _ = RUNS[interface]
-    repeat, padded = ctypes.CDLL(helper).repeat, [*parameters, None, None, None][:4]
-    function = odla_library()[name]
-    repeat(ctypes.c_size_t(1), function, *padded)
-    start = perf_counter()
-    status = repeat(ctypes.c_size_t(count), function, *padded)
-    seconds = perf_counter() - start
-    assert status == 0, f"{name} returned {status}"
-    return seconds / count
-
-
 def compare(folder: Path, tvm: ProcessPoolExecutor, odla: ProcessPoolExecutor, helper: str) -> str:
     """Prints the row of one module, and gives its verdict."""
     verdict = odla.submit(odla_verdict, folder, *tvm.submit(tvm_results, folder).result()).result()
     if verdict != "equal":
-        print(f"| {folder.name} | {verdict} | | | |")
+        print(f"| {folder.name} | {verdict} | | | | |")
         return verdict
-    count = max(1, int(ROUND_SECONDS / tvm.submit(tvm_seconds, folder, 20).result()))
-    rounds = []
-    for _ in range(ROUNDS):
-        ours = [odla.submit(odla_seconds, helper, way, count).result() for way in INTERFACES]
-        rounds.append([tvm.submit(tvm_seconds, folder, count).result(), *ours])
-        # TVM's workers spin for a while, on the cores that ours need next.
-        sleep(0.1)
-    cells = [f"{1e6 * median(times[0] for times in rounds):.2f}"]
-    cells += [f"{median(times[way] / times[0] for times in rounds):.2f}" for way in (1, 2)]
+    times, cells = max(1, int(ROUND_SECONDS / tvm.submit(seconds, helper, "run", 20).result())), []
+    for what in ("request", "run"):
+        rounds = []
+        for _ in range(ROUNDS):
+            rounds.append([side.submit(seconds, helper, what, times).result() for side in (odla, tvm)])
+            # TVM's workers spin for a while, on the cores that ours need next.
+            sleep(0.1)
+        cells.append(f"{1e6 * median(theirs for _, theirs in rounds):.2f}")
+        cells.append(f"{median(ours / theirs for ours, theirs in rounds):.2f}")
     print(f"| {folder.name} | {verdict} | {' | '.join(cells)} |", flush=True)
     return verdict
 
@@ -185,8 +190,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch, tvm, odla:
         helper, source = f"{scratch}/repeat.so", Path(__file__).with_name("repeat.c")
         subprocess.run(["cc", "-O2", "-shared", "-fPIC", "-o", helper, source], check=True)
-        print(f"| module | outputs | TVM, µs (threads: {threads}) | computation | standalone |")
-        print("| --- | --- | --- | --- | --- |")
+        print("| module | outputs | TVM's request, µs | ours / TVM | TVM's run, µs | ours / TVM |")
+        print("| --- | --- | --- | --- | --- | --- |")
         verdicts = [compare(folder, tvm, odla, helper) for folder in folders]
     sys.exit(not verdicts or "DIFFERENT" in verdicts)
 

@@ -64,6 +64,8 @@ endif()
 # Benchmarks, which are built with the tests so that they keep compiling.
 add_executable(overhead ../benches/overhead.c)
 target_link_libraries(overhead PRIVATE odla::rs)
+add_executable(statics_benchmark ../benches/statics.c)
+target_link_libraries(statics_benchmark PRIVATE odla::rs)
 add_executable(executors_benchmark ../benches/executors.c)
 target_link_libraries(executors_benchmark PRIVATE odla::rs Threads::Threads)
 add_executable(memory_benchmark ../benches/memory.c)

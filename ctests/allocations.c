@@ -82,7 +82,8 @@ static void calling_a_custom_kernel(void) {
   OK(odlax_LoadExtension(MODULES "/extension.so"));
   OK(odla_CreateComputation(&computation));
   odla_values inputs = {1, {odla_CreateArgument(floats(LENGTH), ID("x"))}};
-  OK(odla_SetValuesAsOutput(odla_CustomOp(inputs, "Scale", NULL, (odla_value_ids){0, {0}}, 2.0, 1)));
+  OK(odla_SetValuesAsOutput(
+      odla_CustomOp(inputs, "Scale", NULL, (odla_value_ids){0, {0}}, 2.0, 1)));
   expect_steady_with_static(computation);
 }
 

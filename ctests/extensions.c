@@ -82,8 +82,9 @@ static void a_kernel_is_given_its_attributes_and_dense_tensors(void) {
   odla_computation computation = new_computation();
   float elements[] = {1, 2, 3, 4}, y[4];
   odla_value x = odla_CreateConstant(rows_of(2, 2), elements, NULL);
-  odla_values inputs = {2, {odla_Transpose(x, shape_of(2, 1, 0), shape_of(0, 0, 0), NULL),
-                            odla_CreateConstant(vector_of(ODLA_BOOL, 1), "\1", NULL)}};
+  odla_values inputs = {2,
+                        {odla_Transpose(x, shape_of(2, 1, 0), shape_of(0, 0, 0), NULL),
+                         odla_CreateConstant(vector_of(ODLA_BOOL, 1), "\1", NULL)}};
   odla_value_ids ids = {3, {NULL, NULL, ID("y")}};
   odla_values results = odla_CustomOp(inputs, "Inspect", NULL, ids, -7, 0.1, mode_name, 2,
                                       (int64_t[]){0, INT64_MAX}, 1, (double[]){2.5}, 0, NULL);
@@ -113,11 +114,20 @@ static const char *never(const odlax_call *call) { return call ? "it should not 
 static const char *careless(const odlax_call *call) {
   odlax_tensor *y = call->outputs;
   switch (*(int *)call->user_data) {
-    case 0: y->ndim = 33; break;
-    case 1: y->dtype.bits = 24; break;
-    case 2: y->shape[0] = -1; break;
-    case 3: y->shape[0] = INT64_MAX; break;
-    default: y->shape[0] += 3;
+    case 0:
+      y->ndim = 33;
+      break;
+    case 1:
+      y->dtype.bits = 24;
+      break;
+    case 2:
+      y->shape[0] = -1;
+      break;
+    case 3:
+      y->shape[0] = INT64_MAX;
+      break;
+    default:
+      y->shape[0] += 3;
   }
   return NULL;
 }
@@ -191,6 +201,7 @@ static void the_configuration_lists_libraries(void) {
 }
 
 static void a_replaced_library_serves_only_new_nodes(void) {
+  setenv("ENGINE_CACHE_PATH", "cache", 1);
   copy_file(EXTENSION, "own.so");
   OK(odlax_LoadExtension("own.so"));
   odla_computation earlier = build_scale();
@@ -232,7 +243,8 @@ static void a_stored_executable_loads_code_only_if_it_is_trusted(void) {
   CHECK(strstr(mapped, "libc") && !strstr(mapped, "own.so") && !strstr(mapped, "odla-library"));
   expect_stored_scale(odlax_LoadTrustedExecutable, "recorded", 1);
   CHECK(unlink("own.so") == 0);
-  REFUSED(odlax_LoadTrustedExecutable(at_path("recorded"), NULL, &executable), ODLA_DL_ERROR, "own");
+  REFUSED(odlax_LoadTrustedExecutable(at_path("recorded"), NULL, &executable), ODLA_DL_ERROR,
+          "own");
   expect_stored_scale(odlax_LoadTrustedExecutable, "embedded", 1);
   // Neither has registered its kernels, and a file that is not trusted uses ours.
   REFUSED(odla_LoadExecutable(at_path("embedded"), NULL, &executable), ODLA_DL_ERROR, "\"Scale\"");
@@ -243,12 +255,13 @@ static void a_stored_executable_loads_code_only_if_it_is_trusted(void) {
 
 static void all_tests(void) {
   setenv("ODLA_LOG", "off", 1);
-  int failures = RUN_IN_EVERY_MODE(a_kernel_runs_and_fails_like_any_step) + RUN(shapes_follow_the_input) +
-         RUN(a_kernel_is_given_its_attributes_and_dense_tensors) +
-         RUN(interpret_mode_calls_the_kernel_at_once) + RUN(a_wrong_shape_function_is_caught) +
-         RUN(bad_kernels_and_calls_are_refused) + RUN(bad_libraries_are_refused) +
-         RUN(the_configuration_lists_libraries) + RUN(a_replaced_library_serves_only_new_nodes) +
-         RUN(a_stored_executable_loads_code_only_if_it_is_trusted);
+  int failures =
+      RUN_IN_EVERY_MODE(a_kernel_runs_and_fails_like_any_step) + RUN(shapes_follow_the_input) +
+      RUN(a_kernel_is_given_its_attributes_and_dense_tensors) +
+      RUN(interpret_mode_calls_the_kernel_at_once) + RUN(a_wrong_shape_function_is_caught) +
+      RUN(bad_kernels_and_calls_are_refused) + RUN(bad_libraries_are_refused) +
+      RUN(the_configuration_lists_libraries) + RUN(a_replaced_library_serves_only_new_nodes) +
+      RUN(a_stored_executable_loads_code_only_if_it_is_trusted);
   CHECK(failures == 0);
 }
 

@@ -39,7 +39,8 @@ static void static_arguments_serve_every_context_until_they_are_replaced(void) {
 
 static void an_executable_takes_them_even_if_it_was_stored(void) {
   odla_computation computation = build_layer();
-  odla_executable executables[2] = {compiled(computation)};
+  odla_executable executables[2];
+  OK(odla_CompileComputation(computation, NULL, &executables[0]));
   set_scale(computation, 2);
   OK(odla_StoreExecutable(at_path("layer"), executables[0]));
   OK(odla_DestroyComputation(computation));
@@ -104,7 +105,7 @@ static void the_rest_of_a_partial_argument_is_made_up(void) {
   float y[5] = {0};
   set_rows(context, 4);
   OK(odla_BindToOutputById(ID("y"), y, context));
-#define GIVES(data, count, how, ...) \
+#define GIVES(data, count, how, ...)                                           \
   OK(bind_part(data, count, how, context)), OK(execute(computation, context)); \
   FLOATS(y, __VA_ARGS__)
   GIVES(x, 4, ODLAX_PAD_WITH_ZEROS, 1, 2, 3, 4, 0);

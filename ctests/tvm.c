@@ -84,9 +84,9 @@ static void every_element_type_reaches_the_kernel(void) {
       {"bool", ODLA_BOOL, {1, 1, 1, 1}},          {"int4", ODLA_UINT8, {0, 4, 1, 2}},
       {"float32x2", ODLA_FLOAT32, {2, 32, 2, 1}}, {"e4m3_float8", ODLA_UINT8, {6, 8, 1, 2}},
   };
-  const char *graph = GRAPH(ARGUMENT("x") "," NODE("only", "describe", "[0, 0]", 1, 2, %d), "0",
-                            "[1, 0], [1, 1]", "0, 1, 3", "'%s', '%s', 'int32'",
-                            "[2, 3], [2, 3], [4]", "0, 1, 2");
+  const char *graph =
+      GRAPH(ARGUMENT("x") "," NODE("only", "describe", "[0, 0]", 1, 2, % d), "0", "[1, 0], [1, 1]",
+            "0, 1, 3", "'%s', '%s', 'int32'", "[2, 3], [2, 3], [4]", "0, 1, 2");
   for (size_t i = 0; i < COUNT(cases); i++) {
     const int32_t *expected = cases[i].facts;
     char text[1000];
@@ -126,6 +126,16 @@ static void parallel_loops_use_the_pool(void) {
   OK(odlax_Configure(computation, "{\"threads\": 2}"));
   OK(execute(computation, with_buffers(x, y)));
   FLOATS(y, 2, 1);
+}
+
+static void results_stay_while_the_number_of_tasks_is_chosen(void) {
+  float x[] = {1, 2, 3, 4}, y[4];
+  odla_computation computation = load(json_of(ONE_NODE("mirror")), NULL);
+  odla_context context = with_buffers(x, y);
+  for (int i = 0; i < 20; i++, x[0]++) {
+    OK(execute(computation, context));
+    FLOATS(y, 9 + i, 8, 7, 6 + 2 * i);
+  }
 }
 
 static void a_task_that_fails_frees_the_others_from_the_barrier(void) {
@@ -206,7 +216,8 @@ static void bad_params_are_refused(void) {
           ODLA_INVALID_PARAM, "expected float32[2, 2] for \"w\", found float32[4]");
   REFUSED(try_load(edited(NETWORK, F "," F, F ", 'int32'"), "params", &computation),
           ODLA_INVALID_PARAM, "expected int32[4]");
-  REFUSED(try_load(json_of(NETWORK), "graph.json", &computation), ODLA_INVALID_PARAM, "params file");
+  REFUSED(try_load(json_of(NETWORK), "graph.json", &computation), ODLA_INVALID_PARAM,
+          "params file");
   REFUSED(try_load(json_of(NETWORK), "none", &computation), ODLA_FILE_NOT_EXIST, "none");
 }
 
@@ -263,6 +274,7 @@ static void all_tests(void) {
                 RUN(without_params_the_weights_are_arguments) +
                 RUN(every_element_type_reaches_the_kernel) +
                 RUN(storage_can_be_read_as_another_type) + RUN(parallel_loops_use_the_pool) +
+                RUN(results_stay_while_the_number_of_tasks_is_chosen) +
                 RUN(a_task_that_fails_frees_the_others_from_the_barrier) +
                 RUN_IN_EVERY_MODE(a_kernel_that_fails_says_why) + RUN(a_bad_graph_is_refused) +
                 RUN(bad_params_are_refused) + RUN(the_profiler_shows_each_node) +

@@ -49,9 +49,9 @@ static void a_program_for_tvm_runs_unchanged(void) {
 }
 
 static void other_types_and_threads_work(void) {
-  void *runtime = create(json_of(GRAPH(ARGUMENT("x") "," NODE("only", "describe", "[0, 0]", 1, 2, 0),
-                                       "0", "[1, 0], [1, 1]", "0, 1, 3", "'uint1', 'uint1', 'int32'",
-                                       "[4], [4], [4]", "0, 1, 2")));
+  void *runtime = create(json_of(
+      GRAPH(ARGUMENT("x") "," NODE("only", "describe", "[0, 0]", 1, 2, 0), "0", "[1, 0], [1, 1]",
+            "0, 1, 3", "'uint1', 'uint1', 'int32'", "[4], [4], [4]", "0, 1, 2")));
   uint8_t x[] = {1, 0, 0, 1}, y[4];
   int32_t facts[4];
   odlax_tensor in = {x, {1, 0}, 1, {ODLAX_BOOL, 8, 1}, four, NULL, 0};
@@ -86,7 +86,8 @@ static void a_failure_gives_a_message_and_no_result(void) {
   wrong.strides = four;
   REFUSED(UTVMRuntimeSetInput(runtime, 0, &wrong), ODLA_INVALID_PARAM, "dense");
   wrong = in, wrong.dtype.code = ODLAX_INT;
-  REFUSED(UTVMRuntimeSetInput(runtime, 0, &wrong), ODLA_INVALID_PARAM, "float32[4], found int32[4]");
+  REFUSED(UTVMRuntimeSetInput(runtime, 0, &wrong), ODLA_INVALID_PARAM,
+          "float32[4], found int32[4]");
   REFUSED(UTVMRuntimeRun(runtime), ODLA_INVALID_PARAM, "an input was refused");
   OK(UTVMRuntimeSetInput(runtime, 0, &in));
   OK(UTVMRuntimeRun(runtime));

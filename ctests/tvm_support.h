@@ -10,13 +10,13 @@
 
 // JSON is written with single quotes here.
 #define ARGUMENT(name) "{'op': 'null', 'name': '" name "', 'inputs': []}"
-#define NODE(name, function, inputs, input_count, output_count, flatten)                         \
+#define NODE(name, function, inputs, input_count, output_count, flatten)                           \
   "{'op': 'tvm_op', 'name': '" name "', 'inputs': [" inputs "], 'attrs': {'func_name': '" function \
-  "', 'num_inputs': '" #input_count "', 'num_outputs': '" #output_count                          \
+  "', 'num_inputs': '" #input_count "', 'num_outputs': '" #output_count                            \
   "', 'flatten_data': '" #flatten "'}}"
-#define GRAPH(nodes, arguments, heads, rows, types, shapes, storage)                       \
-  "{'nodes': [" nodes "], 'arg_nodes': [" arguments "], 'heads': [" heads                  \
-  "], 'node_row_ptr': [" rows "], 'attrs': {'dltype': ['list_str', [" types                \
+#define GRAPH(nodes, arguments, heads, rows, types, shapes, storage)        \
+  "{'nodes': [" nodes "], 'arg_nodes': [" arguments "], 'heads': [" heads   \
+  "], 'node_row_ptr': [" rows "], 'attrs': {'dltype': ['list_str', [" types \
   "]], 'shape': ['list_shape', [" shapes "]], 'storage_id': ['list_int', [" storage "]]}}"
 #define F "'float32'"
 
@@ -26,13 +26,17 @@
         "0, 1, 2", F "," F, "[4], [4]", "0, 1")
 
 // sum = x + w, output0 = mirror(sum) + 1 in the storage of sum, and output1 = x in another shape.
-#define NETWORK                                                                            \
-  GRAPH(ARGUMENT("x") "," ARGUMENT("w") "," NODE("sum", "add", "[0, 0], [1, 0]", 2, 1, 0) "," \
-        NODE("view", "__nop", "[2, 0]", 1, 1, 0) "," NODE("mixed", "mirror", "[3, 0]", 1, 1, 1) "," \
-        NODE("moved", "__copy", "[4, 0]", 1, 1, 0) "," NODE("more", "increment", "[5, 0]", 1, 1, 0) "," \
-        NODE("same", "__nop", "[0, 0]", 1, 1, 0),                                            \
-        "0, 1", "[6, 0], [7, 0]", "0, 1, 2, 3, 4, 5, 6, 7, 8",                              \
-        F "," F "," F "," F "," F "," F "," F "," F,                                        \
+#define NETWORK_NODES                               \
+  ARGUMENT("x") "," ARGUMENT("w") ","               \
+  NODE("sum", "add", "[0, 0], [1, 0]", 2, 1, 0) "," \
+  NODE("view", "__nop", "[2, 0]", 1, 1, 0) ","      \
+  NODE("mixed", "mirror", "[3, 0]", 1, 1, 1) ","    \
+  NODE("moved", "__copy", "[4, 0]", 1, 1, 0) ","    \
+  NODE("more", "increment", "[5, 0]", 1, 1, 0) ","  \
+  NODE("same", "__nop", "[0, 0]", 1, 1, 0)
+#define NETWORK                                                               \
+  GRAPH(NETWORK_NODES, "0, 1", "[6, 0], [7, 0]", "0, 1, 2, 3, 4, 5, 6, 7, 8", \
+        F "," F "," F "," F "," F "," F "," F "," F,                          \
         "[4], [4], [4], [2, 2], [2, 2], [2, 2], [2, 2], [1, 4]", "0, 1, 2, 2, 3, 2, 2, 0")
 
 // For x = 1, 2, 3, 4 and the w of write_params.
@@ -67,7 +71,14 @@ static inline size_t write_params(const char *path, size_t most) {
       int64_t length, size;
       float elements[4];
     } tensors[2];
-  } file = {0xF7E58D4F05049CB7, 0, 2, 1, {'u'}, 1, {'w'}, 2,
+  } file = {0xF7E58D4F05049CB7,
+            0,
+            2,
+            1,
+            {'u'},
+            1,
+            {'w'},
+            2,
             {{0xDD5E40F096B4A13F, 0, 1, 0, 1, 2, 32, 1, 4, 16, {0}},
              {0xDD5E40F096B4A13F, 0, 1, 0, 1, 2, 32, 1, 4, 16, {10, 20, 30, 40}}}};
   write_bytes(path, &file, most < sizeof file ? most : sizeof file);

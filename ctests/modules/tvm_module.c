@@ -79,7 +79,8 @@ typedef struct {
 static int mirror_task(int task, group *all, void *data) {
   odlax_tensor **t = ((closure *)data)->t;
   float *doubled = ((closure *)data)->doubled;
-  int64_t n = count_of(t[0]), first = n * task / all->num_task, end = n * (task + 1) / all->num_task;
+  int64_t n = count_of(t[0]), first = n * task / all->num_task,
+          end = n * (task + 1) / all->num_task;
   float *own = CALL(TVMBackendAllocWorkspace)(1, 0, sizeof(float[n]), 2, 32);
   REQUIRE(own && own != doubled && (uintptr_t)own % 128 == 0);
   if (task == all->num_task - 1) {
@@ -124,7 +125,9 @@ KERNEL(sort_on_the_host, 2) {
   return CALL(TVMFuncCall)(function, t, NULL, 0, NULL, NULL);
 }
 
-KERNEL(greedy, 2) { return CALL(TVMBackendAllocWorkspace)(1, 0, (uint64_t)t[0]->ndim << 60, 2, 32) ? 0 : -1; }
+KERNEL(greedy, 2) {
+  return CALL(TVMBackendAllocWorkspace)(1, 0, (uint64_t)t[0]->ndim << 60, 2, 32) ? 0 : -1;
+}
 
 // As TVM compiled them up to 0.6, with three parameters.
 int silent(void *arguments, int *codes, int n) { return arguments && codes ? -n : 0; }

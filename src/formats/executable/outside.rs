@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Json, Restorer, Saver, Stored, record, variants};
-use crate::error::{Result, error, invalid};
+use crate::error::{Result, ensure, error, invalid};
 use crate::plan::outside::dlpack::DataType;
 use crate::plan::outside::registry::{self, Operator};
 use crate::plan::outside::tvm::{EntryType, Function, Module, TvmCall};
@@ -103,6 +103,9 @@ impl Stored for Arc<Library> {
 /// Embedded code that is trusted comes first, then the registry, and then the library's path.
 impl Stored for Arc<Operator> {
     fn save(&self, to: &mut Saver) -> Result<Json> {
+        // An entry of the engine cache would be given whichever kernel has the name.
+        let is_registered = registry::find(&self.name).is_some_and(|own| Self::ptr_eq(&own, self));
+        ensure!(is_registered || !to.is_digest, "the kernel {:?} has been replaced", self.name);
         to.record(&[("name", &self.name), ("library", &self.library)])
     }
 

@@ -80,6 +80,8 @@ pub struct Saver {
     offsets: HashMap<(usize, usize), usize>,
     /// None unless libraries are to be embedded.
     pub(super) embedded: Option<Embedded>,
+    /// Whether it describes a graph for the engine cache to know it by.
+    pub(super) is_digest: bool,
 }
 
 impl Saver {
@@ -127,7 +129,7 @@ impl Saver {
 
 /// A number that stands for a graph with its weights, and for `context`.
 pub fn digest(graph: &Graph, context: &str, team: &Team) -> Result<u64> {
-    let mut saver = Saver::default();
+    let mut saver = Saver { is_digest: true, ..Saver::default() };
     let description = saver.describe(graph, &context.to_owned())?.to_string();
     let mut blocks = vec![description.as_bytes()];
     for (_, piece) in saver.weights.list.iter().chain(&saver.packed.list) {

@@ -67,6 +67,7 @@ impl Config {
         let layers = stored["layers"].as_array().ok_or_else(|| expected("layers", &stored))?;
         let start = Self { origin: "the stored configuration".into(), ..Self::default() };
         let mut config = layers.iter().cloned().try_fold(start, Self::with_layer)?;
+        config.extensions.clear();
         (config.save_model, config.load_onnx) = (false, false);
         config.memory.swap_dir = None;
         (config.build.tuning, config.build.graph_dumps_dir) = (Tuning::Disabled, None);

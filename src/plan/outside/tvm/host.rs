@@ -10,15 +10,16 @@ use crate::error::{Error, Result, error};
 use crate::plan::outside::registry::text;
 
 thread_local! {
-    /// Null unless this thread is within [`serve`].
+    /// Null unless this thread is within a [`serve`] that was given one.
     static TEAM: Cell<*const Team<'static>> = const { Cell::new(ptr::null()) };
     static LAST_ERROR: Cell<Option<Error>> = const { Cell::new(None) };
 }
 
-/// Runs TVM's code, whose parallel loops go to `team`, and turns its status into a result.
+/// Runs TVM's code, whose parallel loops go to `team` or else stay on this thread, and turns its
+/// status into a result.
 #[inline]
-pub(super) fn serve(team: &Team, code: impl FnOnce() -> c_int) -> Result<()> {
-    let outer = TEAM.replace(ptr::from_ref(team).cast());
+pub(super) fn serve(team: Option<&Team>, code: impl FnOnce() -> c_int) -> Result<()> {
+    let outer = TEAM.replace(team.map_or(ptr::null(), ptr::from_ref).cast());
     let status = code();
     TEAM.set(outer);
     // It is taken after a success too, or it would be blamed for a later failure.

@@ -3,6 +3,7 @@
 mod call;
 mod entry;
 pub mod host;
+mod pace;
 pub mod parallel;
 pub mod workspace;
 
@@ -14,6 +15,7 @@ use std::{fmt, mem, ptr};
 pub use call::TvmCall;
 pub use entry::EntryType;
 use odla_kernels::Team;
+use pace::Pace;
 use smallvec::SmallVec;
 
 use super::dlpack::DlTensor;
@@ -81,7 +83,12 @@ impl Module {
             // SAFETY: all the other symbols of a library that TVM compiled are such functions.
             unsafe { mem::transmute::<*mut c_void, Packed>(self.0.symbol(name)?.as_ptr()) }
         };
-        Ok(Function { library: self.0.clone(), name: name.into(), code })
+        Ok(Function {
+            library: self.0.clone(),
+            name: name.into(),
+            code,
+            pace: Arc::new(Pace::new()),
+        })
     }
 }
 
@@ -91,6 +98,7 @@ pub struct Function {
     library: Arc<Library>,
     name: Arc<str>,
     code: Packed,
+    pace: Arc<Pace>,
 }
 
 impl Function {
@@ -122,7 +130,9 @@ impl Function {
         let call = || unsafe {
             (self.code)(values, codes, count, &mut result, &mut result_code, ptr::null_mut())
         };
-        host::serve(team, call).map_err(|error| error.within(&self.name))
+        self.pace
+            .run(team, |team| host::serve(team, call))
+            .map_err(|error| error.within(&self.name))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{hint, thread};
 
-use odla_kernels::{FloatMode, Pool, Team, with_signals_blocked};
+use odla_kernels::{FloatMode, Pool, with_signals_blocked};
 
 use super::host::{self, fail};
 use super::workspace::Loan;
@@ -47,7 +47,7 @@ impl Launch {
         // SAFETY: `launch` was promised that the task takes this data.
         let task = || unsafe { (self.task)(index as c_int, &mut environment, self.data) };
         // The team is busy, so a launch within a task stays on its thread.
-        self.end(host::serve(&Team::solo(), task).err());
+        self.end(host::serve(None, task).err());
     }
 
     fn end(&self, failure: Option<Error>) {
