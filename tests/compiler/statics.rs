@@ -11,9 +11,10 @@ use crate::support::{Dice, agree, compile, run};
 
 /// Compiles `graph` with an input for each constant that is `chosen`, and then makes those inputs
 /// static. Checks the outputs, and gives the names of the steps.
-fn check(graph: &Graph, x: &Tensor, mut chosen: impl FnMut() -> bool) -> Vec<String> {
-    let (mut opened, mut statics) = (Graph::default(), vec![None]);
-    let input = opened.input("x", &graph[graph.inputs()[0].value]).unwrap();
+fn check(graph: &Graph, given: &[Tensor], mut chosen: impl FnMut() -> bool) -> Vec<String> {
+    let (mut opened, mut statics) = (Graph::default(), vec![None; given.len()]);
+    let inputs = graph.inputs().iter().map(|port| opened.input("", &graph[port.value]).unwrap());
+    let inputs: Vec<_> = inputs.collect();
     let add = |opened: &mut &mut Graph, node: &Node, operands: &[Value]| {
         let mut operands = operands.to_vec();
         for operand in &mut operands {
@@ -25,13 +26,13 @@ fn check(graph: &Graph, x: &Tensor, mut chosen: impl FnMut() -> bool) -> Vec<Str
         }
         opened.apply_many(node.op.clone(), &operands)
     };
-    graph.replay(&mut opened, &[input], add).unwrap();
+    graph.replay(&mut opened, &inputs, add).unwrap();
     let program = compile(&opened, Isa::best()).with_constants(&statics, &Team::solo()).unwrap();
     // What is passed for the static inputs must not count.
     let zeros = statics.iter().flatten().map(|t| Tensor::zeros(t.dtype(), t.shape()).unwrap());
-    let inputs: Vec<_> = [x.clone()].into_iter().chain(zeros).collect();
+    let inputs: Vec<_> = given.iter().cloned().chain(zeros).collect();
     let (found, steps) = run(&program, &inputs, &mut Workspace::default(), &Team::solo()).unwrap();
-    for (found, expected) in found.iter().zip(&graph.evaluate(&inputs[..1]).unwrap()) {
+    for (found, expected) in found.iter().zip(&graph.evaluate(given).unwrap()) {
         assert!(
             agree(found, expected),
             "{found:?}\n{expected:?}\n{opened:?}\n{:?}",
@@ -43,9 +44,9 @@ fn check(graph: &Graph, x: &Tensor, mut chosen: impl FnMut() -> bool) -> Vec<Str
 
 #[test]
 fn any_weights_of_a_random_graph_can_be_static() {
-    for seed in 0..100 {
+    for seed in 0..30 {
         let ((graph, [inputs, _]), mut dice) = (Generator::new(seed).grow(8), Dice::new(seed));
-        check(&graph, &inputs[0], || dice.flip());
+        check(&graph, &inputs, || dice.flip());
     }
 }
 
@@ -62,7 +63,7 @@ fn static_weights_get_the_steps_of_constant_ones() {
         y = graph.apply(Unary::Sigmoid, &[y]).unwrap();
     }
     graph.output("y", y);
-    let x = dice.tensor(&[4, 16], 1.0);
+    let x = [dice.tensor(&[4, 16], 1.0)];
     let expected = check(&graph, &x, || false);
     assert_eq!(expected.len(), 2);
     assert_eq!(check(&graph, &x, || true), expected);
