@@ -101,8 +101,33 @@ static void changing_between_known_batch_sizes(void) { expect_steady(with_a_batc
 
 static void reading_an_unbound_output(void) { expect_steady(by_value_and_unbound, -1); }
 
+static void count_output(void *calls, odla_value_type type, const void *data) {
+  (void)type, (void)data;
+  ++*(int *)calls;
+}
+
+static void parts_with_a_callback_in_a_shared_arena(void) {
+  model m = build_model(LENGTH, 1);
+  const odla_uint32 part_of_output[] = {0, 1};
+  odla_executable parts[2];
+  OK(odla_SetValueAsOutput(odla_Mul(m.x, m.y, NULL)));
+  OK(odlax_Configure(m.computation, "{\"memory\": {\"shared_arena\": \"one\"}}"));
+  OK(odlax_CompileParts(m.computation, 2, part_of_output, 2, parts));
+  odla_context context = new_context();
+  int calls = 0;
+  long before = 0;
+  OK(odla_BindToArgument(m.x, x[0], context));
+  OK(odlax_SetOutputCallback(context, m.y, count_output, &calls));
+  for (int i = 0; i < 100; i++) {
+    if (i == WARM_UP) before = counted_so_far();
+    OK(odla_LaunchExecutable(parts[i % 2], context));
+  }
+  CHECK(counted_so_far() == before && calls == 50);
+}
+
 int main(void) {
   return RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) +
          RUN(reading_an_unbound_output) + RUN(binding_a_part) + RUN(calling_a_custom_kernel) +
+         RUN(parts_with_a_callback_in_a_shared_arena) +
          RUN_IN_FOLDER(calling_a_tvm_kernel_with_workspaces);
 }

@@ -128,6 +128,32 @@ static void a_callback_comes_as_soon_as_its_output_is_ready(void) {
   CHECK(seen[0].calls == 1 && seen[1].calls == 2);
 }
 
+// Builds "first" and then "second", and says whether the configuration has them run the other way.
+static int runs_backwards(const char *json) {
+  float x[2] = {1, 2}, first[2] = {0};
+  mode = json;
+  odla_computation computation = new_computation();
+  odla_value argument = odla_CreateArgument(floats(2), ID("x"));
+  OK(odla_SetValueAsOutput(odla_Neg(argument, ID("first"))));
+  odla_value merged = odla_Reshape(argument, shape_of(1, 2, 0), ID("merged"));
+  odla_value second = odla_Exp(merged, ID("second"));
+  OK(odla_SetValueAsOutput(second));
+  odla_context context = new_context();
+  witness seen = {.later = first};
+  OK(odla_BindToArgument(argument, x, context));
+  OK(odla_BindToOutputById(ID("first"), first, context));
+  OK(odlax_SetOutputCallback(context, second, note_output, &seen));
+  OK(execute(computation, context));
+  return seen.later_then == 0;
+}
+
+static void priorities_bring_an_output_forward(void) {
+  CHECK(!runs_backwards("{}"));
+  CHECK(runs_backwards("{\"memory\": {\"priorities\": {\"second\": -1}}}"));
+  CHECK(runs_backwards("{\"memory\": {\"priorities\": {\"first\": 1}}}"));
+  CHECK(runs_backwards("{\"memory\": {\"priorities\": {\"merged\": -1}}}"));
+}
+
 static void merged_requests_each_have_their_callback(void) {
   client stopper, clients[3];
   witness seen[3];
@@ -199,6 +225,7 @@ int main(void) {
   return RUN_IN_EVERY_MODE(parts_keep_values_between_them) + RUN(parts_run_in_order) +
          RUN(a_training_step_takes_effect_with_the_last_part) +
          RUN_IN_EVERY_MODE(a_callback_comes_as_soon_as_its_output_is_ready) +
+         RUN(priorities_bring_an_output_forward) +
          RUN(merged_requests_each_have_their_callback) +
          RUN(the_first_error_is_reported_once_at_the_wait) +
          RUN(shapes_and_constants_are_known_before_a_run);

@@ -58,10 +58,12 @@ impl Settings {
         let (options, team) = (self.options(threads)?, machine::pool().team(threads));
         options.hints.check_source(&graph, &options)?;
         let lineage = Lineage::of(&graph);
-        let (program, source) = self.program(graph, &options, &team)?;
+        let (mut program, source) = self.program(graph, &options, &team)?;
         let optimised = program.graph()?;
         options.hints.check_optimised(&optimised)?;
         self.config.record.heirs = lineage.heirs(&optimised);
+        drop(optimised);
+        program.set_order(self.config.order());
         // Neither the time of tuning nor a hint that no plan can follow is left to the first run.
         if !options.hints.0.is_empty() || options.tuner.is_some_and(|tuner| tuner.is_timing()) {
             program.plan_ahead(&team)?;

@@ -35,7 +35,7 @@ use trim::Blueprint;
 pub use workspace::Workspace;
 use workspace::{StageState, State};
 
-use super::{Options, passes};
+use super::{Options, Order, passes};
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Port, ValueType};
 use crate::plan::{Arena, Input, Output, Watcher};
@@ -129,6 +129,11 @@ impl Program {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (ports, graph) = (trim::ports_of(&graph)?, Blueprint::new(graph));
         Ok(Self { id, graph, ports, options: options.clone(), stages, outputs })
+    }
+
+    /// Changes what is asked of the order of steps, before anything has been planned.
+    pub fn set_order(&mut self, order: Order) {
+        self.options.order = Arc::new(order);
     }
 
     /// The optimised graph. Its ports have the names, order and element types of the source.

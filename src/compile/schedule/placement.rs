@@ -12,12 +12,15 @@ use crate::plan::usage;
 /// An arena that wastes no more than this fraction of the peak is good enough.
 const TOLERATED_WASTE: usize = 32;
 
+/// How often packing starts over from one ranking.
+const ROUNDS: usize = 4;
+
 /// The steps that share an entry in the index of placed blocks.
 const PERIOD: usize = 16;
 
 /// Packing gives up after looking at this many neighbours, and [`NEIGHBOURS_EACH`] for each block,
 /// so that its time stays in proportion to the size of the plan.
-const NEIGHBOURS: usize = 1 << 21;
+const NEIGHBOURS: usize = 1 << 23;
 const NEIGHBOURS_EACH: usize = 64;
 
 /// Where everything lies in the arena.
@@ -49,28 +52,57 @@ pub fn place(schedule: &Schedule) -> Layout {
         .chain(scratch.map(|(size, step)| Block { size, steps: step..step + 1 }))
         .collect();
     let peak = usage(count, blocks.iter().map(|block| (block.size, block.steps.clone())));
-    let peak = peak.into_iter().max().unwrap_or(0);
+    let goal = peak.into_iter().max().map_or(0, |peak| peak + peak / TOLERATED_WASTE);
 
     // If all steps have their scratch in one place, each thread finds its part in its own cache.
     let mut starts = in_sequence(&blocks[..values]);
     starts.resize(blocks.len(), extent(&blocks, &starts));
-    let rivals: [&dyn Fn() -> Option<Vec<usize>>; 4] = [
-        &|| packed(&blocks, count, |block| (block.size, block.steps.len())),
-        &|| packed(&blocks, count, |block| (block.steps.len(), block.size)),
-        &|| packed(&blocks, count, |block| (block.size.saturating_mul(block.steps.len()), 0)),
-        &|| Some(in_sequence(&blocks)),
-    ];
-    let mut size = extent(&blocks, &starts);
-    for rival in rivals {
-        if size <= peak + peak / TOLERATED_WASTE {
-            break;
-        }
-        if let Some(other) = rival().filter(|other| extent(&blocks, other) < size) {
-            (size, starts) = (extent(&blocks, &other), other);
-        }
+    let mut best = Best { blocks: &blocks, size: extent(&blocks, &starts), starts, goal };
+    let mut patience = NEIGHBOURS + NEIGHBOURS_EACH * blocks.len();
+    best.pack(count, &mut patience, |block| (block.size, block.steps.len()));
+    best.pack(count, &mut patience, |block| (block.steps.len(), block.size));
+    if best.size > goal {
+        best.offer(in_sequence(&blocks));
     }
+    let Best { mut starts, size, .. } = best;
     let scratch = starts.split_off(values).into_iter().zip(&blocks[values..]);
     Layout { starts, scratch: scratch.map(|(at, block)| at..at + block.size).collect(), size }
+}
+
+/// The smallest placement so far.
+struct Best<'a> {
+    blocks: &'a [Block],
+    starts: Vec<usize>,
+    size: usize,
+    /// A size that is good enough.
+    goal: usize,
+}
+
+impl Best<'_> {
+    fn offer(&mut self, starts: Vec<usize>) {
+        let size = extent(self.blocks, &starts);
+        if size < self.size {
+            (self.size, self.starts) = (size, starts);
+        }
+    }
+
+    /// Packs the blocks from the greatest `rank` down, and again with those first that stuck out.
+    fn pack(&mut self, steps: usize, patience: &mut usize, rank: fn(&Block) -> (usize, usize)) {
+        let (blocks, goal) = (self.blocks, self.goal);
+        if self.size <= goal {
+            return;
+        }
+        let mut order: Vec<_> = sized(blocks).collect();
+        order.sort_by_key(|&index| (Reverse(rank(&blocks[index])), blocks[index].steps.start));
+        for _ in 0..ROUNDS {
+            let Some(starts) = packed(blocks, &order, steps, patience) else { return };
+            order.sort_by_key(|&index| starts[index] + blocks[index].size <= goal);
+            self.offer(starts);
+            if self.size <= goal {
+                return;
+            }
+        }
+    }
 }
 
 fn extent(blocks: &[Block], starts: &[usize]) -> usize {
@@ -105,18 +137,16 @@ struct Period {
     inherited: Vec<usize>,
 }
 
-/// Gives each block, from the greatest `rank` down, the lowest place that is free all its life.
+/// Gives each block in turn the lowest place that is free all its life.
 fn packed(
     blocks: &[Block],
+    order: &[usize],
     steps: usize,
-    rank: fn(&Block) -> (usize, usize),
+    patience: &mut usize,
 ) -> Option<Vec<usize>> {
-    let mut order: Vec<_> = sized(blocks).collect();
-    order.sort_by_key(|&index| (Reverse(rank(&blocks[index])), blocks[index].steps.start));
     let mut periods = vec![Period::default(); steps.div_ceil(PERIOD)];
-    let mut patience = NEIGHBOURS + NEIGHBOURS_EACH * order.len();
     let (mut starts, mut taken) = (vec![0; blocks.len()], Vec::new());
-    for index in order {
+    for &index in order {
         let Block { size, steps } = &blocks[index];
         let own = &mut periods[steps.start / PERIOD..steps.end.div_ceil(PERIOD)];
         let near = own[0].inherited.iter().chain(own.iter().flat_map(|period| &period.begun));
@@ -125,7 +155,7 @@ fn packed(
         };
         taken.clear();
         taken.extend(near.filter(meets).map(|&other| (starts[other], blocks[other].size)));
-        patience = patience.checked_sub(taken.len() + own.len())?;
+        *patience = patience.checked_sub(taken.len() + own.len())?;
         starts[index] = lowest_gap(&mut taken, *size);
         own[0].begun.push(index);
         own[1..].iter_mut().for_each(|period| period.inherited.push(index));

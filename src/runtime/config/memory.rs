@@ -84,8 +84,16 @@ impl Config {
 
     /// What is asked of the order of steps.
     pub(in crate::runtime) fn order(&self) -> Order {
+        let mut priorities = self.memory.priorities.clone();
+        // A node that the passes have merged into another hands its priority on.
+        for (id, &priority) in &self.memory.priorities {
+            if let Some(heir) = self.record.heirs.get(id) {
+                let least = priorities.entry(heir.clone()).or_insert(priority);
+                *least = priority.min(*least);
+            }
+        }
         Order {
-            priorities: self.memory.priorities.clone(),
+            priorities,
             edges: self.build.hints.edges().collect(),
             as_built: self.mode.is_pipeline()
                 && (!self.pipeline.is_empty() || self.staged_nodes().next().is_some()),
