@@ -6,7 +6,7 @@
 #include "residual.h"
 #include "serving.h"
 
-static const residual NET = {.layers = 16, .batch = 4, .side = 8, .channels = 4};
+static const residual NET = {.layers = 32, .batch = 8, .side = 8, .channels = 4};
 static char directory[] = "odla-swap-XXXXXX";
 
 // A residual network that is ready to run.

@@ -135,8 +135,8 @@ static int runs_backwards(const char *json) {
   odla_computation computation = new_computation();
   odla_value argument = odla_CreateArgument(floats(2), ID("x"));
   OK(odla_SetValueAsOutput(odla_Neg(argument, ID("first"))));
-  odla_value merged = odla_Reshape(argument, shape_of(1, 2, 0), ID("merged"));
-  odla_value second = odla_Exp(merged, ID("second"));
+  odla_value kept = odla_Exp(argument, NULL);
+  odla_value second = odla_Add(kept, odla_Exp(argument, ID("merged")), ID("second"));
   OK(odla_SetValueAsOutput(second));
   odla_context context = new_context();
   witness seen = {.later = first};

@@ -18,9 +18,9 @@ const ROUNDS: usize = 4;
 /// The steps that share an entry in the index of placed blocks.
 const PERIOD: usize = 16;
 
-/// Packing gives up after looking at this many neighbours, and [`NEIGHBOURS_EACH`] for each block,
+/// A ranking is given up after looking at this many neighbours, and [`NEIGHBOURS_EACH`] for each block,
 /// so that its time stays in proportion to the size of the plan.
-const NEIGHBOURS: usize = 1 << 23;
+const NEIGHBOURS: usize = 1 << 22;
 const NEIGHBOURS_EACH: usize = 64;
 
 /// Where everything lies in the arena.
@@ -54,19 +54,32 @@ pub fn place(schedule: &Schedule) -> Layout {
     let peak = usage(count, blocks.iter().map(|block| (block.size, block.steps.clone())));
     let goal = peak.into_iter().max().map_or(0, |peak| peak + peak / TOLERATED_WASTE);
 
-    // If all steps have their scratch in one place, each thread finds its part in its own cache.
     let mut starts = in_sequence(&blocks[..values]);
     starts.resize(blocks.len(), extent(&blocks, &starts));
     let mut best = Best { blocks: &blocks, size: extent(&blocks, &starts), starts, goal };
-    let mut patience = NEIGHBOURS + NEIGHBOURS_EACH * blocks.len();
-    best.pack(count, &mut patience, |block| (block.size, block.steps.len()));
-    best.pack(count, &mut patience, |block| (block.steps.len(), block.size));
+    // Values that are placed in the order of the steps touch the least memory.
+    best.pack(count, |index| index < values);
+    best.pack(count, |index| (blocks[index].size, blocks[index].steps.len()));
+    best.pack(count, |index| (blocks[index].steps.len(), blocks[index].size));
     if best.size > goal {
         best.offer(in_sequence(&blocks));
     }
     let Best { mut starts, size, .. } = best;
+    gather_scratch(&blocks, values, size, &mut starts);
     let scratch = starts.split_off(values).into_iter().zip(&blocks[values..]);
     Layout { starts, scratch: scratch.map(|(at, block)| at..at + block.size).collect(), size }
+}
+
+/// Moves the scratch of each step, which follows the `values` among the blocks, to one place at the
+/// top of the arena, unless a value is there. Each thread then finds its part in its own cache.
+fn gather_scratch(blocks: &[Block], values: usize, size: usize, starts: &mut [usize]) {
+    let (own, scratch) = starts.split_at_mut(values);
+    let common = size - blocks[values..].iter().map(|block| block.size).max().unwrap_or(0);
+    let high = blocks.iter().zip(own).filter(|(block, start)| **start + block.size > common);
+    let in_the_way = usage(scratch.len(), high.map(|(block, _)| (block.size, block.steps.clone())));
+    for (start, _) in scratch.iter_mut().zip(in_the_way).filter(|(_, bytes)| *bytes == 0) {
+        *start = common;
+    }
 }
 
 /// The smallest placement so far.
@@ -87,13 +100,14 @@ impl Best<'_> {
     }
 
     /// Packs the blocks from the greatest `rank` down, and again with those first that stuck out.
-    fn pack(&mut self, steps: usize, patience: &mut usize, rank: fn(&Block) -> (usize, usize)) {
+    fn pack<R: Ord>(&mut self, steps: usize, rank: impl Fn(usize) -> R) {
         let (blocks, goal) = (self.blocks, self.goal);
         if self.size <= goal {
             return;
         }
         let mut order: Vec<_> = sized(blocks).collect();
-        order.sort_by_key(|&index| (Reverse(rank(&blocks[index])), blocks[index].steps.start));
+        order.sort_by_key(|&index| (Reverse(rank(index)), blocks[index].steps.start));
+        let patience = &mut (NEIGHBOURS + NEIGHBOURS_EACH * order.len());
         for _ in 0..ROUNDS {
             let Some(starts) = packed(blocks, &order, steps, patience) else { return };
             order.sort_by_key(|&index| starts[index] + blocks[index].size <= goal);
