@@ -1,5 +1,6 @@
-// The ABI as ODLA 0.5 has it: every header path, function, struct layout and enum value.
-// It fails to compile or to link if any of them changes. handles.cpp does the same for C++.
+// The released ABI: every header path, function, struct layout, callback and enum value.
+// It fails to compile or to link if any of them changes. handles.cpp does the same for C++, and
+// symbols.sh fails if the headers have a name that is missing here.
 
 #include <ODLA/odla.h>
 #include <ODLA/odla_common.h>
@@ -12,6 +13,8 @@
 #include <ODLA/odla_task.h>
 #include <ODLA/odla_value.h>
 #include <ODLA/odla_version.h>
+#include <ODLA/odlax_kernel.h>
+#include <ODLA/odlax_tvm.h>
 #include <ODLA/ops/odla_ops_basic.h>
 #include <ODLA/ops/odla_ops_control_flow.h>
 #include <ODLA/ops/odla_ops_custom.h>
@@ -27,52 +30,110 @@
 // C99 has no static assertion, but an array cannot have a negative size.
 #define HOLDS(condition) extern char holds[(condition) ? 1 : -1]
 #define SIZE(type, size) HOLDS(sizeof(type) == size)
-#define FIELD(type, name, offset, size) \
-  HOLDS(offsetof(type, name) == offset && sizeof(((type *)0)->name) == size)
+#define SAME(type, ...) HOLDS(__builtin_types_compatible_p(type, __VA_ARGS__))
+#define FIELD(type, name, offset, ...)   \
+  HOLDS(offsetof(type, name) == offset); \
+  SAME(__typeof__(((type *)0)->name), __VA_ARGS__)
 
 SIZE(odla_scalar_value, 16);
-FIELD(odla_scalar_value, data_type, 0, 4);
-FIELD(odla_scalar_value, val_int32, 8, 4);
-FIELD(odla_scalar_value, val_uint32, 8, 4);
-FIELD(odla_scalar_value, val_int64, 8, 8);
-FIELD(odla_scalar_value, val_uint64, 8, 8);
-FIELD(odla_scalar_value, val_fp32, 8, 4);
-FIELD(odla_scalar_value, val_fp64, 8, 8);
-FIELD(odla_scalar_value, val_str, 8, 8);
+FIELD(odla_scalar_value, data_type, 0, odla_element_type);
+FIELD(odla_scalar_value, val_int32, 8, int32_t);
+FIELD(odla_scalar_value, val_uint32, 8, uint32_t);
+FIELD(odla_scalar_value, val_int64, 8, int64_t);
+FIELD(odla_scalar_value, val_uint64, 8, uint64_t);
+FIELD(odla_scalar_value, val_fp32, 8, float);
+FIELD(odla_scalar_value, val_fp64, 8, double);
+FIELD(odla_scalar_value, val_str, 8, const char *);
 
 SIZE(odla_value_shape, 88);
-FIELD(odla_value_shape, size, 0, 4);
-FIELD(odla_value_shape, dims, 8, 80);
+FIELD(odla_value_shape, size, 0, int32_t);
+FIELD(odla_value_shape, dims, 8, int64_t[10]);
 
 SIZE(odla_value_type, 96);
-FIELD(odla_value_type, element_type, 0, 4);
-FIELD(odla_value_type, shape, 8, 88);
+FIELD(odla_value_type, element_type, 0, odla_element_type);
+FIELD(odla_value_type, shape, 8, odla_value_shape);
 
 SIZE(odla_values, 520);
-FIELD(odla_values, size, 0, 8);
-FIELD(odla_values, values, 8, 512);
+FIELD(odla_values, size, 0, size_t);
+FIELD(odla_values, values, 8, odla_value[64]);
 
 SIZE(odla_value_ids, 520);
-FIELD(odla_value_ids, size, 0, 8);
-FIELD(odla_value_ids, value_ids, 8, 512);
+FIELD(odla_value_ids, size, 0, size_t);
+FIELD(odla_value_ids, value_ids, 8, odla_value_id[64]);
 
 SIZE(odla_resource_location, 24);
-FIELD(odla_resource_location, location_type, 0, 4);
-FIELD(odla_resource_location, location, 8, 8);
-FIELD(odla_resource_location, size, 16, 8);
+FIELD(odla_resource_location, location_type, 0, odla_resource_location_type);
+FIELD(odla_resource_location, location, 8, const void *);
+FIELD(odla_resource_location, size, 16, size_t);
 
 SIZE(odla_value_quant_info, 32);
-FIELD(odla_value_quant_info, value_id, 0, 8);
-FIELD(odla_value_quant_info, ch_idx, 8, 4);
-FIELD(odla_value_quant_info, scale, 12, 4);
-FIELD(odla_value_quant_info, offset, 16, 4);
-FIELD(odla_value_quant_info, min, 20, 4);
-FIELD(odla_value_quant_info, max, 24, 4);
+FIELD(odla_value_quant_info, value_id, 0, odla_value_id);
+FIELD(odla_value_quant_info, ch_idx, 8, int);
+FIELD(odla_value_quant_info, scale, 12, float);
+FIELD(odla_value_quant_info, offset, 16, float);
+FIELD(odla_value_quant_info, min, 20, float);
+FIELD(odla_value_quant_info, max, 24, float);
 
 SIZE(odla_task, 1048);
-FIELD(odla_task, func, 0, 8);
-FIELD(odla_task, inputs, 8, 520);
-FIELD(odla_task, outputs, 528, 520);
+FIELD(odla_task, func, 0, void (*)(odla_device, odla_values, odla_values));
+FIELD(odla_task, inputs, 8, odla_values);
+FIELD(odla_task, outputs, 528, odla_values);
+
+SIZE(odlax_tensor, 48);
+FIELD(odlax_tensor, data, 0, void *);
+FIELD(odlax_tensor, device.device_type, 8, int32_t);
+FIELD(odlax_tensor, device.device_id, 12, int32_t);
+FIELD(odlax_tensor, ndim, 16, int32_t);
+FIELD(odlax_tensor, dtype.code, 20, uint8_t);
+FIELD(odlax_tensor, dtype.bits, 21, uint8_t);
+FIELD(odlax_tensor, dtype.lanes, 22, uint16_t);
+FIELD(odlax_tensor, shape, 24, int64_t *);
+FIELD(odlax_tensor, strides, 32, int64_t *);
+FIELD(odlax_tensor, byte_offset, 40, uint64_t);
+
+SIZE(odlax_attribute, 32);
+FIELD(odlax_attribute, count, 0, size_t);
+FIELD(odlax_attribute, ints, 8, const int64_t *);
+FIELD(odlax_attribute, floats, 16, const double *);
+FIELD(odlax_attribute, string, 24, const char *);
+
+SIZE(odlax_call, 64);
+FIELD(odlax_call, user_data, 0, void *);
+FIELD(odlax_call, input_count, 8, size_t);
+FIELD(odlax_call, inputs, 16, const odlax_tensor *);
+FIELD(odlax_call, output_count, 24, size_t);
+FIELD(odlax_call, outputs, 32, odlax_tensor *);
+FIELD(odlax_call, attributes, 40, const odlax_attribute *);
+FIELD(odlax_call, message, 48, char *);
+FIELD(odlax_call, message_size, 56, size_t);
+
+SIZE(odlax_kernel, 56);
+FIELD(odlax_kernel, version, 0, uint32_t);
+FIELD(odlax_kernel, name, 8, const char *);
+FIELD(odlax_kernel, input_count, 16, int32_t);
+FIELD(odlax_kernel, output_count, 20, int32_t);
+FIELD(odlax_kernel, attributes, 24, const char *);
+FIELD(odlax_kernel, shape, 32, odlax_kernel_function);
+FIELD(odlax_kernel, compute, 40, odlax_kernel_function);
+FIELD(odlax_kernel, user_data, 48, void *);
+
+SAME(odla_logging_func, void (*)(const char *, int, const char *, odla_log_level, const char *));
+SAME(odla_async_executor,
+     odla_status (*)(odla_status (*)(odla_device, odla_task), odla_device, odla_task));
+SAME(odlax_kernel_function, const char *(*)(const odlax_call *));
+SAME(__typeof__(odlax_extension_kernel), const odlax_kernel *(size_t));
+
+// TVM's standalone runtime, under both of its names.
+#define TVM(name, ...)                       \
+  SAME(__typeof__(UTVM##name), __VA_ARGS__); \
+  SAME(__typeof__(MicroTVM##name), __VA_ARGS__)
+TVM(RuntimeDSOModuleCreate, void *(const char *, size_t));
+TVM(RuntimeDSOModuleDestroy, odla_status(void *));
+TVM(RuntimeCreate, void *(const char *, size_t, void *));
+TVM(RuntimeDestroy, odla_status(void *));
+TVM(RuntimeSetInput, odla_status(void *, int, void *));
+TVM(RuntimeRun, odla_status(void *));
+TVM(RuntimeGetOutput, odla_status(void *, int, void *));
 
 SIZE(odla_int8, 1); SIZE(odla_int16, 2); SIZE(odla_int32, 4); SIZE(odla_int64, 8);
 SIZE(odla_uint8, 1); SIZE(odla_uint16, 2); SIZE(odla_uint32, 4); SIZE(odla_uint64, 8);
@@ -156,7 +217,11 @@ HOLDS(sizeof(odla_resize_coordinate_mode) == 4 && ODLA_ASSYMMETRIC == 0 && ODLA_
 HOLDS(sizeof(odla_fill_method) == 4 && ODLA_EyeLike == 0 && ODLA_RandomNormal == 1 &&
       ODLA_RandomUniform == 2);
 
+HOLDS(ODLAX_INT == 0 && ODLAX_UINT == 1 && ODLAX_FLOAT == 2 && ODLAX_BFLOAT == 4 &&
+      ODLAX_BOOL == 6);
+HOLDS(ODLAX_KERNEL_VERSION == 1 && ODLAX_ANY_COUNT == -1);
 HOLDS(ODLA_MAX_DIMENSION == 10 && ODLA_MAX_OUTPUTS == 64);
-HOLDS(ODLA_MAJOR == 0 && ODLA_MINOR == 5 && ODLA_PATCH == 0);
+HOLDS(ODLA_MAJOR == 0 && ODLA_MINOR == 5 && ODLA_PATCH == 0 && ODLA_VERSION_NUMBER == 50);
+ODLA_API_EXPORT const char *ODLA_API_CALL odla_GetVersionString(void);
 
 int main(void) { return address_of_odla_GetVersionString() == NULL; }
