@@ -55,7 +55,9 @@ void *mmap64(void *start, size_t size, int access, int flags, int file, off64_t 
 
 enum { SIDE = 16, CHANNELS = 128, LENGTH = SIDE * SIDE * CHANNELS, TAPS = 9 * CHANNELS * CHANNELS };
 static float x[LENGTH], weights[TAPS], y[LENGTH];
-static char file[64], onnx[2 << 20];
+static char file[64], memory[4 << 20];
+static const odla_resource_location on_disk = {ODLA_LOCATION_PATH, file, 0};
+static const odla_resource_location in_memory = {ODLA_LOCATION_MEMORY, memory, sizeof memory};
 
 static odla_computation computation;
 static odla_context context;
@@ -125,14 +127,43 @@ static odla_status exporting_and_loading(odla_resource_location location) {
   return run(computation, context, x, y);
 }
 
-static odla_status through_an_onnx_file(void) {
-  odla_resource_location location = {ODLA_LOCATION_PATH, file, 0};
-  return exporting_and_loading(location);
+static odla_status through_an_onnx_file(void) { return exporting_and_loading(on_disk); }
+
+static odla_status through_onnx_in_memory(void) { return exporting_and_loading(in_memory); }
+
+static odla_status storing_and_loading(odla_resource_location location) {
+  odla_executable executable;
+  TRY(build_network());
+  TRY(odla_CompileComputation(computation, NULL, &executable));
+  odla_status status = odla_StoreExecutable(location, executable);
+  OK(odla_DestroyExecutable(executable));
+  TRY(status);
+  TRY(odla_LoadExecutable(location, NULL, &executable));
+  OK(odla_BindToArgumentById(ID("x"), x, context));
+  OK(odla_BindToOutputById(ID("y"), y, context));
+  status = odla_LaunchExecutable(executable, context);
+  OK(odla_DestroyExecutable(executable));
+  return status;
 }
 
-static odla_status through_onnx_in_memory(void) {
-  odla_resource_location location = {ODLA_LOCATION_MEMORY, onnx, sizeof onnx};
-  return exporting_and_loading(location);
+static odla_status through_a_stored_file(void) { return storing_and_loading(on_disk); }
+
+static odla_status through_a_stored_copy(void) { return storing_and_loading(in_memory); }
+
+// Two steps of training, so that the result shows the first one's update.
+static odla_status training(void) {
+  const float rate = 0.01f;
+  const odla_value_type matrix = typed(ODLA_FLOAT32, 2, SIDE * SIDE, SIDE * SIDE, 0, 0);
+  start();
+  odla_value rows = odla_CreateArgument(typed(ODLA_FLOAT32, 2, CHANNELS, SIDE * SIDE, 0, 0), ID("x"));
+  odla_value learnt = odla_CreateVariable(matrix, ID("learnt"));
+  odla_value loss = odla_Sigmoid(odla_Gemm(rows, 0, learnt, 0, 1, 0, NULL, INFER, NULL), ID("y"));
+  odlax_MinimizeWithSgd(loss, odla_CreateConstant(floats(1), &rate, NULL), 0.9f, 0);
+  TRY(odla_SetValueAsOutput(loss));
+  TRY(odla_BindToArgumentById(ID("x"), x, context));
+  TRY(odla_BindToOutputById(ID("y"), y, context));
+  TRY(odla_ExecuteComputation(computation, context, ODLA_COMPUTE_TRAINING, NULL));
+  return odla_ExecuteComputation(computation, context, ODLA_COMPUTE_TRAINING, NULL);
 }
 
 // Operators that have no kernel, or whose result's size depends on the data.
@@ -279,7 +310,8 @@ int main(void) {
   int failures = RUN_JOB(building_and_running) + RUN_JOB(reading_an_unbound_output) +
                  RUN_JOB(in_a_pipeline) + RUN_JOB(through_an_onnx_file) +
                  RUN_JOB(through_onnx_in_memory) + RUN_JOB(sorting_and_selecting) +
-                 RUN_JOB(through_strings) + RUN_JOB(interpreting) +
+                 RUN_JOB(through_a_stored_file) + RUN_JOB(through_a_stored_copy) +
+                 RUN_JOB(training) + RUN_JOB(through_strings) + RUN_JOB(interpreting) +
                  RUN_JOB(copying_a_constants_array);
   remove(file);
   return failures;

@@ -225,7 +225,8 @@ static void while_the_arena_is_held(void *argument, odla_value_type type, const 
   pid_t child = fork();
   if (child == 0) {
     OK(odlax_SetTimeouts(other->context, -1, -1));
-    _exit(execute(other->computation, other->context) || !is_served(other));
+    CHECK(!execute(other->computation, other->context) && is_served(other));
+    leave_child();
   }
   other->calls = ends_well(child);
 }

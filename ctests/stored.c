@@ -179,7 +179,7 @@ static void bad_files_are_refused_by_name(void) {
 static void a_killed_writer_leaves_the_old_file_or_the_new_one(void) {
   odla_executable versions[] = {compiled(build_scaling(2)), compiled(build_scaling(3))};
   OK(odla_StoreExecutable(at_path("a.odla"), versions[0]));
-  for (int round = 0; round < 100; round++) {
+  for (int round = 0; round < repeats(100); round++) {
     int ready[2];
     char byte = 0;
     CHECK(pipe(ready) == 0);
