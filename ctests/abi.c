@@ -120,6 +120,9 @@ FIELD(odlax_kernel, user_data, 48, void *);
 SAME(odla_logging_func, void (*)(const char *, int, const char *, odla_log_level, const char *));
 SAME(odla_async_executor,
      odla_status (*)(odla_status (*)(odla_device, odla_task), odla_device, odla_task));
+SAME(odlax_allocate_func, void *(*)(void *, size_t, size_t));
+SAME(odlax_free_func, void (*)(void *, void *, size_t));
+SAME(odlax_output_func, void (*)(void *, odla_value_type, const void *));
 SAME(odlax_kernel_function, const char *(*)(const odlax_call *));
 SAME(__typeof__(odlax_extension_kernel), const odlax_kernel *(size_t));
 
@@ -217,6 +220,7 @@ HOLDS(sizeof(odla_resize_coordinate_mode) == 4 && ODLA_ASSYMMETRIC == 0 && ODLA_
 HOLDS(sizeof(odla_fill_method) == 4 && ODLA_EyeLike == 0 && ODLA_RandomNormal == 1 &&
       ODLA_RandomUniform == 2);
 
+HOLDS(sizeof(odlax_padding) == 4 && ODLAX_PAD_WITH_ZEROS == 0 && ODLAX_PAD_WITH_LAST == 1);
 HOLDS(ODLAX_INT == 0 && ODLAX_UINT == 1 && ODLAX_FLOAT == 2 && ODLAX_BFLOAT == 4 &&
       ODLAX_BOOL == 6);
 HOLDS(ODLAX_KERNEL_VERSION == 1 && ODLAX_ANY_COUNT == -1);

@@ -53,12 +53,15 @@ pub struct Elements(Vec<u64>);
 impl Elements {
     const GUARD: u64 = 0xa5a5_a5a5_a5a5_a5a5;
 
-    /// Room for a tensor of type `ty`, filled with the `numbers`. None if it is large or no type.
-    pub fn new(ty: &odla_value_type, mut numbers: impl FnMut() -> i64) -> Option<Self> {
+    /// Room for `count` tensors of a type, filled with the `numbers`. None if that is too much.
+    pub fn new(
+        ty: &odla_value_type,
+        count: usize,
+        mut numbers: impl FnMut() -> i64,
+    ) -> Option<Self> {
         // SAFETY: any bits will do for an enum.
         let dtype = unsafe { dtype(ty.element_type) }.ok()?;
-        let len =
-            ty.shape.known().ok()?.iter().try_fold(1_usize, |n, &size| n.checked_mul(size))?;
+        let len = ty.shape.known().ok()?.iter().try_fold(count, |n, &size| n.checked_mul(size))?;
         let size = if dtype == DType::Str { size_of::<usize>() } else { dtype.size() };
         let bytes = len.checked_mul(size).filter(|&bytes| bytes <= MOST_MAPPED)?;
         let mut words = vec![0; bytes.div_ceil(8)];
@@ -88,27 +91,18 @@ impl Drop for Elements {
     }
 }
 
-/// What holds the arguments of a run.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Binding {
-    /// Buffers of the declared size, for the outputs too.
-    Buffers,
-    /// Values, which know their size. For inputs that can ask for several batches in each buffer.
-    Values,
-}
-
 /// Compiles a computation and runs it.
-pub fn computation(computation: odla_computation, binding: Binding) {
+pub fn computation(computation: odla_computation) {
     // SAFETY: the result pointer is ours.
     let compiled = given(|out| unsafe { odla_CompileComputation(computation, null_mut(), out) });
-    compiled.into_iter().for_each(|compiled| executable(compiled, binding));
+    compiled.into_iter().for_each(executable);
 }
 
 /// Runs an executable at two sizes, if it has open ones, and destroys it.
-pub fn executable(executable: odla_executable, binding: Binding) {
+pub fn executable(executable: odla_executable) {
     for open_size in [2, 1] {
         let mut run = Run::new(executable);
-        if run.launch(binding, open_size).is_none() || !run.has_open_sizes {
+        if run.launch(open_size).is_none() || !run.has_open_sizes {
             break;
         }
     }
@@ -119,7 +113,8 @@ struct Run {
     executable: odla_executable,
     context: odla_context,
     buffers: Vec<Elements>,
-    values: Vec<odla_value>,
+    /// How many times each buffer holds its tensor.
+    batches: usize,
     has_open_sizes: bool,
 }
 
@@ -128,7 +123,11 @@ impl Run {
         // SAFETY: the result pointer is ours.
         let context = given(|out| unsafe { odla_CreateContext(out) }).expect("a context");
         ok(odlax_SetTimeouts(context, -1, RUN_MICROSECONDS));
-        Self { executable, context, buffers: vec![], values: vec![], has_open_sizes: false }
+        let name = c"batches_in_buffer".as_ptr();
+        // SAFETY: the name is a C string, and the result pointer is ours.
+        let batches = given(|out| unsafe { odlax_GetCounter(executable.cast(), name, out) });
+        let batches = batches.expect("a count") as usize;
+        Self { executable, context, buffers: vec![], batches, has_open_sizes: false }
     }
 
     fn ports(
@@ -139,14 +138,12 @@ impl Run {
         (0..).map_while(|at| given(|out| unsafe { port(self.executable, at, out) })).collect()
     }
 
-    fn launch(&mut self, binding: Binding, open_size: i64) -> Option<()> {
+    fn launch(&mut self, open_size: i64) -> Option<()> {
         for argument in self.ports(odla_GetArgFromExecutableByIdx) {
-            self.bind(argument, binding, open_size)?;
+            self.bind(argument, open_size)?;
         }
         let mut unbound = self.ports(odla_GetOutputFromExecutableByIdx);
-        if binding == Binding::Buffers {
-            unbound.retain(|&output| !self.with_room(output, odla_BindToOutput));
-        }
+        unbound.retain(|&output| !self.with_room(output, odla_BindToOutput));
         ok(odla_LaunchExecutable(self.executable, self.context)).then_some(())?;
         for output in unbound {
             self.with_room(output, odla_GetValueData);
@@ -154,7 +151,7 @@ impl Run {
         Some(())
     }
 
-    fn bind(&mut self, argument: odla_value, binding: Binding, open_size: i64) -> Option<()> {
+    fn bind(&mut self, argument: odla_value, open_size: i64) -> Option<()> {
         // SAFETY: the result pointer is ours.
         let mut ty = given(|out| unsafe { odla_GetValueType(argument, out) })?;
         ty.shape.size = if ty.shape.size < 0 { 2 } else { ty.shape.size };
@@ -162,25 +159,11 @@ impl Run {
             (*size, self.has_open_sizes) = (open_size, true);
         }
         let mut numbers = [1, 0, 2, 1, -1, 3, 0].into_iter().cycle();
-        self.buffers.push(Elements::new(&ty, || numbers.next().unwrap_or(0))?);
+        self.buffers.push(Elements::new(&ty, self.batches, || numbers.next().unwrap_or(0))?);
         let elements = self.buffers.last_mut()?.start();
+        ok(odla_SetRuntimeShape(self.context, argument, ty.shape));
         // SAFETY: the elements are of the type, and live as long as the context.
-        ok(unsafe {
-            match binding {
-                Binding::Buffers => {
-                    ok(odla_SetRuntimeShape(self.context, argument, ty.shape));
-                    odla_BindToArgument(argument, elements, self.context)
-                }
-                Binding::Values => {
-                    let value = odla_CreateValue(ty, null_mut());
-                    self.values.push(value);
-                    ok(odla_SetValueData(value, elements));
-                    let id = given(|out| odla_GetValueId(argument, out))?;
-                    odla_BindValueToArgumentById(id, value, self.context)
-                }
-            }
-        })
-        .then_some(())
+        ok(unsafe { odla_BindToArgument(argument, elements, self.context) }).then_some(())
     }
 
     /// Hands `call` a buffer of the size that the library gives for an output.
@@ -191,7 +174,9 @@ impl Run {
     ) -> bool {
         // SAFETY: the result pointer is ours.
         let ty = given(|out| unsafe { odla_GetRuntimeValueType(self.context, output, out) });
-        let Some(mut room) = ty.and_then(|ty| Elements::new(&ty, || 0)) else { return false };
+        let Some(mut room) = ty.and_then(|ty| Elements::new(&ty, self.batches, || 0)) else {
+            return false;
+        };
         let start = room.start();
         self.buffers.push(room);
         // SAFETY: the buffer is of the type, and lives as long as the context.
@@ -202,6 +187,5 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         ok(odla_DestroyContext(self.context));
-        self.values.iter().for_each(|&value| _ = ok(odla_ReleaseValue(value)));
     }
 }

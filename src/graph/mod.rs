@@ -201,6 +201,9 @@ impl Graph {
         let facts: SmallVec<[&Fact; 4]> = inputs.iter().map(|&value| &self[value]).collect();
         let results = symbolic::deduce(&op, &facts)?;
         drop(facts);
+        // Adding a constant cannot fail, so the room for the next few is made here.
+        self.facts.try_reserve(results.len() + self.facts.len() / 16)?;
+        self.nodes.try_reserve(1)?;
         if results.iter().all(Fact::is_constant) {
             return Ok(results.into_iter().map(|fact| self.push(fact, None)).collect());
         }

@@ -6,7 +6,7 @@ use std::fs;
 use odla_rs::ffi::*;
 
 use crate::MODEL;
-use crate::run::{self, Binding, ok};
+use crate::run::{self, ok};
 
 /// The library reads this file, in the working directory, whenever `ODLA_CONFIG` names it.
 const FILE: &str = "configuration.json";
@@ -24,7 +24,7 @@ pub fn run(input: &[u8]) {
         Err(_) => from_file(input),
     };
     if let Some(computation) = computation {
-        run::computation(computation, Binding::Values);
+        run::computation(computation);
         ok(odla_DestroyComputation(computation));
     }
 }

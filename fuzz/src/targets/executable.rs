@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::configuration::may_name_another_folder;
 use crate::mutate;
-use crate::run::{self, Binding, given, in_memory, ok};
+use crate::run::{self, given, in_memory, ok};
 
 /// The form of the file, as docs/stored-format.md gives it.
 const ALIGNMENT: usize = 128;
@@ -24,13 +24,11 @@ pub fn run(input: &[u8]) {
     if may_name_another_folder(config.as_bytes()) {
         return;
     }
-    let has_batches = config.to_lowercase().contains("per_step")
-        || !description["about"]["items"]["batches_per_step"].is_null();
     let location = in_memory(file.as_ptr(), file.len());
     // SAFETY: the location and the result pointer are ours.
     if let Some(loaded) = given(|out| unsafe { odla_LoadExecutable(location, null_mut(), out) }) {
         stored(loaded);
-        run::executable(loaded, if has_batches { Binding::Values } else { Binding::Buffers });
+        run::executable(loaded);
     }
 }
 

@@ -2,11 +2,11 @@
 
 use odla_rs::ffi::*;
 
-use crate::run::{self, Binding, in_memory, ok};
+use crate::run::{self, in_memory, ok};
 
 pub fn run(input: &[u8]) {
     let Some(computation) = run::load(input) else { return };
-    run::computation(computation, Binding::Buffers);
+    run::computation(computation);
     export(computation);
     ok(odla_DestroyComputation(computation));
 }

@@ -7,7 +7,7 @@ use odla_rs::ffi::*;
 use odla_rs::formats::TuningCache;
 
 use crate::MODEL;
-use crate::run::{self, Binding, ok};
+use crate::run::{self, ok};
 
 pub fn run(input: &[u8]) {
     if TuningCache::parse(input).is_ok() {
@@ -26,6 +26,6 @@ fn run_with(model: &[u8], configuration: &CStr) {
     let computation = run::load(model).expect("a model that loads");
     // SAFETY: the text is a C string.
     assert!(ok(unsafe { odlax_Configure(computation, configuration.as_ptr()) }));
-    run::computation(computation, Binding::Buffers);
+    run::computation(computation);
     ok(odla_DestroyComputation(computation));
 }

@@ -9,7 +9,7 @@ use odla_rs::formats::tvm::{TvmGraph, read_params};
 use odla_rs::plan::outside::dlpack::DlTensor;
 
 use crate::mutate;
-use crate::run::{self, Binding, given, ok};
+use crate::run::{self, given, ok};
 
 fn split(input: &[u8]) -> (&[u8], &[u8]) {
     let mut parts = input.splitn(2, |&byte| byte == 0);
@@ -28,7 +28,7 @@ pub fn run(input: &[u8]) {
     let [graph, library, params] = [c"graph", c"library", c"params"].map(|name| name.as_ptr());
     // SAFETY: the names are C strings, and the result pointer is ours.
     if let Some(module) = given(|out| unsafe { odlax_LoadTvmModule(graph, library, params, out) }) {
-        run::computation(module, Binding::Buffers);
+        run::computation(module);
         ok(odla_DestroyComputation(module));
     }
 }

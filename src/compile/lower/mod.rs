@@ -36,7 +36,7 @@ use crate::graph::primitive::Binary;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::plan::Plan;
 use crate::plan::kernels::Reference;
-use crate::tensor::{DType, Shape};
+use crate::tensor::{DType, Shape, try_collect};
 
 /// How far the lowering of a value has come.
 enum Lowered {
@@ -67,7 +67,7 @@ pub fn lower(graph: &Graph, options: &Options, team: &Team) -> Result<Plan> {
     let mut readers = vec![0; graph.value_count()];
     let read = nodes.iter().flat_map(|node| &node.inputs).chain(&outputs);
     read.for_each(|value| readers[value.index()] += 1);
-    let values = graph.values().map(|_| None).collect();
+    let values = try_collect(graph.values().map(|_| Ok(None)))?;
     let position = Position { total: nodes.len(), ..Position::default() };
     let chooser = Chooser { options, team, position };
     let mut lowering = Lowering { graph, chooser, draft: Draft::new(options.isa), readers, values };

@@ -148,6 +148,7 @@ impl GraphRecord {
         let number = |value: &Value| {
             numbers.get(value).copied().ok_or_else(|| invalid!("nothing computes {value:?}"))
         };
+        record.nodes.try_reserve_exact(nodes.len())?;
         for node in nodes {
             let operands = node.inputs.iter().map(number).collect::<Result<_>>()?;
             let (op, results, source) = (node.op.clone(), node.outputs.len(), node.source.clone());

@@ -12,6 +12,7 @@ use smallvec::{Array, SmallVec};
 
 use super::{Restorer, Saver};
 use crate::error::{Error, Result, ensure, invalid};
+use crate::tensor::try_collect;
 
 /// What can be part of a stored executable.
 pub trait Stored {
@@ -236,7 +237,7 @@ impl<T: Stored> Stored for Vec<T> {
 
     fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
         let items = json.as_array().ok_or_else(|| expected("a list", json))?;
-        items.iter().map(|item| T::restore(item, from)).collect()
+        try_collect(items.iter().map(|item| T::restore(item, from)))
     }
 }
 

@@ -13,7 +13,7 @@ use odla_rs::ffi::odla_item_type::*;
 use odla_rs::ffi::*;
 use table::CALLS;
 
-use crate::run::{self, Binding, Elements, given, ok};
+use crate::run::{self, Elements, given, ok};
 
 const MOST_CALLS: usize = 48;
 
@@ -73,7 +73,7 @@ impl Session {
         let ty = Draw::draw(self);
         let numbers: Vec<i64> = (0..1 + self.byte() % 8).map(|_| Draw::draw(self)).collect();
         let mut numbers = numbers.into_iter().cycle();
-        Some((ty, Elements::new(&ty, || numbers.next().unwrap_or(0))?))
+        Some((ty, Elements::new(&ty, 1, || numbers.next().unwrap_or(0))?))
     }
 
     fn add_constant(&mut self) {
@@ -101,7 +101,7 @@ impl Session {
     fn run_last_value(&mut self) {
         if let Some(computation) = self.computations.all().last() {
             ok(odla_SetValueAsOutput(Draw::draw(self)));
-            run::computation(computation, Binding::Buffers);
+            run::computation(computation);
         }
     }
 
@@ -125,7 +125,7 @@ impl Session {
         unsafe {
             let ty = given(|out| odla_GetRuntimeValueType(context, value, out));
             let ty = ty.or_else(|| given(|out| odla_GetValueType(value, out)));
-            if let Some(mut room) = ty.and_then(|ty| Elements::new(&ty, || 0)) {
+            if let Some(mut room) = ty.and_then(|ty| Elements::new(&ty, 1, || 0)) {
                 ok(odla_GetValueData(value, room.start(), context));
             }
         }

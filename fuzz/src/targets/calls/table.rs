@@ -73,6 +73,7 @@ pub static CALLS: &[fn(&mut Session)] = steps! {
         odla_GRU;
     (_, _, _, _, _, _, _, _, _, _, _, _, _, _, _):
         odla_LSTM;
+    (_): odlax_ReleaseArena odlax_TrimExecutable;
     // Training.
     (_, _): odlax_UpdateVariable odlax_GetNumOfVariables;
     (_, _, _): odlax_Gradients odlax_GetVariableByIdx;

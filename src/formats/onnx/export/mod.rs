@@ -155,7 +155,7 @@ fn write_graph(w: &mut Writer, graph: &Graph, inputs: &[String]) -> Result<Vec<S
     };
     let outputs = values(graph.outputs());
     for node in graph.needed_nodes(&outputs, |_| false) {
-        w.source = node.source.clone();
+        w.begin(node.source.clone())?;
         let inputs =
             node.inputs.iter().map(|&value| name(w, &mut names, value)).collect::<Result<_>>()?;
         let results = write_node(w, graph, node, inputs).map_err(|error| node.blame(error))?;

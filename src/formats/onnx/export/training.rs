@@ -14,7 +14,7 @@ use crate::tensor::DType;
 pub fn write(w: &mut Writer, op: &Training, s: &Site) -> Result<String> {
     let (op_type, inputs) = match op {
         Training::Read(variable) => {
-            w.source = variable.id.clone();
+            w.begin(variable.id.clone())?;
             (
                 if variable.trainable { "Variable" } else { "State" },
                 vec![w.constant(variable.get())],

@@ -18,7 +18,7 @@ pub type Setting<'a> = (&'a str, proto::Attribute);
 /// A model that is being written. Values are known by their names.
 pub struct Writer {
     /// What the nodes that are being added are named after.
-    pub source: Arc<str>,
+    source: Arc<str>,
     /// Those of the innermost graph.
     nodes: Vec<proto::Node>,
     /// All are in the main graph, where every other sees them.
@@ -46,6 +46,12 @@ impl Writer {
             prefix,
             count: 0,
         }
+    }
+
+    /// Names the nodes that follow after `source`, and makes room for those of one operator.
+    pub fn begin(&mut self, source: Arc<str>) -> Result<()> {
+        self.source = source;
+        Ok(self.nodes.try_reserve(64)?)
     }
 
     /// A name that no value has.
