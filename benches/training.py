@@ -42,7 +42,9 @@ class TransformerBlock(nn.Module):
         self.heads, self.embed = heads, nn.Embedding(tokens, width)
         self.norms = nn.ModuleList([nn.LayerNorm(width), nn.LayerNorm(width)])
         self.project, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
-        self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+        self.feed = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
         self.classify = nn.Linear(width, 10)
 
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
@@ -123,7 +125,9 @@ def gradient_error(network: nn.Module, x: torch.Tensor) -> float:
     return float(np.max(errors))
 
 
-def torch_step(module: nn.Module, batch: tuple[torch.Tensor, ...], layout: Any) -> Callable[[], float]:
+def torch_step(
+    module: nn.Module, batch: tuple[torch.Tensor, ...], layout: Any
+) -> Callable[[], float]:
     module, x = copy.deepcopy(module).to(memory_format=layout), batch[0].to(memory_format=layout)
     optimiser = torch.optim.SGD(module.parameters(), RATE, MOMENTUM)
 
@@ -175,7 +179,9 @@ def main() -> None:
     torch.manual_seed(0)
     errors = {
         "small CNN": gradient_error(small_cnn(), torch.randn(4, 3, 32, 32)),
-        "transformer block": gradient_error(TransformerBlock(50, 64, 4), torch.randint(50, [4, 24])),
+        "transformer block": gradient_error(
+            TransformerBlock(50, 64, 4), torch.randint(50, [4, 24])
+        ),
     }
     print("| gradients of | greatest error |\n| --- | ---: |")
     print(*(f"| {name} | {error:.0e} |" for name, error in errors.items()), "", sep="\n")

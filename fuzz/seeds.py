@@ -34,17 +34,20 @@ def small_model() -> onnx.ModelProto:
     return model
 
 
-def with_constants(case: Any) -> onnx.ModelProto:
-    """The case's model, in which the inputs that are short lists of numbers are constants."""
+def with_constants(case: Any, weights: bool) -> onnx.ModelProto:
+    """The case's model, in which short lists of numbers are constants, and `weights` too."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     for port, data in zip(case.model.graph.input, case.data_sets[0][0], strict=False):
         if isinstance(data, np.ndarray | np.generic) and data.dtype.kind in "fiub":
             is_parameter = data.ndim < 2 if data.dtype.kind == "f" else True
-            if is_parameter and data.size <= 16:
+            if data.size <= 16 and is_parameter or data.size <= 150 and weights:
                 constant = onnx.numpy_helper.from_array(np.asarray(data), port.name)
                 model.graph.initializer.append(constant)
                 model.graph.input.remove(port)
+    # The target trains the models whose length is a multiple of 4.
+    while weights and model.ByteSize() % 4:
+        model.producer_name += "_"
     return model
 
 
@@ -54,7 +57,7 @@ def onnx_models() -> Iterator[bytes]:
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
     for at, case in enumerate(cases):
-        model = case.model if at % 4 == 0 else with_constants(case)
+        model = case.model if at % 5 == 0 else with_constants(case, weights=at % 5 in (1, 3))
         if model.ByteSize() <= MOST_BYTES:
             yield model.SerializeToString()
 
@@ -120,7 +123,7 @@ def tvm_modules() -> Iterator[bytes]:
         attrs["func_name"] = function
         return {"op": "tvm_op", "name": function, "inputs": edges, "attrs": attrs}
 
-    nodes = [{"op": "null", "name": name, "inputs": []} for name in ("x", "w")]
+    nodes: list[Any] = [{"op": "null", "name": name, "inputs": []} for name in ("x", "w")]
     calls = [call("stand_in", 0, 1), call("__nop", 2), call("__copy", 3), call("stand_in", 4)]
     types = {"float32": (2, 32, 1), "int8x4": (0, 8, 4), "uint1": (1, 1, 1), "int64": (0, 64, 1)}
     for name, (code, bits, lanes) in types.items():

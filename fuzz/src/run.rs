@@ -15,6 +15,9 @@ use crate::faults;
 /// How long a run may take. A model can ask for a loop without end.
 pub const RUN_MICROSECONDS: i64 = 50_000;
 
+/// The shape of rank 0, which as `output_dims` declares nothing.
+pub const SCALAR: odla_value_shape = odla_value_shape { size: 0, dims: [0; ODLA_MAX_DIMENSION] };
+
 /// Whether a call succeeded. Any refusal is fine, but for one that admits a fault.
 pub fn ok(status: odla_status) -> bool {
     if status == ODLA_INTERNAL_LOGIC_ERR {
@@ -148,7 +151,21 @@ impl Run {
         for output in unbound {
             self.with_room(output, odla_GetValueData);
         }
+        self.train();
         Some(())
+    }
+
+    /// One step, if there is anything to learn.
+    fn train(&self) {
+        let Self { executable, context, .. } = *self;
+        let (mode, none) = (MaybeUninit::new(odla_compute_mode::ODLA_COMPUTE_TRAINING), null_mut());
+        // SAFETY: the result pointers are ours or NULL, and the mode is one of the enum's.
+        unsafe {
+            if given(|out| odlax_GetNumOfVariables(executable.cast(), out)) > Some(0) {
+                ok(odla_AsyncLaunchExecutable(executable, none, context, mode, null_mut()));
+                ok(odlax_Wait(context, -1, null_mut()));
+            }
+        }
     }
 
     fn bind(&mut self, argument: odla_value, open_size: i64) -> Option<()> {

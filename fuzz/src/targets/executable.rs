@@ -34,7 +34,7 @@ pub fn run(input: &[u8]) {
 
 /// The stored executable of a model.
 pub fn derive(model: &[u8]) -> Option<Vec<u8>> {
-    let computation = run::load(model)?;
+    let computation = super::onnx::load(model)?;
     // SAFETY: the result pointer is ours.
     let compiled = given(|out| unsafe { odla_CompileComputation(computation, null_mut(), out) });
     ok(odla_DestroyComputation(computation));

@@ -25,6 +25,7 @@ static STEPS: &[fn(&mut Session)] = &[
     Session::read_value,
     Session::set_item,
     Session::differentiate,
+    Session::compile_parts,
     |session| super::onnx::export(Draw::draw(session)),
 ];
 
@@ -107,15 +108,26 @@ impl Session {
 
     /// The gradient of the sum of a value, which few calls would otherwise get as far as.
     fn differentiate(&mut self) {
-        let (y, nothing) = (Draw::draw(self), odla_value_shape { size: 0, dims: [0; 10] });
+        let y = Draw::draw(self);
         let mut xs = odla_values { size: 1, values: [null_mut(); ODLA_MAX_OUTPUTS] };
         xs.values[0] = self.values.all().next().unwrap_or(y);
         // SAFETY: there are no axes, and the ids are drawn.
         unsafe {
-            let sum = odla_ReduceSum(y, 0, std::ptr::null(), 0, nothing, null_mut());
+            let sum = odla_ReduceSum(y, 0, std::ptr::null(), 0, run::SCALAR, null_mut());
             sum.keep(self);
             odlax_Gradients(sum, xs, Draw::draw(self)).keep(self);
         }
+    }
+
+    fn compile_parts(&mut self) {
+        let (runnable, parts_of_outputs) = (Draw::draw(self), Draw::draw(self));
+        let [outputs, count] = [self.byte(), self.byte()].map(|byte| u32::from(byte % 4) + 1);
+        let mut parts = [null_mut(); 4];
+        // SAFETY: both arrays have room for the counts.
+        ok(unsafe {
+            odlax_CompileParts(runnable, outputs, parts_of_outputs, count, parts.as_mut_ptr())
+        });
+        parts.into_iter().filter(|part| !part.is_null()).for_each(run::executable);
     }
 
     fn read_value(&mut self) {
