@@ -125,8 +125,24 @@ static void parts_with_a_callback_in_a_shared_arena(void) {
   CHECK(counted_so_far() == before && calls == 50);
 }
 
+static void training_steps(void) {
+  const float rate = 0.5f;
+  model m = build_model(LENGTH, 1);
+  odla_value scaled = odla_Mul(m.y, odla_CreateVariable(floats(LENGTH), ID("w")), NULL);
+  odla_value loss = odla_Dropout(scaled, 0.5f, NULL);
+  OK(odlax_MinimizeWithSgd(loss, odla_CreateConstant(floats(1), &rate, NULL), 0.9f, 0));
+  odla_context context = new_context();
+  by_id(m, context, 0);
+  long before = 0;
+  for (int step = 0; step < 100; step++) {
+    if (step == WARM_UP) before = counted_so_far();
+    OK(odla_ExecuteComputation(m.computation, context, ODLA_COMPUTE_TRAINING, NULL));
+  }
+  CHECK(counted_so_far() == before);
+}
+
 int main(void) {
-  return RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) +
+  return RUN(training_steps) + RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) +
          RUN(reading_an_unbound_output) + RUN(binding_a_part) + RUN(calling_a_custom_kernel) +
          RUN(parts_with_a_callback_in_a_shared_arena) +
          RUN_IN_FOLDER(calling_a_tvm_kernel_with_workspaces);

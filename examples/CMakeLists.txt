@@ -1,4 +1,4 @@
-foreach(source digits/digits.c run_model.c generate.c server.c custom_op.c)
+foreach(source digits/digits.c digits/train.c run_model.c generate.c server.c custom_op.c)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_compile_features(${name} PRIVATE c_std_99)
@@ -9,6 +9,7 @@ endforeach()
 # tests/python/test_examples.py goes further, on models that it makes.
 set(digits "${CMAKE_CURRENT_SOURCE_DIR}/digits")
 add_test(NAME example_digits COMMAND digits "${digits}/digits.bin")
+add_test(NAME example_train COMMAND train "${digits}/samples.bin")
 add_test(NAME example_server COMMAND server "${digits}/digits.onnx" 8 100)
 add_test(NAME example_custom_op COMMAND custom_op)
 set_tests_properties(example_custom_op PROPERTIES PASS_REGULAR_EXPRESSION "^6 9 12 15")

@@ -47,7 +47,7 @@ pub use detection::{
 };
 pub use elimination::Elimination;
 pub use fourier::Fourier;
-pub use gradient::AtMaxima;
+pub use gradient::{AtMaxima, Backward};
 pub use late::Late;
 pub use layers::Layout;
 pub use loops::{History, LoopVariable};

@@ -323,7 +323,15 @@ impl Request {
         let id = &value.id;
         value.port(Side::Output)?;
         let index = self.result_index(value).ok_or_else(|| {
-            invalid!("the context has not computed {id} since it last failed or was given a shape")
+            let ran = self.signature.as_ref().filter(|_| self.has_results);
+            match ran.and_then(|signature| signature.output_index(value)) {
+                Some(_) => {
+                    invalid!("the context has not computed {id}: bind it, or run in training")
+                }
+                None => invalid!(
+                    "the context has not computed {id} since it last failed or was given a shape"
+                ),
+            }
         })?;
         let is_unbound = matches!(self.outputs[index], Output::Unbound);
         ensure!(is_unbound, "the output {id} was bound, so its elements are in that buffer alone");

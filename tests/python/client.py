@@ -71,7 +71,7 @@ class Client:
     """Builds and runs one computation at a time. `client.Add(a, b)` calls odla_Add."""
 
     def __init__(self, mode: str = "weights") -> None:
-        self.mode = mode
+        self.mode, self.compute_mode = mode, "COMPUTE_INFERENCE"
         self._computation = ctypes.c_void_p()
         self._context = ctypes.c_void_p()
         self._arguments: list[tuple[Value, Array]] = []
@@ -116,6 +116,24 @@ class Client:
         value: Value = self.CreateConstant((element_type(array.dtype), array.shape), _buffer(array))
         return value
 
+    def variable(self, array: Array, value_id: str) -> Value:
+        value: Value = self.CreateVariable((element_type(array.dtype), array.shape), value_id)
+        call("odla_SetValueData", value, _buffer(array))
+        return value
+
+    def variables(self) -> dict[str, Array]:
+        """The elements of each variable, by its id."""
+        count, value, name, found = ctypes.c_uint32(), Value(), ctypes.c_char_p(), {}
+        call("odlax_GetNumOfVariables", self._computation, ctypes.byref(count))
+        for index in range(count.value):
+            call("odlax_GetVariableByIdx", self._computation, index, ctypes.byref(value))
+            call("odla_GetValueId", value, ctypes.byref(name))
+            found[(name.value or b"").decode()] = self._read(value)
+        return found
+
+    def differentiate(self) -> None:
+        call("odla_DifferentiateComputation", self._computation)
+
     def rebind(self, argument: Value, array: Array) -> None:
         """Gives an argument other data for the runs that follow."""
         self._arguments = [(v, array if v is argument else old) for v, old in self._arguments]
@@ -137,7 +155,7 @@ class Client:
         return results
 
     def _execute(self) -> None:
-        call("odla_ExecuteComputation", self._computation, self._context, "COMPUTE_INFERENCE")
+        call("odla_ExecuteComputation", self._computation, self._context, self.compute_mode)
 
     def _read(self, output: Value) -> Array:
         found = ValueType()
@@ -178,10 +196,15 @@ class Client:
         for found, array in zip(self.run(results, bind), wanted, strict=True):
             assert_close(found, array, dtype)
 
-    def load(self, model: bytes | Path) -> None:
-        """Makes an ONNX model the computation."""
+    def load(self, model: bytes | Path, trainable: Sequence[str] = ()) -> None:
+        """Makes an ONNX model the computation, with variables for the `trainable` weights."""
         self.close()
-        call("odla_LoadComputation", _location(model), ctypes.byref(self._computation))
+        result = ctypes.byref(self._computation)
+        if trainable:
+            names = (ctypes.c_char_p * len(trainable))(*(name.encode() for name in trainable))
+            call("odlax_LoadTrainableComputation", _location(model), names, len(names), result)
+        else:
+            call("odla_LoadComputation", _location(model), result)
 
     def store(self, target: Any) -> None:
         """Writes the computation as ONNX, to a path or a ctypes buffer."""

@@ -12,8 +12,9 @@ use crate::error::Result;
 use crate::graph::primitive::Transpose;
 use crate::graph::{Node, Value};
 use crate::ops::AtMaxima;
-use crate::plan::kernels::{LooseConv, MaxPoolGradient, ScatterAdd};
+use crate::plan::kernels::{AtElements, LooseConv, MaxPoolGradient, ScatterAdd};
 use crate::tensor::DType;
+use crate::tensor::shape::split_at_axis;
 
 impl Lowering<'_> {
     /// A convolution whose weights are not packed.
@@ -82,6 +83,19 @@ impl Lowering<'_> {
         let Some(pooling) = pooling(pool, &shape)? else { return Ok(None) };
         let operands = [self.dense(node.inputs[0])?, self.dense(node.inputs[1])?];
         let kernel = MaxPoolGradient(self.draft.isa, pooling);
+        Ok(Some(self.draft.compute(kernel, &operands, DType::F32, &shape)))
+    }
+
+    /// A gather of elements, or a scatter that adds them, if the indices span the other axes.
+    pub(super) fn at_elements(&mut self, node: &Node, axis: usize) -> Result<Option<View>> {
+        let [data, indices] = [0, 1].map(|operand| &self.graph[node.inputs[operand]]);
+        if data.with_dim(axis, indices.dims[axis]).dims != indices.dims {
+            return Ok(None);
+        }
+        let ([_, size, inner], index_type) = (split_at_axis(&data.shape()?, axis), indices.dtype);
+        let kernel = AtElements { sizes: [size, indices.shape()?[axis], inner], index_type };
+        let operands = node.inputs.iter().map(|&x| self.dense(x)).collect::<Result<Vec<_>>>()?;
+        let shape = self.result_shape(node)?;
         Ok(Some(self.draft.compute(kernel, &operands, DType::F32, &shape)))
     }
 

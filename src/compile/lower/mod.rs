@@ -133,6 +133,10 @@ impl Lowering<'_> {
             Op::ScatterNd(scatter) if scatter.combine == Some(Binary::Add) => {
                 Some(Lowered::View(self.scatter_add(node)?))
             }
+            Op::GatherElements(gather) => self.at_elements(node, gather.axis)?.map(Lowered::View),
+            Op::ScatterElements(scatter) if scatter.combine == Some(Binary::Add) => {
+                self.at_elements(node, scatter.axis)?.map(Lowered::View)
+            }
             Op::Other(_) => self.max_pool_gradient(node)?.map(Lowered::View),
             Op::Recurrent(layer) => return self.recurrent(node, layer),
             _ => None,

@@ -14,6 +14,7 @@ mod pattern;
 mod phases;
 mod projections;
 mod quantized;
+mod recurrence;
 mod share;
 mod simplify;
 mod snap;
@@ -56,7 +57,10 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
     }
     graph = after("quantized", graph)?;
     graph = after("fold", fold(prune(graph)?)?)?;
-    graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
+    graph = after(
+        "simplify",
+        apply_rules(recurrence::loop_trained_layers(graph)?, &[simplify::simplify])?,
+    )?;
     if options.optimize_data {
         graph = after("layout", layout::keep_channels_last(graph)?)?;
     }

@@ -75,12 +75,14 @@ const PRIMITIVES: &[Kind<Op>] = &[
     other::<YoloBoxes>("yolo_boxes"),
 ];
 
-const RECIPES: &[Kind<Arc<dyn Recipe>>] = &[recipe::<Late>("late"), recipe::<Remainder>("onnx")];
+const RECIPES: &[Kind<Arc<dyn Recipe>>] =
+    &[recipe::<Backward>("backward"), recipe::<Late>("late"), recipe::<Remainder>("onnx")];
 
 record! {
     ArgReduce { axis, greatest, last }
     AtMaxima { pool, spreads }
     Attention { scale, zero_masked_rows }
+    Backward { forward, wanted, given }
     BitCast { to }
     Broadcast {}
     Cast { to }

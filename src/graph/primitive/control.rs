@@ -111,6 +111,16 @@ fn stack(item: &ValueType, items: &[Tensor]) -> Result<Tensor> {
         let sizes = item.dims.iter().map(|dim| dim.known().unwrap_or(0));
         return Tensor::zeros(item.dtype, &[0].into_iter().chain(sizes).collect::<Vec<_>>());
     }
+    let (dtype, shape) = (items[0].dtype(), items[0].shape());
+    if dtype != DType::Str
+        && items.iter().all(|item| (item.dtype(), item.shape()) == (dtype, shape))
+    {
+        return Tensor::build(dtype, &[&[items.len()], &shape[1..]].concat(), |bytes| {
+            let places = bytes.chunks_mut(items[0].bytes().len().max(1));
+            places.zip(items).for_each(|(place, item)| place.copy_from_slice(item.bytes()));
+            Ok(())
+        });
+    }
     Ok(Op::from(Concat { axis: 0 }).evaluate(&items.iter().collect::<Vec<_>>())?.remove(0))
 }
 

@@ -22,7 +22,8 @@ pub fn of_unary(b: &mut Builder, op: Unary, Site { x, y, g, .. }: Site) -> Resul
         Neg => -g,
         Exp => g * y,
         Log => g / x,
-        Sqrt => g / y * 0.5,
+        // Without a gradient to pass on, the root of 0 gives 0 and not NaN.
+        Sqrt => g / select(equal(y + unary(Abs, g), 0.0), 1.0, y) * 0.5,
         Rsqrt => g * y / x * -0.5,
         Reciprocal => -g * y * y,
         Erf => g * unary(Exp, -x * x) * FRAC_2_SQRT_PI,

@@ -4,6 +4,7 @@
 //! differentiated like any other value. A rule may compute something twice: the passes share it.
 
 mod control;
+mod deferred;
 mod elementwise;
 mod indexing;
 mod layers;
@@ -15,6 +16,7 @@ mod windows;
 
 use std::any::Any;
 
+pub use deferred::Backward;
 pub use maxima::AtMaxima;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -153,6 +155,7 @@ impl Builder {
         match &node.op {
             Op::If(op) => return control::branch(self, op, whole),
             Op::Loop(op) => return control::repeat(self, op, whole),
+            Op::Deferred(op) => return deferred::defer(self, op, whole),
             _ => {}
         }
         let mark = self.mark();
@@ -175,7 +178,7 @@ impl Builder {
 /// The results of a node in terms of simpler ones, if that is how it gets its gradients.
 fn expansion(b: &mut Builder, node: &Node) -> Result<Option<Values>> {
     let result = match &node.op {
-        Op::Recurrent(op) => return recurrent::as_loop(b, op, &node.inputs).map(Some),
+        Op::Recurrent(op) => return b.recurrent_as_loop(op, &node.inputs).map(Some),
         Op::Attention(op) => Some(layers::attention(b, *op, &node.inputs)?),
         Op::Pool(op) => windows::average_as_conv(b, op, node.inputs[0])?,
         Op::Conv(op) => windows::padded_first(b, op, &node.inputs, node.outputs[0])?,
@@ -233,10 +236,7 @@ fn other(b: &mut Builder, op: &Op, s: Site) -> Result<Option<Value>> {
 }
 
 fn name(op: &Op) -> String {
-    match op {
-        Op::Deferred(_) => "an operator that is built anew in each run".into(),
-        _ => format!("{op:?}").split([' ', '(']).next().unwrap_or_default().into(),
-    }
+    format!("{op:?}").split([' ', '(']).next().unwrap_or_default().into()
 }
 
 fn missing(what: &str) -> Error {

@@ -21,7 +21,24 @@ struct Layer<'a> {
     peepholes: Values,
 }
 
-pub fn as_loop(b: &mut Builder, op: &Recurrent, inputs: &[Value]) -> Result<Values> {
+impl Builder {
+    /// The results of a [`Recurrent`] with these operands, from a loop over its steps.
+    pub fn recurrent_as_loop(&mut self, op: &Recurrent, inputs: &[Value]) -> Result<Values> {
+        as_loop(self, op, inputs)
+    }
+}
+
+/// The lengths of the sequences as int64. A gather fails the run if one is not from 0 to `steps`.
+fn checked(b: &mut Builder, lengths: Value, steps: Dim) -> Result<Value> {
+    let (lengths, allowed) =
+        (b.cast(lengths, DType::I64)?, [b.positions(steps, 0)?, b.sizes(&[steps])?]);
+    let places =
+        b.compute(select(less(lengths, 0.0), lengths - allowed[1] - 1.0, lengths), lengths)?;
+    let allowed = b.concat(&allowed, 0)?;
+    b.gather(allowed, places, 0)
+}
+
+fn as_loop(b: &mut Builder, op: &Recurrent, inputs: &[Value]) -> Result<Values> {
     let (x, is_lstm) = (inputs[0], matches!(op.cell, Cell::Lstm { .. }));
     let [steps, batch, _] = b.dims_of_rank(x, "the input")?;
     let (bias, hidden) = (b.split_evenly(inputs[3], 0, 2)?, b.dim(inputs[2], 1)?);
@@ -35,7 +52,7 @@ pub fn as_loop(b: &mut Builder, op: &Recurrent, inputs: &[Value]) -> Result<Valu
     let projected = b.apply(LINEAR, &[x, inputs[1]])?;
     let mut scanned = vec![b.add(projected, bias[0])?];
     if let Some(&lengths) = inputs.get(op.fixed_operands()) {
-        let lengths = b.cast(lengths, DType::I64)?;
+        let lengths = checked(b, lengths, steps)?;
         let (step, lengths) = (b.positions(steps, 2)?, b.along_axis(lengths, 1)?);
         scanned.push(b.compute(less(step, lengths), step)?);
     }
@@ -61,6 +78,9 @@ pub fn as_loop(b: &mut Builder, op: &Recurrent, inputs: &[Value]) -> Result<Valu
     results.rotate_right(1);
     let every: [Dim; 3] = [steps, batch, hidden];
     results[0] = b.reshape(results[0], &every).and_then(|every| in_order(b, every))?;
+    for last in &mut results[1..] {
+        *last = b.reshape(*last, &every[1..])?;
+    }
     Ok(results)
 }
 

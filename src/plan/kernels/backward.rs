@@ -106,3 +106,39 @@ impl Kernel for ScatterAdd {
         Ok(())
     }
 }
+
+/// Reads floats of [outer, size, inner] and indices of [outer, count, inner], as a loss does to pick
+/// the score of each label. Nothing is empty.
+///
+/// It writes the float that each index points to. With updates as a third operand, it writes all
+/// the floats instead, with each update added where its index points.
+#[derive(Debug)]
+pub struct AtElements {
+    /// The size, the count and the inner size.
+    pub sizes: [usize; 3],
+    /// The type of the indices.
+    pub index_type: DType,
+}
+
+impl Kernel for AtElements {
+    fn name(&self) -> String {
+        "at elements".into()
+    }
+
+    fn run(&self, _: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let ([size, count, inner], data) = (self.sizes, floats(inputs[0]));
+        let (updates, out) = (inputs.get(2).map(|updates| floats(updates)), floats_mut(outputs[0]));
+        if updates.is_some() {
+            out.copy_from_slice(data);
+        }
+        for at in 0..data.len() / size * count {
+            let index = resolve_index(self.index_type.read(inputs[1], at).to_i64(), size)?;
+            let place = (at / inner / count * size + index) * inner + at % inner;
+            match updates {
+                Some(updates) => out[place] += updates[at],
+                None => out[at] = data[place],
+            }
+        }
+        Ok(())
+    }
+}

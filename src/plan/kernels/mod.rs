@@ -13,7 +13,7 @@ mod scalar;
 mod vector;
 mod wave;
 
-pub use backward::{LooseConv, MaxPoolGradient, ScatterAdd};
+pub use backward::{AtElements, LooseConv, MaxPoolGradient, ScatterAdd};
 use bytemuck::{cast_slice, cast_slice_mut};
 pub use conv::{Conv, ExpandedConv, PackedConv};
 pub use gather::Gather;

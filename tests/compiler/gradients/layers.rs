@@ -1,8 +1,8 @@
 //! Products, windows, norms, recurrent layers and control flow.
 
 use odla_rs::graph::primitive::*;
-use odla_rs::graph::{Dim, Values};
-use odla_rs::ops::Builder;
+use odla_rs::graph::{Dim, ValueType, Values};
+use odla_rs::ops::{Builder, Late};
 use odla_rs::tensor::DType;
 
 use super::{check, graph, ints};
@@ -179,4 +179,13 @@ fn loops() {
             b.concat(&[stacked, last], 0)
         });
     }
+}
+
+#[test]
+fn an_operator_that_is_built_in_each_run() {
+    check("deferred", &[&[2, 3]], &|b, x| {
+        let (squares, repeats) = (b.mul(x[0], x[0])?, b.ints(&[2, 1])?);
+        let tiled = vec![ValueType::new(b[x[0]].dtype, [Dim::UNKNOWN; 2])];
+        Ok(b.defer(&[squares, repeats], |at| at == 1, tiled, Late::Tile)?[0])
+    });
 }

@@ -103,16 +103,18 @@ fn views() {
 
 #[test]
 fn gathers_and_scatters() {
-    let gathers: [(Op, &[usize]); 5] = [
+    let gathers: [(Op, &[usize]); 6] = [
         (Gather { axis: 0 }.into(), &[4]),
         (Gather { axis: 1 }.into(), &[2, 2]),
         (GatherElements { axis: 2 }.into(), &[1, 2, 2]),
+        (GatherElements { axis: 1 }.into(), &[2, 2, 4]),
         (GatherNd { batch_rank: 0 }.into(), &[2, 2]),
         (GatherNd { batch_rank: 1 }.into(), &[2, 2, 1]),
     ];
     for (op, shape) in gathers {
         check(&op, &[BLOCK], &|b, x| {
-            let indices = ints(b, shape, &[1, 1, -1, 0])?;
+            let indices =
+                ints(b, shape, &[1, 1, -1, 0].repeat(shape.iter().product::<usize>() / 4))?;
             b.apply(op.clone(), &[x[0], indices])
         });
     }

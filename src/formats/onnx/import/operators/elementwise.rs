@@ -180,8 +180,11 @@ fn exp_m1(b: &mut Builder, x: Value) -> Result<Value> {
 fn ln_1p(b: &mut Builder, x: Value) -> Result<Value> {
     let sum = b.with_scalar(Binary::Add, x, 1)?;
     let (log, kept) = (b.apply(Unary::Log, &[sum])?, b.with_scalar(Binary::Sub, sum, 1)?);
-    let ratio = b.div(x, kept)?;
+    // A quotient of 0 by 0 would make the gradient NaN, although it is not chosen.
+    let (lost, one) = (b.with_scalar(Binary::Equal, kept, 0)?, b.scalar_like(x, 1)?);
+    let divisor = b.select(lost, one, kept)?;
+    let ratio = b.div(x, divisor)?;
     let (exact, corrected) = (b.apply(Binary::Equal, &[kept, x])?, b.mul(log, ratio)?);
-    let (lost, result) = (b.with_scalar(Binary::Equal, kept, 0)?, b.select(exact, log, corrected)?);
+    let result = b.select(exact, log, corrected)?;
     b.select(lost, x, result)
 }
