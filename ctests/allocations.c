@@ -142,7 +142,7 @@ static void training_steps(void) {
 }
 
 int main(void) {
-  return RUN(training_steps) + RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) +
+  return RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) + RUN(training_steps) +
          RUN(reading_an_unbound_output) + RUN(binding_a_part) + RUN(calling_a_custom_kernel) +
          RUN(parts_with_a_callback_in_a_shared_arena) +
          RUN_IN_FOLDER(calling_a_tvm_kernel_with_workspaces);

@@ -196,15 +196,17 @@ class Client:
         for found, array in zip(self.run(results, bind), wanted, strict=True):
             assert_close(found, array, dtype)
 
-    def load(self, model: bytes | Path, trainable: Sequence[str] = ()) -> None:
-        """Makes an ONNX model the computation, with variables for the `trainable` weights."""
+    def load(self, model: bytes | Path) -> None:
+        """Makes an ONNX model the computation."""
         self.close()
+        call("odla_LoadComputation", _location(model), ctypes.byref(self._computation))
+
+    def load_trainable(self, model: bytes | Path, names: Sequence[str]) -> None:
+        """Like `load`, with variables for the weights that have these names."""
+        self.close()
+        texts = (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
         result = ctypes.byref(self._computation)
-        if trainable:
-            names = (ctypes.c_char_p * len(trainable))(*(name.encode() for name in trainable))
-            call("odlax_LoadTrainableComputation", _location(model), names, len(names), result)
-        else:
-            call("odla_LoadComputation", _location(model), result)
+        call("odlax_LoadTrainableComputation", _location(model), texts, len(names), result)
 
     def store(self, target: Any) -> None:
         """Writes the computation as ONNX, to a path or a ctypes buffer."""

@@ -71,12 +71,12 @@ def test_16_bit_variables_are_trained(compiled: Client) -> None:
 def network(ratio: float) -> tuple[bytes, dict[str, Array]]:
     weights = {f"norm_{name}": normal(4) for name in ("scale", "bias", "mean")}
     weights |= {"norm_var": normal(4) ** 2, "conv_w": normal(4, 2, 3, 3), "head": normal(16, 3)}
-    return parse(NETWORK, ratio=np.array(ratio, "f"), **weights).SerializeToString(), weights
+    return parse(NETWORK, 21, ratio=np.array(ratio, "f"), **weights).SerializeToString(), weights
 
 
 def learn(client: Client, model: bytes, names: Sequence[str]) -> None:
     """Loads a model, with a step that makes the squares of its output smaller."""
-    client.load(model, names)
+    client.load_trainable(model, names)
     y = Value()
     call("odla_FindValueById", "y", ctypes.byref(y))
     rate = client.constant(np.array(RATE, "f"))
@@ -97,10 +97,10 @@ def test_the_named_weights_are_trained(compiled: Client) -> None:
     first, *_, last = steps(compiled, x, 30)
     assert (last**2).sum() < 0.1 * (first**2).sum()
     weights |= {"head": compiled.variables()["head"], "ratio": np.array(0, "f")}
-    trained = parse(NETWORK, **weights).SerializeToString()
+    trained = parse(NETWORK, 21, **weights).SerializeToString()
     assert_all_close(compiled.infer([x]), run_onnxruntime(trained, [x]))
     with pytest.raises(OdlaError, match='INVALID_PARAM.*no initializer.*"tail"'):
-        compiled.load(model, ["head", "tail"])
+        compiled.load_trainable(model, ["head", "tail"])
 
 
 def test_a_batch_norm_learns_its_statistics(compiled: Client) -> None:
@@ -109,7 +109,7 @@ def test_a_batch_norm_learns_its_statistics(compiled: Client) -> None:
     }"""
     scale, bias, mean, x = normal(2), normal(2), normal(2), normal(4, 2, 3)
     model = parse(text, scale=scale, bias=bias, running_mean=mean, running_var=mean**2)
-    compiled.load(model.SerializeToString(), ["running_*"])
+    compiled.load_trainable(model.SerializeToString(), ["running_*"])
     centred, variance = x - x.mean((0, 2), keepdims=True), x.var((0, 2))
     expected = centred * (scale / np.sqrt(variance + 1e-5))[:, None] + bias[:, None]
     assert_all_close(list(steps(compiled, x, 1)), [expected])
@@ -119,8 +119,9 @@ def test_a_batch_norm_learns_its_statistics(compiled: Client) -> None:
 
 def test_dropout_follows_the_mode_in_a_trainable_model(compiled: Client) -> None:
     (model, _), x = network(0.5), normal(5, 2, 6, 6)
-    compiled.load(model, ["head"])
-    assert not np.allclose(*steps(compiled, x, 2))
+    compiled.load_trainable(model, ["head"])
+    first, second = steps(compiled, x, 2)
+    assert not np.allclose(first, second)
     assert_all_close(compiled.infer([x]), run_onnxruntime(model, [x]))
 
 
@@ -149,7 +150,7 @@ def test_an_operator_without_a_gradient_is_named(compiled: Client) -> None:
     text = """g (float[1, 4] boxes, int64[1] images) => (float[1, 1, 1, 1] y) {
         y = RoiAlign(image, boxes, images)
     }"""
-    compiled.load(parse(text, image=normal(1, 1, 3, 3)).SerializeToString(), ["image"])
+    compiled.load_trainable(parse(text, image=normal(1, 1, 3, 3)).SerializeToString(), ["image"])
     with pytest.raises(OdlaError, match='UNSUPPORTED_OP.*node "y": RoiAlign has no gradient'):
         compiled.differentiate()
 
@@ -163,7 +164,7 @@ def test_a_recurrent_layer_runs_with_variables(compiled: Client, layer: str) -> 
     weights = {"w": normal(2, rows, 3), "r": normal(2, rows, 2), "bias": normal(2, 2 * rows)}
     model = parse(text, 21, **weights).SerializeToString()
     inputs = [normal(4, 2, 3), np.array([4, 2], np.int32)]
-    compiled.load(model, ["*"])
+    compiled.load_trainable(model, ["*"])
     assert_all_close(compiled.infer(inputs), run_onnxruntime(model, inputs))
     for length in -1, 5:
         with pytest.raises(OdlaError, match="out of range"):
