@@ -17,7 +17,6 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
-from statistics import median
 from time import perf_counter, sleep
 from typing import Any
 
@@ -64,7 +63,7 @@ KEPT: list[object] = []
 
 def seconds(helper: str, what: str, times: int) -> float:
     """The time that the calls take, in a loop in C."""
-    words = [word for call in CALLS[what] for word in [*call, *[None] * 6][:7]]
+    words = [word for call in CALLS[what] for word in [*call, *[0] * 6][:7]]
     table = (ctypes.c_void_p * len(words))(*(ctypes.cast(word, ctypes.c_void_p) for word in words))
     repeat, count = ctypes.CDLL(helper).repeat, ctypes.c_size_t(len(CALLS[what]))
     repeat(ctypes.c_size_t(WARM_UP), table, count)
@@ -171,11 +170,13 @@ def compare(folder: Path, tvm: ProcessPoolExecutor, odla: ProcessPoolExecutor, h
     for what in ("request", "run"):
         rounds = []
         for _ in range(ROUNDS):
-            rounds.append([side.submit(seconds, helper, what, times).result() for side in (odla, tvm)])
+            rounds.append(
+                [side.submit(seconds, helper, what, times).result() for side in (odla, tvm)]
+            )
             # TVM's workers spin for a while, on the cores that ours need next.
             sleep(0.1)
-        cells.append(f"{1e6 * median(theirs for _, theirs in rounds):.2f}")
-        cells.append(f"{median(ours / theirs for ours, theirs in rounds):.2f}")
+        ours, theirs = (min(side) for side in zip(*rounds, strict=True))
+        cells += [f"{1e6 * theirs:.2f}", f"{ours / theirs:.2f}"]
     print(f"| {folder.name} | {verdict} | {' | '.join(cells)} |", flush=True)
     return verdict
 

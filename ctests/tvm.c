@@ -85,13 +85,14 @@ static void every_element_type_reaches_the_kernel(void) {
       {"float32x2", ODLA_FLOAT32, {2, 32, 2, 1}}, {"e4m3_float8", ODLA_UINT8, {6, 8, 1, 2}},
   };
   const char *graph =
-      GRAPH(ARGUMENT("x") "," NODE("only", "describe", "[0, 0]", 1, 2, % d), "0", "[1, 0], [1, 1]",
+      GRAPH(ARGUMENT("x") "," NODE("only", "describe", "[0, 0]", 1, 2, ?), "0", "[1, 0], [1, 1]",
             "0, 1, 3", "'%s', '%s', 'int32'", "[2, 3], [2, 3], [4]", "0, 1, 2");
   for (size_t i = 0; i < COUNT(cases); i++) {
     const int32_t *expected = cases[i].facts;
+    // A rank of 1 is expected of "flatten_data".
     char text[1000];
-    snprintf(text, sizeof text, graph, expected[3] == 1, cases[i].name, cases[i].name);
-    odla_computation computation = load(json_of(text), NULL);
+    snprintf(text, sizeof text, graph, cases[i].name, cases[i].name);
+    odla_computation computation = load(edited(text, "?", expected[3] == 1 ? "1" : "0"), NULL);
     uint64_t x[7], y[7] = {0}, zero = 0;
     int32_t facts[4];
     memset(x, 1, sizeof x);
