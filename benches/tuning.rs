@@ -117,17 +117,18 @@ impl Layer {
         program.plan_ahead(team).map(|()| program)
     }
 
-    /// The fastest run of each program, in seconds. They take turns.
+    /// The fastest run of each program, in seconds. They take turns, in changing order.
     fn time(&self, programs: &[Program], turns: usize, team: &Team) -> Result<Vec<f64>> {
         let mut workspaces: Vec<_> = programs.iter().map(|_| Workspace::default()).collect();
         let mut times = vec![f64::MAX; programs.len()];
-        for _ in 0..turns {
-            for ((program, workspace), time) in programs.iter().zip(&mut workspaces).zip(&mut times)
-            {
+        let mut order: Vec<_> = programs.iter().zip(&mut workspaces).zip(&mut times).collect();
+        for turn in 0..turns {
+            fastrand::Rng::with_seed(turn as u64).shuffle(&mut order);
+            for ((program, workspace), time) in &mut order {
                 for _ in 0..3 {
                     let start = Instant::now();
                     program.run(std::slice::from_ref(&self.input), &[], workspace, team)?;
-                    *time = time.min(start.elapsed().as_secs_f64());
+                    **time = time.min(start.elapsed().as_secs_f64());
                 }
             }
         }

@@ -120,7 +120,7 @@ def test_debug_and_outputs_give_inner_values() -> None:
     ],
 )
 def test_a_hint_picks_the_kernel(hint: str, kernel: str, blocks: dict[str, int]) -> None:
-    flags = hinted(left={"kernel": hint}, dense={"kernel": "reference"})
+    flags = hinted(left={"kernel": hint, "core": 0}, dense={"kernel": "reference"})
     info = inspect(*flags)
     assert step_of(info, "left")["kernel"].startswith(kernel)
     assert step_of(info, "left")["blocks"] == blocks

@@ -77,8 +77,10 @@ pub(super) fn fastest(problem: &Problem, team: &Team) -> Result<Choice> {
     loop {
         let is_final = others.len() <= FINALISTS;
         for _ in 0..if is_final { FINAL_TURNS } else { turns } {
-            let mut runners = [&mut usual].into_iter().chain(&mut others);
-            runners.try_for_each(|runner| track.take_turn(runner, team))?;
+            track.take_turn(&mut usual, team)?;
+            others.iter_mut().try_for_each(|runner| track.take_turn(runner, team))?;
+            // What ran just before counts too, so none always follows the usual one.
+            others.rotate_left(1);
         }
         others.sort_by(|a, b| a.best.total_cmp(&b.best));
         if is_final {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use odla_kernels::{Exec, Team};
+use odla_kernels::{Blocks, Exec, Team};
 
 use crate::error::{Error, Result};
 use crate::plan::Kernel;
@@ -40,6 +40,10 @@ impl Kernel for Wave {
             [only] => only.kernel.name(),
             members => format!("{} side by side", members.len()),
         }
+    }
+
+    fn blocks(&self) -> Blocks {
+        if let [only] = &self.members[..] { only.kernel.blocks() } else { Blocks::default() }
     }
 
     fn flops(&self) -> usize {
