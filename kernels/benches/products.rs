@@ -166,20 +166,20 @@ impl Bench<'_> {
         if !name.contains(&self.word) {
             return;
         }
-        let (first, _) = square([side, inputs, channels, 1, 1, 1]);
+        let (first, images) = square([side, inputs, channels, 1, 1, 1]);
         let (second, conv) = square([side, channels, channels, channels, 3, stride]);
         let weights = copies(first.weights_len(), || [first, second].map(|f| self.pack(&f, &conv)));
         let (input, bias) = (filled(side * side * inputs), filled(channels));
         let (bias, activation) = (Some(&bias[..]), Activation::Clamp { low: 0.0, high: 6.0 });
-        let scratch_len =
-            conv.expanded_scratch_len(&weights[0][0], &weights[0][1], self.team.threads());
+        let expansion = Expansion { filter: &weights[0][0], images, bias, activation };
+        let scratch_len = conv.expanded_scratch_len(expansion, &weights[0][1], self.team.threads());
         let size = [(side / stride).pow(2) * channels, 9 + inputs * stride * stride];
         self.time(&name, size, scratch_len, &weights, |exec, [filter, second], out| {
             let epilogue = Epilogue { bias, residual: None, activation };
             conv.run_expanded(
                 exec,
                 &input,
-                Expansion { filter, bias, activation },
+                Expansion { filter, ..expansion },
                 second,
                 epilogue,
                 out,

@@ -159,11 +159,12 @@ impl Generator {
         self.b.conv(conv, layout, [x, weights], self.dice.flip().then_some(bias))
     }
 
-    /// A pointwise convolution, perhaps an activation, and a depthwise convolution.
+    /// A small convolution, perhaps an activation, and a depthwise convolution.
     fn expanded_conv(&mut self, x: Value) -> Result<Value> {
         let ((layout, channels, rank), groups) = (self.image(x)?, self.dice.pick(&WIDTHS));
         let window = if self.dice.below(4) == 0 { self.window(rank) } else { Window::dense(rank) };
-        let weights = self.weights(&[&[groups, channels], &vec![1; rank][..]].concat(), 0.3)?;
+        let taps = self.list(rank, &[1, 1, 1, 2]);
+        let weights = self.weights(&[&[groups, channels], &taps[..]].concat(), 0.3)?;
         let bias = self.weights(&[groups], 1.0)?;
         let conv = Conv { window, groups: 1 };
         let wide = self.b.conv(conv, layout, [x, weights], self.dice.flip().then_some(bias))?;

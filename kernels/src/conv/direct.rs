@@ -65,21 +65,19 @@ pub(super) unsafe fn run<'a>(
     epilogue: Epilogue,
     out: Disjoint<f32>,
 ) {
-    let Geometry { filter, input: images, .. } = geometry;
+    let filter = &geometry.filter;
     let (layout, blocking) = (layout(isa, filter), blocking(isa, geometry));
-    let is_pointwise = (filter.kernel, filter.strides) == ([1, 1], [1, 1])
-        && (images.pads_before, images.pads_after) == ([0, 0], [0, 0]);
     blocking.for_each(exec, &|block, scratch| {
         let group = block.output;
         let input = input.get(group * filter.group_inputs()..).unwrap_or_default();
         let patches = Patches { geometry, input };
         let gather = |rows: Range<usize>, depths: Range<usize>, to: &mut [f32], stride: usize| {
-            dispatch!(isa, simd => patches.gather(simd, rows, depths, to, stride));
+            patches.gather(isa, rows, depths, to, stride);
         };
         let origin = group * layout.columns;
         let product = Product {
             blocking,
-            left: if is_pointwise {
+            left: if geometry.is_pointwise() {
                 Left::Matrix(Matrix::by_rows(input, filter.in_channels))
             } else {
                 Left::Gathered(&gather)
@@ -96,10 +94,10 @@ pub(super) unsafe fn run<'a>(
 }
 
 /// The patches of one group.
-struct Patches<'a> {
-    geometry: &'a Geometry,
+pub(super) struct Patches<'a> {
+    pub geometry: &'a Geometry,
     /// Starts at the group's first channel.
-    input: &'a [f32],
+    pub input: &'a [f32],
 }
 
 /// A part of a patch that is contiguous in the input.
@@ -112,8 +110,19 @@ struct Run {
 
 impl Patches<'_> {
     /// Copies part of the patches of some output pixels to `to`, a run at a time.
+    pub fn gather(
+        &self,
+        isa: Isa,
+        pixels: Range<usize>,
+        depths: Range<usize>,
+        to: &mut [f32],
+        stride: usize,
+    ) {
+        dispatch!(isa, simd => self.gather_with(simd, pixels, depths, to, stride));
+    }
+
     #[inline(always)]
-    fn gather<S: Simd>(
+    fn gather_with<S: Simd>(
         &self,
         simd: S,
         pixels: Range<usize>,
@@ -167,12 +176,10 @@ impl Patches<'_> {
         let padding = input.pads_before[1] * channels;
         let start = (xs.start * filter.strides[1] + run.offset[1]) * channels + run.floats.start;
         let step = filter.strides[1] * channels;
-        let is_inside = |row: usize| {
-            (padding..=padding + line.len()).contains(&(start + row * step))
-                && start + row * step + len <= padding + line.len()
-        };
-        let first = (0..xs.len()).find(|&row| is_inside(row)).unwrap_or(xs.len());
-        let end = (first..xs.len()).rfind(|&row| is_inside(row)).map_or(first, |last| last + 1);
+        // The rows from `first` to `end` have no padding.
+        let first = padding.saturating_sub(start).div_ceil(step).min(xs.len());
+        let slack = (padding + line.len()).checked_sub(start + len);
+        let end = slack.map_or(0, |slack| slack / step + 1).clamp(first, xs.len());
         for row in (0..first).chain(end..xs.len()) {
             copy_clipped(line, padding, start + row * step, &mut to[row * stride..][..len]);
         }

@@ -27,11 +27,13 @@ impl Filter {
         self.out_channels * self.group_inputs() * self.taps()
     }
 
-    /// Whether this filter, unpadded, can be the [`Expansion`](crate::Expansion) of `next`: it is
-    /// pointwise, and `next` is depthwise on its output.
+    /// Whether this filter can be the [`Expansion`](crate::Expansion) of `next`: it is pointwise or
+    /// has small patches, as a first layer does, and `next` is depthwise on its output.
     pub fn can_expand(&self, next: &Self) -> bool {
+        const SMALL_PATCH: usize = 48;
         let channels = self.out_channels;
-        (self.kernel, self.strides, self.groups) == ([1, 1], [1, 1], 1)
+        let is_pointwise = (self.kernel, self.strides) == ([1, 1], [1, 1]);
+        (self.groups == 1 && (is_pointwise || self.taps() * self.in_channels <= SMALL_PATCH))
             && [next.in_channels, next.out_channels, next.groups] == [channels; 3]
             && channels > 1
     }
@@ -104,11 +106,21 @@ impl Geometry {
         Self { filter: *filter, input: *input, output: input.output_size(filter) }
     }
 
-    /// Panics unless the input has `channels` channels, and the epilogue and the output fit.
-    pub fn check(&self, input: &[f32], channels: usize, epilogue: Epilogue, out: &[f32]) {
-        let len = self.batch_pixels(self.input.size).saturating_mul(channels);
-        assert_eq!(input.len(), len, "length of the input");
+    /// Panics unless the input, the epilogue and the output fit.
+    pub fn check(&self, input: &[f32], epilogue: Epilogue, out: &[f32]) {
+        self.check_input(input);
         epilogue.check(out, self.pixels(), self.filter.out_channels);
+    }
+
+    pub fn check_input(&self, input: &[f32]) {
+        let len = self.batch_pixels(self.input.size).saturating_mul(self.filter.in_channels);
+        assert_eq!(input.len(), len, "length of the input");
+    }
+
+    /// Whether each patch is one pixel of the input, in its own place.
+    pub fn is_pointwise(&self) -> bool {
+        (self.filter.kernel, self.filter.strides) == ([1, 1], [1, 1])
+            && (self.input.pads_before, self.input.pads_after) == ([0, 0], [0, 0])
     }
 
     fn batch_pixels(&self, [height, width]: [usize; 2]) -> usize {

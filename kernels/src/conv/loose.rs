@@ -52,7 +52,7 @@ impl LooseConvolution {
     ) {
         let Self { isa, ref filter, .. } = *self;
         let geometry = &Geometry::new(filter, &self.images);
-        geometry.check(input, filter.in_channels, epilogue, out);
+        geometry.check(input, epilogue, out);
         if out.is_empty() {
             return;
         }

@@ -17,7 +17,7 @@ pub use loose::LooseConvolution;
 use winograd::Winograd;
 
 use crate::matmul::stored::Stored;
-use crate::{Activation, Blocks, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Precision, Team};
+use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Precision, Team};
 
 /// The input that an algorithm is chosen for when nothing is known of the real one.
 const TYPICAL_INPUT: Convolution = Convolution {
@@ -195,7 +195,7 @@ impl Convolution {
         out: &mut [f32],
     ) {
         let (isa, geometry) = (filter.isa, &Geometry::new(&filter.filter, self));
-        geometry.check(input, filter.filter.in_channels, epilogue, out);
+        geometry.check(input, epilogue, out);
         if out.is_empty() {
             return;
         }
@@ -220,12 +220,11 @@ impl Convolution {
     /// The scratch that [`Self::run_expanded`] needs on `threads` threads.
     pub fn expanded_scratch_len(
         &self,
-        expansion: &PackedFilter,
+        expansion: Expansion,
         filter: &PackedFilter,
         threads: usize,
     ) -> usize {
         let geometry = Geometry::new(&filter.filter, self);
-        let expansion = Expansion { filter: expansion, bias: None, activation: Activation::None };
         let depthwise = Depthwise::new(filter.isa, &geometry, Some(expansion));
         Exec::slots_len(depthwise.task_scratch_len(), threads)
     }
@@ -247,7 +246,10 @@ impl Convolution {
         );
         let algorithms = [expansion.filter.algorithm, filter.algorithm];
         assert_eq!(algorithms, [Algorithm::Direct, Algorithm::Depthwise]);
-        geometry.check(input, expansion.inputs(), epilogue, out);
+        let before = expansion.geometry();
+        assert_eq!((before.input.batch, before.output), (self.batch, self.size), "expanded images");
+        before.check_input(input);
+        epilogue.check(out, geometry.pixels(), filter.filter.out_channels);
         if !out.is_empty() {
             let depthwise = Depthwise::new(filter.isa, &geometry, Some(expansion));
             // SAFETY: the lengths and the algorithms were checked above.

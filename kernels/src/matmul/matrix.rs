@@ -84,6 +84,11 @@ impl<'a> Matrix<'a> {
                 for row in 0..rows {
                     copy!(row, 0, columns);
                 }
+            } else if columns <= 2 * lanes {
+                for row in 0..rows {
+                    copy!(row, 0, lanes);
+                    copy!(row, columns - lanes, lanes);
+                }
             } else if columns <= 4 * lanes {
                 // The longer loop goes inside.
                 for column in (0..columns).step_by(lanes) {

@@ -147,16 +147,22 @@ fn any_blocks_are_right() {
 
 #[test]
 fn an_expansion_is_not_applied_to_the_padding() {
-    let (first, second) = (filter([13, 70, 1], [1, 1]), filter([70, 70, 70], [3, 3]));
-    let (weights, bias) = ([random(13 * 70, 2), random(70 * 9, 3)], random(70, 4));
-    for (size, stride, activation, slope) in [
-        ([5, 6], 1, Activation::RELU, 0.0),
-        ([90, 27], 2, Activation::RELU, 0.0),
-        ([9, 30], 1, Activation::LeakyRelu { alpha: 0.5 }, 0.5),
+    let (pointwise, second) = (filter([13, 70, 1], [1, 1]), filter([70, 70, 70], [3, 3]));
+    let stem = Filter { strides: [2, 2], ..filter([3, 70, 1], [3, 3]) };
+    for (first, padding, size, stride, activation, slope) in [
+        (pointwise, 0, [5, 6], 1, Activation::RELU, 0.0),
+        (pointwise, 0, [90, 27], 2, Activation::RELU, 0.0),
+        (pointwise, 0, [9, 30], 1, Activation::LeakyRelu { alpha: 0.5 }, 0.5),
+        (pointwise, 1, [4, 5], 1, Activation::RELU, 0.0),
+        (stem, 1, [9, 12], 1, Activation::RELU, 0.0),
+        (stem, 1, [150, 61], 2, Activation::LeakyRelu { alpha: 0.5 }, 0.5),
     ] {
-        let (second, conv) = (Filter { strides: [stride; 2], ..second }, images(2, size, [1; 4]));
-        let input = random(2 * size[0] * size[1] * 13, 1);
-        let expanded = convolve(&first, &images(2, size, [0; 4]), &input, &weights[0]);
+        let (weights, bias) = ([random(first.weights_len(), 2), random(70 * 9, 3)], random(70, 4));
+        let before = images(2, size, [padding; 4]);
+        let conv = images(2, before.output_size(&first), [1; 4]);
+        let second = Filter { strides: [stride; 2], ..second };
+        let input = random(2 * size[0] * size[1] * first.in_channels, 1);
+        let expanded = convolve(&first, &before, &input, &weights[0]);
         let biased = expanded.iter().zip(bias.iter().cycle()).map(|(&sum, bias)| sum as f32 + bias);
         let expanded: Vec<f32> = biased.map(|x| x.max(x * slope)).collect();
         let sums = convolve(&second, &conv, &expanded, &weights[1]);
@@ -170,9 +176,12 @@ fn an_expansion_is_not_applied_to_the_padding() {
                     pack(isa, "depthwise", &second, &weights[1]),
                 ]
             },
-            |[first, second], threads| conv.expanded_scratch_len(first, second, threads),
+            |[filter, second], threads| {
+                let expansion = Expansion { filter, images: before, bias: None, activation };
+                conv.expanded_scratch_len(expansion, second, threads)
+            },
             |[filter, second], exec, epilogue, out| {
-                let expansion = Expansion { filter, bias: Some(&bias), activation };
+                let expansion = Expansion { filter, images: before, bias: Some(&bias), activation };
                 conv.run_expanded(exec, &input, expansion, second, epilogue, out);
             },
         );

@@ -52,7 +52,7 @@ impl Chooser<'_> {
         let problem = Problem {
             description: self.describe(conv_description(filter, &images)),
             candidates: rivals.iter().flat_map(candidates).collect(),
-            lens: &conv_lens(filter.in_channels, filter, &images),
+            lens: &conv_lens(filter, &images),
             kernel: &kernel,
         };
         let winner = tuner.choose(&problem, self.position, self.team)?;
@@ -103,30 +103,32 @@ impl Chooser<'_> {
             let kernel = &|Choice { blocks, .. }| {
                 Ok(conv_step(Convolution { blocks, ..images }, weights.clone()))
             };
-            let lens = &conv_lens(filter.in_channels, filter, &images);
+            let lens = &conv_lens(filter, &images);
             self.race(tuner, Problem { description, candidates, lens, kernel })
         })?;
         blocks.tile = tile.unwrap_or(blocks.tile);
         Ok(Convolution { blocks, ..images })
     }
 
-    /// `images`, with the blocks for a pointwise convolution and a depthwise one in one step.
+    /// `images`, with the blocks for a depthwise convolution that takes in `expansion`.
     pub fn expanded_conv(
         &self,
         images: Convolution,
-        [pointwise, weights]: [&Arc<PackedConv>; 2],
+        expansion: &Conv,
+        weights: &Arc<PackedConv>,
     ) -> Result<Convolution> {
-        let (inputs, filter) = (pointwise.filter().in_channels, weights.filter());
+        let (first, filter) = (expansion.weights.filter(), weights.filter());
         let kernel = &|Choice { blocks, .. }| {
             let (images, ending) = (Convolution { blocks, ..images }, Ending::default());
-            let expansion = (pointwise.clone(), ending);
+            let expansion = Conv { ending, ..expansion.clone() };
             boxed(ExpandedConv { expansion, images, weights: weights.clone(), ending })
         };
         let blocks = self.tuned(|tuner| {
-            let depthwise = conv_description(filter, &images);
-            let description = self.describe(format!("{inputs} channels expanded for {depthwise}"));
+            let both =
+                [conv_description(first, &expansion.images), conv_description(filter, &images)];
+            let description = self.describe(both.join(", then "));
             let candidates = self.conv_candidates(tuner, filter, images, Algorithm::Depthwise);
-            let lens = &conv_lens(inputs, filter, &images);
+            let lens = &[conv_lens(first, &expansion.images)[0], conv_lens(filter, &images)[1]];
             self.race(tuner, Problem { description, candidates, lens, kernel })
         })?;
         Ok(Convolution { blocks, ..images })
@@ -205,8 +207,8 @@ fn conv_step(images: Convolution, weights: Arc<PackedConv>) -> Box<dyn Kernel> {
 }
 
 /// The floats of an input with `channels`, and of the output.
-fn conv_lens(channels: usize, filter: &Filter, images: &Convolution) -> [usize; 2] {
-    [(images.size, channels), (images.output_size(filter), filter.out_channels)]
+fn conv_lens(filter: &Filter, images: &Convolution) -> [usize; 2] {
+    [(images.size, filter.in_channels), (images.output_size(filter), filter.out_channels)]
         .map(|([height, width], channels)| images.batch * height * width * channels)
 }
 

@@ -9,7 +9,7 @@ use super::{Lowered, Lowering};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{self, Conv, Pool, Sweep, Window};
-use crate::plan::kernels::{self as steps, ExpandedConv, OnIsa, PackedConv};
+use crate::plan::kernels::{self as steps, Ending, ExpandedConv, OnIsa, PackedConv};
 use crate::tensor::DType;
 
 /// The entries for the height and the width, if there are no more.
@@ -61,18 +61,18 @@ impl Lowering<'_> {
         if let Some(Lowered::Product(before)) = self.pending(x)
             && let Some(expansion) = before.as_expansion(&weights)
         {
-            let images = self.chooser.expanded_conv(images, [&expansion.0, &weights])?;
+            let images = self.chooser.expanded_conv(images, &expansion, &weights)?;
             let kernel = move |ending| ExpandedConv { expansion, images, weights, ending };
             let product = Product::new(shape, before.operands(), kernel);
             self.credit(x);
             return Ok(Some(Lowered::Product(product)));
         }
         let images = self.chooser.conv(images, &weights)?;
-        let is_unpadded = (images.pads_before, images.pads_after) == ([0, 0], [0, 0]);
-        let unpadded = is_unpadded.then(|| weights.clone());
-        let kernel = move |ending| steps::Conv { images, weights, ending };
-        let product = Product::new(shape, vec![self.dense(x)?], kernel);
-        Ok(Some(Lowered::Product(product.with_unpadded(unpadded))))
+        let conv = steps::Conv { images, weights, ending: Ending::default() };
+        let plain = conv.clone();
+        let product =
+            Product::new(shape, vec![self.dense(x)?], move |ending| steps::Conv { ending, ..conv });
+        Ok(Some(Lowered::Product(product.of_conv(plain))))
     }
 
     pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<View>> {

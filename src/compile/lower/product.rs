@@ -1,7 +1,5 @@
 //! A matrix product or a convolution, with the nodes after it that its step takes in.
 
-use std::sync::Arc;
-
 use odla_kernels::Activation;
 
 use super::draft::Draft;
@@ -12,7 +10,7 @@ use crate::error::Result;
 use crate::graph::primitive::Binary;
 use crate::graph::{Node, Op, Value};
 use crate::plan::Kernel;
-use crate::plan::kernels::{Ending, PackedConv};
+use crate::plan::kernels::{Conv, Ending, PackedConv};
 use crate::tensor::{DType, Shape};
 
 /// Adds the step, given its ending, all its operands and its result.
@@ -26,8 +24,8 @@ pub struct Product {
     bias: Option<View>,
     residual: Option<View>,
     activation: Activation,
-    /// The weights, if this is an unpadded convolution that the next one might take in.
-    unpadded: Option<Arc<PackedConv>>,
+    /// Its kernel without an ending, if it is a convolution that the next one might take in.
+    conv: Option<Conv>,
 }
 
 impl Product {
@@ -41,17 +39,17 @@ impl Product {
             draft.step(kernel(ending), operands, &[result]);
         });
         let activation = Activation::None;
-        Self { emit, shape, operands, bias: None, residual: None, activation, unpadded: None }
+        Self { emit, shape, operands, bias: None, residual: None, activation, conv: None }
     }
 
-    pub fn with_unpadded(self, unpadded: Option<Arc<PackedConv>>) -> Self {
-        Self { unpadded, ..self }
+    pub fn of_conv(self, conv: Conv) -> Self {
+        Self { conv: Some(conv), ..self }
     }
 
-    /// The weights and the ending, if the step of a convolution with `next` can compute this.
-    pub fn as_expansion(&self, next: &PackedConv) -> Option<(Arc<PackedConv>, Ending)> {
-        let fits = |weights: &Arc<PackedConv>| weights.can_expand(next);
-        self.unpadded.clone().filter(fits).zip(self.residual.is_none().then(|| self.ending()))
+    /// Its kernel, if the step of a convolution with `next` can compute this.
+    pub fn as_expansion(&self, next: &PackedConv) -> Option<Conv> {
+        let fits = |conv: &Conv| self.residual.is_none() && conv.weights.can_expand(next);
+        self.conv.clone().filter(fits).map(|conv| Conv { ending: self.ending(), ..conv })
     }
 
     fn ending(&self) -> Ending {
@@ -101,7 +99,7 @@ impl Lowering<'_> {
         if self.open_product(x).is_none_or(|product| product.shape.last() != shape.last()) {
             return Ok(None);
         }
-        Ok(self.take_product(x).map(|product| Product { shape, unpadded: None, ..product }))
+        Ok(self.take_product(x).map(|product| Product { shape, conv: None, ..product }))
     }
 
     /// The product that computes `value`, if more can follow in its step.

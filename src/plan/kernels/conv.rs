@@ -54,7 +54,7 @@ impl PackedConv {
     pub fn can_expand(&self, next: &Self) -> bool {
         self.filter.precision() == Precision::F32
             && self.filter().can_expand(next.filter())
-            && next.algorithm() == Algorithm::Depthwise
+            && [self.algorithm(), next.algorithm()] == [Algorithm::Direct, Algorithm::Depthwise]
     }
 
     /// The algorithm that it was packed for.
@@ -84,7 +84,7 @@ impl Packed for PackedConv {
 }
 
 /// Convolves its first operand.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Conv {
     /// The images and their padding.
     pub images: Convolution,
@@ -125,11 +125,11 @@ pub(super) fn flops(images: &Convolution, filter: &Filter, [height, width]: [usi
     2 * images.batch * height * width * filter.weights_len()
 }
 
-/// A pointwise convolution of its first operand, then a depthwise one.
+/// A convolution of its first operand, then a depthwise one.
 #[derive(Debug)]
 pub struct ExpandedConv {
-    /// The pointwise weights and what follows them. Their bias is the second operand.
-    pub expansion: (Arc<PackedConv>, Ending),
+    /// The first convolution. Its bias is the second operand.
+    pub expansion: Conv,
     /// The images and the padding of the depthwise convolution.
     pub images: Convolution,
     /// The depthwise weights.
@@ -138,9 +138,16 @@ pub struct ExpandedConv {
     pub ending: Ending,
 }
 
+impl ExpandedConv {
+    fn expansion<'a>(&'a self, bias: Option<&'a [f32]>) -> Expansion<'a> {
+        let Conv { images, ref weights, ending } = self.expansion;
+        Expansion { filter: &weights.filter, images, bias, activation: ending.activation }
+    }
+}
+
 impl Kernel for ExpandedConv {
     fn name(&self) -> String {
-        self.ending.name(&format!("{}+depthwise", self.expansion.1.name("conv direct")))
+        self.ending.name(&format!("{}+depthwise", self.expansion.ending.name("conv direct")))
     }
 
     fn blocks(&self) -> Blocks {
@@ -149,18 +156,15 @@ impl Kernel for ExpandedConv {
 
     fn flops(&self) -> usize {
         let (images, filter) = (&self.images, self.weights.filter());
-        flops(images, self.expansion.0.filter(), images.size)
-            + flops(images, filter, images.output_size(filter))
+        self.expansion.flops() + flops(images, filter, images.output_size(filter))
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
-        self.images.expanded_scratch_len(&self.expansion.0.filter, &self.weights.filter, threads)
+        self.images.expanded_scratch_len(self.expansion(None), &self.weights.filter, threads)
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let (pointwise, Ending { bias, activation, .. }) = &self.expansion;
-        let bias = bias.then(|| floats(inputs[1]));
-        let expansion = Expansion { filter: &pointwise.filter, bias, activation: *activation };
+        let expansion = self.expansion(self.expansion.ending.bias.then(|| floats(inputs[1])));
         let (x, epilogue, out) =
             (floats(inputs[0]), self.ending.epilogue(inputs), floats_mut(outputs[0]));
         self.images.run_expanded(exec, x, expansion, &self.weights.filter, epilogue, out);

@@ -6,22 +6,26 @@ use std::ptr;
 use fearless_simd::prelude::*;
 
 use super::{Band, Depthwise};
+use crate::conv::direct::Patches;
+use crate::conv::geometry::Geometry;
 use crate::isa::dispatch;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width, tile_vectors};
 use crate::matmul::tiling::{Interleaved, TILE_ROWS};
 use crate::raw::{prefetch, read};
 use crate::vector::store;
-use crate::{Activation, Epilogue, PackedFilter};
+use crate::{Activation, Convolution, Epilogue, PackedFilter};
 
 /// A line of fewer pixels makes poor tiles, so such lines are expanded together and then copied.
 const SHORT_LINE: usize = 4 * TILE_ROWS;
 
-/// A pointwise convolution whose output only a depthwise one reads.
+/// A convolution whose output only a depthwise one reads.
 #[derive(Clone, Copy, Debug)]
 pub struct Expansion<'a> {
     /// The weights, for which [`Filter::can_expand`](crate::Filter::can_expand) holds.
     pub filter: &'a PackedFilter,
+    /// Its input.
+    pub images: Convolution,
     /// A value for each of its output channels.
     pub bias: Option<&'a [f32]>,
     /// Applied to its output.
@@ -29,24 +33,46 @@ pub struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    pub(in crate::conv) fn inputs(&self) -> usize {
-        self.filter.filter.in_channels
+    pub(in crate::conv) fn geometry(&self) -> Geometry {
+        Geometry::new(&self.filter.filter, &self.images)
+    }
+
+    /// The floats in a patch.
+    pub(super) fn depth(&self) -> usize {
+        self.filter.filter.taps() * self.filter.filter.in_channels
+    }
+}
+
+/// The left operand of an expansion: runs of pixels, each of which is multiplied at once.
+#[derive(Clone, Copy)]
+struct Runs {
+    run: Interleaved,
+    count: usize,
+    /// From one patch to the next, if they are gathered. Single pixels are interleaved instead.
+    patch_stride: Option<usize>,
+}
+
+impl Runs {
+    /// From one run to the next.
+    fn stride(&self) -> usize {
+        self.patch_stride.map_or(self.run.len(), |stride| stride * self.run.rows)
     }
 }
 
 impl Depthwise<'_> {
-    /// The layout of the runs of pixels that are expanded at once, and their number.
-    fn runs(&self, expansion: &Expansion, lines: usize) -> (Interleaved, usize) {
-        let width = self.geometry.input.size[1];
+    fn runs(&self, expansion: &Expansion, lines: usize) -> Runs {
+        let (width, depth, lanes) =
+            (self.geometry.input.size[1], expansion.depth(), self.isa.lanes());
         let (rows, count) = if width < SHORT_LINE { (lines * width, 1) } else { (width, lines) };
-        (Interleaved { rows, depth: expansion.inputs(), lanes: self.isa.lanes() }, count)
+        let patch_stride = (!expansion.geometry().is_pointwise()).then_some(depth);
+        Runs { run: Interleaved { rows, depth, lanes }, count, patch_stride }
     }
 
-    /// Room for the interleaved input of the expansion, and for the output of one run.
+    /// Room for the left operand of the expansion, and for the output of one run.
     pub(super) fn expansion_scratch_len(&self, lines: usize) -> usize {
         self.expansion.map_or(0, |expansion| {
-            let (run, count) = self.runs(&expansion, lines);
-            count * run.len() + run.rows * panel_width(self.isa)
+            let runs = self.runs(&expansion, lines);
+            runs.count * runs.stride() + runs.run.rows * panel_width(self.isa)
         })
     }
 }
@@ -68,7 +94,7 @@ impl Band<'_> {
         self.input_lines().is_empty() || self.of.geometry.input.size[1] == 0
     }
 
-    /// Does what all panels share: zeroes the padding, and interleaves the input of an expansion.
+    /// Does what all panels share: zeroes the padding, and readies the input of an expansion.
     pub(super) fn prepare(&self, stage: &mut [f32], scratch: &mut [f32]) {
         let Depthwise { isa, geometry, line_len, .. } = *self.of;
         if self.is_all_padding() {
@@ -82,13 +108,20 @@ impl Band<'_> {
             end = start + width * panel_width(isa);
         }
         stage[end..].fill(0.0);
-        if let Some(expansion) = &self.of.expansion {
-            let (run, count) = self.of.runs(expansion, lines.len());
-            let pixels = Matrix::by_rows(self.input, expansion.inputs());
-            for index in 0..count {
-                let from = pixels.from((lines.start + index) * width, 0);
-                run.fill(isa, from, &mut scratch[index * run.len()..]);
+        let Some(expansion) = &self.of.expansion else { return };
+        let Runs { run, count, patch_stride } = self.of.runs(expansion, lines.len());
+        if let Some(stride) = patch_stride {
+            let patches = Patches { geometry: &expansion.geometry(), input: self.input };
+            // A line at a time, so that all the runs of its patches meet it in the nearest cache.
+            for (line, to) in lines.zip(scratch.chunks_mut(width * stride)) {
+                patches.gather(isa, line * width..(line + 1) * width, 0..run.depth, to, stride);
             }
+            return;
+        }
+        let pixels = Matrix::by_rows(self.input, run.depth);
+        for index in 0..count {
+            let from = pixels.from((lines.start + index) * width, 0);
+            run.fill(isa, from, &mut scratch[index * run.len()..]);
         }
     }
 
@@ -161,7 +194,7 @@ impl Band<'_> {
         }
     }
 
-    /// Multiplies the interleaved input in `scratch` by one panel of the expansion.
+    /// Multiplies the left operand in `scratch` by one panel of the expansion.
     fn expand(
         &self,
         expansion: &Expansion,
@@ -171,8 +204,9 @@ impl Band<'_> {
         scratch: &mut [f32],
     ) {
         let Depthwise { isa, geometry, line_len, .. } = *self.of;
-        let (run, count) = self.of.runs(expansion, self.input_lines().len());
-        let (left, together) = scratch.split_at_mut(count * run.len());
+        let runs = self.of.runs(expansion, self.input_lines().len());
+        let Runs { run, count, patch_stride } = runs;
+        let (left, together) = scratch.split_at_mut(count * runs.stride());
         let (stride, is_short) = (panel_width(isa), geometry.input.size[1] < SHORT_LINE);
         let out = if is_short { &mut *together } else { &mut *stage };
         let out = &mut out[..(count - 1) * line_len + run.rows * stride];
@@ -183,7 +217,8 @@ impl Band<'_> {
             depth: run.depth,
             columns: panel.len(),
             left: left.as_ptr(),
-            interleaved: true,
+            left_stride: patch_stride.unwrap_or(0),
+            interleaved: patch_stride.is_none(),
             right: right.as_ptr(),
             out: out.as_mut_ptr(),
             out_stride: stride,
@@ -192,7 +227,7 @@ impl Band<'_> {
             upcoming: expansion.filter.values.floats().as_ptr().wrapping_add(next * run.depth),
             upcoming_len: stride * run.depth,
             repeats: count,
-            repeat_strides: [run.len(), 0, line_len],
+            repeat_strides: [runs.stride(), 0, line_len],
             ..Strip::EMPTY
         };
         // SAFETY: the left operand, the output and the bias were sliced to these sizes above, and

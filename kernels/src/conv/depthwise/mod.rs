@@ -4,7 +4,7 @@
 //! lines, and for one panel of channels at a time fills a small zero-padded image in its scratch,
 //! the *stage*. The inner loop then has constant offsets and meets no border and no channel tail.
 //!
-//! The stage can also be filled by the pointwise convolution that comes before, whose large output
+//! The stage can also be filled by the convolution that comes before, whose large output
 //! then never leaves the cache.
 
 mod fill;
@@ -114,7 +114,7 @@ impl<'a> Depthwise<'a> {
         out: Disjoint<f32>,
     ) {
         let Geometry { filter, input: images, output: [height, width] } = *self.geometry;
-        let expanded = self.expansion.map_or(0, |expansion| expansion.inputs());
+        let expanded = self.expansion.map_or(0, |expansion| expansion.depth());
         let work = Work {
             count: images.batch,
             rows: height,
