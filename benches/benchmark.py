@@ -40,7 +40,7 @@ def parse_options() -> argparse.Namespace:
     instead("--generate", action="store_true", help="time text generation with distilgpt2 instead")
     instead("--scaling", action="store_true", help="measure growth with shapes and graphs instead")
     instead("--arenas", action="store_true", help="compare arenas with what is alive instead")
-    instead("--start", action="store_true", help="time the start of stored executables instead")
+    instead("--start", action="store_true", help="time the way to a first result instead")
     add(
         "--models",
         type=Path,
@@ -89,7 +89,7 @@ def time_runs(models: list[Path], options: argparse.Namespace) -> int:
     laps = options.laps or 15
     outcomes = measure_all(models, options.threads, lambda m, n: contest.compete(m, n, laps))
     if outcomes:
-        print(presentation.speed_table(outcomes), presentation.start_table(outcomes), sep="\n")
+        print(presentation.speed_table(outcomes), presentation.memory_table(outcomes), sep="\n")
         options.chart.parent.mkdir(parents=True, exist_ok=True)
         options.chart.write_text(presentation.chart(outcomes))
         print(f"wrote {options.chart}", file=sys.stderr)

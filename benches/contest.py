@@ -31,7 +31,6 @@ class Failure(Exception):
 class Figures:
     """What one engine did, in seconds and bytes."""
 
-    first_result: float
     memory: float
     laps: list[float] = field(default_factory=list)
 
@@ -104,16 +103,14 @@ def check(model: Path, folder: Path) -> float:
 
 
 def compete(model: Path, threads: int, laps: int) -> Outcome:
-    # So that the first engine is not the only one to wait for the disk.
-    model.read_bytes()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         workers, figures = [], {}
         for engine in ENGINES:
             worker = Worker(engine, model, threads, folder / f"{engine}.npz")
             workers.append(stack.enter_context(closing(worker)))
-            first_result, memory = worker.answer()
-            figures[engine] = Figures(first_result, memory)
+            _, memory = worker.answer()
+            figures[engine] = Figures(memory)
         error = check(model, folder)
         for _ in range(laps):
             for worker in workers:

@@ -42,15 +42,13 @@ def speed_table(outcomes: list[Outcome]) -> str:
     return table(["model", "threads", *times, "over the faster peer", "error"], map(row, outcomes))
 
 
-def start_table(outcomes: list[Outcome]) -> str:
+def memory_table(outcomes: list[Outcome]) -> str:
     def row(outcome: Outcome) -> list[str]:
-        figures = [outcome.figures[engine] for engine in ENGINES]
-        starts = " / ".join(f"{each.first_result * 1e3:.0f}" for each in figures)
-        peaks = " / ".join(f"{each.memory / 2**20:.0f}" for each in figures)
-        return [outcome.model, str(outcome.threads), starts, peaks]
+        peaks = [f"{outcome.figures[engine].memory / 2**20:.0f}" for engine in ENGINES]
+        return [outcome.model, str(outcome.threads), *peaks]
 
-    heading = ["model", "threads", "ms to first result", "peak MiB"]
-    return f"Each cell lists {' / '.join(ENGINES)}.\n\n{table(heading, map(row, outcomes))}"
+    peaks = [f"{engine} MiB" for engine in ENGINES]
+    return table(["model", "threads", *peaks], map(row, outcomes))
 
 
 # The chart's layout, in pixels.

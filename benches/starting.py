@@ -1,9 +1,10 @@
-"""Measures how soon a stored executable starts, beside the peers on the ONNX file."""
+"""Measures how soon each engine gives its first result: from ONNX, and from a stored executable."""
 
 import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
@@ -15,16 +16,31 @@ from presentation import rounded
 STORED = "stored"
 HEADING = [
     *("model", "threads"),
-    *(f"{engine} ms" for engine in (STORED, OURS, *PEERS)),
-    "stored over the faster peer",
+    *(f"{engine} ms" for engine in (OURS, *PEERS)),
+    "over the faster peer",
+    "stored start ms",
+    "over the faster peer's start",
 ]
+# The most memory that any engine takes, in sizes of the model.
+APPETITE = 3
 
 
-def start(engine: str, model: Path, threads: int, outputs: Path) -> float:
-    """The seconds to the first result of a new process, less those of a steady run."""
-    with closing(Worker(engine, model, threads, outputs)) as worker:
-        first_result, _ = worker.answer()
-        return first_result - worker.lap()
+@dataclass
+class Starts:
+    """The seconds of one engine in each lap."""
+
+    first_results: list[float] = field(default_factory=list)
+    # The same, less one steady run.
+    starts: list[float] = field(default_factory=list)
+
+    def measure(self, engine: str, model: Path, threads: int, outputs: Path) -> None:
+        # The host of a virtual machine takes free pages back, and they then cost several times as
+        # much. Without this, an engine would be quick only after another that has freed enough.
+        np.ones(APPETITE * model.stat().st_size, np.uint8)
+        with closing(Worker(engine, model, threads, outputs)) as worker:
+            first_result, _ = worker.answer()
+            self.first_results.append(first_result)
+            self.starts.append(first_result - worker.lap())
 
 
 def bits(outputs: Path) -> list[bytes]:
@@ -43,15 +59,20 @@ def compare(model: Path, threads: int, laps: int) -> list[str]:
         if subprocess.run(command, check=False).returncode:
             raise Failure("the executable could not be stored")
         rivals = {STORED: (OURS, executable)} | {each: (each, model) for each in (OURS, *PEERS)}
-        times: dict[str, list[float]] = {rival: [] for rival in rivals}
+        times = {rival: Starts() for rival in rivals}
         for _ in range(laps):
             for rival, (engine, path) in rivals.items():
-                times[rival].append(start(engine, path, threads, folder / f"{rival}.npz"))
+                times[rival].measure(engine, path, threads, folder / f"{rival}.npz")
             if bits(folder / f"{STORED}.npz") != bits(folder / f"{OURS}.npz"):
                 raise Failure("the stored executable gives other bits than a fresh compilation")
-    share = max(paired_ratio(times[STORED], times[peer]) for peer in PEERS)
-    medians = [rounded(median(each) * 1e3) for each in times.values()]
-    return [model.stem, str(threads), *medians, f"{share:.3f}"]
+    ours, stored, peers = times[OURS], times[STORED], [times[peer] for peer in PEERS]
+    return [
+        *(model.stem, str(threads)),
+        *(rounded(median(each.first_results) * 1e3) for each in (ours, *peers)),
+        f"{max(paired_ratio(ours.first_results, peer.first_results) for peer in peers):.2f}",
+        rounded(median(stored.starts) * 1e3),
+        f"{max(paired_ratio(stored.starts, peer.starts) for peer in peers):.3f}",
+    ]
 
 
 if __name__ == "__main__":

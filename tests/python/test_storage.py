@@ -128,7 +128,7 @@ def test_a_failed_store_leaves_the_file_and_the_computation(
         compiled.store(path)
     assert path.read_text() == "old"
     x = normal(2)
-    assert_close(compiled.infer([x, np.float32([2])])[0], np.repeat(x, 2))
+    assert_close(compiled.infer([x, np.array([2], np.float32)])[0], np.repeat(x, 2))
 
 
 def read_safetensors(path: Path) -> dict[str, Any]:
