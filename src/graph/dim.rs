@@ -131,11 +131,18 @@ impl Add for Dim {
 impl Mul for Dim {
     type Output = Self;
 
+    #[inline]
     fn mul(self, other: Self) -> Self {
-        let mut product = Self::int(self.factor.saturating_mul(other.factor));
-        if product.factor == 0 || (self.as_int().is_some() && other.as_int().is_some()) {
-            return product;
-        }
+        let factor = self.factor.saturating_mul(other.factor);
+        let is_known = factor == 0 || (self.as_int().is_some() && other.as_int().is_some());
+        if is_known { Self::int(factor) } else { self.with_symbols_of(other, factor) }
+    }
+}
+
+impl Dim {
+    /// `factor` times the symbols of both sizes.
+    fn with_symbols_of(self, other: Self, factor: i64) -> Self {
+        let mut product = Self::int(factor);
         let degree = self.symbols().count() + other.symbols().count();
         if self == Self::UNKNOWN || other == Self::UNKNOWN || degree > DEGREE {
             return Self::UNKNOWN;

@@ -48,6 +48,16 @@ impl Graph {
         needed
     }
 
+    /// The nodes that the outputs need, and how often those and the outputs read each value.
+    pub fn needed_with_readers(&self) -> (Vec<&Node>, Vec<u32>) {
+        let outputs = self.output_values();
+        let (nodes, mut readers) =
+            (self.needed_nodes(&outputs, |_| false), vec![0; self.value_count()]);
+        let read = nodes.iter().flat_map(|node| &node.inputs).chain(&outputs);
+        read.for_each(|value| readers[value.index()] += 1);
+        (nodes, readers)
+    }
+
     /// The values from before `mark`, constants aside, that `results` are computed from.
     pub fn captures(&self, mark: Mark, results: &[Value]) -> Vec<Value> {
         let nodes = self.needed_nodes(results, |value| mark.follows(value));

@@ -1,7 +1,12 @@
 //! The constant operand of an integer product.
 
+use fearless_simd::prelude::*;
+
 use super::dot::Method;
+use super::tile::{flipped, split};
 use super::{GROUP, Quantized, VECTORS};
+use crate::isa::dispatch;
+use crate::vector::inlined;
 use crate::{Buffer, Isa, OutOfMemory, Parts};
 
 /// A constant `k` by `n` matrix of bytes, in the order that one instruction set reads it.
@@ -47,19 +52,9 @@ impl PackedBytes {
         {
             *to = (from ^ flip).cast_signed().into();
         }
-        let mut line = Buffer::<i32>::zeroed(columns)?;
-        for (group, rows) in source.bytes.chunks((GROUP * n).max(1)).enumerate() {
-            line.fill(0);
-            for (shift, row) in (0..).step_by(8).zip(rows.chunks_exact(n)) {
-                line.iter_mut()
-                    .zip(row)
-                    .for_each(|(word, x)| *word |= i32::from(x ^ flip) << shift);
-            }
-            packed.tally(&line);
-            for (panel, words) in line.chunks_exact(width).enumerate() {
-                packed.words[(panel * groups + group) * width..][..width].copy_from_slice(words);
-            }
-        }
+        dispatch!(isa, simd => for (group, rows) in source.bytes.chunks((GROUP * n).max(1)).enumerate() {
+            packed.pack_group(simd, group, rows, flip);
+        });
         Ok(packed)
     }
 
@@ -87,13 +82,43 @@ impl PackedBytes {
         })
     }
 
-    /// Adds one group of every column to the sums and the surplus.
-    fn tally(&mut self, line: &[i32]) {
-        let has_surplus = i32::from(self.method == Method::Pairs);
-        for ((word, sum), surplus) in line.iter().zip(&mut *self.sums).zip(&mut *self.surplus) {
-            let [a, b, c, d] = [24, 16, 8, 0].map(|shift| word << shift >> 24);
-            *sum = sum.wrapping_add(a + b + c + d);
-            *surplus = surplus.wrapping_add((a * b + c * d) * has_surplus);
+    /// Packs up to [`GROUP`] rows, with their bytes xored by `flip`.
+    #[inline(always)]
+    fn pack_group<S: Simd>(&mut self, simd: S, group: usize, rows: &[u8], flip: u8) {
+        let (n, lanes) = (self.n, S::u8s::LEN);
+        for first in (0..n).step_by(lanes) {
+            let mut bytes = [S::u8s::splat(simd, 0); GROUP];
+            for (index, vector) in bytes.iter_mut().enumerate() {
+                if let Some(row) = rows.get(index * n..(index + 1) * n) {
+                    *vector = flipped(simd, &row[first..n.min(first + lanes)], flip);
+                }
+            }
+            let ((a, b), (c, d)) = (bytes[0].interleave(bytes[1]), bytes[2].interleave(bytes[3]));
+            let (a, c) = a.bitcast::<S::i16s>().interleave(c.bitcast::<S::i16s>());
+            let (b, d) = b.bitcast::<S::i16s>().interleave(d.bitcast::<S::i16s>());
+            for (index, words) in [a, c, b, d].into_iter().enumerate() {
+                let column = first + index * S::i32s::LEN;
+                if column < n {
+                    self.place(simd, group, column, words);
+                }
+            }
+        }
+    }
+
+    /// Stores one group of a vector of columns, and adds it to their sums and their surplus.
+    #[inline(always)]
+    fn place<S: Simd>(&mut self, simd: S, group: usize, column: usize, words: S::i16s) {
+        let (lanes, width) = (S::i32s::LEN, VECTORS * S::i32s::LEN);
+        let at = (column / width * self.groups() + group) * width + column % width;
+        words.bitcast::<S::i32s>().store_slice(&mut self.words[at..][..lanes]);
+        let add = inlined!(|totals: &mut [i32], terms: S::i32s| {
+            let totals = &mut totals[column..][..lanes];
+            (S::i32s::from_slice(simd, totals) + terms).store_slice(totals);
+        });
+        let [even, odd] = split(simd, words, true);
+        add(&mut self.sums, (even + odd).pairwise_widening_add());
+        if self.method == Method::Pairs {
+            add(&mut self.surplus, even.pairwise_dot_product(odd));
         }
     }
 

@@ -26,13 +26,7 @@ pub(super) fn prepare_row<S: Simd>(
     let lanes = S::i32s::LEN;
     let (mut sum, mut surplus) = (S::i32s::splat(simd, 0), S::i32s::splat(simd, 0));
     for (bytes, words) in row.chunks(4 * lanes).zip(words.chunks_mut(method.words() * lanes)) {
-        let groups = if bytes.len() == 4 * lanes {
-            S::u8s::from_slice(simd, bytes) ^ flip
-        } else {
-            let mut padded = [flip; 4 * MAX_LANES];
-            padded[..bytes.len()].copy_from_slice(bytes);
-            S::u8s::from_slice(simd, &padded[..4 * lanes]) ^ flip
-        };
+        let groups = flipped(simd, bytes, flip);
         let [even, odd] = split(simd, groups.bitcast(), method.is_signed());
         sum += (even + odd).pairwise_widening_add();
         if method == Method::Pairs {
@@ -47,9 +41,20 @@ pub(super) fn prepare_row<S: Simd>(
     [sum.reduce_sum(), surplus.reduce_sum()]
 }
 
+/// Up to a vector of bytes xored by `flip`, and then zeros.
+#[inline(always)]
+pub(super) fn flipped<S: Simd>(simd: S, bytes: &[u8], flip: u8) -> S::u8s {
+    if bytes.len() == S::u8s::LEN {
+        return S::u8s::from_slice(simd, bytes) ^ flip;
+    }
+    let mut padded = [flip; 4 * MAX_LANES];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    S::u8s::from_slice(simd, &padded[..S::u8s::LEN]) ^ flip
+}
+
 /// The even and the odd bytes, widened.
 #[inline(always)]
-fn split<S: Simd>(_: S, bytes: S::i16s, signed: bool) -> [S::i16s; 2] {
+pub(super) fn split<S: Simd>(_: S, bytes: S::i16s, signed: bool) -> [S::i16s; 2] {
     if signed { [bytes << 8 >> 8, bytes >> 8] } else { [bytes & 0xff, bytes >> 8 & 0xff] }
 }
 

@@ -62,11 +62,7 @@ struct Lowering<'a> {
 
 /// The plan for a graph in which every shape is known and nothing is a string.
 pub fn lower(graph: &Graph, options: &Options, team: &Team) -> Result<Plan> {
-    let outputs = graph.output_values();
-    let nodes = graph.needed_nodes(&outputs, |_| false);
-    let mut readers = vec![0; graph.value_count()];
-    let read = nodes.iter().flat_map(|node| &node.inputs).chain(&outputs);
-    read.for_each(|value| readers[value.index()] += 1);
+    let (outputs, (nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
     let position = Position { total: nodes.len(), ..Position::default() };
     let chooser = Chooser { options, team, position };

@@ -13,16 +13,16 @@ use crate::tensor::{DType, Tensor};
 /// Results with more elements are weights, for which the reference evaluator is too slow.
 const LARGE: usize = 1 << 12;
 
-/// Computes the nodes whose operands are all constants. Each operand is freed after its last
+/// Computes the needed nodes whose operands are all constants. Each operand is freed after its last
 /// reader, so converted weights are never all held twice.
 pub fn fold_constants(mut graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
-    let mut readers = vec![0; graph.value_count()];
-    let read = graph.nodes().iter().flat_map(|node| node.inputs.iter().copied());
-    read.chain(graph.output_values()).for_each(|value| readers[value.index()] += 1);
+    let (_, mut readers) = graph.needed_with_readers();
     for index in 0..graph.nodes().len() {
-        let Some(results) = evaluate(&graph, &graph.nodes()[index], options, team) else {
+        let node = &graph.nodes()[index];
+        if node.outputs.iter().all(|value| readers[value.index()] == 0) {
             continue;
-        };
+        }
+        let Some(results) = evaluate(&graph, node, options, team) else { continue };
         let Node { inputs, outputs, .. } = graph.nodes()[index].clone();
         for (value, result) in outputs.into_iter().zip(results) {
             graph.set_constant(value, result);

@@ -15,23 +15,18 @@ use crate::ops::Builder;
 use crate::tensor::Shape;
 
 pub fn keep_channels_last(graph: Graph) -> Result<Graph> {
+    if !transposes_an_image(&graph) {
+        return Ok(graph);
+    }
     // Only these are followed, since moving other transpositions would spread a layout that
     // nothing asks for.
     let mut images = HashSet::new();
     rewrite(graph, |builder, value| {
         let Some(node) = builder.producer(value).cloned() else { return Ok(None) };
-        match &node.op {
-            Op::Transpose(by) => return transpose(builder, node.inputs[0], by).map(Some),
-            Op::Conv(_) | Op::ConvTranspose(_) | Op::Pool(_) | Op::IntegerMatMul(_) => {
-                images.insert(value);
-                return Ok(None);
-            }
-            // Such as the sum of a convolution and its bias.
-            Op::Binary(_) if node.inputs.iter().any(|operand| images.contains(operand)) => {
-                images.insert(value);
-            }
-            _ => {}
+        if let Op::Transpose(by) = &node.op {
+            return transpose(builder, node.inputs[0], by).map(Some);
         }
+        images.extend(gives_image(&node, &images).then_some(value));
         let mut found = node.inputs.iter().filter_map(|&operand| transposed(builder, operand));
         let is_image = |(by, x): &(Transpose, Value)| {
             // With the channels in front, it is the gradient of some weights.
@@ -42,6 +37,23 @@ pub fn keep_channels_last(graph: Graph) -> Result<Graph> {
         let Some(image) = before_transposing(builder, &node, &by)? else { return Ok(None) };
         images.insert(image);
         builder.transpose(image, &by.order).map(Some)
+    })
+}
+
+/// Whether the node is a layer, or joins the result of one with another value, such as its bias.
+fn gives_image(node: &Node, images: &HashSet<Value>) -> bool {
+    match node.op {
+        Op::Conv(_) | Op::ConvTranspose(_) | Op::Pool(_) | Op::IntegerMatMul(_) => true,
+        Op::Binary(_) | Op::Concat(_) => node.inputs.iter().any(|x| images.contains(x)),
+        _ => false,
+    }
+}
+
+fn transposes_an_image(graph: &Graph) -> bool {
+    let mut images = HashSet::new();
+    graph.nodes().iter().any(|node| {
+        images.extend(gives_image(node, &images).then(|| node.outputs[0]));
+        matches!(node.op, Op::Transpose(_)) && images.contains(&node.inputs[0])
     })
 }
 

@@ -56,27 +56,22 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
         graph = apply_rule(graph, |b, x| quantized::recognise_dequantized(b, x, options.isa))?;
     }
     graph = after("quantized", graph)?;
-    graph = after("fold", fold(prune(graph)?)?)?;
-    graph = after(
-        "simplify",
-        apply_rules(recurrence::loop_trained_layers(graph)?, &[simplify::simplify])?,
-    )?;
+    graph = recurrence::loop_trained_layers(after("fold", fold(graph)?)?)?;
+    graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
     if options.optimize_data {
         graph = after("layout", layout::keep_channels_last(graph)?)?;
     }
     graph = after("windows", apply_rules(graph, &[phases::split, windows::flatten])?)?;
     graph = after("fold", fold(graph)?)?;
     graph = after("share", share::share_equal_values(graph)?)?;
-    if scales_sums {
-        graph =
-            apply_rule(apply_rule(graph, quantized::fuse_scaling)?, quantized::fuse_quantizing)?;
-    }
     if options.fusing {
-        graph = after("recognise", apply_rules(graph, RECOGNISERS)?)?;
+        let scaling = scales_sums.then_some(quantized::fuse_scaling as Rule);
+        let rules = [scaling.as_slice(), RECOGNISERS].concat();
+        graph = after("recognise", apply_rules(graph, &rules)?)?;
         graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
         graph = after("projections", projections::merge_projections(graph)?)?;
     }
-    graph = after("fold", fold(prune(graph)?)?)?;
+    graph = after("fold", fold(graph)?)?;
     for subgraph in graph.subgraphs_mut() {
         let unobserved = Options { observer: None, ..options.clone() };
         *subgraph = optimise(std::mem::take(subgraph), &unobserved, team)?;

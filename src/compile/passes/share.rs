@@ -1,15 +1,16 @@
 //! Common subexpressions: equal small constants, and equal nodes on equal operands, become one.
 
-use std::collections::HashMap;
 use std::mem::discriminant;
+
+use rustc_hash::FxHashMap;
 
 use super::rebuild;
 use crate::error::Result;
 use crate::graph::{Fact, Graph, Op, Value, Values};
 
 pub fn share_equal_values(graph: Graph) -> Result<Graph> {
-    let mut constants = HashMap::new();
-    let mut nodes = HashMap::<_, Vec<(Op, Values)>>::new();
+    let mut constants = FxHashMap::default();
+    let mut nodes = FxHashMap::<_, Vec<(Op, Values)>>::default();
     rebuild(graph, |builder, node, inputs| {
         let first_equal = |&value: &Value| match builder[value].constant() {
             Some(tensor) if tensor.len() <= Fact::FEW => {

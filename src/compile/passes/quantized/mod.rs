@@ -8,7 +8,7 @@ mod scaling;
 
 use centred::{Centred, centred};
 pub use dequantized::recognise_dequantized;
-pub use scaling::{fuse_quantizing, fuse_scaling};
+pub use scaling::fuse_scaling;
 
 use super::pattern::source;
 use crate::error::Result;

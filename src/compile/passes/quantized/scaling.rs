@@ -1,5 +1,7 @@
 //! Moves what surrounds a product of bytes into it: quantising before, and scaling after.
 
+use std::ops::RangeInclusive;
+
 use super::centred::{cast_from, is_byte};
 use crate::compile::passes::pattern::{binary, either_order, source, unary};
 use crate::error::Result;
@@ -8,12 +10,16 @@ use crate::graph::{Dim, Op, Value, Values};
 use crate::ops::Builder;
 use crate::tensor::DType;
 
-/// Moves the conversion and the scaling of sums into their product, and drops the trip through
+/// Moves the quantising of an operand and the scaling of sums into their product, and drops the trip through
 /// bytes of a value that is quantised only to be dequantised.
 pub fn fuse_scaling(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     match source(builder, value) {
         Some((Op::Cast(Cast { to: DType::F32 }), &[x])) => {
             Ok(sums_in_floats(builder, x)?.or_else(|| before_narrowing(builder, x)))
+        }
+        Some((Op::IntegerMatMul(_), _)) if let Some(operands) = product(builder, value, 5..=5) => {
+            let fused = quantizing(builder, &operands);
+            fused.map(|operands| builder.apply(IntegerMatMul, &operands)).transpose()
         }
         _ => scale_sums(builder, value),
     }
@@ -21,24 +27,26 @@ pub fn fuse_scaling(builder: &mut Builder, value: Value) -> Result<Option<Value>
 
 /// The operands of the integer product that computes `value`, if there are `count` of them
 /// and its weights can be packed.
-fn product(builder: &Builder, value: Value, count: usize) -> Option<Values> {
+fn product(builder: &Builder, value: Value, count: RangeInclusive<usize>) -> Option<Values> {
     let (Op::IntegerMatMul(_), operands) = source(builder, value)? else { return None };
     let weights = &builder[operands[1]];
     let is_packable =
         weights.rank() == 2 && weights.is_constant() && builder[operands[3]].is_constant();
-    (is_packable && operands.len() == count).then(|| operands.into())
+    (is_packable && count.contains(&operands.len())).then(|| operands.into())
 }
 
 /// The sums, with any bias that is added to them, in `f32`.
 fn sums_in_floats(builder: &mut Builder, sums: Value) -> Result<Option<Value>> {
     let biased = either_order(builder, Binary::Add, sums, |x, bias| {
-        Some((product(builder, x, 4)?, Some(bias)))
+        Some((product(builder, x, 4..=4)?, Some(bias)))
     });
-    let Some((mut operands, bias)) = biased.or_else(|| Some((product(builder, sums, 4)?, None)))
+    let Some((mut operands, bias)) =
+        biased.or_else(|| Some((product(builder, sums, 4..=4)?, None)))
     else {
         return Ok(None);
     };
     operands.push(builder.scalar(DType::F32, 1)?);
+    let operands = quantizing(builder, &operands).unwrap_or(operands);
     let floats = builder.apply(IntegerMatMul, &operands)?;
     let Some(bias) = bias else { return Ok(Some(floats)) };
     let bias = builder.cast(bias, DType::F32)?;
@@ -47,7 +55,7 @@ fn sums_in_floats(builder: &mut Builder, sums: Value) -> Result<Option<Value>> {
 
 fn scale_sums(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     let found = either_order(builder, Binary::Mul, value, |x, scales| {
-        let operands = product(builder, x, 5)?;
+        let operands = product(builder, x, 5..=6)?;
         let by_column = builder[scales].dims.iter().rev().skip(1).all(|&dim| dim == Dim::ONE);
         let is_unscaled = builder.single(operands[4])?.float() == 1.0;
         (by_column && is_unscaled && builder[x].dims == builder[value].dims)
@@ -58,15 +66,10 @@ fn scale_sums(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     builder.apply(IntegerMatMul, &operands).map(Some)
 }
 
-/// Lets a scaled product quantise its left operand, so that the bytes are never stored.
-pub fn fuse_quantizing(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
-    let Some(mut operands) = product(builder, value, 5) else { return Ok(None) };
-    let Some([x, step]) = before_quantizing(builder, operands[0], operands[2]) else {
-        return Ok(None);
-    };
-    operands[0] = x;
-    operands.push(step);
-    builder.apply(IntegerMatMul, &operands).map(Some)
+/// The operands with which a scaled product quantises the first itself, so that it is never stored.
+fn quantizing(builder: &Builder, operands: &[Value]) -> Option<Values> {
+    let [x, step] = before_quantizing(builder, operands[0], operands[2])?;
+    Some([&[x], &operands[1..], &[step]].concat().into())
 }
 
 /// x and one step, if `bytes` is round(x / step) + `zero`, saturated.
