@@ -2,8 +2,6 @@
 
 #include "tvm_support.h"
 
-static const char *library;
-
 static odla_status try_load(const char *json, const char *params, odla_computation *computation) {
   write_bytes("graph.json", json, strlen(json));
   return odlax_LoadTvmModule("graph.json", library, params, computation);
@@ -263,25 +261,19 @@ static void a_stored_module_runs_only_if_it_is_trusted(void) {
   launch_trusted("embedded");
 }
 
-static void all_tests(void) {
-  const char *libraries[] = {LLVM_MODULE, C_MODULE};
-  int failures = 0;
-  setenv("ODLA_NUM_THREADS", "3", 1);
-  setenv("ODLA_LOG", "off", 1);
-  for (size_t i = 0; i < COUNT(libraries); i++) {
-    puts(library = libraries[i]);
-    failures += RUN_IN_EVERY_MODE(buffers_of_any_alignment_give_the_outputs) +
-                RUN_IN_EVERY_MODE(requests_in_flight_keep_their_values_apart) +
-                RUN(without_params_the_weights_are_arguments) +
-                RUN(every_element_type_reaches_the_kernel) +
-                RUN(storage_can_be_read_as_another_type) + RUN(parallel_loops_use_the_pool) +
-                RUN(results_stay_while_the_number_of_tasks_is_chosen) +
-                RUN(a_task_that_fails_frees_the_others_from_the_barrier) +
-                RUN_IN_EVERY_MODE(a_kernel_that_fails_says_why) + RUN(a_bad_graph_is_refused) +
-                RUN(bad_params_are_refused) + RUN(the_profiler_shows_each_node) +
-                RUN(a_stored_module_runs_only_if_it_is_trusted);
-  }
-  CHECK(failures == 0);
+static int tests(void) {
+  return RUN_IN_EVERY_MODE(buffers_of_any_alignment_give_the_outputs) +
+         RUN_IN_EVERY_MODE(requests_in_flight_keep_their_values_apart) +
+         RUN(without_params_the_weights_are_arguments) +
+         RUN(every_element_type_reaches_the_kernel) +
+         RUN(storage_can_be_read_as_another_type) + RUN(parallel_loops_use_the_pool) +
+         RUN(results_stay_while_the_number_of_tasks_is_chosen) +
+         RUN(a_task_that_fails_frees_the_others_from_the_barrier) +
+         RUN_IN_EVERY_MODE(a_kernel_that_fails_says_why) + RUN(a_bad_graph_is_refused) +
+         RUN(bad_params_are_refused) + RUN(the_profiler_shows_each_node) +
+         RUN(a_stored_module_runs_only_if_it_is_trusted);
 }
+
+static void all_tests(void) { with_each_module(tests); }
 
 int main(void) { return RUN_IN_FOLDER(all_tests); }

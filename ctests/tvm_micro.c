@@ -4,7 +4,6 @@
 
 #include "tvm_support.h"
 
-static const char *library;
 static int64_t four[] = {4};
 
 static odlax_tensor floats_at(float *data) {
@@ -100,15 +99,12 @@ static void a_failure_gives_a_message_and_no_result(void) {
   FLOATS(y, 0, 0, 0, 0);
 }
 
+static int tests(void) {
+  return RUN(a_program_for_tvm_runs_unchanged) + RUN(other_types_and_threads_work) +
+         RUN(a_failure_gives_a_message_and_no_result);
+}
+
 int main(void) {
-  const char *libraries[] = {LLVM_MODULE, C_MODULE};
-  int failures = 0;
-  setenv("ODLA_NUM_THREADS", "3", 1);
-  setenv("ODLA_LOG", "off", 1);
-  for (size_t i = 0; i < COUNT(libraries); i++) {
-    puts(library = libraries[i]);
-    failures += RUN(a_program_for_tvm_runs_unchanged) + RUN(other_types_and_threads_work) +
-                RUN(a_failure_gives_a_message_and_no_result);
-  }
-  return failures;
+  with_each_module(tests);
+  return 0;
 }

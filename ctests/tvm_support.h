@@ -8,6 +8,20 @@
 #define LLVM_MODULE MODULES "/tvm_llvm.so"
 #define C_MODULE MODULES "/tvm_c.so"
 
+// The module that a test is to use.
+static const char *library;
+
+// Runs tests, which give the number that failed, with each module on a pool of three threads.
+static inline void with_each_module(int (*tests)(void)) {
+  const char *libraries[] = {LLVM_MODULE, C_MODULE};
+  setenv("ODLA_NUM_THREADS", "3", 1);
+  setenv("ODLA_LOG", "off", 1);
+  for (size_t i = 0; i < COUNT(libraries); i++) {
+    puts(library = libraries[i]);
+    CHECK(tests() == 0);
+  }
+}
+
 // JSON is written with single quotes here.
 #define ARGUMENT(name) "{'op': 'null', 'name': '" name "', 'inputs': []}"
 #define NODE(name, function, inputs, input_count, output_count, flatten)                           \

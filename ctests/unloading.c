@@ -48,6 +48,7 @@ static void closing_with_live_handles_is_safe(void) {
 static void a_tvm_module_finds_its_host_in_a_library_that_was_opened_locally(void) {
   const char *path = MODULES "/tvm_c.so";
   CHECK((library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL)) != NULL);
+  CHECK(!CALL(UTVMRuntimeDSOModuleCreate)("none.so", 7));
   CHECK(!dlsym(RTLD_DEFAULT, "TVMBackendAllocWorkspace"));
   CHECK(CALL(UTVMRuntimeDSOModuleCreate)(path, strlen(path)));
 }

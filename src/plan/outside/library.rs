@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use super::registry::text;
 use crate::error::{Error, Result, error};
 use crate::tensor::try_with_capacity;
 
@@ -136,17 +137,16 @@ impl Handle {
     fn load(path: &Path) -> Result<Self> {
         let name = c_path(path)?;
         // Binding every symbol now turns a missing one into an error, and not an exit in a run.
-        let load = || Self::open(&name, libc::RTLD_NOW | libc::RTLD_LOCAL);
-        let handle = load().or_else(|| {
-            // It may import symbols of ours, which a program that opened us locally has hidden.
+        let load = || Self::open(&name, libc::RTLD_NOW | libc::RTLD_LOCAL).ok_or_else(last_error);
+        let loaded = load().or_else(|message| {
+            if !message.contains(": TVM") {
+                return Err(message);
+            }
+            // It imports TVM's functions, which are hidden if the program opened us locally.
             drop(Self::around(Self::load as *const c_void, libc::RTLD_GLOBAL));
             load()
         });
-        // SAFETY: the message is a C string of this thread's, or null.
-        handle.ok_or_else(|| unsafe {
-            let message = NonNull::new(libc::dlerror()).map(|text| CStr::from_ptr(text.as_ptr()));
-            unloadable(message.unwrap_or_default().to_string_lossy())
-        })
+        loaded.map_err(unloadable)
     }
 
     /// The library of this name, if it is loaded. It is given the `flags` too.
@@ -176,6 +176,12 @@ impl Drop for Handle {
         // SAFETY: the handle is open, and whatever calls the library's code holds one.
         unsafe { libc::dlclose(self.0.as_ptr()) };
     }
+}
+
+/// Why the loader last failed on this thread.
+fn last_error() -> String {
+    // SAFETY: the message is a C string of this thread's, or null.
+    unsafe { text(libc::dlerror()) }
 }
 
 fn unloadable(cause: impl Display) -> Error {
