@@ -33,9 +33,10 @@ typedef struct {
   odla_computation computation;
   odla_context context;
   float *results;
-  // How far resident memory rose in the first step, which also makes the plan.
-  long resident;
-  double first, times[LAPS], ratios[LAPS];
+  size_t arena;
+  // How far resident memory rose while the plan was made, and then in the first step.
+  long planning, resident;
+  double planning_time, times[LAPS], ratios[LAPS];
 } trial;
 
 static double timed_step(const trial *self) {
@@ -51,7 +52,12 @@ static trial first_step(const char *json, const float *image) {
   odla_executable compiled;
   OK(odla_CompileComputation(made.computation, NULL, &compiled));
   long before = reset_peak();
-  made.first = timed_step(&made);
+  double start = seconds();
+  made.arena = arena_bytes(made.computation, made.context);
+  made.planning_time = seconds() - start;
+  made.planning = peak_bytes() - before;
+  before = reset_peak();
+  timed_step(&made);
   made.resident = peak_bytes() - before;
   return made;
 }
@@ -60,7 +66,7 @@ int main(int count, char **arguments) {
   if (count != 2) return fprintf(stderr, "usage: %s SWAP_DIR\n", arguments[0]), 2;
   const float *image = noise(image_floats(NET), 1, 0);
   trial trials[STRATEGIES] = {first_step("{}", image)};
-  size_t budget = arena_bytes(trials[0].computation, trials[0].context) * 3 / 10;
+  size_t budget = trials[0].arena / 3;
   for (int i = 1; i < STRATEGIES; i++) {
     trials[i] = first_step(saving(NAMES[i], budget, arguments[1]), image);
   }
@@ -71,16 +77,17 @@ int main(int count, char **arguments) {
     }
   }
   printf("The budget is %.1f MiB.\n\n", budget / MIB);
-  puts("| Strategy | Arena | Resident | Share | First step | Step | Ratio | Gradients |");
+  puts("| Strategy | Arena | Resident | Share | Step | Ratio | Planning | Gradients |");
   puts("| --- | --- | --- | --- | --- | --- | --- | --- |");
   int differences = 0;
   for (int i = 0; i < STRATEGIES; i++) {
     trial *self = &trials[i];
     int differs = memcmp(self->results, trials[0].results, result_floats(NET) * sizeof(float)) != 0;
-    printf("| `%s` | %.1f MiB | %.1f MiB | %.2f | %.2f s | %.2f s | %.2f | %s |\n", NAMES[i],
-           arena_bytes(self->computation, self->context) / MIB, self->resident / MIB,
-           (double)self->resident / trials[0].resident, self->first, median(self->times, LAPS),
-           median(self->ratios, LAPS), differs ? "DIFFERENT" : "the same bits");
+    printf("| `%s` | %.1f MiB | %.1f MiB | %.3f | %.2f s | %.2f | %.2f s, %.1f MiB | %s |\n",
+           NAMES[i], self->arena / MIB, self->resident / MIB,
+           (double)self->resident / trials[0].resident, median(self->times, LAPS),
+           median(self->ratios, LAPS), self->planning_time, self->planning / MIB,
+           differs ? "DIFFERENT" : "the same bits");
     differences += differs;
   }
   return differences;

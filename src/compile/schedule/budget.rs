@@ -4,6 +4,8 @@
 //! tried on a ladder of targets, from the budget down. The ladder does not depend on the budget,
 //! which is why the smallest arena on it is exactly the smallest budget that can be met.
 
+use std::collections::BTreeSet;
+
 use super::checkpoints::sublinear;
 use super::eviction::{Spent, evict};
 use super::placement::{Layout, place};
@@ -31,12 +33,9 @@ pub fn meet(schedule: Schedule, memory: &Memory) -> Result<(Schedule, Layout)> {
         Saving::Swap(directory) => [swap(&schedule, &histories, target, directory), None],
     };
     let lower = |&target: &usize| Some(target - target.div_ceil(RUNG));
-    let floor = schedule.steps.iter().map(|step| {
-        let largest = step.touches().map(|buffer| schedule.buffers[buffer].room()).max();
-        largest.unwrap_or(0) + schedule.scratch(step)
-    });
-    let floor = floor.max().unwrap_or(0).max(1);
-    let ladder = std::iter::successors(Some(schedule.peak()), lower).take_while(|&t| t >= floor);
+    let floor = floor(&schedule);
+    let ladder = std::iter::successors(Some(schedule.peak()), lower);
+    let ladder = ladder.take_while(|&target| target > floor).chain([floor]);
     let (within, above): (Vec<_>, Vec<_>) = ladder.partition(|&target| target <= budget);
     let mut smallest = layout.size;
     for target in within.into_iter().chain(above.into_iter().rev()) {
@@ -54,6 +53,15 @@ pub fn meet(schedule: Schedule, memory: &Memory) -> Result<(Schedule, Layout)> {
         }
     }
     Err(refusal(budget, smallest))
+}
+
+/// The most bytes that one step needs by itself, below which no eviction can get.
+fn floor(schedule: &Schedule) -> usize {
+    let needs = |step: &DraftStep| {
+        let rooms = BTreeSet::from_iter(step.touches()).into_iter();
+        rooms.map(|buffer| schedule.buffers[buffer].room()).sum::<usize>() + schedule.scratch(step)
+    };
+    schedule.steps.iter().map(needs).max().unwrap_or(0)
 }
 
 fn work(schedule: &Schedule) -> usize {
