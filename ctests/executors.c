@@ -185,6 +185,7 @@ static void warming_up_writes_and_calls_nothing(void) {
   set_rows(bare, 5);
   OK(odlax_WarmUp(c.computation, bare));
   OK(submit(&c));
+  await(&c.called);
   CHECK(outcome(&c) == ODLA_SUCCESS && is_served(&c));
 }
 
