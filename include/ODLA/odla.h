@@ -1771,12 +1771,15 @@ odla_status odla_AsyncLaunchExecutable(odla_executable executable,
                                        odla_compute_mode mode,
                                        odla_device device);
 
-// Waits for the context's request in the background, and returns the first error among those that
-// have ended since the last wait, or else success.
+// Waits for the context's last request in the background, and returns its status.
 //
 // If `timeout_us` passes first, this returns ODLA_TIMEOUT and the request goes on; a negative time
 // never passes. Unless `has_ended` is NULL, it is always told which of the two happened.
 odla_status odlax_Wait(odla_context context, odla_int64 timeout_us, odla_bool *has_ended);
+
+// Waits like `odlax_Wait`, and returns the first error among the context's requests in the
+// background since the last such call. A later success does not hide it, and it is returned once.
+odla_status odlax_Synchronize(odla_context context);
 
 // Sets two limits for each later request of a context. A negative time is no limit, as at first.
 //

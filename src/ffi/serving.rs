@@ -75,8 +75,7 @@ fn limit(microseconds: odla_int64) -> Option<Duration> {
     microseconds.try_into().ok().map(Duration::from_micros)
 }
 
-/// Waits for the context's request in the background, and returns the first error among those that
-/// have ended since the last wait, or else success.
+/// Waits for the context's last request in the background, and returns its status.
 ///
 /// If `timeout_us` passes first, this returns ODLA_TIMEOUT and the request goes on; a negative time
 /// never passes. Unless `has_ended` is NULL, it is always told which of the two happened.
@@ -100,6 +99,16 @@ pub unsafe extern "C" fn odlax_Wait(
         Ok(None) => report(error!(Timeout, "odlax_Wait: the request goes on"), log::Level::Debug),
         Err(status) => status,
     }
+}
+
+/// Waits like `odlax_Wait`, and returns the first error among the context's requests in the
+/// background since the last such call. A later success does not hide it, and it is returned once.
+#[unsafe(no_mangle)]
+pub extern "C" fn odlax_Synchronize(context: odla_context) -> odla_status {
+    boundary("odlax_Synchronize", || {
+        let outcome = context.get::<Context>()?.flight.synchronize();
+        outcome.unwrap_or_else(|| Err(error!(Timeout, "a callback cannot wait for a request")))
+    })
 }
 
 /// Sets two limits for each later request of a context. A negative time is no limit, as at first.

@@ -34,10 +34,10 @@ pub(super) fn after(time: Option<Duration>) -> Option<Instant> {
 struct Status {
     /// While a request runs in the background, the generation of the process that runs it.
     pending: Option<usize>,
-    /// The first error of the requests that ended since the last wait.
+    /// Why the last request failed.
     failure: Option<Error>,
-    /// Why the last request was not accepted.
-    refusal: Option<Error>,
+    /// The first error of the accepted requests that ended since it was last taken.
+    first_failure: Option<Error>,
 }
 
 /// The part of a context that can be reached while its request is held.
@@ -66,17 +66,30 @@ impl Flight {
 
     /// Ends that request. Whoever sees the context that `release` frees also sees the outcome.
     pub(super) fn end(&self, outcome: &Result<()>, was_accepted: bool, release: impl FnOnce()) {
-        let (mut status, error) = (lock(&self.status), outcome.clone().err());
-        let (failure, refusal) = if was_accepted { (error, None) } else { (None, error) };
-        *status = Status { pending: None, failure: status.failure.take().or(failure), refusal };
+        let (mut status, failure) = (lock(&self.status), outcome.clone().err());
+        let first_failure =
+            status.first_failure.take().or(failure.clone().filter(|_| was_accepted));
+        *status = Status { pending: None, failure, first_failure };
         release();
         drop(status);
         self.has_ended.notify_all();
     }
 
-    /// Waits for the request in the background, unless it outlasts `timeout`, and takes the first
-    /// error that no wait has taken.
+    /// The outcome of the last request in the background, unless it outlasts `timeout`.
     pub fn wait(&self, timeout: Option<Duration>) -> Option<Result<()>> {
+        self.wait_and(timeout, |status| status.failure.clone())
+    }
+
+    /// Waits for the request in the background, and takes the first error that is left to report.
+    pub fn synchronize(&self) -> Option<Result<()>> {
+        self.wait_and(None, |status| status.first_failure.take())
+    }
+
+    fn wait_and(
+        &self,
+        timeout: Option<Duration>,
+        failure: fn(&mut Status) -> Option<Error>,
+    ) -> Option<Result<()>> {
         let status = lock(&self.status);
         if status.pending.is_some_and(|born| born != generation()) {
             return Some(Err(error!(
@@ -88,8 +101,7 @@ impl Flight {
         let timeout = if in_callback() { Duration::ZERO } else { timeout.unwrap_or(Duration::MAX) };
         let waited = self.has_ended.wait_timeout_while(status, timeout, |s| s.pending.is_some());
         let (mut status, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        let Status { pending: None, failure, refusal } = &mut *status else { return None };
-        Some(failure.take().or_else(|| refusal.take()).map_or(Ok(()), Err))
+        status.pending.is_none().then(|| failure(&mut status).map_or(Ok(()), Err))
     }
 }
 
