@@ -39,7 +39,7 @@ Exit status:
 
 const COMPLETIONS_EXAMPLES: &str = "\
 Examples:
-  source <(odla completions bash)                                 For this session
+  source <(odla completions bash)                                 In this shell
   odla completions fish > ~/.config/fish/completions/odla.fish    For good";
 
 /// Runs, times, compiles and inspects ONNX models on the CPU.
