@@ -116,11 +116,23 @@ static void the_strings_of_every_batch_stay_valid(void) {
   CHECK(!strcmp(y[0], "7") && !strcmp(y[1], "80") && !strcmp(y[2], "900"));
 }
 
+static void a_deadline_ends_the_batches_of_a_model_without_steps(void) {
+  int batches = 2147483647;
+  const float one = 1;
+  odla_computation computation = new_computation();
+  odla_context context = new_context();
+  OK(odla_SetComputationItem(computation, ODLA_BATCHES_PER_STEP, ITEM(batches)));
+  OK(odla_SetValueAsOutput(odla_CreateConstant(floats(1), &one, ID("y"))));
+  OK(odlax_SetTimeouts(context, -1, 20000));
+  REFUSED(execute(computation, context), ODLA_TIMEOUT, "deadline");
+}
+
 int main(void) {
   OK(odla_SetLogLevel(ODLA_LOG_LEVEL_OFF));
   int failures = RUN(waiting_requests_share_a_run_up_to_the_limit) +
                  RUN(buffers_hold_several_batches_in_sequence_mode_alone) +
-                 RUN(the_strings_of_every_batch_stay_valid);
+                 RUN(the_strings_of_every_batch_stay_valid) +
+                 RUN(a_deadline_ends_the_batches_of_a_model_without_steps);
   mode = PARALLEL;
   return failures + RUN(merged_requests_keep_their_own_sizes_and_outputs) +
          RUN(a_sum_over_the_batch_is_not_merged) + RUN(a_bad_or_cancelled_request_fails_alone) +

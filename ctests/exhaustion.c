@@ -266,6 +266,15 @@ static void with_each_large_request_failing(void) {
   CHECK(refusals > 0);
 }
 
+static void many_batches_of_numbers_take_no_memory(void) {
+  int batches = 4096;
+  model m = build_model(1, 20);
+  OK(odla_SetComputationItem(m.computation, ODLA_BATCHES_PER_STEP, ITEM(batches)));
+  countdown = 1;
+  OK(run(m.computation, new_context(), x, y));
+  CHECK(countdown == 1 && y[batches - 1] == x[batches - 1] + 20);
+}
+
 static rlim_t spare;
 
 static void with_a_cap(void) {
@@ -312,7 +321,7 @@ int main(void) {
                  RUN_JOB(through_onnx_in_memory) + RUN_JOB(sorting_and_selecting) +
                  RUN_JOB(through_a_stored_file) + RUN_JOB(through_a_stored_copy) +
                  RUN_JOB(training) + RUN_JOB(through_strings) + RUN_JOB(interpreting) +
-                 RUN_JOB(copying_a_constants_array);
+                 RUN_JOB(copying_a_constants_array) + RUN(many_batches_of_numbers_take_no_memory);
   remove(file);
   return failures;
 }

@@ -112,6 +112,11 @@ impl CallerMemory {
 pub(super) struct Texts(std::cell::OnceCell<Vec<String>>);
 
 impl Texts {
+    /// Whether the caller has pointers to any.
+    pub fn are_given(&self) -> bool {
+        self.0.get().is_some_and(|texts| !texts.is_empty())
+    }
+
     fn of(&self, tensor: &Tensor) -> Result<&[String]> {
         if let Some(texts) = self.0.get() {
             return Ok(texts);

@@ -135,7 +135,10 @@ impl Request {
         for batch in 0..model.policy.batches_in_buffer {
             match batch {
                 0 => self.prepare(model)?,
-                _ => self.prepare_next_batch(&model.signature)?,
+                // A model without steps would otherwise never meet its deadline.
+                _ => {
+                    watcher.before(None).and_then(|()| self.prepare_next_batch(&model.signature))?
+                }
             }
             match model.trainer_for(self.is_training) {
                 Some(_) => self.run_with_variables(model, watcher)?,
@@ -222,7 +225,8 @@ impl Request {
             let skipped = outputs.skip(index, port.ty.dtype, elements);
             skipped.map_err(|error| blame(Side::Output, &port.value, error))?;
         }
-        self.earlier_texts.append(&mut self.texts);
+        self.earlier_texts.try_reserve(self.texts.len())?;
+        self.earlier_texts.extend(self.texts.drain(..).filter(Texts::are_given));
         self.prepare_inputs(signature, input)?;
         self.prepare_outputs(signature)
     }
