@@ -255,10 +255,10 @@ mod tests {
     #[test]
     fn a_view_is_aligned_and_in_bounds_and_outlives_its_memory() {
         let memory: Memory = Arc::new(Buffer::from_slice(&[1_u8; 200]).unwrap());
-        for refused in [4..12, 64..204, 64..66] {
+        for refused in [64..72, 128..204, 128..130] {
             assert!(Buffer::<u32>::view(&memory, refused).is_none());
         }
-        let view = Buffer::<u32>::view(&memory, 64..72).unwrap();
+        let view = Buffer::<u32>::view(&memory, 128..136).unwrap();
         drop(memory);
         assert_eq!(view.share::<u16>().unwrap()[..], [0x0101; 4]);
     }
