@@ -104,7 +104,7 @@ def test_the_benchmark_refuses_a_wrong_result(wrong: list[Any]) -> None:
 def test_the_benchmark_pairs_laps_with_the_faster_peer() -> None:
     contest, presentation = bench_module("contest"), bench_module("presentation")
     laps = [1, 4, 2], [3, 12, 6], [2, 8, 20]
-    figures = {engine: contest.Figures(0, 0, own) for engine, own in zip(contest.ENGINES, laps)}
+    figures = {engine: contest.Figures(0, own) for engine, own in zip(contest.ENGINES, laps)}
     outcomes = [contest.Outcome("a<b", 1, figures, 0)]
     assert "| a<b | 1 | 2000 | 6000 | 8000 | 2.00x |" in presentation.speed_table(outcomes)
     assert {"a<b", "2.00x"} < set(ElementTree.fromstring(presentation.chart(outcomes)).itertext())
