@@ -155,7 +155,8 @@ static odla_status training(void) {
   const float rate = 0.01f;
   const odla_value_type matrix = typed(ODLA_FLOAT32, 2, SIDE * SIDE, SIDE * SIDE, 0, 0);
   start();
-  odla_value rows = odla_CreateArgument(typed(ODLA_FLOAT32, 2, CHANNELS, SIDE * SIDE, 0, 0), ID("x"));
+  odla_value rows =
+      odla_CreateArgument(typed(ODLA_FLOAT32, 2, CHANNELS, SIDE * SIDE, 0, 0), ID("x"));
   odla_value learnt = odla_CreateVariable(matrix, ID("learnt"));
   odla_value loss = odla_Sigmoid(odla_Gemm(rows, 0, learnt, 0, 1, 0, NULL, INFER, NULL), ID("y"));
   odlax_MinimizeWithSgd(loss, odla_CreateConstant(floats(1), &rate, NULL), 0.9f, 0);
@@ -206,7 +207,8 @@ static odla_status interpreting(void) {
 }
 
 static odla_status copying_a_constants_array(void) {
-  const char header[64] = "{\"x\":{\"dtype\":\"U8\",\"shape\":[131072],\"data_offsets\":[0,131072]}} ";
+  const char header[64] =
+      "{\"x\":{\"dtype\":\"U8\",\"shape\":[131072],\"data_offsets\":[0,131072]}} ";
   const odla_uint64 length = sizeof header;
   FILE *stream = fopen(file, "wb");
   CHECK(stream && fwrite(&length, 8, 1, stream) && fwrite(header, sizeof header, 1, stream));
