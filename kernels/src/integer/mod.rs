@@ -105,9 +105,10 @@ impl IntegerMatmul {
             rows: m,
             columns: n,
             depth: weights.k(),
-            panel_width: weights.width(),
+            // Part of a strip takes as long to finish as a whole one.
+            panel_width: STRIP,
             max_rows: self.max_rows(weights),
-            row_cost: 4,
+            row_cost: if matches!(left, Left::Floats(_)) { 32 } else { 8 },
             column_cost: 8,
         };
         let parts = self.parts(weights);

@@ -17,6 +17,12 @@ const LARGE: usize = 1 << 12;
 /// reader, so converted weights are never all held twice.
 pub fn fold_constants(mut graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
     let (_, mut readers) = graph.needed_with_readers();
+    // A dead constant may share its elements with a live one, and would keep them from being freed.
+    for value in graph.values() {
+        if readers[value.index()] == 0 && graph[value].is_constant() {
+            graph.forget(value);
+        }
+    }
     for index in 0..graph.nodes().len() {
         let node = &graph.nodes()[index];
         if node.outputs.iter().all(|value| readers[value.index()] == 0) {
