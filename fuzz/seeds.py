@@ -58,7 +58,7 @@ def onnx_models() -> Iterator[bytes]:
         cases = collect_testcases(None)
     for at, case in enumerate(cases):
         model = case.model if at % 5 == 0 else with_constants(case, weights=at % 5 in (1, 3))
-        if model.ByteSize() <= MOST_BYTES:
+        if model is not None and model.ByteSize() <= MOST_BYTES:
             yield model.SerializeToString()
 
 

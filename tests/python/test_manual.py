@@ -35,7 +35,7 @@ FLAGS = ["-Wall", "-Wextra", "-Werror", f"-I{abi.ROOT}/include"]
 
 def samples(*languages: str) -> list[object]:
     """Each block of code in one of the languages, named by its page and line."""
-    found = []
+    found: list[object] = []
     for page in sorted(PAGES):
         text = page.read_text()
         for block in re.finditer(r"(?ms)^ *```(\w+)\n(.*?)^ *```", text):
