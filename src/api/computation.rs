@@ -48,8 +48,7 @@ impl Computation {
     }
 
     fn new(read: impl FnOnce() -> Result<Graph>) -> Result<Self> {
-        runtime::load_configured_extensions()?;
-        let handle = singleton::adopt(read()?)?;
+        let handle = singleton::adopt(read)?;
         let inner = handle.get::<runtime::Computation>()?;
         let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
         computation.list_ports().map(|()| computation)

@@ -8,7 +8,7 @@ use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::{Result, invalid};
 use crate::formats::onnx;
 use crate::graph::Graph;
-use crate::runtime::{self, Computation, Context, Device, Handle, Side, singleton};
+use crate::runtime::{Computation, Context, Device, Handle, Side, singleton};
 
 /// Gives the computation that operator calls add to.
 ///
@@ -29,12 +29,11 @@ pub unsafe extern "C" fn odla_LoadComputation(
 ) -> odla_status {
     // SAFETY: the location and the result pointer are the caller's.
     boundary("odla_LoadComputation", || unsafe {
-        put(computation, || Ok(singleton::load(read_graph(location.read()?)?)?.pointer()))
+        put(computation, || Ok(singleton::load(|| read_graph(location.read()?))?.pointer()))
     })
 }
 
 fn read_graph(location: Location) -> Result<Graph> {
-    runtime::load_configured_extensions()?;
     match location {
         Location::Path(path) => onnx::load_file(path),
         Location::Memory(bytes) => onnx::load_bytes(bytes),

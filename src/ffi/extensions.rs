@@ -38,8 +38,8 @@ pub unsafe extern "C" fn odlax_LoadTvmModule(
     boundary("odlax_LoadTvmModule", || unsafe {
         put(computation, || {
             let params = (!params_path.is_null()).then(|| path(params_path)).transpose()?;
-            let graph = tvm::load(path(graph_path)?, path(library_path)?, params)?;
-            Ok(singleton::load(graph)?.pointer())
+            let (graph, library) = (path(graph_path)?, path(library_path)?);
+            Ok(singleton::load(|| tvm::load(graph, library, params))?.pointer())
         })
     })
 }

@@ -42,11 +42,11 @@ pub unsafe extern "C" fn odlax_LoadTrainableComputation(
             let names = convert::array(names, num_names as usize, "the names")?;
             let text = |&name: &_| Ok(convert::text(name, "a name")?.to_string_lossy().into());
             let names = names.iter().map(text).collect::<Result<Vec<String>>>()?;
-            let graph = match location.read()? {
+            let read = || match location.read()? {
                 Location::Path(path) => onnx::load_trainable_file(path, &names),
                 Location::Memory(bytes) => onnx::load_trainable_bytes(bytes, &names),
             };
-            Ok(singleton::load(graph?)?.pointer())
+            Ok(singleton::load(read)?.pointer())
         })
     })
 }

@@ -45,7 +45,6 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use bindings::{Name, Target};
 pub(crate) use computation::Computation;
-pub(crate) use config::load_configured_extensions;
 pub(crate) use context::Context;
 pub(crate) use device::Device;
 pub(crate) use draft::Draft;

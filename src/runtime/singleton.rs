@@ -32,15 +32,17 @@ pub(crate) fn create() -> Result<Handle> {
     Ok(process.current)
 }
 
-/// Makes a whole graph a new computation, which becomes current.
-pub(crate) fn load(graph: Graph) -> Result<Handle> {
-    let handle = adopt(graph)?;
+/// Makes the graph that `read` gives a new computation, which becomes current.
+pub(crate) fn load(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
+    let handle = adopt(read)?;
     activate(handle).map(|()| handle)
 }
 
-/// Makes a whole graph a new computation, and leaves the current one as it is.
-pub(crate) fn adopt(graph: Graph) -> Result<Handle> {
+/// Like [`load`], and leaves the current computation as it is.
+pub(crate) fn adopt(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
+    // The configuration comes first, since the model may need the extensions that it loads.
     let config = Config::from_environment()?;
+    let graph = read()?;
     let handle = Handle::insert(&mut process::write().objects, |new| Computation::new(new, config));
     handle.get::<Computation>()?.build(|error| error, |draft| draft.adopt(graph))?;
     Ok(handle)

@@ -1,7 +1,9 @@
 """ONNX nodes that extension libraries compute, and native code in the command."""
 
 import json
+import os
 import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -91,6 +93,21 @@ def test_the_configuration_loads_extensions_before_the_model_is_read(
     monkeypatch.setenv("ODLA_CONFIG", "config.json")
     odla("run", "model.onnx", "x.npy", "-o", "out.npz")
     assert_all_close(list(np.load("out.npz").values()), RESULTS)
+
+
+@pytest.mark.parametrize("load", ["load(model)", "load_trainable(model, [])"])
+def test_a_load_reads_the_configuration_first_and_once(modules: Path, load: str) -> None:
+    onnx.save(parse(BOTH), "model.onnx")
+    config = {"extensions": [str(modules / "extension.so")], "thread": 2}
+    Path("config.json").write_text(json.dumps(config))
+    # Kernels stay registered, so this takes a process of its own.
+    script = f"import client, pathlib; model = pathlib.Path('model.onnx'); client.Client().{load}"
+    paths = os.pathsep.join(sys.path)
+    variables = {"ODLA_CONFIG": "config.json", "ODLA_LIBRARY": str(abi.LIBRARY_PATH)}
+    environment = os.environ | variables | {"PYTHONPATH": paths, "ODLA_LOG": "warn"}
+    command = [sys.executable, "-B", "-c", script]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr.count('unknown key "thread"')) == (0, 1), done.stderr
 
 
 def test_the_command_runs_a_module_that_imports_its_host(modules: Path) -> None:

@@ -27,7 +27,7 @@ impl Config {
     }
 }
 
-/// Loads the extensions of the environment's configuration, for a model that is about to be read.
-pub(crate) fn load_configured_extensions() -> Result<()> {
+/// Loads the extensions of the environment's configuration, for a stored executable.
+pub(in crate::runtime) fn load_configured_extensions() -> Result<()> {
     Config::from_environment().map(drop)
 }

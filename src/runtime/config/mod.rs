@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 pub(super) use build::Tuning;
-pub(crate) use extensions::load_configured_extensions;
+pub(super) use extensions::load_configured_extensions;
 pub(crate) use policy::{Items, Policy};
 use serde_json::Value;
 use stage_map::StageMap;

@@ -35,7 +35,7 @@ fn a_panic_fails_its_own_request_alone() -> Result<()> {
         let x = graph.input("x", &ValueType::fixed(DType::F32, &[1]))?;
         let y = graph.apply(Op::other(Fragile), &[x])?;
         graph.output("y", y);
-        let handle = singleton::load(graph)?;
+        let handle = singleton::load(|| Ok(graph))?;
         let computation = handle.get::<Computation>()?;
         computation.read_config(format!(r#"{{"execution_mode": "{mode}"}}"#).as_bytes())?;
 
