@@ -12,9 +12,10 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::computation::check_run;
 use super::convert::{AsHandle, put};
+use super::runnable::Runnable;
 use crate::error::{Result, ensure, error, invalid};
 use crate::plan::{Allocator, Arena, Block};
-use crate::runtime::{Context, Executable, c_string, singleton};
+use crate::runtime::{Context, c_string};
 
 thread_local! {
     static REPORT: RefCell<CString> = RefCell::default();
@@ -138,14 +139,9 @@ pub unsafe extern "C" fn odlax_DescribeArena(
     // SAFETY: the mode and the result pointers are the caller's.
     boundary("odlax_DescribeArena", || unsafe {
         let is_training = check_run(mode, ptr::null_mut())?;
-        let (model, held) = match runnable.get::<Executable>() {
-            Ok(executable) => (executable.model.clone(), executable.hold(context.handle())?),
-            Err(_) => {
-                let model = singleton::runnable(runnable.handle())?.model()?.clone();
-                (model, Context::hold(context.handle())?)
-            }
-        };
-        let (bytes, json) = held.training(is_training).describe_arena(&model)?;
+        let runnable = Runnable::for_running(runnable)?;
+        let (model, held) = (runnable.model()?, runnable.hold(context)?);
+        let (bytes, json) = held.training(is_training).describe_arena(model)?;
         if !report.is_null() {
             REPORT.set(c_string(json));
             put(report, || Ok(REPORT.with_borrow(|text| text.as_ptr())))?;

@@ -5,8 +5,9 @@ use std::ffi::CString;
 
 use super::abi::*;
 use super::boundary::boundary;
-use super::convert::{AsHandle, put};
-use crate::runtime::{Computation, Executable, c_string};
+use super::convert::put;
+use super::runnable::Runnable;
+use crate::runtime::c_string;
 
 thread_local! {
     static INFO: RefCell<CString> = RefCell::default();
@@ -22,11 +23,7 @@ pub unsafe extern "C" fn odlax_GetCompilationInfo(
     json: *mut *const odla_char,
 ) -> odla_status {
     let describe = || {
-        let info = match runnable.get::<Executable>() {
-            Ok(executable) => executable.model.info(),
-            Err(_) => runnable.get::<Computation>()?.model()?.info(),
-        };
-        INFO.set(c_string(info?));
+        INFO.set(c_string(Runnable::get(runnable)?.model()?.info()?));
         Ok(INFO.with_borrow(|text| text.as_ptr()))
     };
     // SAFETY: the result pointer is the caller's.

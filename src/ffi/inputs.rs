@@ -5,7 +5,8 @@ use std::mem::MaybeUninit;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle};
-use crate::runtime::{CallerMemory, Context, Executable, Name, Partial, Side, Target, singleton};
+use super::runnable::Runnable;
+use crate::runtime::{CallerMemory, Context, Name, Partial, Side, Target};
 
 /// Gives an argument of a computation or an executable its elements for all contexts, which then
 /// need not bind it. They are copied, and are packed like a constant's by the next run.
@@ -21,10 +22,7 @@ pub unsafe extern "C" fn odlax_SetStaticArgument(
     boundary("odlax_SetStaticArgument", || {
         // SAFETY: the id and the buffer are the caller's.
         let (id, elements) = unsafe { (convert::id(value_id), CallerMemory::new(data_ptr)) };
-        match runnable.get::<Executable>() {
-            Ok(executable) => executable.model.set_static(&id, elements),
-            Err(_) => singleton::runnable(runnable.handle())?.model()?.set_static(&id, elements),
-        }
+        Runnable::for_running(runnable)?.model()?.set_static(&id, elements)
     })
 }
 

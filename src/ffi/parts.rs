@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
+use super::runnable::Runnable;
 use crate::compile::Listener;
 use crate::error::ensure;
 use crate::graph::ValueType;
-use crate::runtime::{Context, Executable, Handle, Part, Value, as_callback, singleton};
+use crate::runtime::{Context, Executable, Handle, Part, Value, as_callback};
 use crate::tensor::DType;
 
 /// Is given an output that has become ready. `data` is valid until it returns.
@@ -38,10 +39,7 @@ pub unsafe extern "C" fn odlax_CompileParts(
         let outputs =
             convert::array(output_parts, num_outputs as usize, "the part of each output")?;
         ensure!(!executables.is_null(), "expected room for {num_parts} executables, found NULL");
-        let model = match runnable.get::<Executable>() {
-            Ok(executable) => executable.model.clone(),
-            Err(_) => singleton::runnable(runnable.handle())?.model()?.clone(),
-        };
+        let model = Runnable::for_running(runnable)?.model()?.clone();
         let outputs = outputs.iter().map(|&part| part as usize).collect();
         let parts = Part::all(&model, outputs, num_parts as usize)?;
         parts.into_iter().enumerate().try_for_each(|(index, part)| {

@@ -11,6 +11,7 @@ use super::abi::*;
 use super::boundary::{boundary, producing, report};
 use super::computation::check_run;
 use super::convert::{self, AsHandle, put};
+use super::runnable::Runnable;
 use crate::error::{Result, ensure, error};
 use crate::runtime::{Computation, Context, Executable, Executor, Terms, singleton};
 
@@ -144,13 +145,9 @@ pub extern "C" fn odlax_Cancel(context: odla_context) -> odla_status {
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_WarmUp(runnable: *mut odla_void, context: odla_context) -> odla_status {
     boundary("odlax_WarmUp", || {
-        if let Ok(executable) = runnable.get::<Executable>() {
-            let held = executable.hold(context.handle())?;
-            return executable.executor.warm_up(&executable.model, held);
-        }
-        let held = Context::hold(context.handle())?;
-        let computation = singleton::runnable(runnable.handle())?;
-        computation.executor.warm_up(computation.model()?, held)
+        let runnable = Runnable::for_running(runnable)?;
+        let held = runnable.hold(context)?;
+        runnable.executor().warm_up(runnable.model()?, held)
     })
 }
 
@@ -167,10 +164,9 @@ pub unsafe extern "C" fn odlax_GetCounter(
     // SAFETY: the name and the result pointer are the caller's.
     boundary("odlax_GetCounter", || unsafe {
         let name = convert::text(name, "a name")?.to_string_lossy();
-        put(value, || match runnable.get::<Executable>() {
-            Ok(executable) if name == "batches_in_buffer" => Ok(executable.batches_in_buffer()),
-            Ok(executable) => executable.executor.counters.get(&name),
-            Err(_) => runnable.get::<Computation>()?.executor.counters.get(&name),
+        put(value, || match Runnable::get(runnable)? {
+            Runnable::Executable(own) if name == "batches_in_buffer" => Ok(own.batches_in_buffer()),
+            runnable => runnable.executor().counters.get(&name),
         })
     })
 }

@@ -4,10 +4,11 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, Location, dtype, put};
 use super::operator::{building, operators};
+use super::runnable::Runnable;
 use crate::error::{Result, invalid};
 use crate::formats::onnx;
 use crate::ops::Optimiser;
-use crate::runtime::{Computation, Draft, Executable, Handle, Id, singleton};
+use crate::runtime::{Computation, Draft, Handle, Id, singleton};
 use crate::tensor::Tensor;
 
 /// Adds a variable, at first zeros, to the current computation.
@@ -52,9 +53,9 @@ pub unsafe extern "C" fn odlax_LoadTrainableComputation(
 }
 
 fn with_variables<T>(runnable: *mut odla_void, look: impl FnOnce(&[Handle]) -> T) -> Result<T> {
-    Ok(match runnable.get::<Executable>() {
-        Ok(executable) => look(&executable.variables()),
-        Err(_) => look(&runnable.get::<Computation>()?.draft().variables),
+    Ok(match Runnable::get(runnable)? {
+        Runnable::Executable(executable) => look(&executable.variables()),
+        Runnable::Computation(computation) => look(&computation.draft().variables),
     })
 }
 

@@ -45,7 +45,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use bindings::{Name, Target};
 pub(crate) use computation::Computation;
-pub(crate) use context::Context;
+pub(crate) use context::{Context, Held};
 pub(crate) use device::Device;
 pub(crate) use draft::Draft;
 pub(crate) use executable::Executable;
