@@ -81,9 +81,17 @@ static void it_works_beside_a_computation_that_has_run(void) {
   CHECK(y == 3);
 }
 
+// The operands are large, because small ones would be constants.
+static void a_gradient_is_refused_and_is_not_zeros(void) {
+  odla_value x = odla_CreateValue(floats(1000), ID("x"));
+  odla_values xs = {1, {x}};
+  odla_value_ids ids = {1, {ID("gradient")}};
+  REFUSED(odlax_Gradients(odla_Exp(x, ID("y")), xs, ids).size, 0, "interpret mode");
+}
+
 int main(void) {
   return RUN(memory_stays_flat) + RUN(an_id_used_again_replaces_the_earlier_value) +
          RUN(threads_may_use_the_same_ids) + RUN(a_clone_keeps_the_elements_that_it_was_made_from) +
-         RUN(a_failed_call_does_not_stop_the_next) +
+         RUN(a_failed_call_does_not_stop_the_next) + RUN(a_gradient_is_refused_and_is_not_zeros) +
          RUN(it_works_beside_a_computation_that_has_run);
 }

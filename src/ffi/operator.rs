@@ -156,6 +156,11 @@ impl Call<'_> {
         self.0.bounds.known_to_caller(&self.0.builder, result);
     }
 
+    /// Whether the call is computed on its own, from operands that are only data.
+    pub fn is_evaluated_at_once(&self) -> bool {
+        self.0.evaluates_at_once()
+    }
+
     /// The open `If`s and loops, innermost last. `odla_SetValueAsOutput` adds to an open branch.
     pub fn scopes(&mut self) -> &mut Vec<Scope> {
         &mut self.0.scopes

@@ -5,7 +5,7 @@ use super::boundary::boundary;
 use super::convert::{self, AsHandle, Location, dtype, put};
 use super::operator::{building, operators};
 use super::runnable::Runnable;
-use crate::error::{Result, invalid};
+use crate::error::{Result, ensure, invalid};
 use crate::formats::onnx;
 use crate::ops::Optimiser;
 use crate::runtime::{Computation, Draft, Handle, Id, singleton};
@@ -108,6 +108,8 @@ pub unsafe extern "C" fn odlax_Gradients(
     // SAFETY: the ids are the caller's.
     unsafe {
         operators("odlax_Gradients", &value_ids, |call| {
+            let advice = "build a computation, and ask before it runs";
+            ensure!(!call.is_evaluated_at_once(), "interpret mode keeps no graph: {advice}");
             let (y, xs) = (call.operand(y)?, call.list(&xs)?);
             let gradients = call.gradients(y, &xs)?.into_iter().zip(xs);
             gradients.map(|(gradient, x)| call.or_zeros(gradient, x)).collect::<Result<Vec<_>>>()

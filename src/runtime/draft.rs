@@ -86,9 +86,15 @@ impl Draft {
         self.declare(outputs.into_iter().map(named))
     }
 
-    /// Whether calls are evaluated at once.
+    /// Whether it belongs to no computation.
     pub fn is_interpreting(&self) -> bool {
         self.computation == Handle::default()
+    }
+
+    /// Whether a call's results are computed as it returns. Those in an `If` or a loop wait for its
+    /// end.
+    pub fn evaluates_at_once(&self) -> bool {
+        self.is_interpreting() && self.scopes.is_empty()
     }
 
     /// The value in this graph that a handle stands for.
@@ -124,7 +130,7 @@ impl Draft {
     /// Gives the results of a call their handles. In interpret mode, computes them first.
     pub fn publish(&mut self, results: &[graph::Value], ids: &[Id]) -> Result<Vec<Handle>> {
         let ids = ids.iter().chain(std::iter::repeat(&Id::None));
-        if self.is_interpreting() && self.scopes.is_empty() {
+        if self.evaluates_at_once() {
             let computed = interpreter::evaluate(self, results)?.into_iter().zip(ids);
             let define = |((tensor, source), id)| interpreter::define(id, tensor, source);
             return Ok(computed.map(define).collect());
