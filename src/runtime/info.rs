@@ -15,8 +15,7 @@ impl Model {
         let spent = Cell::new(0);
         let mut routes: Vec<_> =
             self.policy.cuts.iter().flat_map(|cuts| cuts.rehearse(&spent)).collect();
-        let (survey, heirs) =
-            (self.program.survey(&mut routes)?, &self.settings.config.record.heirs);
+        let (survey, heirs) = (self.program.survey(&mut routes)?, &self.provenance.heirs);
         Ok(formats::info(&graph, self.program.options(), &survey, heirs).to_string())
     }
 }

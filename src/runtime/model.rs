@@ -11,7 +11,7 @@ use super::signature::{Signature, has_dynamic_batch};
 use super::statics::Latest;
 use super::trainer::Trainer;
 use super::{Listener, Value, machine, profiler};
-use crate::compile::{Job, Lineage, Observer, Options, Program, Variant, Workspace};
+use crate::compile::{Heirs, Job, Lineage, Observer, Options, Program, Variant, Workspace};
 use crate::error::{Result, ensure, error};
 use crate::formats::Dumps;
 use crate::graph::{Graph, ValueType};
@@ -32,8 +32,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// How to compile for a team of up to `threads`.
-    pub(super) fn options(&self, threads: usize) -> Result<Options> {
+    /// How to compile for a team of up to `threads`. A graph that no pass has seen has no `heirs`.
+    pub(super) fn options(&self, threads: usize, heirs: &Heirs) -> Result<Options> {
         let build = &self.config.build;
         let tuner = self.tuner().map_err(|error| error.within("\"tuning\""))?;
         let dumps = build.graph_dumps_dir.as_deref().map(Dumps::new).transpose();
@@ -45,31 +45,38 @@ impl Settings {
             fusing: build.fusing,
             optimize_data: build.optimize_data,
             memory: self.config.memory(),
-            order: Arc::new(self.config.order()),
+            order: Arc::new(self.config.order(heirs)),
             hints: build.hints.clone(),
             tuner: tuner.map(Arc::new),
             observer: dumps.map(|dumps| Arc::new(dumps) as Arc<dyn Observer>),
         })
     }
 
-    /// Compiles a graph that still has the caller's ids, and notes what becomes of them. With the
-    /// program comes the digest that the engine cache knows it by.
-    fn compile(&mut self, graph: Graph, threads: usize) -> Result<(Program, Option<u64>)> {
-        let (options, team) = (self.options(threads)?, machine::pool().team(threads));
+    /// Compiles a graph that still has the caller's ids.
+    fn compile(&self, graph: Graph, threads: usize) -> Result<(Program, Provenance)> {
+        let options = self.options(threads, &Heirs::new())?;
+        let team = machine::pool().team(threads);
         options.hints.check_source(&graph, &options)?;
         let lineage = Lineage::of(&graph);
         let (mut program, source) = self.program(graph, &options, &team)?;
         let optimised = program.graph()?;
         options.hints.check_optimised(&optimised)?;
-        self.config.record.heirs = lineage.heirs(&optimised);
+        let heirs = lineage.heirs(&optimised);
         drop(optimised);
-        program.set_order(self.config.order());
+        program.set_order(self.config.order(&heirs));
         // Neither the time of tuning nor a hint that no plan can follow is left to the first run.
         if !options.hints.0.is_empty() || options.tuner.is_some_and(|tuner| tuner.is_timing()) {
             program.plan_ahead(&team)?;
         }
-        Ok((program, source))
+        Ok((program, Provenance { source, heirs }))
     }
+}
+
+/// What ties a program to the graph that it was compiled from.
+pub(super) struct Provenance {
+    /// The digest of that graph, if the engine cache took one.
+    pub source: Option<u64>,
+    pub heirs: Heirs,
 }
 
 /// What computations and executables run. Any number of requests may run it at once.
@@ -82,8 +89,7 @@ pub(crate) struct Model {
     pub(super) statics: Latest,
     pub(super) policy: Policy,
     pub(super) settings: Settings,
-    /// The digest of what it was compiled from, if the engine cache took one.
-    pub(super) source: Option<u64>,
+    pub(super) provenance: Provenance,
 }
 
 impl Model {
@@ -102,9 +108,8 @@ impl Model {
         settings.config.check_memory(&graph)?;
         Training::seal(&mut graph)?;
         let policy = settings.config.policy(settings.items, &graph)?;
-        let mut settings = settings.clone();
-        let (program, source) = settings.compile(graph, policy.threads)?;
-        Self::new(signature, program, policy, settings, source)
+        let (program, provenance) = settings.compile(graph, policy.threads)?;
+        Self::new(signature, program, policy, settings.clone(), provenance)
     }
 
     pub(super) fn new(
@@ -112,12 +117,12 @@ impl Model {
         program: Program,
         policy: Policy,
         settings: Settings,
-        source: Option<u64>,
+        provenance: Provenance,
     ) -> Result<Arc<Self>> {
         let (signature, (program, trainer)) = (Arc::new(signature), Trainer::split(program)?);
         let statics = Latest::default();
         let model =
-            Arc::new(Self { signature, program, trainer, statics, policy, settings, source });
+            Arc::new(Self { signature, program, trainer, statics, policy, settings, provenance });
         for place in model.signature.outputs.iter().filter_map(|port| port.value.place()) {
             place.model.get_or_init(|| Arc::downgrade(&model));
         }

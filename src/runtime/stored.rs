@@ -9,7 +9,7 @@ use odla_kernels::Precision;
 
 use super::bounds::Room;
 use super::config::{Config, Items, load_configured_extensions};
-use super::model::{Model, Settings};
+use super::model::{Model, Provenance, Settings};
 use super::signature::{Port, Signature};
 use super::trainer::Trainer;
 use super::value::{Body, Place};
@@ -131,7 +131,7 @@ fn ports(
 /// The configuration of the executable at `path`.
 pub(super) fn config_of(path: &Path) -> Result<Config> {
     let archive = Archive::open(Source::map(path)?, &machine::pool().team(1))?;
-    Config::from_stored(archive.about::<About>()?.config.as_bytes())
+    Config::from_stored(archive.about::<About>()?.config.as_bytes()).map(|(config, _)| config)
 }
 
 impl Model {
@@ -148,7 +148,7 @@ impl Model {
         };
         let _between_steps = self.trainer.as_ref().map(Trainer::pause);
         let saver = Saver::new(self.settings.config.embed_extensions);
-        Image::new(saver, &*self.graph()?, &about, machine::isa(), self.source)
+        Image::new(saver, &*self.graph()?, &about, machine::isa(), self.provenance.source)
     }
 
     /// Maps the stored executable at `path`.
@@ -164,14 +164,15 @@ impl Model {
         let mut archive = Archive::open(source, &pool.team(pool.threads()))?;
         archive.trust = trust;
         let About { arguments, outputs, precision, items, config, stages } = archive.about()?;
-        let config = Config::from_stored(config.as_bytes())?;
+        let (config, heirs) = Config::from_stored(config.as_bytes())?;
         let policy = config.stored_policy(items, stages)?;
         let settings = Settings { precision, items, config, ..Settings::default() };
         let team = pool.team(policy.threads);
-        let program = archive.program(&settings.options(policy.threads)?, &team)?;
+        let program = archive.program(&settings.options(policy.threads, &heirs)?, &team)?;
         let graph = program.graph()?;
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
-        Self::new(Signature { arguments, outputs }, program, policy, settings, archive.source())
+        let provenance = Provenance { source: archive.source(), heirs };
+        Self::new(Signature { arguments, outputs }, program, policy, settings, provenance)
     }
 }

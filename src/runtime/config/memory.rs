@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::keys::{Key, count, expected, one_of, text};
 use super::{Config, Mode};
-use crate::compile::{self, Order, Saving};
+use crate::compile::{self, Heirs, Order, Saving};
 use crate::error::{Result, ensure, error, invalid};
 use crate::graph::{Graph, Op};
 use crate::plan::SharedArena;
@@ -83,11 +83,11 @@ impl Config {
     }
 
     /// What is asked of the order of steps.
-    pub(in crate::runtime) fn order(&self) -> Order {
+    pub(in crate::runtime) fn order(&self, heirs: &Heirs) -> Order {
         let mut priorities = self.memory.priorities.clone();
         // A node that the passes have merged into another hands its priority on.
         for (id, &priority) in &self.memory.priorities {
-            if let Some(heir) = self.record.heirs.get(id) {
+            if let Some(heir) = heirs.get(id) {
                 let least = priorities.entry(heir.clone()).or_insert(priority);
                 *least = priority.min(*least);
             }

@@ -19,13 +19,12 @@ const EXECUTOR_KEYS: [&str; 6] = [
     "queue_capacity",
 ];
 
-/// How a configuration was written, and what compiling with it has found out.
+/// How a configuration was written, and what was stored with it.
 #[derive(Clone, Debug, Default, Eq)]
 pub(in crate::runtime) struct Record {
     /// The objects that were applied, in their order. Applying them again gives the same
     /// configuration, so no key needs code to write it.
     pub(super) layers: Vec<Value>,
-    pub heirs: Heirs,
     /// Those that a stored executable was tuned to, if that was on a machine like this one.
     pub winners: Option<Winners>,
 }
@@ -61,7 +60,7 @@ impl Config {
 
     /// Reads what [`Model::stored_config`] wrote. A file from elsewhere must not make us read or
     /// write other files, so the keys that name some have no effect.
-    pub fn from_stored(json: &[u8]) -> Result<Self> {
+    pub fn from_stored(json: &[u8]) -> Result<(Self, Heirs)> {
         let stored: Value = serde_json::from_slice(json)
             .map_err(|cause| invalid!("the stored configuration is not JSON: {cause}"))?;
         let layers = stored["layers"].as_array().ok_or_else(|| expected("layers", &stored))?;
@@ -71,11 +70,10 @@ impl Config {
         (config.save_model, config.load_onnx) = (false, false);
         config.memory.swap_dir = None;
         (config.build.tuning, config.build.graph_dumps_dir) = (Tuning::Disabled, None);
-        config.record.heirs = texts(&stored["heirs"]).collect();
         if stored["machine"].as_str().is_some_and(|machine| machine == machine_key()) {
             config.record.winners = Some(texts(&stored["winners"]).collect());
         }
-        Ok(config)
+        Ok((config, texts(&stored["heirs"]).collect()))
     }
 }
 
@@ -86,10 +84,11 @@ fn texts<'a, T: From<&'a str>>(object: &'a Value) -> impl Iterator<Item = (T, T)
 }
 
 impl Model {
-    /// The configuration that it was compiled with, as text.
+    /// The configuration that it was compiled with, its heirs and its winners, as text.
     pub fn stored_config(&self) -> String {
         let config = &self.settings.config;
-        let heirs: Value = config.record.heirs.iter().map(|(id, heir)| (&**id, &**heir)).collect();
+        let heirs: Value =
+            self.provenance.heirs.iter().map(|(id, heir)| (&**id, &**heir)).collect();
         let mut stored = json!({"layers": config.to_json(), "heirs": heirs});
         if let Some(tuner) = &self.program.options().tuner {
             stored["machine"] = machine_key().into();
