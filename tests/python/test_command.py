@@ -19,7 +19,8 @@ from onnx import TensorProto, helper
 from programs import launch, write_identity, write_model
 from reference import normal
 
-odla = partial(launch, abi.LIBRARY_PATH.with_name("odla"))
+ODLA = abi.LIBRARY_PATH.with_name("odla")
+odla = partial(launch, ODLA)
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 LAYER = """layer (float[n, 16] x, float[8] shift) => (float[n, 8] y, int64[n] best) {
@@ -62,6 +63,13 @@ def test_run_without_inputs_says_what_the_model_takes() -> None:
     assert first == {"name": "x", "type": "float32", "shape": [None, 16]}
 
 
+@pytest.mark.usefixtures("layer")
+def test_chosen_outputs_list_only_the_inputs_that_they_need() -> None:
+    ports = odla_json("run", "model.onnx", "--outputs", "product")
+    assert [port["name"] for port in ports["inputs"] + ports["outputs"]] == ["x", "product"]
+    assert 'nearest is "product"' in odla("run", "model.onnx", "--outputs", "prodct", status=1)
+
+
 def test_a_model_that_takes_nothing_runs() -> None:
     write_model("g () => (float y) { y = Neg(c) }", c=np.array(2, np.float32))
     odla("run", "model.onnx", "-o", "y.npy")
@@ -100,6 +108,26 @@ def test_json_has_every_element(x: Array, values: list[object]) -> None:
     np.save("x.npy", x)
     [output] = odla_json("run", write_identity(x.dtype), "x.npy")["outputs"]
     assert (output["shape"], output["values"]) == (list(x.shape), values)
+
+
+@pytest.mark.parametrize("x", [np.array([[1e300, 1e-300, 1 / 3]]), np.array([[0.1, 3e38]], "f4")])
+def test_the_text_of_a_float_reads_back_exactly(x: Array) -> None:
+    np.save("x.npy", x)
+    shown = odla("run", write_identity(x.dtype), "x.npy").split("]")[1].split()
+    assert [float(text) for text in shown] == [float(str(element)) for element in x.flat]
+
+
+@pytest.mark.parametrize(
+    ("level", "warnings"), [("", 1), (" Off", 0), ("loud", 2), ("debug", 1)]
+)
+def test_the_log_level_is_read_as_in_the_library(level: str, warnings: int) -> None:
+    Path("config.json").write_text('{"thread": 1}')
+    model = write_identity(np.dtype("f4"), "x\x1b[2J")
+    command = [str(ODLA), "bench", str(model), "--runs", "1"]
+    environment = os.environ | {"ODLA_LOG": level, "ODLA_CONFIG": "config.json"}
+    log = subprocess.run(command, env=environment, capture_output=True, check=True).stderr
+    assert (log.count(b"[odla WARN]"), b"[odla DEBUG]" in log) == (warnings, level == "debug")
+    assert b"\x1b" not in log
 
 
 @pytest.mark.parametrize("name", ["../up", "/onnx::Add_1", "a=b", "é\x1b[2J\n\u202e"])
@@ -190,6 +218,15 @@ def test_a_shape_beyond_any_memory_is_refused() -> None:
     assert "too large" in odla("run", write_identity(np.dtype("f4")), "x.npy", status=4)
 
 
+@pytest.mark.parametrize(("descr", "cap"), [("<f4", 200), (">f4", 500)])
+def test_an_array_that_does_not_fit_has_the_status_for_memory(descr: str, cap: int) -> None:
+    with open("x.npy", "wb") as file:
+        file.truncate(file.write(header(descr, 64, 1 << 20)) + (256 << 20))
+    model = write_identity(np.dtype("f4"))
+    capped = f'ulimit -v {cap << 10} && exec "$@"'
+    assert "x.npy" in launch(Path("sh"), "-c", capped, "sh", ODLA, "run", model, "x.npy", status=4)
+
+
 @pytest.mark.parametrize(
     ("arguments", "rows"), [("", 1), ("--shape 5x16", 5), ("-s x=7,16", 7), ("x.npz", 3)]
 )
@@ -227,12 +264,13 @@ def test_help_and_completions() -> None:
     commands = re.findall(r"(?m)^  (?!help)(\w+)", overview.split("Commands:")[1].split("\n\n")[0])
     assert {"run", "bench", "completions"} <= set(commands)
     assert all("Examples:" in odla(command, "--help") for command in commands)
+    assert "--output <" in odla("run", "--help").split("Build options:")[0]
     assert "--profile" in odla("completions", "bash")
 
 
 @pytest.mark.usefixtures("layer")
 def test_long_work_shows_its_progress_on_a_terminal_alone() -> None:
-    command = [str(abi.LIBRARY_PATH.with_name("odla")), "bench", "model.onnx", "--seconds"]
+    command = [str(ODLA), "bench", "model.onnx", "--seconds"]
     assert subprocess.run([*command, "0.3"], capture_output=True, check=True).stderr == b""
     screen, terminal = pty.openpty()
     with subprocess.Popen([*command, "30"], stdout=subprocess.PIPE, stderr=terminal) as process:

@@ -56,7 +56,7 @@ pub fn measure(args: &Args) -> Result<Measurement> {
     let tensors = args.sample.inputs(model.inputs(), &args.model.inputs)?;
     let inputs: Vec<_> = tensors.iter().map(|(name, tensor)| (name.clone(), tensor.ty())).collect();
 
-    let (mut context, compile) = timed(|| args.model.compile(model, &tensors))?;
+    let (mut context, compile) = timed(|| model.context(&tensors))?;
     let first = with_status("running", || time_run(&mut context));
     let first_run = first.with_context(|| format!("with the inputs {inputs:?}"))?;
     let runs = with_status("timing", || time_runs(args, &mut context))?;

@@ -47,7 +47,7 @@ pub fn compile(Args { output, sample, model: args }: &Args) -> Result<Stored> {
     let (start, model) = (Instant::now(), args.load()?);
     let runs = args.build.tunes() || sample.has_shapes() || !args.inputs.is_empty();
     let inputs = if runs { sample.inputs(model.inputs(), &args.inputs)? } else { Vec::new() };
-    let mut context = args.compile(model, &inputs)?;
+    let mut context = model.context(&inputs)?;
     if runs {
         with_status("planning", || context.run())?;
     }

@@ -69,17 +69,21 @@ enum Command {
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    env_logger::init_from_env(env_logger::Env::new().filter_or("ODLA_LOG", "warn"));
+    report::start_logging();
     let Err(error) = execute(&cli).and_then(|output| print(&output)) else {
         return ExitCode::SUCCESS;
     };
     // If standard error is closed too, the status is all that is left.
     let _ = writeln!(io::stderr(), "error: {}", report::printable(&format!("{error:#}")));
-    ExitCode::from(match error.downcast_ref().map(Error::kind) {
-        Some(ErrorKind::UnsupportedOp | ErrorKind::UnsupportedType) => 3,
-        Some(ErrorKind::OutOfMemory) => 4,
+    ExitCode::from(exit_status(&error))
+}
+
+fn exit_status(error: &anyhow::Error) -> u8 {
+    match (error.downcast_ref().map(Error::kind), error.downcast_ref().map(io::Error::kind)) {
+        (Some(ErrorKind::UnsupportedOp | ErrorKind::UnsupportedType), _) => 3,
+        (Some(ErrorKind::OutOfMemory), _) | (_, Some(io::ErrorKind::OutOfMemory)) => 4,
         _ => 1,
-    })
+    }
 }
 
 /// Does the work, and returns what goes to standard output.

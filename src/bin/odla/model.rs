@@ -36,22 +36,43 @@ fn thread_count() -> RangedU64ValueParser<usize> {
 /// What a model's file holds.
 pub enum Model {
     Source(Computation),
-    Stored(Executable),
+    Compiled(Executable),
 }
 
 impl Model {
+    /// What it takes.
     pub fn inputs(&self) -> &[Port] {
         match self {
             Self::Source(computation) => computation.inputs(),
-            Self::Stored(executable) => executable.inputs(),
+            Self::Compiled(executable) => executable.inputs(),
         }
     }
 
+    /// What it gives.
     pub fn outputs(&self) -> &[Port] {
         match self {
             Self::Source(computation) => computation.outputs(),
-            Self::Stored(executable) => executable.outputs(),
+            Self::Compiled(executable) => executable.outputs(),
         }
+    }
+
+    /// Compiles it, unless it was stored.
+    pub fn compile(self) -> Result<Executable> {
+        match self {
+            Self::Source(computation) => Ok(with_status("compiling", || computation.compile())?),
+            Self::Compiled(executable) => Ok(executable),
+        }
+    }
+
+    /// Compiles it, and binds its inputs.
+    pub fn context(self, inputs: &[(String, Tensor)]) -> Result<Context> {
+        let executable = self.compile()?;
+        let mut context = executable.context();
+        // `--outputs` may have left some unread.
+        let is_taken = |name: &str| executable.inputs().iter().any(|port| port.name() == name);
+        let mut taken = inputs.iter().filter(|(name, _)| is_taken(name));
+        taken.try_for_each(|(name, tensor)| context.bind(name, tensor))?;
+        Ok(context)
     }
 }
 
@@ -60,12 +81,12 @@ impl ModelArgs {
     pub fn load(&self) -> Result<Model> {
         self.threads.map_or(Ok(()), cpu::set_threads)?;
         let mut model = with_status("loading", || match Executable::is_stored(&self.model) {
-            true => self.code.load_stored(&self.model).map(Model::Stored),
+            true => self.code.load_stored(&self.model).map(Model::Compiled),
             false => self.code.load(&self.model).map(Model::Source),
         })?;
         match &mut model {
             Model::Source(computation) => self.build.apply(computation)?,
-            Model::Stored(_) => ensure!(
+            Model::Compiled(_) => ensure!(
                 self.build == BuildArgs::default(),
                 "{} has been compiled, so build options cannot apply: give its source",
                 self.model.display()
@@ -85,19 +106,5 @@ impl ModelArgs {
         let replaces = self.model.canonicalize().is_ok_and(is_same);
         ensure!(!replaces, "{} is the model itself, and would be replaced", output.display());
         Ok(())
-    }
-
-    /// Compiles the model unless it was stored, and binds its inputs.
-    pub fn compile(&self, model: Model, inputs: &[(String, Tensor)]) -> Result<Context> {
-        let executable = match model {
-            Model::Source(computation) => with_status("compiling", || computation.compile())?,
-            Model::Stored(executable) => executable,
-        };
-        let mut context = executable.context();
-        // `--outputs` may have left some unread.
-        let is_taken = |name: &str| executable.inputs().iter().any(|port| port.name() == name);
-        let mut taken = inputs.iter().filter(|(name, _)| is_taken(name));
-        taken.try_for_each(|(name, tensor)| context.bind(name, tensor))?;
-        Ok(context)
     }
 }

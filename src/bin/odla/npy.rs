@@ -1,6 +1,5 @@
 //! One tensor in NumPy's .npy format.
 
-use std::borrow::Cow;
 use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -56,11 +55,19 @@ fn numbers(bytes: &[u8], element: &TypeStr, dims: &[usize]) -> Result<Tensor> {
     let (Some(&(element_type, _)), Some(size)) = (found, element.num_bytes()) else {
         bail!("expected integers, floats, booleans or strings, found the NumPy type {element}");
     };
-    let mut bytes = Cow::from(bytes);
-    if ![Endianness::Irrelevant, Endianness::of_machine()].contains(&element.endianness()) {
-        bytes.to_mut().chunks_exact_mut(size).for_each(<[u8]>::reverse);
+    if [Endianness::Irrelevant, Endianness::of_machine()].contains(&element.endianness()) {
+        return Ok(Tensor::from_bytes(element_type, dims, bytes)?);
     }
-    Ok(Tensor::from_bytes(element_type, dims, &bytes)?)
+    let swapped = bytes.chunks(size).flat_map(|element| element.iter().rev());
+    Ok(Tensor::from_bytes(element_type, dims, &collect_bytes(bytes.len(), swapped)?)?)
+}
+
+/// The `len` bytes in a list of their own, or an error if memory cannot hold that.
+fn collect_bytes<'a>(len: usize, bytes: impl Iterator<Item = &'a u8>) -> odla_rs::Result<Vec<u8>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(len)?;
+    list.extend(bytes);
+    Ok(list)
 }
 
 /// Puts in order the elements of a tensor that was filled with its first index changing fastest.
@@ -76,7 +83,7 @@ fn to_row_major(tensor: &Tensor) -> Result<Tensor> {
     Ok(match element_type.size() {
         Some(size) => {
             let bytes = sources.flat_map(|source| &tensor.bytes()[source * size..][..size]);
-            Tensor::from_bytes(element_type, shape, &bytes.copied().collect::<Vec<_>>())?
+            Tensor::from_bytes(element_type, shape, &collect_bytes(tensor.bytes().len(), bytes)?)?
         }
         None => {
             Tensor::from_strings(shape, sources.map(|at| tensor.strings()[at].clone()).collect())?

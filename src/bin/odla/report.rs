@@ -1,12 +1,12 @@
-//! How results and progress reach the terminal.
+//! How results, log lines and progress reach the terminal.
 
-use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{env, fmt, thread};
 
+use log::LevelFilter;
 use odla_rs::TensorType;
 use serde_json::{Value, json};
 
@@ -31,6 +31,23 @@ pub fn printable(text: &str) -> String {
         }
     }
     shown
+}
+
+/// Sends log lines to standard error, from the level that `ODLA_LOG` names.
+pub fn start_logging() {
+    let found = env::var_os("ODLA_LOG").filter(|text| !text.is_empty()).unwrap_or("warn".into());
+    let level = found.to_string_lossy().trim().parse().ok();
+    env_logger::Builder::new()
+        .filter_level(level.unwrap_or(LevelFilter::Warn))
+        .format(|out, record| {
+            let lines: Vec<_> = record.args().to_string().lines().map(printable).collect();
+            writeln!(out, "[odla {}] {}", record.level(), lines.join("\n"))
+        })
+        .init();
+    if level.is_none() {
+        let wanted = "off, error, warn, info, debug or trace";
+        log::warn!("ODLA_LOG is ignored: expected {wanted}, found {found:?}");
+    }
 }
 
 /// A named type as JSON, in which an open size or an unknown shape is null.

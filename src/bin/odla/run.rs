@@ -4,12 +4,12 @@ use std::fmt;
 
 use anyhow::Result;
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use odla_rs::{Port, Scalar, Tensor};
+use odla_rs::{ElementType, Port, Scalar, Tensor};
 use serde_json::{Value, json};
 
 use crate::arrays::Destination;
 use crate::inputs::Inputs;
-use crate::model::ModelArgs;
+use crate::model::{Model, ModelArgs};
 use crate::report::{Report, port_json, render, table, with_status};
 
 const EXAMPLES: &str = "\
@@ -23,26 +23,27 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(flatten)]
-    model: ModelArgs,
     /// Save the outputs by name in FILE.npz, or the only one in FILE.npy.
     #[arg(short, long, value_name = "FILE")]
     #[arg(value_parser = PathBufValueParser::new().try_map(Destination::new))]
     output: Option<Destination>,
+    #[command(flatten)]
+    model: ModelArgs,
 }
 
 /// Does the work, and returns what to print.
 pub fn run(args: &Args, as_json: bool) -> Result<String> {
     let model = args.model.load()?;
     if args.model.inputs.is_empty() && args.output.is_none() && !model.inputs().is_empty() {
-        return Ok(render(
-            &Signature { inputs: model.inputs(), outputs: model.outputs() },
-            as_json,
-        ));
+        // Only compiling checks the names of `--outputs`, and tells which inputs they need.
+        let model =
+            if args.model.build.trims() { Model::Compiled(model.compile()?) } else { model };
+        let signature = Signature { inputs: model.inputs(), outputs: model.outputs() };
+        return Ok(render(&signature, as_json));
     }
     let inputs = Inputs::read(model.inputs(), &args.model.inputs)?;
     let inputs = if args.model.build.trims() { inputs.given() } else { inputs.finish()? };
-    let mut context = args.model.compile(model, &inputs)?;
+    let mut context = model.context(&inputs)?;
     if let Some(destination) = &args.output {
         destination.check(context.executable().outputs().len())?;
     }
@@ -92,8 +93,10 @@ impl fmt::Display for Outputs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 6;
         let rows = self.tensors.iter().map(|(name, tensor)| {
+            let is_wide = tensor.element_type() == ElementType::F64;
             let shown = elements(tensor).take(SHOWN).map(|element| match element.as_f64() {
-                Some(number) if element.is_f64() => format!("{:?}", number as f32),
+                // The further digits that an `f64` would show say nothing.
+                Some(number) if element.is_f64() && !is_wide => format!("{:?}", number as f32),
                 _ => element.to_string(),
             });
             let more = (tensor.scalars().len() > SHOWN).then(|| "...".into());

@@ -39,7 +39,7 @@ pub fn inspect(Args { html, sample, repeat, model: args }: &Args, as_json: bool)
     html.iter().try_for_each(|page| args.protect_from(page))?;
     let model = args.load()?;
     let inputs = sample.inputs(model.inputs(), &args.inputs)?;
-    let mut context = args.compile(model, &inputs)?;
+    let mut context = model.context(&inputs)?;
     with_status("planning", || context.run())?;
     let profile = with_status("profiling", || repeat.profile(&mut context))?;
     let mut info = Inspection(serde_json::from_str(&context.executable().info()?)?);
