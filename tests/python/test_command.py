@@ -117,14 +117,13 @@ def test_the_text_of_a_float_reads_back_exactly(x: Array) -> None:
     assert [float(text) for text in shown] == [float(str(element)) for element in x.flat]
 
 
-@pytest.mark.parametrize(
-    ("level", "warnings"), [("", 1), (" Off", 0), ("loud", 2), ("debug", 1)]
-)
+@pytest.mark.parametrize(("level", "warnings"), [("", 1), (" Off", 0), ("loud", 2), ("debug", 1)])
 def test_the_log_level_is_read_as_in_the_library(level: str, warnings: int) -> None:
-    Path("config.json").write_text('{"thread": 1}')
-    model = write_identity(np.dtype("f4"), "x\x1b[2J")
-    command = [str(ODLA), "bench", str(model), "--runs", "1"]
-    environment = os.environ | {"ODLA_LOG": level, "ODLA_CONFIG": "config.json"}
+    config = "\x1b[2J.json"
+    Path(config).write_text('{"thread": 1}')
+    write_model("g (float[4] x) => (float[4] y) { y = Neg(x) }")
+    command = [str(ODLA), "bench", "model.onnx", "--runs", "1"]
+    environment = os.environ | {"ODLA_LOG": level, "ODLA_CONFIG": config}
     log = subprocess.run(command, env=environment, capture_output=True, check=True).stderr
     assert (log.count(b"[odla WARN]"), b"[odla DEBUG]" in log) == (warnings, level == "debug")
     assert b"\x1b" not in log
