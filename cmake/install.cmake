@@ -24,13 +24,19 @@ target_link_options(odla_rs_versioned PRIVATE
   "@${staging}/exports.flags" "LINKER:--version-script=${staging}/exports.map"
   "LINKER:--gc-sections,--as-needed,--build-id,-z,nodelete,-z,noexecstack,-z,relro,-z,now")
 
+# CMake 4.5 asks which target makes a file that is only a by-product.
+set(made_by_cargo "")
+if(CMAKE_VERSION VERSION_GREATER_EQUAL 4.5)
+  set(made_by_cargo BUILD_DEPENDS odla_rs_cargo)
+endif()
+
 install(TARGETS odla_rs_versioned EXPORT odla_rs INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(FILES "${library_dir}/libodla_rs.a" TYPE LIB)
+install(FILES "${library_dir}/libodla_rs.a" TYPE LIB ${made_by_cargo})
 install(DIRECTORY include/ODLA TYPE INCLUDE)
 install(FILES LICENSE README.md CONTRIBUTING.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
-install(PROGRAMS "${library_dir}/odla" TYPE BIN)
+install(PROGRAMS "${library_dir}/odla" TYPE BIN ${made_by_cargo})
 # CMake strips only what it linked itself.
 install(CODE "
   if(CMAKE_INSTALL_DO_STRIP)

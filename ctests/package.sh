@@ -58,7 +58,7 @@ echo "The C++ headers"
 c++ -fsyntax-only -x c++ -I prefix/include - <<<"#include <ODLA/odla.hpp>"
 
 echo "The command"
-prefix/bin/odla run "$model" "${model%.onnx}.npy"
+prefix/bin/odla run prefix/share/doc/odla_rs/examples/digits/digits.{onnx,npy}
 grep -q profile prefix/share/bash-completion/completions/odla
 grep -q profile prefix/share/zsh/site-functions/_odla
 grep -q profile prefix/share/fish/vendor_completions.d/odla.fish
