@@ -1,4 +1,4 @@
-// The build options of docs/configuration.md, as types. Include <ODLA/odla.hpp>.
+// The build options of docs/building.md, as types. Include <ODLA/odla.hpp>.
 
 #ifndef ODLA_CPP_BUILD_OPTIONS_HPP
 #define ODLA_CPP_BUILD_OPTIONS_HPP
@@ -63,7 +63,7 @@ class Hint {
     return set("kernel", detail::json(std::string(names[static_cast<int>(kernel)])));
   }
 
-  // Runs it on this thread of the pool.
+  // Runs it on one thread, beside the independent steps that have other numbers.
   Hint &core(unsigned core) { return set("core", std::to_string(core)); }
 
   // Runs it in this stage of a pipeline.
