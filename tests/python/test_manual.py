@@ -97,8 +97,12 @@ def test_links_lead_somewhere() -> None:
 def test_each_c_function_has_a_comment() -> None:
     text = "".join(header.read_text() for header in HEADERS)
     text = re.sub(r"(?m)^(#|__attribute__).*\n", "", text)
-    found = re.findall(r"(?m)^(.*)\n(?!typedef)\w[\w *]*?(\w+)\(", text)
-    assert {"odla_Relu", "odla_CustomOp", "odlax_GetLastError"} <= {name for _, name in found}
+    found = re.findall(r"(?m)^(.*)\n(?=(?!typedef)\w[\w *]*?(\w+)\()", text)
+    # The pattern must have seen them all. TVM's own headers declare those that begin with TVM.
+    symbols = launch(Path("nm"), "--dynamic", "--defined-only", abi.LIBRARY_PATH).split()[2::3]
+    exported = {name for name in symbols if not name.startswith("TVM")}
+    assert "odla_Relu" in exported
+    assert exported <= {name for _, name in found}
     assert [name for above, name in found if not above.startswith("//")] == []
 
 
