@@ -88,7 +88,7 @@ impl Executable {
     ///
     /// Where sizes are open, the steps are those that were planned last.
     pub fn info(&self) -> Result<String> {
-        runtime::catching(|| self.inner.model.info())
+        catching(|| self.inner.model.info())
     }
 
     /// A context for running the model, with no input bound.

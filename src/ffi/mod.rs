@@ -36,7 +36,7 @@ mod training;
 /// cbindgen:ignore
 mod tvm;
 mod value;
-pub mod variadic;
+mod variadic;
 
 pub use abi::*;
 pub use arena::*;

@@ -51,12 +51,12 @@ impl Packing {
         Ok(Self { cell, direction, hidden: Dim::int(hidden_size.into()), inputs_first, gates })
     }
 
-    /// The layer with these weights, recurrent weights and optional bias.
+    /// The layer with the operands that every cell has, of which the last three are optional.
     fn layer(
         &self,
         call: &mut Call,
         input: Value,
-        [w, r, b]: [odla_value; 3],
+        [w, r, b, lengths, initial_h]: [odla_value; 5],
         weight_dims: &odla_value_shape,
     ) -> Result<RecurrentLayer> {
         let ([w, r], b) = (call.operands([w, r])?, call.optional(b)?);
@@ -70,8 +70,8 @@ impl Packing {
             weights: self.matrix(call, w, width, "the weights")?,
             recurrence: self.matrix(call, r, self.hidden, "the recurrent weights")?,
             bias: b.map(|b| self.bias(call, b)).transpose()?,
-            lengths: None,
-            initial_h: None,
+            lengths: call.optional(lengths)?,
+            initial_h: call.optional(initial_h)?,
             initial_c: None,
             peepholes: None,
         })
@@ -160,9 +160,8 @@ pub unsafe extern "C" fn odla_RNN(
         operators("odla_RNN", &value_ids, |call| {
             let packing = Packing::read(Cell::Plain, weight_format, None, direction, hidden_size)?;
             let input = call.operand(input)?;
-            let mut layer = packing.layer(call, input, [w, r, b], &weight_dims)?;
-            (layer.lengths, layer.initial_h) =
-                (call.optional(sequence_lens)?, call.optional(initial_h)?);
+            let operands = [w, r, b, sequence_lens, initial_h];
+            let layer = packing.layer(call, input, operands, &weight_dims)?;
             Ok(select(call.recurrent(&layer, input)?, CEnum::read(outputs)?))
         })
     }
@@ -198,9 +197,8 @@ pub unsafe extern "C" fn odla_GRU(
                 hidden_size,
             )?;
             let input = call.operand(input)?;
-            let mut layer = packing.layer(call, input, [w, r, b], &weight_dims)?;
-            (layer.lengths, layer.initial_h) =
-                (call.optional(sequence_lens)?, call.optional(initial_h)?);
+            let operands = [w, r, b, sequence_lens, initial_h];
+            let layer = packing.layer(call, input, operands, &weight_dims)?;
             Ok(select(call.recurrent(&layer, input)?, CEnum::read(outputs)?))
         })
     }
@@ -238,9 +236,8 @@ pub unsafe extern "C" fn odla_LSTM(
                 hidden_size,
             )?;
             let input = call.operand(input)?;
-            let mut layer = packing.layer(call, input, [w, r, b], &weight_dims)?;
-            (layer.lengths, layer.initial_h) =
-                (call.optional(sequence_lens)?, call.optional(initial_h)?);
+            let operands = [w, r, b, sequence_lens, initial_h];
+            let mut layer = packing.layer(call, input, operands, &weight_dims)?;
             (layer.initial_c, layer.peepholes) = (call.optional(initial_c)?, call.optional(p)?);
             Ok(select(call.recurrent(&layer, input)?, CEnum::read(outputs)?))
         })

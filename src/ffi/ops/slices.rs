@@ -75,7 +75,7 @@ pub unsafe extern "C" fn odla_SliceDynamic(
                 call[vector].expect_integer()?;
                 call[vector].expect_dims(&[rank.into()], what)?;
             }
-            // The size is an end minus the start, which may have wrapped. Adding in its type undoes that.
+            // The size is end - start, which may have wrapped. Adding in its type undoes that.
             let dtype = call[size].dtype;
             let offset = call.cast(start, dtype)?;
             let (end, mut result) = (call.add(offset, size)?, input);
