@@ -19,7 +19,7 @@ mod handle;
 mod id;
 mod info;
 mod interpreter;
-pub mod machine;
+pub(crate) mod machine;
 mod memory;
 mod micro;
 mod model;
