@@ -10,6 +10,7 @@ This needs a C compiler, and a Python with TVM 0.19 or older.
 import ctypes
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -17,16 +18,16 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
-from time import perf_counter, sleep
+from statistics import median
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/python"))
 
-WARM_UP = 10
-ROUNDS = 7
-ROUND_SECONDS = 0.01
+LAPS = 61
+LAP_SECONDS = 0.002
 Arrays = list[np.ndarray[Any, Any]]
 
 
@@ -62,11 +63,11 @@ KEPT: list[object] = []
 
 
 def seconds(helper: str, what: str, times: int) -> float:
-    """The time that the calls take, in a loop in C."""
+    """The time that the calls take in a loop in C, after as long a loop to warm up."""
     words = [word for call in CALLS[what] for word in [*call, *[0] * 6][:7]]
     table = (ctypes.c_void_p * len(words))(*(ctypes.cast(word, ctypes.c_void_p) for word in words))
     repeat, count = ctypes.CDLL(helper).repeat, ctypes.c_size_t(len(CALLS[what]))
-    repeat(ctypes.c_size_t(WARM_UP), table, count)
+    repeat(ctypes.c_size_t(times), table, count)
     start = perf_counter()
     status = repeat(ctypes.c_size_t(times), table, count)
     elapsed = perf_counter() - start
@@ -160,23 +161,30 @@ def odla_verdict(folder: Path, arguments: Arrays, expected: Arrays) -> str:
     return "equal" if all(a.tobytes() == b.tobytes() for a, b in pairs) else "DIFFERENT"
 
 
+def alone(engine: ProcessPoolExecutor, other: ProcessPoolExecutor, *lap: Any) -> float:
+    """The `seconds` of one engine while the other, whose idle workers would spin, is stopped."""
+    process = other.submit(os.getpid).result()
+    os.kill(process, signal.SIGSTOP)
+    try:
+        return engine.submit(seconds, *lap).result()
+    finally:
+        os.kill(process, signal.SIGCONT)
+
+
 def compare(folder: Path, tvm: ProcessPoolExecutor, odla: ProcessPoolExecutor, helper: str) -> str:
     """Prints the row of one module, and gives its verdict."""
     verdict = odla.submit(odla_verdict, folder, *tvm.submit(tvm_results, folder).result()).result()
     if verdict != "equal":
         print(f"| {folder.name} | {verdict} | | | | |")
         return verdict
-    times, cells = max(1, int(ROUND_SECONDS / tvm.submit(seconds, helper, "run", 20).result())), []
+    times, cells = max(1, int(LAP_SECONDS / alone(tvm, odla, helper, "run", 20))), []
     for what in ("request", "run"):
-        rounds = []
-        for _ in range(ROUNDS):
-            rounds.append(
-                [side.submit(seconds, helper, what, times).result() for side in (odla, tvm)]
-            )
-            # TVM's workers spin for a while, on the cores that ours need next.
-            sleep(0.1)
-        ours, theirs = (min(side) for side in zip(*rounds, strict=True))
-        cells += [f"{1e6 * theirs:.2f}", f"{ours / theirs:.2f}"]
+        ours, theirs = [], []
+        for _ in range(LAPS):
+            ours.append(alone(odla, tvm, helper, what, times))
+            theirs.append(alone(tvm, odla, helper, what, times))
+        ratio = median(a / b for a, b in zip(ours, theirs, strict=True))
+        cells += [f"{1e6 * median(theirs):.2f}", f"{ratio:.2f}"]
     print(f"| {folder.name} | {verdict} | {' | '.join(cells)} |", flush=True)
     return verdict
 
