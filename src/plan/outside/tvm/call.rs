@@ -1,11 +1,11 @@
 //! A node of a TVM graph, which is its own step.
 
-use std::ptr;
+use std::{mem, ptr};
 
 use odla_kernels::Exec;
 use smallvec::SmallVec;
 
-use super::workspace::{self, Loan};
+use super::workspace::{self, ALIGNMENT, Loan};
 use super::{EntryType, Function};
 use crate::error::{Result, ensure};
 use crate::graph::{Fact, Primitive, ValueType};
@@ -61,17 +61,18 @@ impl Kernel for TvmCall {
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let _loan = Loan::begin();
+        let mut detour = Detour::new(inputs, outputs)?;
         let mut tensors = SmallVec::<[DlTensor; USUAL_OPERANDS]>::new();
         for (ty, input) in self.inputs.iter().zip(inputs) {
-            let data = aligned(ty, input.as_ptr(), input.len())?;
+            let data = detour.place(ty, input.as_ptr(), input.len());
             if data != input.as_ptr() {
-                // SAFETY: the workspace is new, and as long as the input.
+                // SAFETY: that part of the workspace is unused, and as long as the input.
                 unsafe { data.cast_mut().copy_from_nonoverlapping(input.as_ptr(), input.len()) };
             }
             tensors.push(ty.at(data));
         }
         for (ty, output) in self.outputs.iter().zip(outputs.iter_mut()) {
-            tensors.push(ty.at(aligned(ty, output.as_mut_ptr(), output.len())?));
+            tensors.push(ty.at(detour.place(ty, output.as_mut_ptr(), output.len())));
         }
         for &[input, output] in &self.in_place {
             let (bytes, room) = (inputs[input], self.outputs[output].size());
@@ -82,8 +83,10 @@ impl Kernel for TvmCall {
                 tensors[input].data = data;
             }
         }
+        let mut arguments = SmallVec::<[*const DlTensor; USUAL_OPERANDS]>::new();
+        tensors.iter().for_each(|tensor| arguments.push(tensor));
         // SAFETY: the tensors are aligned, of the sizes of the graph, and the outputs are ours.
-        unsafe { self.function.call(exec.team, &mut tensors) }?;
+        unsafe { self.function.call(exec.team, &arguments) }?;
         for (tensor, output) in tensors[inputs.len()..].iter().zip(outputs) {
             if !ptr::eq(tensor.data, output.as_ptr()) {
                 // SAFETY: the workspace is as long as the output, and has been written.
@@ -94,13 +97,29 @@ impl Kernel for TvmCall {
     }
 }
 
-/// `start`, or a workspace of `size` bytes if the function cannot use the memory there. Our own
+/// The rest of one workspace for the operands that the function cannot use where they lie. Our own
 /// buffers are aligned for it, but the caller's need not be.
-#[inline]
-fn aligned(ty: &EntryType, start: *const u8, size: usize) -> Result<*const u8> {
-    assert_eq!(size, ty.size(), "an operand is not of its type");
-    match start.addr().is_multiple_of(workspace::ALIGNMENT) {
-        true => Ok(start),
-        false => workspace::take(size).map(<*mut u8>::cast_const),
+struct Detour(*const u8);
+
+impl Detour {
+    #[inline]
+    fn new(inputs: &[&[u8]], outputs: &[&mut [u8]]) -> Result<Self> {
+        let all = inputs.iter().copied().chain(outputs.iter().map(|output| &**output));
+        let misplaced = all.filter(|bytes| !bytes.as_ptr().addr().is_multiple_of(ALIGNMENT));
+        match misplaced.map(|bytes| bytes.len().next_multiple_of(ALIGNMENT)).sum() {
+            0 => Ok(Self(ptr::without_provenance(ALIGNMENT))),
+            size => Ok(Self(workspace::take(size)?)),
+        }
+    }
+
+    /// Where the function finds the next operand, which is the `size` bytes at `start`.
+    #[inline]
+    fn place(&mut self, ty: &EntryType, start: *const u8, size: usize) -> *const u8 {
+        assert!(size == ty.size(), "an operand is not of its type");
+        if start.addr().is_multiple_of(ALIGNMENT) {
+            return start;
+        }
+        let rest = self.0.wrapping_add(size.next_multiple_of(ALIGNMENT));
+        mem::replace(&mut self.0, rest)
     }
 }

@@ -7,6 +7,7 @@ mod pace;
 pub mod parallel;
 pub mod workspace;
 
+use std::borrow::Cow;
 use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -16,7 +17,6 @@ pub use call::TvmCall;
 pub use entry::EntryType;
 use odla_kernels::Team;
 use pace::Pace;
-use smallvec::SmallVec;
 
 use super::dlpack::DlTensor;
 use super::{Library, USUAL_OPERANDS};
@@ -34,8 +34,8 @@ const TENSOR_CODE: c_int = 7;
 /// Arguments, their type codes and their number; a result, its code, and a resource. Before TVM 0.7
 /// there were only the first three, and such a function ignores the others.
 type Packed = unsafe extern "C" fn(
-    *mut *mut DlTensor,
-    *mut c_int,
+    *const *const DlTensor,
+    *const c_int,
     c_int,
     *mut u64,
     *mut c_int,
@@ -117,15 +117,14 @@ impl Function {
     /// # Safety
     /// The tensors are valid, start at multiples of [`workspace::ALIGNMENT`], and are those that
     /// the module's graph gives this function. Nothing else uses the outputs.
-    pub unsafe fn call(&self, team: &Team, tensors: &mut [DlTensor]) -> Result<()> {
-        let mut values = SmallVec::<[*mut DlTensor; USUAL_OPERANDS]>::new();
-        let mut codes = SmallVec::<[c_int; USUAL_OPERANDS]>::new();
-        for tensor in tensors {
-            values.push(tensor);
-            codes.push(TENSOR_CODE);
-        }
-        let (count, mut result, mut result_code) = (values.len() as c_int, 0, NULL_CODE);
-        let (values, codes) = (values.as_mut_ptr(), codes.as_mut_ptr());
+    #[inline]
+    pub unsafe fn call(&self, team: &Team, tensors: &[*const DlTensor]) -> Result<()> {
+        let codes: Cow<[c_int]> = match tensors.len() {
+            ..=USUAL_OPERANDS => Cow::Borrowed(&[TENSOR_CODE; USUAL_OPERANDS]),
+            count => vec![TENSOR_CODE; count].into(),
+        };
+        let (count, mut result, mut result_code) = (tensors.len() as c_int, 0, NULL_CODE);
+        let (values, codes) = (tensors.as_ptr(), codes.as_ptr());
         // SAFETY: passed on to the caller.
         let call = || unsafe {
             (self.code)(values, codes, count, &mut result, &mut result_code, ptr::null_mut())
@@ -144,8 +143,8 @@ impl fmt::Debug for Function {
 
 /// Copies as many bytes of the first of two tensors as the second holds.
 unsafe extern "C" fn copy(
-    values: *mut *mut DlTensor,
-    _: *mut c_int,
+    values: *const *const DlTensor,
+    _: *const c_int,
     count: c_int,
     _: *mut u64,
     _: *mut c_int,

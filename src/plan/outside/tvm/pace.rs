@@ -25,6 +25,13 @@ pub(super) struct Pace {
     alone: AtomicU32,
 }
 
+/// A call that is being timed.
+#[derive(Clone, Copy)]
+struct Trial {
+    is_alone: bool,
+    start: Instant,
+}
+
 impl Pace {
     pub fn new() -> Self {
         Self { calls: 0.into(), shared: u32::MAX.into(), alone: u32::MAX.into() }
@@ -33,16 +40,27 @@ impl Pace {
     /// Calls `kernel` with `team`, or with none if it is better left on this thread.
     #[inline]
     pub fn run<T>(&self, team: &Team, kernel: impl FnOnce(Option<&Team>) -> T) -> T {
-        let calls = self.calls.load(Relaxed);
-        if calls >= 2 * TRIES || team.threads() == 1 {
-            return kernel(Some(team).filter(|_| self.alone.load(Relaxed) >= WORTH_A_FORK));
+        let is_settled = self.calls.load(Relaxed) >= 2 * TRIES || team.threads() == 1;
+        let trial = (!is_settled).then(|| self.begin());
+        let is_short = || self.alone.load(Relaxed) < WORTH_A_FORK;
+        let is_alone = trial.map_or_else(is_short, |trial| trial.is_alone);
+        let result = kernel((!is_alone).then_some(team));
+        if let Some(trial) = trial {
+            self.end(trial);
         }
-        self.calls.store(calls + 1, Relaxed);
+        result
+    }
+
+    #[cold]
+    fn begin(&self) -> Trial {
+        let calls = self.calls.fetch_add(1, Relaxed);
         let is_alone = calls >= TRIES && self.shared.load(Relaxed) < WORTH_A_TRY;
-        let start = Instant::now();
-        let result = kernel(Some(team).filter(|_| !is_alone));
+        Trial { is_alone, start: Instant::now() }
+    }
+
+    #[cold]
+    fn end(&self, Trial { is_alone, start }: Trial) {
         let time = start.elapsed().as_nanos().try_into().unwrap_or(u32::MAX);
         if is_alone { &self.alone } else { &self.shared }.fetch_min(time, Relaxed);
-        result
     }
 }

@@ -16,32 +16,55 @@ pub const ALIGNMENT: usize = 128;
 const _: () = assert!(Arena::ALIGNMENT.is_multiple_of(ALIGNMENT), "values would be copied");
 
 struct Blocks {
-    /// Oldest first.
-    lent: Vec<Buffer<u8>>,
-    spare: Vec<Buffer<u8>>,
+    /// Those that are lent, oldest first, and then the spare ones.
+    all: Vec<Buffer<u8>>,
+    lent: usize,
+}
+
+impl Blocks {
+    /// Lends the smallest spare block that is large enough.
+    #[inline]
+    fn lend(&mut self, size: usize) -> Result<*mut u8> {
+        let fitting = (self.lent..self.all.len()).filter(|&at| self.all[at].len() >= size);
+        let at = match fitting.min_by_key(|&at| self.all[at].len()) {
+            Some(at) => at,
+            None => self.add(size)?,
+        };
+        if at != self.lent {
+            self.all.swap(at, self.lent);
+        }
+        self.lent += 1;
+        Ok(self.all[self.lent - 1].as_mut_ptr())
+    }
+
+    /// Adds a spare block, and gives its place.
+    #[cold]
+    fn add(&mut self, size: usize) -> Result<usize> {
+        // One that is too small makes way, so no more are kept than were ever in use.
+        if self.all.len() > self.lent {
+            self.all.pop();
+        }
+        self.all.push(Buffer::zeroed(size.max(1))?);
+        Ok(self.all.len() - 1)
+    }
+
+    fn take_back(&mut self, start: *const u8) -> Option<()> {
+        let lent = &mut self.all[..self.lent];
+        let at = lent.iter().rposition(|block| ptr::eq(block.as_ptr(), start))?;
+        lent[at..].rotate_left(1);
+        self.lent -= 1;
+        Some(())
+    }
 }
 
 thread_local! {
-    static BLOCKS: RefCell<Blocks> =
-        const { RefCell::new(Blocks { lent: Vec::new(), spare: Vec::new() }) };
+    static BLOCKS: RefCell<Blocks> = const { RefCell::new(Blocks { all: Vec::new(), lent: 0 }) };
 }
 
 /// Lends `size` bytes, with any contents, until they are freed or the current [`Loan`] ends.
+#[inline]
 pub(super) fn take(size: usize) -> Result<*mut u8> {
-    let lend = |Blocks { lent, spare }: &mut Blocks| {
-        let fitting = (0..spare.len()).filter(|&at| spare[at].len() >= size);
-        let block = match fitting.min_by_key(|&at| spare[at].len()) {
-            Some(at) => spare.swap_remove(at),
-            None => {
-                // One that is too small makes way, so no more are kept than were ever in use.
-                spare.pop();
-                Buffer::zeroed(size.max(1))?
-            }
-        };
-        lent.push(block);
-        Ok(lent.last_mut().map_or(ptr::null_mut(), |block| block.as_mut_ptr()))
-    };
-    let lent = BLOCKS.try_with(|blocks| lend(&mut blocks.borrow_mut()));
+    let lent = BLOCKS.try_with(|blocks| blocks.borrow_mut().lend(size));
     lent.unwrap_or_else(|_| Err(error!(Failure, "a thread that is ending has no workspace")))
 }
 
@@ -54,7 +77,7 @@ impl Loan {
     /// Begins one.
     #[inline]
     pub fn begin() -> Self {
-        Self(BLOCKS.try_with(|blocks| blocks.borrow().lent.len()).unwrap_or(0))
+        Self(BLOCKS.try_with(|blocks| blocks.borrow().lent).unwrap_or(0))
     }
 }
 
@@ -63,10 +86,8 @@ impl Drop for Loan {
     fn drop(&mut self) {
         // A thread that is ending has freed its blocks.
         let _ = BLOCKS.try_with(|blocks| {
-            let Blocks { lent, spare } = &mut *blocks.borrow_mut();
-            if lent.len() > self.0 {
-                spare.extend(lent.drain(self.0..));
-            }
+            let lent = &mut blocks.borrow_mut().lent;
+            *lent = self.0.min(*lent);
         });
     }
 }
@@ -79,12 +100,7 @@ pub extern "C" fn allocate(_: c_int, _: c_int, size: u64, _: c_int, _: c_int) ->
 
 /// `TVMBackendFreeWorkspace`.
 pub extern "C" fn free(_: c_int, _: c_int, start: *mut c_void) -> c_int {
-    let freed = BLOCKS.try_with(|blocks| {
-        let Blocks { lent, spare } = &mut *blocks.borrow_mut();
-        let at = lent.iter().rposition(|block| ptr::eq(block.as_ptr(), start.cast()));
-        at.map(|at| spare.push(lent.remove(at)))
-    });
-    match freed {
+    match BLOCKS.try_with(|blocks| blocks.borrow_mut().take_back(start.cast())) {
         Ok(Some(())) => 0,
         _ => fail(invalid!("it frees {start:p}, which is no workspace of this thread")),
     }
