@@ -35,10 +35,11 @@ impl CallerBuffer {
     }
 
     /// Refuses an address at which no element of type `dtype` can lie.
+    #[inline]
     pub(crate) fn check_alignment(self, dtype: DType) -> Result<()> {
         let (address, size) = (self.as_ptr(), dtype.size());
         ensure!(dtype != DType::Str, "strings cannot be used in place");
-        ensure!(address.addr().is_multiple_of(size), "{address:p} is not aligned for {dtype}");
+        ensure!(address.addr() & (size - 1) == 0, "{address:p} is not aligned for {dtype}");
         Ok(())
     }
 
@@ -47,6 +48,7 @@ impl CallerBuffer {
     /// # Safety
     /// A run is writing `size` bytes to this output, and while the slice lives, it uses no memory
     /// of the caller's but `others`.
+    #[inline]
     pub(crate) unsafe fn exclusive<'a, 'b>(
         self,
         size: usize,
@@ -76,6 +78,7 @@ pub enum Input {
 
 impl Input {
     /// The shape for this run.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Caller { shape, .. } => shape,
@@ -84,6 +87,7 @@ impl Input {
     }
 
     /// The elements, during a run that has checked the shape and takes them as `dtype`.
+    #[inline]
     pub(crate) fn bytes(&self, dtype: DType) -> &[u8] {
         match self {
             // SAFETY: `CallerBuffer::new` promises that the elements are there and stay unchanged.

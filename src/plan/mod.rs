@@ -160,12 +160,13 @@ impl Slot {
 pub struct Plan {
     steps: Vec<Step>,
     constants: Vec<Tensor>,
-    inputs: Vec<Slot>,
     outputs: Vec<Slot>,
     buffers: Vec<Slot>,
     arena_size: usize,
     /// For each output, how many steps it takes to complete it.
     completions: Vec<usize>,
+    /// The bytes of each input, and of each output.
+    sizes: [Vec<usize>; 2],
 }
 
 impl Plan {
@@ -180,7 +181,8 @@ impl Plan {
         let arena_size = ends.chain(steps.iter().map(|step| step.scratch.end)).max().unwrap_or(0);
         let arena_size = arena_size.next_multiple_of(Arena::ALIGNMENT);
         let completions = completions(&steps, outputs.len());
-        let plan = Self { steps, constants, inputs, outputs, buffers, arena_size, completions };
+        let sizes = [&inputs, &outputs].map(|slots| slots.iter().map(Slot::size).collect());
+        let plan = Self { steps, constants, outputs, buffers, arena_size, completions, sizes };
         match plan.steps.iter().find(|step| !plan.is_sound(step)) {
             Some(step) => Err(error!(Internal, "the operands of {step:?} are misplaced")),
             None => Ok(plan),
@@ -191,8 +193,8 @@ impl Plan {
         let fits = |span: &Span| {
             let size = match span.home {
                 Home::Arena => Some(self.arena_size),
-                Home::Input(index) => self.inputs.get(index).map(Slot::size),
-                Home::Output(index) => self.outputs.get(index).map(Slot::size),
+                Home::Input(index) => self.sizes[0].get(index).copied(),
+                Home::Output(index) => self.sizes[1].get(index).copied(),
                 Home::Constant(index) => self.constants.get(index).map(|c| c.bytes().len()),
             };
             span.bytes.start <= span.bytes.end && size.is_some_and(|size| span.bytes.end <= size)
@@ -216,6 +218,11 @@ impl Plan {
     /// The type of each output.
     pub fn outputs(&self) -> &[Slot] {
         &self.outputs
+    }
+
+    /// The bytes of each output.
+    pub fn output_sizes(&self) -> &[usize] {
+        &self.sizes[1]
     }
 
     /// The type of each buffer that the steps read or write parts of.

@@ -9,7 +9,7 @@ use bytemuck::cast_slice_mut;
 use odla_kernels::{Exec, Team};
 use smallvec::SmallVec;
 
-use super::{Arena, Home, Plan, Slot, Span, Step};
+use super::{Arena, Home, Plan, Span, Step};
 use crate::error::Result;
 
 /// Sees a run go by.
@@ -75,8 +75,8 @@ impl Plan {
         team: &Team,
         watcher: &mut dyn Watcher,
     ) -> Result<()> {
-        assert!(inputs.iter().map(|input| input.len()).eq(self.inputs.iter().map(Slot::size)));
-        assert!(outputs.iter().map(|output| output.len()).eq(self.outputs.iter().map(Slot::size)));
+        assert!(inputs.iter().map(|input| input.len()).eq(self.sizes[0].iter().copied()));
+        assert!(outputs.iter().map(|output| output.len()).eq(self.sizes[1].iter().copied()));
         let (memory, swap) = arena.reserve(self.arena_size)?;
         let values = memory.as_mut_ptr();
         for step in &self.steps[steps] {

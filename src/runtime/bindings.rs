@@ -3,10 +3,10 @@
 //! A context does not know which computation it will run, so it keeps each binding under the id or
 //! value that the caller used. Matching those to ports is done once, and not in every run.
 
-use std::collections::HashMap;
+use std::mem;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 
 use super::signature::Port;
 use super::{CallerMemory, Handle, Id, Partial, Value};
@@ -40,25 +40,32 @@ struct Slot {
     target: Target,
     /// When it was bound. Of the bindings that name one port, the latest counts.
     time: u64,
+    /// Whether a later binding of the same port was found to count.
+    is_overruled: bool,
     /// The buffer as it was bound, while the target is a later batch in it.
     start: Option<CallerMemory>,
 }
 
 #[derive(Default)]
 pub(super) struct Bindings {
-    index: HashMap<Key<'static>, usize>,
+    index: FxHashMap<Key<'static>, usize>,
     slots: Vec<Slot>,
     clock: u64,
-    /// For each port, the slots that name it. Empty when it has to be worked out again.
-    routes: Vec<SmallVec<[usize; 2]>>,
+    /// For each port, the slot that counts. Empty when it has to be worked out again.
+    routes: Vec<Option<usize>>,
+    /// Whether some slot may have a `start`.
+    has_skipped: bool,
 }
 
 impl Bindings {
     /// Binds or binds again. Only a key that is new allocates.
     pub fn bind(&mut self, key: Key, target: Target) {
         self.clock += 1;
-        let slot = Slot { target, time: self.clock, start: None };
+        let slot = Slot { target, time: self.clock, is_overruled: false, start: None };
         if let Some(known) = self.slot(&key) {
+            if self.slots[known].is_overruled {
+                self.forget_routes();
+            }
             self.slots[known] = slot;
             return;
         }
@@ -72,7 +79,7 @@ impl Bindings {
     }
 
     fn slot(&self, key: &Key) -> Option<usize> {
-        let index: &HashMap<Key, _> = &self.index;
+        let index: &FxHashMap<Key, _> = &self.index;
         index.get(key).copied()
     }
 
@@ -82,41 +89,54 @@ impl Bindings {
     }
 
     /// Matches the bindings to `ports`, unless that is done already.
+    #[inline]
     pub fn route(&mut self, ports: &[Port]) {
         if self.routes.is_empty() {
-            let route = |port: &Port| {
-                let keys =
-                    port.ids.iter().cloned().map(Key::Id).chain([Key::Value(port.value.serial)]);
-                keys.filter_map(|key| self.slot(&key)).collect()
-            };
-            self.routes = ports.iter().map(route).collect();
+            ports.iter().for_each(|port| self.add_route(port));
         }
     }
 
-    /// What is bound to a port of those that were last routed to.
-    pub fn target(&self, port: usize) -> Option<&Target> {
-        self.latest(port).map(|slot| &self.slots[slot].target)
+    fn add_route(&mut self, port: &Port) {
+        let ids = port.ids.iter().map(|id| Key::Id(id.borrowed()));
+        let mut latest = None;
+        for key in ids.chain([Key::Value(port.value.serial)]) {
+            let Some(slot) = self.slot(&key) else { continue };
+            if let Some(other) = latest.replace(slot) {
+                let mut rivals = [slot, other];
+                rivals.sort_by_key(|&slot| self.slots[slot].time);
+                self.slots[rivals[0]].is_overruled = true;
+                latest = Some(rivals[1]);
+            }
+        }
+        self.routes.push(latest);
     }
 
-    fn latest(&self, port: usize) -> Option<usize> {
-        self.routes[port].iter().copied().max_by_key(|&slot| self.slots[slot].time)
+    /// What is bound to a port of those that were last routed to.
+    #[inline]
+    pub fn target(&self, port: usize) -> Option<&Target> {
+        self.routes[port].map(|slot| &self.slots[slot].target)
     }
 
     /// Moves a port's buffer on to its next batch, until [`Bindings::rewind`].
     pub fn skip(&mut self, port: usize, dtype: DType, elements: usize) -> Result<()> {
-        let Some(slot) = self.latest(port) else { return Ok(()) };
+        let Some(slot) = self.routes[port] else { return Ok(()) };
         let Slot { target: Target::Memory(memory), start, .. } = &mut self.slots[slot] else {
             return Err(invalid!(
                 "its binding holds one batch: ODLA_BATCHES_PER_STEP needs a buffer"
             ));
         };
+        self.has_skipped = true;
         start.get_or_insert(*memory);
         *memory = memory.after(dtype, elements);
         Ok(())
     }
 
     /// Makes each buffer start where it was bound.
+    #[inline]
     pub fn rewind(&mut self) {
+        if !mem::take(&mut self.has_skipped) {
+            return;
+        }
         for slot in &mut self.slots {
             if let Some(start) = slot.start.take() {
                 slot.target = Target::Memory(start);

@@ -1,18 +1,20 @@
 //! A context: one request, which one thread at a time may hold.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use crossbeam_utils::atomic::AtomicCell;
 
 use super::executor::Flight;
 use super::handle::{Handle, Object};
 use super::request::Request;
-use super::{lock, singleton};
+use super::singleton;
 use crate::error::{Result, error};
 
 /// What an `odla_context` stands for.
 pub(crate) struct Context {
     /// Empty while it is held.
-    request: Mutex<Option<Box<Request>>>,
+    request: AtomicCell<Option<Box<Request>>>,
     pub flight: Flight,
 }
 
@@ -25,14 +27,14 @@ impl Context {
     pub fn create() -> Handle {
         let home = singleton::current().map(|computation| computation.handle);
         let request = Request::new(home.unwrap_or_default());
-        let request = Mutex::new(Some(Box::new(request)));
+        let request = AtomicCell::new(Some(Box::new(request)));
         Handle::new(Arc::new(Self { request, flight: Flight::default() }))
     }
 
     /// Takes the context's request, unless a call or an executor has it.
     pub fn hold(handle: Handle) -> Result<Held> {
         let context = handle.get::<Self>()?;
-        let request = lock(&context.request).take();
+        let request = context.request.take();
         match request {
             Some(_) => Ok(Held { context, request }),
             None => Err(error!(Failure, "the context is in use by another call or request")),
@@ -90,6 +92,6 @@ impl Drop for Held {
     fn drop(&mut self) {
         (self.is_training, self.part) = (false, None);
         self.end();
-        *lock(&self.context.request) = self.request.take();
+        self.context.request.store(self.request.take());
     }
 }

@@ -1,6 +1,6 @@
 //! The ids of all live arguments and outputs, so that binding an id that none has fails at once.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::signature::Port;
 use super::{Id, Side, process};
@@ -8,12 +8,12 @@ use super::{Id, Side, process};
 /// For each id and side, how many ports have it: of those that need data, and of those that may
 /// be empty.
 #[derive(Default)]
-pub(super) struct Directory(HashMap<Id<'static>, [[usize; 2]; 2]>);
+pub(super) struct Directory(FxHashMap<Id<'static>, [[usize; 2]; 2]>);
 
 impl Directory {
     /// Whether there is a port with this id, and if so, whether some such port may be empty.
     pub fn may_be_empty(&self, side: Side, id: &Id) -> Option<bool> {
-        let counts: &HashMap<Id, _> = &self.0;
+        let counts: &FxHashMap<Id, _> = &self.0;
         let [full, maybe_empty] = counts.get(id)?[side as usize];
         (full + maybe_empty > 0).then_some(maybe_empty > 0)
     }

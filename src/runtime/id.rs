@@ -28,6 +28,14 @@ impl Id<'_> {
         }
     }
 
+    /// A copy that borrows its text.
+    pub fn borrowed(&self) -> Id<'_> {
+        match self {
+            Self::Text(text) => Id::Text(Cow::Borrowed(text)),
+            other => other.clone(),
+        }
+    }
+
     /// The id as the name of a node or port of a graph.
     pub fn name(&self) -> Cow<'_, str> {
         match self {

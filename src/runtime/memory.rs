@@ -40,11 +40,12 @@ impl CallerMemory {
     }
 
     /// The buffer for a program to use in place, unless it is NULL or holds strings.
+    #[inline]
     pub(super) fn in_place(self, dtype: DType) -> Result<Option<CallerBuffer>> {
         if dtype == DType::Str {
             return Ok(None);
         }
-        let aligned = self.0.addr().is_multiple_of(dtype.size());
+        let aligned = self.0.addr() & (dtype.size() - 1) == 0;
         ensure!(aligned, "the address {:p} is not aligned for {dtype}", self.0);
         // SAFETY: the promise made to `new`.
         Ok(NonNull::new(self.0.cast()).map(|address| unsafe { CallerBuffer::new(address) }))

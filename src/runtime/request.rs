@@ -4,7 +4,6 @@ mod arena;
 mod inputs;
 mod parts;
 
-use std::mem;
 use std::sync::{Arc, Weak};
 
 use inputs::{input, shape_of};
@@ -19,7 +18,6 @@ use super::model::{self, Model};
 use super::shapes::Shapes;
 use super::signature::{self, Port, Signature};
 use super::statics::Snapshot;
-use super::trainer::Operands;
 use super::{CallerMemory, Computation, Handle, Name, Side, Target, Value, process};
 use crate::compile::{Job, Listener, Variant, Workspace};
 use crate::error::{Error, Result, ensure, invalid};
@@ -54,8 +52,6 @@ pub(crate) struct Request {
     pub(super) part: Option<Part>,
     /// Each with the output that it waits for.
     listeners: Vec<(Arc<Value>, Listener)>,
-    /// Empty between runs: they are kept for their memory.
-    operands: Operands,
 }
 
 impl Request {
@@ -158,9 +154,8 @@ impl Request {
     fn run_with_variables(&mut self, model: &Model, watcher: &mut dyn Watcher) -> Result<()> {
         let variant = self.variant(model);
         let program = model.program_for(self.is_training, variant)?;
-        self.with_variables(model, variant, true, |request, Operands { inputs, outputs }| {
-            let job = Job { inputs, outputs, workspace: &mut request.workspace };
-            model.run_program(program, job, watcher)?;
+        self.with_variables(model, variant, true, |request| {
+            model.run_program(program, request.job(), watcher)?;
             request.deliver(&model.signature)
         })
     }
@@ -172,26 +167,23 @@ impl Request {
         trainer.map_or(Variant::Unattended, |trainer| trainer.variant(self.is_training, is_bound))
     }
 
-    /// Calls `run` with what was last prepared and the model's variables. A training step that is
-    /// `whole` then takes effect.
+    /// Calls `run` while the model's variables follow what was last prepared. A training step that
+    /// is `whole` then takes effect.
     fn with_variables(
         &mut self,
         model: &Model,
         variant: Variant,
         whole: bool,
-        run: impl FnOnce(&mut Self, &Operands) -> Result<()>,
+        run: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let mut operands = mem::take(&mut self.operands);
-        operands.inputs.extend_from_slice(&self.inputs);
-        operands.outputs.extend_from_slice(&self.outputs);
-        let updates = whole && variant == Variant::Step;
-        let outcome = match model.trainer_for(self.is_training) {
-            Some(trainer) => trainer.run(updates, &mut operands, |operands| run(self, operands)),
-            None => run(self, &operands),
-        };
-        operands.inputs.clear();
-        operands.outputs.clear();
-        self.operands = operands;
+        let Some(trainer) = model.trainer_for(self.is_training) else { return run(self) };
+        let (inputs, outputs) = (self.inputs.len(), self.outputs.len());
+        let mut turn = trainer.take_turn(whole && variant == Variant::Step);
+        let outcome = (turn.add_variables(&mut self.inputs, &mut self.outputs))
+            .and_then(|()| run(self))
+            .map(|()| turn.commit(&self.inputs[inputs..]));
+        self.inputs.truncate(inputs);
+        self.outputs.truncate(outputs);
         outcome
     }
 
@@ -239,8 +231,8 @@ impl Request {
         self.prepare_inputs(&model.signature, |port, target, shapes, last| match target {
             Some(_) => input(port, target, shapes, last),
             None => {
-                let shape = shape_of(port, shapes, Shape::new())?;
-                Tensor::zeros(port.ty.dtype, &shape).map(Input::Owned)
+                *last = Input::Owned(Tensor::zeros(port.ty.dtype, &shape_of(port, shapes)?)?);
+                Ok(())
             }
         })
     }
@@ -264,11 +256,11 @@ impl Request {
     pub(super) fn deliver(&mut self, signature: &Signature) -> Result<()> {
         self.texts.clear();
         self.texts.resize_with(signature.outputs.len(), Texts::default);
-        for (index, port) in signature.outputs.iter().enumerate() {
-            let target = self.bindings[Side::Output as usize].target(index);
-            let target =
-                target.filter(|_| self.part.as_ref().is_none_or(|part| part.computes(index)));
-            if let (Some(target), Output::Unbound) = (target, self.outputs[index]) {
+        for (index, (port, output)) in signature.outputs.iter().zip(&self.outputs).enumerate() {
+            if let Output::Unbound = output
+                && let Some(target) = self.bindings[Side::Output as usize].target(index)
+                && self.part.as_ref().is_none_or(|part| part.computes(index))
+            {
                 let tensor = model::unbound(&self.workspace, index)?;
                 let copied = match target {
                     Target::Partial(_) => Err(invalid!("only an argument can be partial")),

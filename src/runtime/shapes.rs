@@ -1,6 +1,6 @@
 //! The shapes that a context gives to arguments whose types leave some sizes open.
 
-use std::collections::HashMap;
+use rustc_hash::FxHashMap;
 
 use super::Value;
 use super::signature::{Port, Signature, has_dynamic_batch};
@@ -14,7 +14,7 @@ use crate::tensor::{Shape, shape};
 pub(super) struct Shapes {
     batch: Option<usize>,
     /// By the serial number of the argument, with whether the batch size was set after it.
-    whole: HashMap<u64, (Shape, bool)>,
+    whole: FxHashMap<u64, (Shape, bool)>,
 }
 
 impl Shapes {
@@ -36,6 +36,7 @@ impl Shapes {
     }
 
     /// Writes the shape of an argument to `shape`, if all of it is known.
+    #[inline]
     fn resolve(&self, argument: u64, ty: &ValueType, shape: &mut Shape) -> Option<()> {
         shape.clear();
         let batch = self.batch.filter(|_| has_dynamic_batch(ty));
@@ -75,15 +76,17 @@ impl Shapes {
         ports.arguments.iter().map(shape).collect()
     }
 
-    /// Writes the shape that `port` has in the next run to `shape`.
+    /// Writes the shape that `port` has in the next run to `shape`, if the port admits it.
     pub fn of(&self, port: &Port, shape: &mut Shape) -> Result<()> {
         self.resolve(port.value.serial, &port.ty, shape).ok_or_else(|| {
             invalid!("its type {} needs odla_SetRuntimeShape or ODLA_RUN_BATCH_SIZE", port.ty)
         })?;
-        shape::element_count(shape).map(drop)
+        shape::element_count(shape)?;
+        port.admit(shape)
     }
 
     /// Refuses a batch size that no argument would follow.
+    #[inline]
     pub fn expect_batch_applies(&self, arguments: &[Port]) -> Result<()> {
         if let Some(batch) = self.batch {
             let takes = |dim: &Dim| dim.may_equal(batch.into());

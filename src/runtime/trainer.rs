@@ -8,7 +8,7 @@
 
 use std::mem;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 
 use once_cell::sync::OnceCell;
 
@@ -28,17 +28,20 @@ pub(super) struct Trainer {
     variables: Vec<Arc<Variable>>,
     /// For each output, whether it is the gradient of a variable.
     gradients: Vec<bool>,
-    /// The variables that a step changes, by their index. Steps take turns by holding this.
-    spares: Mutex<Vec<(usize, Option<Tensor>)>>,
+    /// Steps take turns by holding this.
+    spares: Mutex<Spares>,
     /// Held for writing while the variables change.
     moment: RwLock<()>,
 }
 
-/// The inputs and outputs of a run: those of the request, and then the variables.
-#[derive(Default)]
-pub(super) struct Operands {
-    pub inputs: Vec<Input>,
-    pub outputs: Vec<Output>,
+/// The index of each variable that a step changes, and the tensor for its next elements.
+type Spares = Vec<(usize, Option<Tensor>)>;
+
+/// One run's use of the variables.
+pub(super) struct Turn<'a> {
+    trainer: &'a Trainer,
+    /// If the run updates them.
+    spares: Option<MutexGuard<'a, Spares>>,
 }
 
 impl Trainer {
@@ -99,33 +102,35 @@ impl Trainer {
         self.programs[variant as usize].get_or_try_init(|| self.whole.variant(variant))
     }
 
-    /// Adds the variables to `operands` and calls `run`. If that succeeds, and is a step that
-    /// `updates` them, it takes effect.
-    pub fn run(
-        &self,
-        updates: bool,
-        operands: &mut Operands,
-        run: impl FnOnce(&Operands) -> Result<()>,
+    /// Begins a run. One that `updates` the variables waits for any other that does.
+    pub fn take_turn(&self, updates: bool) -> Turn<'_> {
+        let spares = (updates && !self.variables.is_empty()).then(|| lock(&self.spares));
+        Turn { trainer: self, spares }
+    }
+}
+
+impl Turn<'_> {
+    /// Appends the variables to the inputs of the run, and room for their updates to its outputs.
+    pub fn add_variables(
+        &mut self,
+        inputs: &mut Vec<Input>,
+        outputs: &mut Vec<Output>,
     ) -> Result<()> {
-        let mut turn = (updates && !self.variables.is_empty()).then(|| lock(&self.spares));
-        let spares = turn.as_deref_mut().map_or(&mut [][..], Vec::as_mut_slice);
-        let (first, paused) = (operands.inputs.len(), self.pause());
-        operands.inputs.extend(self.variables.iter().map(|variable| Input::Owned(variable.get())));
+        let (variables, paused) = (&self.trainer.variables, self.trainer.pause());
+        inputs.extend(variables.iter().map(|variable| Input::Owned(variable.get())));
         drop(paused);
-        for (index, spare) in &mut *spares {
-            operands.outputs.push(output_into(spare, &self.variables[*index].get())?);
-        }
-        run(operands)?;
-        if !spares.is_empty() {
-            self.swap(spares, &operands.inputs[first..]);
+        for (index, spare) in self.spares.iter_mut().flat_map(|spares| spares.iter_mut()) {
+            outputs.push(output_into(spare, &variables[*index].get())?);
         }
         Ok(())
     }
 
-    fn swap(&self, spares: &mut [(usize, Option<Tensor>)], read: &[Input]) {
-        let _moment = self.moment.write().unwrap_or_else(PoisonError::into_inner);
-        for (index, spare) in spares {
-            let mut current = self.variables[*index].lock();
+    /// Makes the updates of a run that succeeded take effect, given the variables that it `read`.
+    pub fn commit(self, read: &[Input]) {
+        let Some(mut spares) = self.spares.filter(|spares| !spares.is_empty()) else { return };
+        let _moment = self.trainer.moment.write().unwrap_or_else(PoisonError::into_inner);
+        for (index, spare) in spares.iter_mut() {
+            let mut current = self.trainer.variables[*index].lock();
             // A variable that was set during the step counts as set after it.
             if let (Some(next), Input::Owned(read)) = (spare, &read[*index])
                 && read.bytes().as_ptr() == current.bytes().as_ptr()

@@ -265,6 +265,7 @@ impl Program {
         Ok(true)
     }
 
+    #[inline]
     fn operand<'a>(
         &self,
         source: &'a Source,
@@ -288,6 +289,7 @@ impl Program {
     }
 }
 
+#[inline]
 fn check_input(input: &Input, declared: &ValueType) -> Result<()> {
     shape::element_count(input.shape())?;
     let dtype = match input {

@@ -4,6 +4,7 @@
 
 use std::mem::take;
 use std::ops::Range;
+use std::ptr;
 use std::sync::{Arc, Weak};
 
 use odla_kernels::Team;
@@ -42,7 +43,16 @@ pub struct SegmentState {
 }
 
 impl SegmentState {
+    /// Notes the shapes of the results of a plan that is not the last run's.
+    fn meet(&mut self, plan: &Plan) {
+        self.delivered.resize(plan.outputs().len(), Default::default());
+        for ((_, shape), slot) in self.delivered.iter_mut().zip(plan.outputs()) {
+            shape.clone_from(&slot.shape);
+        }
+    }
+
     /// The shape of a result that went straight to the caller.
+    #[inline]
     pub fn delivered_shape(&self, result: usize) -> Option<&[usize]> {
         self.delivered.get(result).filter(|(delivered, _)| *delivered).map(|(_, shape)| &**shape)
     }
@@ -102,30 +112,45 @@ impl Segment {
         run: &mut Run,
     ) -> Result<()> {
         let make = |key: &_| self.plan(key, run.options, run.team);
-        let plan = &self.plans.get(&mut state.plan, operands.clone(), make)?.made;
+        let last = state.plan.as_ptr();
+        let entry = self.plans.get(&mut state.plan, operands.clone(), make)?;
+        let plan = &entry.made;
+        if !ptr::eq(last, &*entry) {
+            state.meet(plan);
+        }
         run.watcher.planned(plan)?;
         if results.len() != plan.outputs().len() {
             results.resize(plan.outputs().len(), Tensor::zeros(DType::U8, &[0])?);
-            state.delivered.resize(results.len(), Default::default());
         }
         let (mut read, mut written): (Vec<&[u8]>, Vec<&mut [u8]>) =
             (take(&mut state.inputs), take(&mut state.outputs));
-        read.extend(operands.map(|operand| operand.bytes));
-        for (index, (slot, result)) in plan.outputs().iter().zip(results).enumerate() {
-            let direct = match self.sole_outputs[index].and_then(|output| outputs.get(output)) {
-                Some(&Output::Caller { buffer, capacity }) if slot.element_count() <= capacity => {
-                    let others = run.caller_inputs().chain(written.iter().map(|bytes| &**bytes));
+        // No result may be written over an input, not even one that only a later stage reads.
+        if !outputs.is_empty() {
+            read.extend(run.caller_inputs());
+        }
+        let slots = plan.outputs().iter().zip(plan.output_sizes()).zip(&self.sole_outputs);
+        for (((slot, &size), sole), (result, (delivered, _))) in
+            slots.zip(results.iter_mut().zip(&mut state.delivered))
+        {
+            let direct = match sole.and_then(|output| outputs.get(output)) {
+                Some(&Output::Caller { buffer, capacity })
+                    if size <= capacity.saturating_mul(slot.dtype.size()) =>
+                {
+                    let others = read.iter().copied().chain(written.iter().map(|bytes| &**bytes));
                     // SAFETY: the result is this output and fits it, and the steps use no memory
                     // of the caller's but its inputs and the outputs that are `written`.
-                    unsafe { buffer.exclusive(slot.size(), others) }
+                    unsafe { buffer.exclusive(size, others) }
                 }
                 _ => None,
             };
-            let (Slot { dtype, shape }, (delivered, noted)) = (slot, &mut state.delivered[index]);
             *delivered = direct.is_some();
-            noted.clone_from(shape);
-            written.push(direct.map_or_else(|| result.overwrite(*dtype, shape), Ok)?);
+            written.push(match direct {
+                Some(bytes) => bytes,
+                None => result.overwrite(slot.dtype, &slot.shape)?,
+            });
         }
+        read.clear();
+        read.extend(operands.map(|operand| operand.bytes));
         let steps = run.leg.steps(plan.steps());
         let done = run_and_tell(plan, steps, (&read, &mut written), run);
         (state.inputs, state.outputs) = (recycle(read), recycle(written));

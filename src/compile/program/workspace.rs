@@ -49,6 +49,7 @@ impl Workspace {
     }
 
     /// Says who is told of which output in the next runs.
+    #[inline]
     pub fn listen(&mut self, listeners: impl IntoIterator<Item = (usize, Listener)>) {
         self.listeners.0.clear();
         self.listeners.0.extend(listeners);
@@ -63,6 +64,7 @@ impl Workspace {
     }
 
     /// Waits for a shared arena, if the next run is to use one.
+    #[inline]
     pub(super) fn take_turn<'a>(
         &mut self,
         shared: Option<&'a Arc<SharedArena>>,
@@ -116,6 +118,7 @@ pub struct StageState {
 
 impl State {
     /// Forgets everything, unless the last run was of the same program.
+    #[inline]
     pub fn prepare(&mut self, program: u64, stages: usize) {
         if self.program.replace(program) != Some(program) {
             self.stages = (0..stages).map(|_| StageState::default()).collect();
@@ -133,6 +136,7 @@ impl State {
     }
 
     /// The shape of a result that went straight to the caller, and so has no tensor.
+    #[inline]
     pub fn delivered_shape(&self, result: ResultId) -> Option<&[usize]> {
         self.stages[result.stage].segment.delivered_shape(result.index)
     }

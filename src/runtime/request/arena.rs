@@ -5,14 +5,12 @@ use std::mem;
 use serde_json::{Value as Json, json};
 
 use super::Request;
-use crate::compile::Job;
 use crate::error::{Result, error};
 use crate::formats;
 use crate::plan::{Allocator, Plan, Watcher};
 use crate::runtime::Side;
 use crate::runtime::bindings::Bindings;
 use crate::runtime::model::Model;
-use crate::runtime::trainer::Operands;
 
 /// Notes the plan that needs the largest arena.
 struct Largest {
@@ -79,13 +77,11 @@ impl Request {
             true => model.program_for(is_training, variant)?,
             false => statics.program(model)?,
         };
-        self.with_variables(model, variant, false, |request, operands| {
-            let (Operands { inputs, outputs }, workspace) = (operands, &mut request.workspace);
+        self.with_variables(model, variant, false, |request| {
             Model::work(model.policy.threads, watcher, |team, watcher| match (&part, cut) {
-                (Some(part), Some((parts, _))) => (0..part.count()).try_for_each(|index| {
-                    parts.run(index, Job { inputs, outputs, workspace }, team, watcher)
-                }),
-                _ => program.run_watched(inputs, outputs, workspace, team, watcher),
+                (Some(part), Some((parts, _))) => (0..part.count())
+                    .try_for_each(|index| parts.run(index, request.job(), team, watcher)),
+                _ => program.resume(request.job(), team, watcher, None).map(drop),
             })
         })
     }

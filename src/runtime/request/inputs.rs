@@ -11,25 +11,27 @@ use crate::runtime::model::Model;
 use crate::runtime::shapes::Shapes;
 use crate::runtime::signature::{Port, Signature};
 use crate::runtime::{Side, Target};
-use crate::tensor::{Shape, Tensor};
+use crate::tensor::{DType, Shape, Tensor};
 
 impl Request {
     /// Goes back to the first batch of each buffer, and takes the static arguments as they are.
+    #[inline]
     pub(super) fn begin(&mut self, model: &Model) {
         self.bindings.iter_mut().for_each(Bindings::rewind);
         self.statics = model.statics.snapshot();
     }
 
     /// Lets go of the static arguments, so that an idle context keeps no weights alive.
+    #[inline]
     pub(in crate::runtime) fn end(&mut self) {
         mem::take(&mut self.statics).withdraw(&mut self.inputs);
     }
 
-    /// Calls `input` for each argument that is not static, with its input of the last run.
+    /// Calls `input` for each argument that is not static, to replace its input of the last run.
     pub(super) fn prepare_inputs(
         &mut self,
         signature: &Arc<Signature>,
-        input: impl Fn(&Port, Option<&Target>, &Shapes, Option<&mut Input>) -> Result<Input>,
+        input: impl Fn(&Port, Option<&Target>, &Shapes, &mut Input) -> Result<()>,
     ) -> Result<()> {
         self.has_results = false;
         if !self.signature.as_ref().is_some_and(|last| Arc::ptr_eq(last, signature)) {
@@ -38,62 +40,69 @@ impl Request {
             (self.inputs, self.workspace) = (Vec::new(), self.workspace.fresh());
         }
         self.shapes.expect_batch_applies(&signature.arguments)?;
+        if self.inputs.len() != signature.arguments.len() {
+            let nothing = Input::Owned(Tensor::zeros(DType::U8, &[0])?);
+            self.inputs.resize(signature.arguments.len(), nothing);
+        }
         let arguments = &mut self.bindings[Side::Argument as usize];
         arguments.route(&signature.arguments);
-        for (index, port) in signature.arguments.iter().enumerate() {
-            let input = match self.statics.tensor(index) {
-                Some(tensor) => Ok(Input::Owned(tensor.clone())),
-                None => {
-                    input(port, arguments.target(index), &self.shapes, self.inputs.get_mut(index))
-                }
-            };
-            let input = input.map_err(|error| blame(Side::Argument, &port.value, error))?;
-            match self.inputs.get_mut(index) {
-                Some(last) => *last = input,
-                None => self.inputs.push(input),
+        for (index, (port, last)) in signature.arguments.iter().zip(&mut self.inputs).enumerate() {
+            match self.statics.tensor(index) {
+                Some(tensor) => *last = Input::Owned(tensor.clone()),
+                None => input(port, arguments.target(index), &self.shapes, last)
+                    .map_err(|error| blame(Side::Argument, &port.value, error))?,
             }
         }
         Ok(())
     }
 }
 
-/// The input that `target` stands for. It may be made in the memory of the `last`.
+/// Makes `input` what `target` stands for, in the memory that it has if that serves.
+#[inline]
 pub(super) fn input(
     port: &Port,
     target: Option<&Target>,
     shapes: &Shapes,
-    last: Option<&mut Input>,
-) -> Result<Input> {
-    let dtype = port.ty.dtype;
-    // A shape of high rank lies on the heap.
-    let (spare_shape, spare_tensor) = match last {
-        Some(Input::Caller { shape, .. }) => (mem::take(shape), None),
-        Some(Input::Owned(tensor)) => (Shape::new(), Some(tensor)),
-        None => (Shape::new(), None),
+    input: &mut Input,
+) -> Result<()> {
+    let target = target.ok_or_else(|| invalid!("nothing is bound to it"))?;
+    let in_place = match target {
+        Target::Memory(memory) => memory.in_place(port.ty.dtype)?,
+        _ => None,
     };
-    match target.ok_or_else(|| invalid!("nothing is bound to it"))? {
-        Target::Memory(memory) => {
-            let shape = shape_of(port, shapes, spare_shape)?;
-            match memory.in_place(dtype)? {
-                Some(buffer) => Ok(Input::Caller { shape, buffer }),
-                None => memory.read(dtype, &shape).map(Input::Owned),
-            }
+    match (in_place, &mut *input) {
+        (Some(bound), Input::Caller { shape, buffer }) => {
+            shapes.of(port, shape)?;
+            *buffer = bound;
         }
-        Target::Partial(partial) => {
-            let shape = shape_of(port, shapes, spare_shape)?;
-            partial.complete(dtype, &shape, spare_tensor).map(Input::Owned)
-        }
+        (Some(buffer), _) => *input = Input::Caller { shape: shape_of(port, shapes)?, buffer },
+        (None, Input::Owned(spare)) => *spare = tensor(port, target, shapes, Some(spare))?,
+        (None, _) => *input = Input::Owned(tensor(port, target, shapes, None)?),
+    }
+    Ok(())
+}
+
+/// The elements of a target that cannot be read in place, perhaps in the memory of `spare`.
+fn tensor(
+    port: &Port,
+    target: &Target,
+    shapes: &Shapes,
+    spare: Option<&mut Tensor>,
+) -> Result<Tensor> {
+    let dtype = port.ty.dtype;
+    match target {
+        Target::Memory(memory) => memory.read(dtype, &shape_of(port, shapes)?),
+        Target::Partial(partial) => partial.complete(dtype, &shape_of(port, shapes)?, spare),
         Target::Value(value) => {
-            let tensor: Tensor = value.tensor()?;
+            let tensor = value.tensor()?;
             ensure!(tensor.dtype() == dtype, "expected {dtype}, found {}", tensor.dtype());
-            port.admit(tensor.shape())?;
-            Ok(Input::Owned(tensor))
+            port.admit(tensor.shape()).map(|()| tensor)
         }
     }
 }
 
-/// The shape of an argument in the next run, in the memory of `shape`.
-pub(super) fn shape_of(port: &Port, shapes: &Shapes, mut shape: Shape) -> Result<Shape> {
-    shapes.of(port, &mut shape)?;
-    port.admit(&shape).map(|()| shape)
+/// The shape of an argument in the next run.
+pub(super) fn shape_of(port: &Port, shapes: &Shapes) -> Result<Shape> {
+    let mut shape = Shape::new();
+    shapes.of(port, &mut shape).map(|()| shape)
 }

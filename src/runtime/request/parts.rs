@@ -5,11 +5,10 @@ use std::sync::Arc;
 use once_cell::sync::OnceCell;
 
 use super::{Request, input};
-use crate::compile::{Job, Parts, Variant};
+use crate::compile::{Parts, Variant};
 use crate::error::{Result, ensure, invalid};
 use crate::plan::{Input, Watcher};
 use crate::runtime::model::Model;
-use crate::runtime::trainer::Operands;
 use crate::tensor::{DType, Tensor};
 
 /// One of the parts that a model was cut into.
@@ -80,15 +79,17 @@ impl Request {
             let argument = signature.arguments.element_offset(port);
             match argument.is_some_and(|argument| parts.reads(part.index, argument)) {
                 true => input(port, target, shapes, last),
-                false => Ok(Input::Owned(part.cut.nothing.clone())),
+                false => {
+                    *last = Input::Owned(part.cut.nothing.clone());
+                    Ok(())
+                }
             }
         })?;
         self.prepare_outputs(signature)?;
         let is_last = part.index + 1 == part.count();
-        self.with_variables(model, variant, is_last, |request, Operands { inputs, outputs }| {
-            let job = Job { inputs, outputs, workspace: &mut request.workspace };
+        self.with_variables(model, variant, is_last, |request| {
             Model::work(model.policy.threads, watcher, |team, watcher| {
-                parts.run(part.index, job, team, watcher)
+                parts.run(part.index, request.job(), team, watcher)
             })?;
             request.deliver(signature)
         })
