@@ -42,6 +42,24 @@ static void buffers_of_any_alignment_give_the_outputs(void) {
   }
 }
 
+// Short ones are copied to the stack, and from some length on, one after the other is not.
+static void unaligned_buffers_of_any_length_give_the_outputs(void) {
+  const char *graph =
+      GRAPH(ARGUMENT("x") "," NODE("only", "add", "[0, 0], [0, 0]", 2, 1, 0), "0", "[1, 0]",
+            "0, 1, 2", F "," F, "[%d], [%d]", "0, 1");
+  for (int length = 1; length < 600; length += 26) {
+    static float x[601] __attribute__((aligned(128))), y[602] __attribute__((aligned(128)));
+    char text[1000];
+    snprintf(text, sizeof text, graph, length, length);
+    odla_computation computation = load(json_of(text), NULL);
+    for (int i = 0; i <= length; i++) x[i] = i;
+    OK(execute(computation, with_buffers(x + 1, y + 1)));
+    for (int i = 0; i <= length; i++) CHECK(y[i] == 2 * i);
+    CHECK(y[length + 1] == 0);
+    OK(odla_DestroyComputation(computation));
+  }
+}
+
 static void requests_in_flight_keep_their_values_apart(void) {
   enum { REQUESTS = 12 };
   odla_computation computation = load_network();
@@ -263,6 +281,7 @@ static void a_stored_module_runs_only_if_it_is_trusted(void) {
 
 static int tests(void) {
   return RUN_IN_EVERY_MODE(buffers_of_any_alignment_give_the_outputs) +
+         RUN(unaligned_buffers_of_any_length_give_the_outputs) +
          RUN_IN_EVERY_MODE(requests_in_flight_keep_their_values_apart) +
          RUN(without_params_the_weights_are_arguments) +
          RUN(every_element_type_reaches_the_kernel) +

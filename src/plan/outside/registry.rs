@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::{self, MaybeUninit};
+use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock};
 
 use smallvec::SmallVec;
@@ -141,6 +142,9 @@ impl Operator {
 }
 
 /// A copy of a C string, which is empty for null.
+///
+/// # Safety
+/// `start` is null or a C string.
 pub(super) unsafe fn text(start: *const c_char) -> String {
     // SAFETY: the caller vouches for the string.
     let text = (!start.is_null()).then(|| unsafe { CStr::from_ptr(start) });
@@ -178,7 +182,7 @@ pub fn kernels_of(library: &Arc<Library>) -> Result<Vec<Operator>> {
 }
 
 /// Registers all the kernels of the extension library at `path`, or else none.
-pub fn load_extension(path: &std::path::Path) -> Result<()> {
+pub fn load_extension(path: &Path) -> Result<()> {
     kernels_of(&Library::open(path)?).map(insert)
 }
 

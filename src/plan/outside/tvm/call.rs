@@ -1,17 +1,17 @@
 //! A node of a TVM graph, which is its own step.
 
-use std::{mem, ptr};
+use std::mem::MaybeUninit;
+use std::ptr;
 
 use odla_kernels::Exec;
-use smallvec::SmallVec;
 
-use super::workspace::{self, ALIGNMENT, Loan};
+use super::frame::Frame;
+use super::workspace::Loan;
 use super::{EntryType, Function};
 use crate::error::{Result, ensure};
 use crate::graph::{Fact, Primitive, ValueType};
-use crate::plan::Kernel;
 use crate::plan::outside::dlpack::DlTensor;
-use crate::plan::outside::{self, USUAL_OPERANDS};
+use crate::plan::{Kernel, outside};
 use crate::tensor::Tensor;
 
 /// One call of a module's function.
@@ -60,66 +60,45 @@ impl Kernel for TvmCall {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let _loan = Loan::begin();
-        let mut detour = Detour::new(inputs, outputs)?;
-        let mut tensors = SmallVec::<[DlTensor; USUAL_OPERANDS]>::new();
-        for (ty, input) in self.inputs.iter().zip(inputs) {
-            let data = detour.place(ty, input.as_ptr(), input.len());
-            if data != input.as_ptr() {
-                // SAFETY: that part of the workspace is unused, and as long as the input.
-                unsafe { data.cast_mut().copy_from_nonoverlapping(input.as_ptr(), input.len()) };
+        assert!(inputs.len() == self.inputs.len() && outputs.len() == self.outputs.len());
+        let (mut stack, loan) = (MaybeUninit::uninit(), Loan::begin());
+        let (mut frame, count) = (Frame::new(&mut stack, &loan), inputs.len() + outputs.len());
+        let tensors = frame.take::<DlTensor>(count)?;
+        let (read, written) = tensors.split_at_mut(inputs.len());
+        for ((tensor, ty), input) in read.iter_mut().zip(&self.inputs).zip(inputs) {
+            let data = tensor.write(frame.describe(ty, ptr::from_ref(*input))?).data;
+            if !ptr::eq(data, input.as_ptr()) {
+                // SAFETY: that memory is new, and as long as the input.
+                unsafe { data.copy_from_nonoverlapping(input.as_ptr(), input.len()) };
             }
-            tensors.push(ty.at(data));
         }
-        for (ty, output) in self.outputs.iter().zip(outputs.iter_mut()) {
-            tensors.push(ty.at(detour.place(ty, output.as_mut_ptr(), output.len())));
+        for ((tensor, ty), output) in written.iter_mut().zip(&self.outputs).zip(&mut *outputs) {
+            tensor.write(frame.describe(ty, ptr::from_mut(*output))?);
         }
+        // SAFETY: there is one for each input and output, and all have been written.
+        let tensors = unsafe { tensors.assume_init_mut() };
         for &[input, output] in &self.in_place {
             let (bytes, room) = (inputs[input], self.outputs[output].size());
             let data = tensors[inputs.len() + output].data;
-            // SAFETY: the output, or the workspace in its place, has that room and is not an input.
+            // SAFETY: the output, or the memory in its place, has that room and is not an input.
             unsafe { data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len().min(room)) };
             if bytes.len() <= room {
                 tensors[input].data = data;
             }
         }
-        let mut arguments = SmallVec::<[*const DlTensor; USUAL_OPERANDS]>::new();
-        tensors.iter().for_each(|tensor| arguments.push(tensor));
-        // SAFETY: the tensors are aligned, of the sizes of the graph, and the outputs are ours.
-        unsafe { self.function.call(exec.team, &arguments) }?;
+        let arguments = frame.take::<*const DlTensor>(count)?;
+        for (argument, tensor) in arguments.iter_mut().zip(&*tensors) {
+            argument.write(tensor);
+        }
+        // SAFETY: each argument has been written. The tensors are aligned and of the sizes of the
+        // graph, and the outputs are ours.
+        unsafe { self.function.call(exec.team, arguments.assume_init_ref()) }?;
         for (tensor, output) in tensors[inputs.len()..].iter().zip(outputs) {
             if !ptr::eq(tensor.data, output.as_ptr()) {
-                // SAFETY: the workspace is as long as the output, and has been written.
+                // SAFETY: that memory is as long as the output, and has been written.
                 unsafe { output.as_mut_ptr().copy_from_nonoverlapping(tensor.data, output.len()) };
             }
         }
         Ok(())
-    }
-}
-
-/// The rest of one workspace for the operands that the function cannot use where they lie. Our own
-/// buffers are aligned for it, but the caller's need not be.
-struct Detour(*const u8);
-
-impl Detour {
-    #[inline]
-    fn new(inputs: &[&[u8]], outputs: &[&mut [u8]]) -> Result<Self> {
-        let all = inputs.iter().copied().chain(outputs.iter().map(|output| &**output));
-        let misplaced = all.filter(|bytes| !bytes.as_ptr().addr().is_multiple_of(ALIGNMENT));
-        match misplaced.map(|bytes| bytes.len().next_multiple_of(ALIGNMENT)).sum() {
-            0 => Ok(Self(ptr::without_provenance(ALIGNMENT))),
-            size => Ok(Self(workspace::take(size)?)),
-        }
-    }
-
-    /// Where the function finds the next operand, which is the `size` bytes at `start`.
-    #[inline]
-    fn place(&mut self, ty: &EntryType, start: *const u8, size: usize) -> *const u8 {
-        assert!(size == ty.size(), "an operand is not of its type");
-        if start.addr().is_multiple_of(ALIGNMENT) {
-            return start;
-        }
-        let rest = self.0.wrapping_add(size.next_multiple_of(ALIGNMENT));
-        mem::replace(&mut self.0, rest)
     }
 }

@@ -2,6 +2,7 @@
 
 mod call;
 mod entry;
+mod frame;
 pub mod host;
 mod pace;
 pub mod parallel;

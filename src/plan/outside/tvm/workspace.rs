@@ -62,7 +62,6 @@ thread_local! {
 }
 
 /// Lends `size` bytes, with any contents, until they are freed or the current [`Loan`] ends.
-#[inline]
 pub(super) fn take(size: usize) -> Result<*mut u8> {
     let lent = BLOCKS.try_with(|blocks| blocks.borrow_mut().lend(size));
     lent.unwrap_or_else(|_| Err(error!(Failure, "a thread that is ending has no workspace")))
