@@ -139,6 +139,11 @@ static void create_executable_writes_the_cache_path_and_is_compile_only(void) {
   int before = stage_threads();
   STARTS(with_cache_path(build_scaling(2)), 2, 1, 0);
   CHECK(stage_threads() == before + 3);
+  // Unless the computation names one, even the default.
+  mode = "{\"execution_mode\": \"sequence\"}";
+  STARTS(with_cache_path(build_scaling(2)), 2, 1, 0);
+  CHECK(stage_threads() == before + 3);
+  mode = "{}";
   STARTS(with_cache_path(build_scaling(3)), 3, 0, 1);
   CHECK(factor_of(loaded("m.popart")) == 2);
 }

@@ -120,6 +120,9 @@ impl Computation {
         change(&mut changed);
         if changed != *settings {
             self.expect_open()?;
+        }
+        // A key that is given its default still takes precedence over the file at the cache path.
+        if !self.is_compiled() {
             *settings = changed;
         }
         Ok(())
