@@ -44,8 +44,8 @@ pub(crate) fn adopt(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
     let config = Config::from_environment()?;
     let graph = read()?;
     let handle = Handle::insert(&mut process::write().objects, |new| Computation::new(new, config));
-    handle.get::<Computation>()?.build(|error| error, |draft| draft.adopt(graph))?;
-    Ok(handle)
+    let adopted = handle.get::<Computation>()?.build(|error| error, |draft| draft.adopt(graph));
+    adopted.map(|()| handle).inspect_err(|_| drop(destroy(handle)))
 }
 
 /// Makes a computation current.
