@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 use super::{Binary, Sweep, Window, tabulate};
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Dims, Fact, Primitive, ValueType, operands};
-use crate::tensor::shape::for_each_index;
-use crate::tensor::{Scalar, Shape, Tensor};
+use crate::tensor::shape::{for_each_index, offset};
+use crate::tensor::{Scalar, Shape, Tensor, try_with_capacity};
 
 /// The checks that hold for both directions. Axis 0 of the weights is split into the groups.
 fn check(x: &Fact, weights: &Fact, groups: usize) -> Result<()> {
@@ -78,11 +78,39 @@ pub struct ConvTranspose {
 }
 
 impl ConvTranspose {
-    /// The pixel along `axis` whose tap number `tap` lands on `position`.
-    fn source(&self, axis: usize, position: usize, tap: usize) -> Option<usize> {
-        let landed = position.checked_add_signed(self.crops[axis][0] as isize)?;
-        let start = landed.checked_sub(tap * self.dilations[axis])?;
-        start.is_multiple_of(self.strides[axis]).then(|| start / self.strides[axis])
+    /// The row-major position where a tap of a pixel lands in an image of `sizes`, if it does.
+    fn landing(&self, pixel: &[usize], tap: &[usize], sizes: &[usize]) -> Option<usize> {
+        sizes.iter().enumerate().try_fold(0, |place, (axis, &size)| {
+            let uncropped = pixel[axis] * self.strides[axis] + tap[axis] * self.dilations[axis];
+            let position = uncropped.checked_add_signed(-(self.crops[axis][0] as isize))?;
+            (position < size).then(|| place * size + position)
+        })
+    }
+
+    /// Adds every tap of every pixel to `sums`, one channel of one image of the result.
+    fn spread(
+        &self,
+        [x, weights]: [&Tensor; 2],
+        [image, output]: [usize; 2],
+        sizes: &[usize],
+        sums: &mut [Scalar],
+    ) -> Result<()> {
+        let (pixels, taps) = (&x.shape()[1..=sizes.len()], &weights.shape()[2..]);
+        let [pixel_count, tap_count] = [pixels, taps].map(|sizes| sizes.iter().product::<usize>());
+        let (inputs, width) = (weights.shape()[0], weights.shape()[1]);
+        let (group, depth) = (output / width, inputs / self.groups);
+        for_each_index(pixels, |pixel| {
+            let first = (image * pixel_count + offset(pixels, pixel)) * inputs;
+            for_each_index(taps, |tap| {
+                let Some(place) = self.landing(pixel, tap, sizes) else { return Ok(()) };
+                let tap = offset(taps, tap);
+                for channel in group * depth..(group + 1) * depth {
+                    let weight = weights.get((channel * width + output % width) * tap_count + tap);
+                    sums[place] = multiply_add(sums[place], x.get(first + channel), weight);
+                }
+                Ok(())
+            })
+        })
     }
 }
 
@@ -110,28 +138,24 @@ impl Primitive for ConvTranspose {
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        let [x, weights] = operands(inputs)?;
-        let (depth, width) = (weights.shape()[0] / self.groups, weights.shape()[1]);
-        let taps = &weights.shape()[2..];
-        tabulate(results, |index| {
-            let output = index[index.len() - 1];
-            let channels = output / width * depth..(output / width + 1) * depth;
-            let mut sum = Scalar::ZERO;
-            for_each_index(taps, |tap| {
-                let pixel = (0..taps.len()).try_fold(index[0], |pixel, axis| {
-                    let size = x.shape()[axis + 1];
-                    let source = self.source(axis, index[axis + 1], tap[axis])?;
-                    (source < size).then(|| pixel * size + source)
-                });
-                let Some(pixel) = pixel else { return Ok(()) };
-                for channel in channels.clone() {
-                    let at: Shape = [channel, output % width].iter().chain(tap).copied().collect();
-                    let element = x.get(pixel * weights.shape()[0] + channel);
-                    sum = multiply_add(sum, element, weights.at(&at));
+        let ([x, weights], shape) = (operands(inputs)?, results[0].shape()?);
+        if x.is_empty() || weights.is_empty() {
+            return Ok(vec![Tensor::zeros(x.dtype(), &shape)?]);
+        }
+        let (sizes, outputs) = (&shape[1..shape.len() - 1], shape[shape.len() - 1]);
+        let places = sizes.iter().product();
+        let result = Tensor::build(x.dtype(), &shape, |bytes| {
+            let mut sums = try_with_capacity(places)?;
+            for_each_index(&[shape[0], outputs], |plane| {
+                let (image, output) = (plane[0], plane[1]);
+                sums.resize(places, Scalar::ZERO);
+                self.spread([x, weights], [image, output], sizes, &mut sums)?;
+                for (place, sum) in sums.drain(..).enumerate() {
+                    x.dtype().write(bytes, (image * places + place) * outputs + output, sum);
                 }
                 Ok(())
-            })?;
-            Ok(sum)
-        })
+            })
+        })?;
+        Ok(vec![result])
     }
 }
