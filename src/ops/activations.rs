@@ -18,7 +18,9 @@ impl Builder {
     pub fn celu(&mut self, x: Value, alpha: f32) -> Result<Value> {
         ensure!(alpha != 0.0, "the alpha of CELU cannot be 0");
         self.widened(x, |b, x| {
-            let scaled = b.with_scalar(Binary::Div, x, alpha)?;
+            // A power that overflows would make the gradient NaN, though it is not selected.
+            let below = b.apply(Unary::Clamp { low: f32::NEG_INFINITY, high: 0.0 }, &[x])?;
+            let scaled = b.with_scalar(Binary::Div, below, alpha)?;
             let power = b.apply(Unary::Exp, &[scaled])?;
             let lowered = b.with_scalar(Binary::Sub, power, 1)?;
             let tail = b.scale(lowered, alpha)?;

@@ -1,6 +1,7 @@
 //! Operators that combine or order the elements along axes.
 
 use super::Builder;
+use super::term::{equal, select, unary};
 use crate::error::{Result, invalid};
 use crate::graph::primitive::{ArgReduce, Binary, Cumulative, Reduction, TopK, Unary};
 use crate::graph::{Value, Values};
@@ -33,9 +34,11 @@ impl Builder {
             Summary::L1 => self.apply(Unary::Abs, &[x]).and_then(|sizes| sum(self, sizes)),
             Summary::SumSquare if self[x].dtype.is_integer() => squares(self, x),
             Summary::SumSquare => self.widened(x, squares),
-            Summary::L2 => {
-                self.widened(x, |b, x| squares(b, x).and_then(|sum| b.apply(Unary::Sqrt, &[sum])))
-            }
+            Summary::L2 => self.widened(x, |b, x| {
+                // The selection makes the gradient at the origin 0, and not NaN.
+                let sum = squares(b, x)?;
+                b.compute(select(equal(sum, 0.0), 0.0, unary(Unary::Sqrt, sum)), sum)
+            }),
             Summary::LogSum => {
                 self.widened(x, |b, x| sum(b, x).and_then(|sum| b.apply(Unary::Log, &[sum])))
             }

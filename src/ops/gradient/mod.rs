@@ -163,7 +163,7 @@ impl Builder {
             let mut found = self.pull(&whole.seeds(&results), whole.wanted, Some(mark))?;
             return Ok(whole.wanted.iter().filter_map(|&x| Some((x, found.remove(&x)?))).collect());
         }
-        let (g, y) = (whole.gradients[0].ok_or_else(|| missing(&name(&node.op)))?, node.outputs[0]);
+        let (g, y) = (whole.gradients[0].ok_or_else(|| missing(&node.op.name()))?, node.outputs[0]);
         let mut terms = Terms::new();
         for (operand, &x) in node.inputs.iter().enumerate() {
             if whole.wanted.contains(&x) {
@@ -231,12 +231,8 @@ fn other(b: &mut Builder, op: &Op, s: Site) -> Result<Option<Value>> {
     } else if let Some(op) = any.downcast_ref() {
         layers::fourier(b, op, s).map(Some)
     } else {
-        Err(missing(&name(op)))
+        Err(missing(&op.name()))
     }
-}
-
-fn name(op: &Op) -> String {
-    format!("{op:?}").split([' ', '(']).next().unwrap_or_default().into()
 }
 
 fn missing(what: &str) -> Error {

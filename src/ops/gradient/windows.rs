@@ -82,15 +82,27 @@ pub fn average_as_conv(b: &mut Builder, pool: &Pool, x: Value) -> Result<Option<
         return Ok(None);
     }
     let (one, last) = (b.scalar_like(x, 1)?, b.rank(x)? - 1);
+    let Some(channels) = b[x].dims[last].known() else {
+        return channel_by_channel(b, pool, x).map(Some);
+    };
     let plane = b[x].with_dim(0, Dim::ONE).with_dim(last, Dim::ONE).dims;
     let plane = b.broadcast(one, &plane)?;
-    let [sums, counts] = [x, plane].map(|image| {
-        let groups = b.size(image, -1)?;
+    let [sums, counts] = [(x, channels), (plane, 1)].map(|(image, groups)| {
         let ones = b.tabulate(b[x].dtype, &[&[groups, 1], &pool.taps[..]].concat(), |_| 1)?;
         b.apply(Conv { window: pool.window.clone(), groups }, &[image, ones])
     });
     let covered = b.apply(pool.clone(), &[plane])?;
     b.compute(sums? * (covered / binary(Binary::Max, counts?, 1.0)), x).map(Some)
+}
+
+/// The pool as one of images with a single channel, since a convolution must know their number.
+fn channel_by_channel(b: &mut Builder, pool: &Pool, x: Value) -> Result<Value> {
+    let moved = b.move_axis(x, -1, 1)?;
+    let dims = b.dims(moved)?;
+    let planes = b.reshape(moved, &[&[dims[0] * dims[1]], &dims[2..], &[Dim::ONE]].concat())?;
+    let pooled = b.apply(pool.clone(), &[planes])?;
+    let pooled = b.reshape(pooled, &[&dims[..2], &b.dims(pooled)?[1..dims.len() - 1]].concat())?;
+    b.move_axis(pooled, 1, -1)
 }
 
 /// The first `size` positions along an axis.
