@@ -95,14 +95,16 @@ impl Hints {
             for id in after.iter().map(|id| &**id).chain([id]) {
                 if !ids.contains(id) {
                     let nearest = nearest(id, ids.iter().copied());
-                    return Err(invalid!(
-                        "no node that the outputs need has the id {id:?}; the nearest is {nearest:?}"
-                    ));
+                    let problem = "no node that the outputs need has the id";
+                    return Err(invalid!("{problem} {id:?}; the nearest is {nearest:?}"));
                 }
             }
             ensure!(after.iter().all(|first| **first != *id), "a node cannot run after itself");
             let (core, threads) = (core.unwrap_or(0), options.threads);
-            ensure!(core < threads, "expected a core below {threads}, the number of threads, found {core}");
+            ensure!(
+                core < threads,
+                "expected a core below {threads}, the number of threads, found {core}"
+            );
             Ok(())
         })
     }

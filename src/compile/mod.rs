@@ -17,11 +17,10 @@ pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
 pub use passes::{Variant, knows_training};
 pub use program::{
-    Job, Listener, Merger, Parts, Program, Progress, Route, Workspace, foresee, output_type,
+    Allocation, Job, Listener, Merger, Parts, Program, Progress, Route, Survey, SurveyedStep,
+    SurveyedTensor, Workspace, foresee, output_type,
 };
 pub use schedule::{Memory, Order, Saving};
-
-pub use program::{Allocation, Survey, SurveyedStep, SurveyedTensor};
 pub use tune::{Choice, Journal, Position, Tuner, Winners};
 
 use crate::error::Result;

@@ -48,7 +48,10 @@ fn elements(op: &Op, inputs: &[&Fact], result: &ValueType) -> Option<Vec<Dim>> {
     }
     inputs.iter().find(|input| matches!(input.contents, Contents::Symbolic(_)))?;
     match op {
-        Op::Cast(Cast { to }) if holds_sizes(*to) => inputs[0].elements(),
+        Op::Cast(Cast { to }) if holds_sizes(*to) => {
+            let wrap = |n: i64| Dim::int(to.round(n.into()).to_i64());
+            Some(inputs[0].elements()?.into_iter().map(|n| n.as_int().map_or(n, wrap)).collect())
+        }
         Op::Binary(binary) if holds_sizes(inputs[0].dtype) => combine(*binary, inputs, result),
         Op::Concat(_) => rearrange(op, inputs, 0..inputs.len()),
         Op::Select(_) => rearrange(op, inputs, 1..3),
@@ -59,7 +62,7 @@ fn elements(op: &Op, inputs: &[&Fact], result: &ValueType) -> Option<Vec<Dim>> {
     }
 }
 
-/// Runs a node that only moves the elements of its `moved` operands, on tickets that stand for them.
+/// Runs a node that only moves the elements of its `moved` operands, on a ticket for each.
 fn rearrange(op: &Op, inputs: &[&Fact], moved: std::ops::Range<usize>) -> Option<Vec<Dim>> {
     let (mut table, mut operands) = (Vec::new(), Vec::new());
     for (position, input) in inputs.iter().enumerate() {

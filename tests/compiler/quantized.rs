@@ -113,7 +113,7 @@ fn short_products_of_two_variables_are_exact_in_floats() -> Result<()> {
 
 #[test]
 fn long_products_of_two_variables_are_exact_in_integers() -> Result<()> {
-    let stacks = [[&[2, 3, 300][..], &[2, 300, 5], &[1, 5]], [&[2, 1, 3, 999], &[3, 999, 4], &[]]];
+    let stacks = [[&[2, 3, 300][..], &[2, 300, 5], &[5]], [&[2, 1, 3, 999], &[3, 999, 4], &[]]];
     for (seed, [left, right, zero]) in (0..).zip(stacks) {
         let mut case = Case::new(seed);
         let (a, b) = (case.centred(left, &[], false)?, case.centred(right, zero, seed == 1)?);

@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::graph::primitive::{Binary, Unary};
 use crate::graph::{Op, Value};
 use crate::ops::Builder;
+use crate::tensor::DType;
 
 /// `outer(x, gate(inner(x)))`.
 struct Form {
@@ -56,7 +57,7 @@ const SAMPLES: [[f64; 2]; 5] =
 const DEPTH: usize = 5;
 
 pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
-    if !builder[value].dtype.is_float() {
+    if builder[value].dtype != DType::F32 {
         return Ok(None);
     }
     let found = terms(builder, value).into_iter().find_map(|gate| {

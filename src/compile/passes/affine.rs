@@ -8,8 +8,11 @@ use super::rebuild;
 use crate::error::Result;
 use crate::graph::primitive::{Binary, MatMul};
 use crate::graph::{Graph, Node, Op, Value, Values};
-use crate::plan::kernels::floats_mut;
 use crate::tensor::{DType, Tensor};
+
+/// A larger scale could overflow a weight. A larger offset is how a model rounds to whole numbers,
+/// and must not cancel with the one that takes it away again.
+const LARGEST: f64 = (1 << 22) as f64;
 
 /// The nodes after a layer, as one scale and one offset for each output channel.
 struct Chain {
@@ -71,7 +74,7 @@ fn channels<'a>(graph: &'a Graph, layer: &Node) -> Option<(&'a Tensor, usize, us
     }
 }
 
-/// The longest chain from `start` in which each value has one reader, and every number is finite.
+/// The longest chain from `start` in which each value has one reader, and no number is too large.
 fn follow(graph: &Graph, readers: &[Option<usize>], start: Value, channels: usize) -> Chain {
     let mut chain =
         Chain { results: vec![start], scales: vec![1.0; channels], offsets: vec![0.0; channels] };
@@ -82,9 +85,7 @@ fn follow(graph: &Graph, readers: &[Option<usize>], start: Value, channels: usiz
         let apply = |terms: &[f64]| -> Option<Vec<f64>> {
             let pairs = terms.iter().zip(numbers.iter().cycle());
             let results = pairs.map(|(&term, &number)| op.apply(term.into(), number.into()).ok());
-            results
-                .map(|result| Some(result?.float()).filter(|&x| (x as f32).is_finite()))
-                .collect()
+            results.map(|result| Some(result?.float()).filter(|x| x.abs() <= LARGEST)).collect()
         };
         let scales = if matches!(op, Binary::Mul | Binary::Div) {
             apply(&chain.scales)
@@ -121,7 +122,8 @@ fn per_channel<'a>(
 fn scale(weights: &Tensor, scales: &[f64], run: usize) -> Result<Tensor> {
     Tensor::build(DType::F32, weights.shape(), |bytes| {
         bytes.copy_from_slice(weights.bytes());
-        for (run, &scale) in floats_mut(bytes).chunks_exact_mut(run).zip(scales.iter().cycle()) {
+        let runs = bytemuck::cast_slice_mut::<_, f32>(bytes).chunks_exact_mut(run);
+        for (run, &scale) in runs.zip(scales.iter().cycle()) {
             run.iter_mut().for_each(|weight| *weight *= scale as f32);
         }
         Ok(())

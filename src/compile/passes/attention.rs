@@ -5,10 +5,11 @@ use crate::error::Result;
 use crate::graph::primitive::{Attention, Binary, MatMul, Softmax, Transpose, Unary};
 use crate::graph::{Op, Value};
 use crate::ops::Builder;
+use crate::tensor::DType;
 
 /// scale · q k, where k is `transposed` if its rows are the keys.
 struct Scores {
-    scale: f64,
+    scale: f32,
     q: Value,
     k: Value,
     transposed: bool,
@@ -20,7 +21,7 @@ pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
         return Ok(None);
     };
     // The kernel has four batch axes. With more, the pieces are faster.
-    if builder[value].rank() > 6 {
+    if builder[value].rank() > 6 || builder[value].dtype != DType::F32 {
         return Ok(None);
     }
     let guarded = without_nan(builder, weights);
@@ -34,7 +35,7 @@ pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
         true => k,
         false => transpose(builder, k, &Transpose::moving(rank, rank - 1, rank - 2))?,
     };
-    let attention = Attention { scale: scale as f32, zero_masked_rows: guarded.is_some() };
+    let attention = Attention { scale, zero_masked_rows: guarded.is_some() };
     let plain = builder.apply(attention, &[q, k, v]).ok();
     let is_zero = |mask: Value| {
         builder[mask].constant().is_some_and(|t| t.bytes().iter().all(|&byte| byte == 0))
@@ -74,11 +75,7 @@ fn scores(builder: &Builder, value: Value) -> Option<Scores> {
         return None;
     };
     let ((q_scale, q), (k_scale, k)) = (scaled(builder, q), scaled(builder, k));
+    let scale = (outer * q_scale * k_scale) as f32;
     // A product with constant weights is faster with them packed.
-    (!builder[k].is_constant()).then_some(Scores {
-        scale: outer * q_scale * k_scale,
-        q,
-        k,
-        transposed,
-    })
+    (!builder[k].is_constant() && scale.is_normal()).then_some(Scores { scale, q, k, transposed })
 }

@@ -34,7 +34,8 @@ use crate::ops::Builder;
 /// Gives a value that equals the one that was just computed, or declines.
 type Rule = fn(&mut Builder, Value) -> Result<Option<Value>>;
 
-/// The rules that find one operator in the pieces that exporters emit.
+/// The rules that find one operator in the pieces that exporters emit. They take only `f32`,
+/// since the operator holds its numbers with that precision.
 const RECOGNISERS: &[Rule] =
     &[snap::recognise, activations::recognise, norms::recognise, attention::recognise];
 

@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::graph::primitive::{Binary, Normalize, Reduce, Reduction, Unary};
 use crate::graph::{Op, Value};
 use crate::ops::Builder;
+use crate::tensor::DType;
 
 pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     let quotient = binary(builder, Binary::Div, value)
@@ -14,7 +15,7 @@ pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
             normalized(builder, x, unary(builder, Unary::Rsqrt, root)?)
         })
     });
-    let found = found.filter(|_| builder[value].dtype.is_float());
+    let found = found.filter(|_| builder[value].dtype == DType::F32);
     found.map(|(norm, x)| builder.apply(norm, &[x])).transpose()
 }
 

@@ -11,7 +11,7 @@ use crate::graph::{Graph, Node, Op, Value, Values};
 use crate::ops::Builder;
 use crate::tensor::{DType, Tensor};
 
-/// x · weights + bias, which only a reshape reads. No activation or residual is lost by merging it.
+/// x · weights + bias, which only a reshape reads. Merging it loses no activation or residual.
 struct Projection {
     product: Value,
     result: Value,

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use super::{apply_rules, attention};
 use crate::error::Result;
-use crate::graph::primitive::{If, Loop};
 use crate::graph::{Graph, Node, Op, Port, Value, Values};
 use crate::ops::{Builder, Training};
 use crate::tensor::{DType, Tensor};
@@ -27,10 +26,8 @@ pub enum Variant {
 
 /// Whether a graph has variables, or acts differently in training.
 pub fn knows_training(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| match &node.op {
-        Op::If(If { branches }) => branches.iter().any(|branch| knows_training(branch)),
-        Op::Loop(Loop { body, .. }) => knows_training(body),
-        op => Training::of(op).is_some(),
+    graph.nodes().iter().any(|Node { op, .. }| {
+        Training::of(op).is_some() || op.subgraphs().iter().any(|inner| knows_training(inner))
     })
 }
 

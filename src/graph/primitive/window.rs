@@ -109,7 +109,8 @@ impl Window {
         let (front, back) = match &self.padding {
             Padding::Explicit { front, back } => (front[axis], back[axis]),
             Padding::Same { extra_in_front } => {
-                let last = input.div_ceil(stride).saturating_sub(1) * stride;
+                ensure!(input > 0, "the image has no pixels");
+                let last = (input - 1) / stride * stride;
                 let total = (last + extent).saturating_sub(input);
                 let front = (total + usize::from(*extra_in_front)) / 2;
                 (front, total - front)

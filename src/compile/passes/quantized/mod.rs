@@ -47,12 +47,18 @@ pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
             builder.cast(sums, DType::I32).map(Some)
         }
         Op::Conv(conv) => patches::convolve(builder, &conv, a, b),
-        // The primitive refuses zero points that vary along the depth.
-        Op::MatMul(MatMul { transposed: false }) => {
+        Op::MatMul(MatMul { transposed: false })
+            if is_level(builder, a.zero, -1) && is_level(builder, b.zero, -2) =>
+        {
             Ok(builder.apply(IntegerMatMul, &[a.bytes, b.bytes, a.zero, b.zero]).ok())
         }
         _ => Ok(None),
     }
+}
+
+/// Whether a zero point is sure to be the same all along an axis, which counts from the end.
+fn is_level(builder: &Builder, zero: Value, axis: i64) -> bool {
+    builder.dim(zero, axis).unwrap_or(Dim::ONE) == Dim::ONE
 }
 
 fn in_floats(builder: &mut Builder, x: Centred) -> Result<Value> {

@@ -67,7 +67,7 @@ pub fn patches(
     let (front, back) = match &window.padding {
         Padding::Explicit { front, back } => (front.clone(), back.clone()),
         Padding::Same { .. } => {
-            let sweeps = window.sweeps(&builder.shape(image)?, taps)?;
+            let sweeps = window.sweeps(&builder[image].with_dim(0, Dim::ONE).shape()?, taps)?;
             sweeps.iter().map(|sweep| (sweep.front, sweep.back)).unzip()
         }
     };

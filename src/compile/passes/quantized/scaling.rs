@@ -10,8 +10,8 @@ use crate::graph::{Dim, Op, Value, Values};
 use crate::ops::Builder;
 use crate::tensor::DType;
 
-/// Moves the quantising of an operand and the scaling of sums into their product, and drops the trip through
-/// bytes of a value that is quantised only to be dequantised.
+/// Moves the quantising of an operand and the scaling of sums into their product, and drops the
+/// trip through bytes of a value that is quantised only to be dequantised.
 pub fn fuse_scaling(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     match source(builder, value) {
         Some((Op::Cast(Cast { to: DType::F32 }), &[x])) => {
@@ -83,7 +83,8 @@ fn before_quantizing(builder: &Builder, bytes: Value, zero: Value) -> Option<[Va
     };
     let [rounded, _] = binary(builder, Binary::Add, shifted).filter(|&[_, wide]| is_zero(wide))?;
     let [x, step] = binary(builder, Binary::Div, unary(builder, Unary::Round, rounded)?)?;
-    [step, zero].iter().all(|&one| builder[one].rank() == 0).then_some([x, step])
+    let is_plain = [step, zero].iter().all(|&one| builder[one].rank() == 0);
+    (is_plain && builder[x].rank() == builder[bytes].rank()).then_some([x, step])
 }
 
 /// The floats that `bytes` was cast from, if they are whole numbers that it holds unchanged.
