@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pytest
+from abi import OdlaError
 from client import Array, Client
 from models import check, parse
 from onnx import helper
@@ -61,6 +62,7 @@ MASKS = {
     "none": None,
     "ends": ints(3, 2, dtype="i"),
     "ends and starts": ints(3, 2, 1, 0, dtype="i"),
+    "ends and offsets": ints(3, 2, 0, 3, 6, 0, 3, 6, dtype="i"),
     "keys": np.array([[1, 1, 0], [1, 0, 1]], "i"),
     "pairs": np.array([np.tri(3), np.eye(3)], "i"),
 }
@@ -81,6 +83,24 @@ def test_attention_with_a_cache(compiled: Client) -> None:
     fused(compiled, "MultiHeadAttention", *operands, None, None, *past, results=3, **causal)
 
 
+@pytest.mark.parametrize(("queries", "cached"), [(1, 0), (3, 0), (2, 4)])
+def test_causal_attention_with_more_keys_than_queries(
+    compiled: Client, queries: int, cached: int
+) -> None:
+    operands = normal(2, queries, 8), *normal(2, 2, 5, 8)
+    past = [None, None, None, *normal(2, 2, 2, cached, 4)] if cached else []
+    settings: dict[str, Any] = {"num_heads": 2, "unidirectional": 1}
+    fused(compiled, "MultiHeadAttention", *operands, *past, results=3, **settings)
+
+
+def test_rotary_tables_must_fit_the_rotated_part(compiled: Client) -> None:
+    x, positions = normal(2, 3, 16), codes(2, 3, below=6, dtype="l")
+    settings: dict[str, Any] = {"num_heads": 2, "rotary_embedding_dim": 4}
+    fused(compiled, "RotaryEmbedding", x, positions, *normal(2, 6, 2), **settings)
+    with pytest.raises(OdlaError, match="the pairs to rotate"):
+        fused(compiled, "RotaryEmbedding", x, positions, *normal(2, 6, 4), **settings)
+
+
 @pytest.mark.parametrize("interleaved", [0, 1])
 def test_rotary_embedding(compiled: Client, interleaved: int) -> None:
     for x, positions in [
@@ -97,6 +117,8 @@ def test_weights_of_a_few_bits(compiled: Client, bits: int) -> None:
     fused(compiled, "MatMulNBits", *operands, **settings)
     zeros = codes(5, (3 * bits + 7) // 8)
     fused(compiled, "MatMulNBits", *operands, zeros, None, normal(5), **settings)
+    with pytest.raises(OdlaError, match="UNSUPPORTED_OP.*weight_prepacked"):
+        fused(compiled, "MatMulNBits", *operands, weight_prepacked=1, **settings)
 
 
 def test_quantised_operators(compiled: Client) -> None:
@@ -104,6 +126,8 @@ def test_quantised_operators(compiled: Client) -> None:
     fused(compiled, "DynamicQuantizeMatMul", normal(3, 8), weights, scales, zeros, normal(5))
     first, second = [(np.array(s, "f"), np.array(z, "B")) for s, z in [(0.0213, 120), (0.0371, 99)]]
     fused(compiled, "MatMulIntegerToFloat", codes(3, 8), weights, first[0], scales, first[1], zeros)
+    for shape in (5,), (5, 1):
+        fused(compiled, "MatMulIntegerToFloat", codes(5, 8), weights, scales.reshape(shape), scales)
     for name in ["QLinearAdd", "QLinearMul"]:
         fused(compiled, name, codes(3, 8), *first, codes(8), *second, *second)
     fused(compiled, "QLinearSigmoid", codes(3, 8), *first, *second)

@@ -5,11 +5,25 @@ use super::{Site, unsupported};
 use crate::error::Result;
 use crate::graph::primitive::{
     ArgReduce, Attention, Conv, ConvTranspose, Cumulative, MatMul, Normalize, Padding, Pool,
-    Pooling, Reduction, Softmax, TopK, Transpose, Window,
+    Pooling, Reduce, Reduction, Softmax, TopK, Transpose, Window,
 };
 use crate::tensor::{DType, Shape};
 
-pub fn reduce(w: &mut Writer, kind: Reduction, x: &str, axes: &[usize]) -> String {
+pub fn reduce(w: &mut Writer, Reduce { kind, axes }: &Reduce, s: &Site) -> Result<String> {
+    let (result, data) = (reduced(w, *kind, &s.inputs[0], axes), s.facts[0]);
+    let may_be_empty = axes.iter().any(|&axis| data.dims[axis].known().is_none_or(|n| n == 0));
+    // The extreme of no elements is a limit of their own type, and not of the wider one.
+    let (op_type, limit) = match kind {
+        _ if s.dtype == data.dtype || !may_be_empty => return Ok(result),
+        Reduction::Max => ("Max", data.dtype.limits().0),
+        Reduction::Min => ("Min", data.dtype.limits().1),
+        _ => return Ok(result),
+    };
+    let limit = w.scalar(s.dtype, limit)?;
+    Ok(w.op(op_type, &[result, limit]))
+}
+
+fn reduced(w: &mut Writer, kind: Reduction, x: &str, axes: &[usize]) -> String {
     let op_type = match kind {
         _ if axes.is_empty() => return x.into(),
         Reduction::Product => "ReduceProd".into(),
@@ -162,12 +176,12 @@ pub fn normalize(w: &mut Writer, op: Normalize, s: &Site) -> Result<String> {
     let (mut x, axes): (_, Shape) =
         (s.inputs[0].clone(), (op.first_axis..s.facts[0].rank()).collect());
     if op.centred {
-        let mean = reduce(w, Reduction::Mean, &x, &axes);
+        let mean = reduced(w, Reduction::Mean, &x, &axes);
         x = w.op("Sub", &[x, mean]);
     }
     let (two, epsilon) = (w.scalar(s.dtype, 2)?, w.scalar(s.dtype, op.epsilon)?);
     let squares = w.op("Pow", &[&x, &two]);
-    let variance = reduce(w, Reduction::Mean, &squares, &axes);
+    let variance = reduced(w, Reduction::Mean, &squares, &axes);
     let variance = w.op("Add", &[variance, epsilon]);
     let deviation = w.op("Sqrt", &[variance]);
     Ok(w.op("Div", &[x, deviation]))

@@ -142,9 +142,8 @@ fn port_names(graph: &Graph) -> [Vec<String>; 2] {
 
 /// Writes the nodes of `graph`, whose inputs have these names, and gives the names of its outputs.
 fn write_graph(w: &mut Writer, graph: &Graph, inputs: &[String]) -> Result<Vec<String>> {
-    let values = |ports: &[Port]| ports.iter().map(|port| port.value).collect::<Vec<_>>();
     let mut names: HashMap<Value, String> =
-        values(graph.inputs()).into_iter().zip(inputs.to_vec()).collect();
+        graph.inputs().iter().map(|port| port.value).zip(inputs.to_vec()).collect();
     let name = |w: &mut Writer, names: &mut HashMap<Value, String>, value: Value| {
         if let Some(name) = names.get(&value) {
             return Ok(name.clone());
@@ -153,7 +152,7 @@ fn write_graph(w: &mut Writer, graph: &Graph, inputs: &[String]) -> Result<Vec<S
             graph[value].to_tensor()?.ok_or_else(|| error!(Internal, "{value:?} is not set"))?;
         Ok(names.entry(value).or_insert(w.constant(tensor)).clone())
     };
-    let outputs = values(graph.outputs());
+    let outputs = graph.output_values();
     for node in graph.needed_nodes(&outputs, |_| false) {
         w.begin(node.source.clone())?;
         let inputs =
@@ -270,7 +269,7 @@ fn primitive(w: &mut Writer, op: &Op, s: &Site) -> Result<Vec<String>> {
         Op::ScatterElements(scatter) => views::scatter(w, Some(scatter.axis), scatter.combine, s)?,
         Op::ScatterNd(scatter) => views::scatter(w, None, scatter.combine, s)?,
         Op::NonZero(_) => views::non_zero(w, s),
-        Op::Reduce(reduce) => layers::reduce(w, reduce.kind, &x[0], &reduce.axes),
+        Op::Reduce(reduce) => layers::reduce(w, reduce, s)?,
         Op::ArgReduce(arg) => layers::arg_reduce(w, *arg, s),
         Op::Cumulative(cumulative) => layers::cumulative(w, *cumulative, s)?,
         Op::TopK(top) => return Ok(layers::top_k(w, *top, s)),

@@ -25,13 +25,14 @@ pub fn write(w: &mut Writer, op: &Training, s: &Site) -> Result<String> {
         Training::IsOn => ("IsTraining", vec![w.scalar(DType::Bool, false)?]),
         Training::Gradient => ("Gradient", s.inputs.clone()),
     };
-    Ok(w.op_in(TRAINING_DOMAIN, op_type, &inputs))
+    let result = w.op(op_type, &inputs);
+    w.move_to(TRAINING_DOMAIN, Vec::new());
+    Ok(result)
 }
 
 /// Defines the functions, each of which gives its last input.
 pub fn define(model: &mut proto::Model) {
     let names = ["Variable", "State", "Update", "IsTraining", "Gradient"];
-    let opset = |domain: &str, version| proto::Opset { domain: domain.into(), version };
     for name in names {
         let mut inputs = vec!["variable".into(), "x".to_owned()];
         let (inputs, outputs) = (inputs.split_off(usize::from(name != "Update")), vec!["y".into()]);
@@ -44,11 +45,10 @@ pub fn define(model: &mut proto::Model) {
             inputs,
             outputs,
             nodes: vec![node],
-            opsets: vec![opset("", model.opsets[0].version)],
+            opsets: vec![proto::Opset { domain: String::new(), version: model.opsets[0].version }],
             ..Default::default()
         });
     }
-    model.opsets.push(opset(TRAINING_DOMAIN, 1));
 }
 
 /// A gather or a scatter at the indices that a max pool gives.

@@ -24,7 +24,7 @@ pub struct Writer {
     /// All are in the main graph, where every other sees them.
     initializers: Vec<proto::Tensor>,
     opset: i64,
-    /// Those of the registered kernels that the model uses.
+    /// Those that the model uses besides the default one.
     domains: BTreeSet<String>,
     /// No port's name starts so.
     prefix: String,
@@ -99,13 +99,6 @@ impl Writer {
     /// Adds a node with one result and no attributes.
     pub fn op(&mut self, op_type: &str, inputs: &[impl AsRef<str>]) -> String {
         self.op_with(op_type, inputs, [])
-    }
-
-    /// Like [`Writer::op`], for an operator of another domain.
-    pub fn op_in(&mut self, domain: &str, op_type: &str, inputs: &[String]) -> String {
-        let result = self.op(op_type, inputs);
-        self.nodes.last_mut().into_iter().for_each(|node| node.domain = domain.into());
-        result
     }
 
     /// Gives `x` a second name.

@@ -49,7 +49,7 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
     let (k, v) = (appended(b, n.optional(4), k)?, appended(b, n.optional(5), v)?);
     let mut biases = position_biases(b, n, q, k)?;
     if let Some(mask) = n.optional(3) {
-        biases.push(mask_bias(b, mask, q, k)?);
+        biases.push(mask_bias(b, n, mask, [q, k])?);
     }
     let (bias, softcap) = (total(b, &biases)?, n.or("softcap", 0.0)?);
     let scoring = Scoring { scale: n.get("scale")?, softcap, bias };
@@ -65,14 +65,14 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
     Ok(results)
 }
 
-/// The mask as a bias. Keys beyond its end are masked.
-fn mask_bias(b: &mut Builder, mask: Value, q: Value, k: Value) -> Result<Value> {
+/// The mask as a bias. Keys beyond its end are masked, but in opset 23 a single column broadcasts.
+fn mask_bias(b: &mut Builder, n: &Call, mask: Value, [q, k]: [Value; 2]) -> Result<Value> {
     let bias = match b[mask].dtype {
         DType::Bool => b.mask_bias(mask, q, f32::NEG_INFINITY)?,
         _ => b.cast(mask, b[q].dtype)?,
     };
     let (keys, covered) = (b.dim(k, 2)?, b.dim(mask, -1)?);
-    if keys == covered {
+    if keys == covered || (n.opset < 24 && covered == Dim::ONE) {
         return Ok(bias);
     }
     let (keys, covered) = (b.sizes(&[Dim::int(0), keys])?, b.sizes(&[Dim::int(0), covered])?);
@@ -107,9 +107,6 @@ fn rotary_embedding(b: &mut Builder, n: &Call) -> Result<Value> {
     let [x, cos, sin] = n.first()?;
     let merged = b.rank(x)? == 3;
     let x = if merged { b.split_heads(x, n.required("num_heads")?)? } else { x };
-    let rotated = n.get("rotary_embedding_dim")?.filter(|&size: &usize| size > 0);
-    let pairs = rotated.map_or_else(|| b.size(x, -1), Ok)? / 2;
-    b.dim(cos, -1)?.unify(pairs.into(), "the angles of a position and the pairs to rotate")?;
     let result = rotated_at(b, n, x, [cos, sin], n.optional(3))?;
     if merged { b.merge_heads(result) } else { Ok(result) }
 }
@@ -122,6 +119,10 @@ pub fn rotated_at(
     tables: [Value; 2],
     positions: Option<Value>,
 ) -> Result<Value> {
+    let rotated = n.get("rotary_embedding_dim")?.filter(|&size: &usize| size > 0);
+    let pairs = rotated.map_or_else(|| b.size(x, -1), Ok)? / 2;
+    b.dim(tables[0], -1)?
+        .unify(pairs.into(), "the angles of a position and the pairs to rotate")?;
     let [cos, sin] = tables.map(|table| {
         let angles = positions.map_or(Ok(table), |positions| b.gather(table, positions, 0))?;
         b.unsqueeze(angles, &[-3])

@@ -96,21 +96,22 @@ fn split(importer: &mut Importer, node: &Node, inputs: &[Item]) -> Result<Vec<It
     let (x, axis) = (Item::at(inputs, 0).tensor()?, node.or("axis", 0)?);
     let (b, given) = (&mut *importer.builder, Item::at(inputs, 1).tensor().ok());
     let total = b.shape(x)?[b.axis(x, axis)?];
-    let lengths = match given {
-        Some(list) if b.rank(list)? > 0 => b.known_ints(list)?,
+    let (lengths, keep) = match given {
+        Some(list) if b.rank(list)? > 0 => (b.known_ints(list)?, true),
         _ => {
             let chunk = size(given.map_or(Ok(1), |chunk| b.known_int(chunk))?)?;
             ensure!(chunk > 0, "the parts cannot have a length of 0");
             let mut lengths = try_with_capacity(total.div_ceil(chunk))?;
             lengths.extend((0..total).step_by(chunk).map(|at| chunk.min(total - at) as i64));
-            lengths
+            // The specification ignores `keepdims` beside a length. But PyTorch's `unbind` gives
+            // the length 1, and counts on ONNX Runtime, which drops the axis.
+            (lengths, chunk > 1 || node.or("keepdims", true)?)
         }
     };
     let sum = lengths.iter().try_fold(0_usize, |sum, &n| sum.checked_add(n.try_into().ok()?));
     let (count, first) = (lengths.len(), &lengths[..lengths.len().min(8)]);
     ensure!(sum == Some(total), "the {count} lengths from {first:?} on do not add up to {total}");
-    let (keep, mut end) = (given.is_some() || node.or("keepdims", true)?, 0);
-    let mut parts = Vec::new();
+    let (mut parts, mut end) = (Vec::new(), 0);
     for length in lengths {
         importer.count_node()?;
         end += length;

@@ -3,7 +3,7 @@
 use super::{Importer, Item, Operator, items};
 use crate::error::{ErrorKind, Result, ensure, error, invalid};
 use crate::formats::onnx::model::{Body, Node};
-use crate::graph::{Value, Values};
+use crate::graph::{Dim, Value, Values};
 use crate::ops::Builder;
 use crate::tensor::{DType, Tensor};
 
@@ -58,7 +58,7 @@ fn repeat(importer: &mut Importer, node: &Node, inputs: &[Item]) -> Result<Vec<I
     let carried = inputs.get(2..).unwrap_or_default();
     if let Ok(carried) = tensors(carried) {
         let step = |importer: &mut Importer, parameters: &[Value]| {
-            tensors(&importer.body(body, &to_items(parameters))?)
+            tensors(&iterate(importer, body, to_items(parameters))?)
         };
         match Builder::loop_with(importer, &[&limits, &carried[..]].concat(), &step) {
             Err(error) if error.kind() == ErrorKind::Unresolved => {}
@@ -66,6 +66,16 @@ fn repeat(importer: &mut Importer, node: &Node, inputs: &[Item]) -> Result<Vec<I
         }
     }
     unrolled(importer, body, limits, carried.to_vec())
+}
+
+/// Adds one iteration. Its number and its condition are vectors if the body declares them so.
+fn iterate(importer: &mut Importer, body: &Body, mut arguments: Vec<Item>) -> Result<Vec<Item>> {
+    for (argument, port) in arguments.iter_mut().zip(&body.inputs).take(2) {
+        if port.ty.as_ref().is_ok_and(|ty| ty.ranked && ty.rank() == 1) {
+            *argument = importer.builder.reshape(argument.tensor()?, &[Dim::ONE])?.into();
+        }
+    }
+    importer.body(body, &arguments)
 }
 
 /// A copy of the body for each iteration, which is how a loop can carry a sequence.
@@ -85,7 +95,7 @@ fn unrolled(
         let counters = [(DType::I64, iteration), (DType::Bool, 1)];
         let [number, holds] = counters.map(|(dtype, n)| importer.builder.scalar(dtype, n));
         let arguments = [&[number?.into(), holds?.into()], &carried[..]].concat();
-        let results = importer.body(body, &arguments)?;
+        let results = iterate(importer, body, arguments)?;
         let (next, items) = results[1..].split_at(carried.len());
         (condition, carried) = (results[0].tensor()?, next.to_vec());
         for (stack, item) in stacks.iter_mut().zip(tensors(items)?) {

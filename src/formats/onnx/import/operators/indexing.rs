@@ -36,7 +36,7 @@ fn scatter(b: &mut Builder, n: &Call, op: impl Fn(Option<Binary>) -> Op) -> Resu
         ("min", Some(Binary::Min)),
     ];
     let ([x, indices, updates], op) = (n.first()?, op(n.choice("reduction", &options)?));
-    if n.get("reduction")? != Some("mean") {
+    if !n.or("reduction", "")?.eq_ignore_ascii_case("mean") {
         return b.apply(op, &[x, indices, updates]);
     }
     let whole = b[x].dtype.is_integer();

@@ -53,11 +53,25 @@ fn along_axis(
 }
 
 /// The mean and the variance over `axes`, which stay with size 1.
-pub fn moments(b: &mut Builder, x: Value, axes: &[i64]) -> Result<[Value; 2]> {
+fn moments(b: &mut Builder, x: Value, axes: &[i64]) -> Result<[Value; 2]> {
     let mean = b.reduce(Reduction::Mean, x, axes, true)?;
     let centred = b.sub(x, mean)?;
     let squares = b.mul(centred, centred)?;
     Ok([mean, b.reduce(Reduction::Mean, squares, axes, true)?])
+}
+
+/// The mean over `axes`, and one over what a norm divides by.
+pub fn statistics(
+    b: &mut Builder,
+    x: Value,
+    axes: &[i64],
+    centred: bool,
+    epsilon: f32,
+) -> Result<[Value; 2]> {
+    let [mean, variance] = moments(b, x, axes)?;
+    let square = if centred { variance } else { b.affine(mean, Some(mean), Some(variance))? };
+    let square = b.with_scalar(Binary::Add, square, epsilon)?;
+    Ok([mean, b.apply(Unary::Rsqrt, &[square])?])
 }
 
 fn layer_norm(b: &mut Builder, n: &Call, centred: bool) -> Result<Values> {
@@ -65,22 +79,26 @@ fn layer_norm(b: &mut Builder, n: &Call, centred: bool) -> Result<Values> {
     let normal = b.normalize(x, axis, centred, epsilon)?;
     let normal = b.cast(normal, b[scale].dtype)?;
     let result = b.affine(normal, Some(scale), n.optional(2))?;
-    if !centred || !(n.wants(1) || n.wants(2)) {
+    if !(n.wants(1) || n.wants(2)) {
         return Ok(smallvec![result]);
     }
     let axes: Vec<i64> = (b.axis(x, axis)? as i64..b.rank(x)? as i64).collect();
     let stashed = b.cast(x, n.or("stash_type", DType::F32)?)?;
-    let [mean, variance] = moments(b, stashed, &axes)?;
-    let variance = b.with_scalar(Binary::Add, variance, epsilon)?;
-    Ok(smallvec![result, mean, b.apply(Unary::Rsqrt, &[variance])?])
+    let [mean, factor] = statistics(b, stashed, &axes, centred, epsilon)?;
+    Ok(if centred { smallvec![result, mean, factor] } else { smallvec![result, factor] })
 }
 
 fn batch_norm(b: &mut Builder, n: &Call) -> Result<Values> {
     let ([x, scale, offset, mean, variance], epsilon) = (n.first()?, n.or("epsilon", 1e-5)?);
-    let (learns, momentum) = (
-        [mean, variance].iter().all(|&x| Training::variable(b, x).is_some()),
-        n.or("momentum", 0.9)?,
-    );
+    // Up to opset 8, each element of a sample may have statistics of its own.
+    if !n.or("spatial", true)? && b.rank(mean)? > 1 {
+        let statistics = [b.ravel(mean)?, b.ravel(variance)?, b.ravel(scale)?, b.ravel(offset)?];
+        let rows = flattened(b, x, 1)?;
+        let result = b.batch_norm(rows, Layout::ChannelsFirst, statistics, epsilon)?;
+        return Ok(smallvec![b.reshape(result, &b.dims(x)?)?]);
+    }
+    let learns = [mean, variance].iter().all(|&x| Training::variable(b, x).is_some());
+    let momentum = n.or("momentum", 0.9)?;
     let normalise = |b: &mut Builder, [m, v]: [Value; 2]| match learns {
         true => b.running_batch_norm(
             x,

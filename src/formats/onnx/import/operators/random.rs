@@ -54,17 +54,18 @@ fn bernoulli(b: &mut Builder, n: &Call) -> Result<Value> {
 }
 
 fn dropout(b: &mut Builder, n: &Call) -> Result<Values> {
-    let x = n.input(0)?;
+    let (x, seed) = (n.input(0)?, n.get::<i64>("seed")?.map(|seed| seed as f32));
+    let mask_type = if n.opset < 10 { b[x].dtype } else { DType::Bool };
     if is_trainable(b) && n.optional(2).is_none_or(|mode| b[mode].is_constant()) {
         let ratio = n.optional(1).map(|ratio| b.known(ratio)?.reshaped(&[])).transpose()?;
         let ratio = ratio.map_or(n.or("ratio", 0.5)?, |ratio| ratio.get(0).float() as f32);
-        let [result, kept] = b.dropout(x, ratio, n.get::<i64>("seed")?.map(|seed| seed as f32))?;
-        let kept = b.cast(kept, if n.opset < 10 { b[x].dtype } else { DType::Bool })?;
+        let [result, kept] = b.dropout(x, ratio, seed)?;
+        let kept = b.cast(kept, mask_type)?;
         return Ok(smallvec![result, b.broadcast(kept, &b.dims(x)?)?]);
     }
     let training = n.optional(2).filter(|&mode| b.single(mode).is_none_or(|mode| mode.is_true()));
     let Some(training) = training else {
-        let kept = b.scalar(if n.opset < 10 { b[x].dtype } else { DType::Bool }, 1)?;
+        let kept = b.scalar(mask_type, 1)?;
         return Ok(if n.wants(1) {
             smallvec![x, b.broadcast(kept, &b.dims(x)?)?]
         } else {
@@ -75,7 +76,7 @@ fn dropout(b: &mut Builder, n: &Call) -> Result<Values> {
     let (ratio, one) = (b.cast(ratio, b[x].dtype)?, b.scalar_like(x, 1)?);
     let share = b.sub(one, ratio)?;
     let share = b.select(training, share, one)?;
-    let kept = chance(b, share, &b.dims(x)?, n.get::<i64>("seed")?.map(|seed| seed as f32))?;
+    let kept = chance(b, share, &b.dims(x)?, seed)?;
     let (scaled, zero) = (b.div(x, share)?, b.scalar_like(x, 0)?);
     Ok(smallvec![b.select(kept, scaled, zero)?, kept])
 }

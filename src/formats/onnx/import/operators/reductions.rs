@@ -43,8 +43,14 @@ fn reduce(b: &mut Builder, n: &Call, how: Summary) -> Result<Value> {
 
 fn reduced(b: &Builder, n: &Call) -> Result<Vec<ValueType>> {
     let [x, axes] = n.first()?;
-    let dropped = if n.or("keepdims", true)? { 0 } else { b.shape(axes)?.iter().product() };
-    of_rank(b, n, b.rank(x)?.saturating_sub(dropped))
+    let rank = b.rank(x)?;
+    if n.or("keepdims", true)? {
+        return of_rank(b, n, rank);
+    }
+    match b.shape(axes)?.iter().product() {
+        0 if !n.flag("noop_with_empty_axes")? => of_rank(b, n, 0),
+        dropped => of_rank(b, n, rank.saturating_sub(dropped)),
+    }
 }
 
 fn arg_reduce(b: &mut Builder, n: &Call, greatest: bool) -> Result<Value> {

@@ -35,9 +35,9 @@ pub fn window(n: &Call, rank: usize) -> Result<Window> {
         ("SAME_UPPER", Some(false)),
         ("SAME_LOWER", Some(true)),
     ];
-    let pads = match n.get("auto_pad")? {
-        Some("VALID") => Shape::from_elem(0, 2 * rank),
-        _ => per_axis(n, "pads", 2 * rank, 0)?,
+    let pads = match n.or("auto_pad", "")?.eq_ignore_ascii_case("VALID") {
+        true => Shape::from_elem(0, 2 * rank),
+        false => per_axis(n, "pads", 2 * rank, 0)?,
     };
     let padding = match n.choice("auto_pad", &modes)? {
         Some(extra_in_front) => Padding::Same { extra_in_front },
@@ -54,6 +54,7 @@ pub fn conv(b: &mut Builder, n: &Call, operands: [Value; 2], bias: Option<Value>
     b.conv(Conv { window, groups: n.or("group", 1)? }, Layout::ChannelsFirst, operands, bias)
 }
 
+/// The pool that the attributes describe.
 pub fn pool(n: &Call, kind: Pooling) -> Result<Pool> {
     let taps: Shape = n.required("kernel_shape")?;
     Ok(Pool { kind, window: window(n, taps.len())?, taps })

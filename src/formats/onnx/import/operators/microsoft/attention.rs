@@ -6,7 +6,7 @@ use super::super::attention::{appended, horizon, rotated_at, total};
 use super::super::{Call, Operator, many, one};
 use super::refuse;
 use crate::error::{Result, ensure, error};
-use crate::graph::primitive::{Binary, Reduction};
+use crate::graph::primitive::Binary;
 use crate::graph::{Dim, Value, Values};
 use crate::ops::{Builder, Scoring};
 use crate::tensor::DType;
@@ -68,6 +68,7 @@ fn attend(
     past: [Option<Value>; 2],
     [mask, bias]: [usize; 2],
 ) -> Result<[Value; 3]> {
+    let as_many = b.dim(q, 2)? == b.dim(k, 2)?;
     let (k, v) = (appended(b, past[0], k)?, appended(b, past[1], v)?);
     let mut biases = Vec::from_iter(n.optional(bias));
     if let Some(mask) = n.optional(mask) {
@@ -75,8 +76,7 @@ fn attend(
         biases.push(b.mask_bias(allowed, q, n.or("mask_filter_value", -10_000.0)?)?);
     }
     if n.flag("unidirectional")? {
-        let offset = past[0].map(|past| b.size_value(b.dim(past, 2)?)).transpose()?;
-        let distances = b.key_distances([b.dim(q, 2)?, b.dim(k, 2)?], offset)?;
+        let distances = causal_distances(b, [q, k], past[0], as_many)?;
         biases.push(horizon(b, q, distances, 0, false)?);
     }
     let scale = n.get("scale")?.filter(|&scale| scale != 0.0);
@@ -85,8 +85,28 @@ fn attend(
     Ok([b.merge_heads(result)?, k, v])
 }
 
+/// How far each key counts as lying ahead of each query. The first query follows the `past`. The
+/// last sees every key, which matters unless the queries are known to be `as_many` as the new keys.
+fn causal_distances(
+    b: &mut Builder,
+    [q, k]: [Value; 2],
+    past: Option<Value>,
+    as_many: bool,
+) -> Result<Value> {
+    let offset = past.map(|past| b.size_value(b.dim(past, 2)?)).transpose()?;
+    let queries = b.dim(q, 2)?;
+    let distances = b.key_distances([queries, b.dim(k, 2)?], offset)?;
+    if as_many {
+        return Ok(distances);
+    }
+    let (rows, count) = (b.positions(queries, 1)?, b.size_value(queries)?);
+    let (last, zero) = (b.with_scalar(Binary::Sub, count, 1)?, b.scalar(DType::I64, 0)?);
+    let is_last = b.apply(Binary::Equal, &[rows, last])?;
+    b.select(is_last, zero, distances)
+}
+
 /// A mask has a flag for each key, or for each query and key. As a vector, it has where the keys of
-/// each sequence end, and then perhaps where they start.
+/// each sequence end, and then, if it is twice as long as the batch, where they start.
 fn allowed_keys(b: &mut Builder, mask: Value, k: Value) -> Result<Value> {
     let (mask, rank) = (b.cast(mask, DType::I64)?, b.rank(mask)?);
     ensure!((1..=3).contains(&rank), "expected a mask of rank 1 to 3, found {}", b[mask].ty);
@@ -94,15 +114,21 @@ fn allowed_keys(b: &mut Builder, mask: Value, k: Value) -> Result<Value> {
         let (zero, flags) = (b.scalar(DType::I64, 0)?, b.unsqueeze(mask, &[1, 2][..4 - rank])?);
         return b.apply(Binary::Less, &[zero, flags]);
     }
-    let rows = b.reshape(mask, &[Dim::UNKNOWN, b.dim(k, 0)?, Dim::ONE, Dim::ONE, Dim::ONE])?;
-    let [ends, starts] = [0, 1].map(|row| {
-        let row = b.slice(rows, 0, [row, row + 1, 1])?;
-        b.reduce(Reduction::Sum, row, &[0], false)
-    });
+    let [starts, ends] = key_bounds(b, mask, b.dim(k, 0)?)?;
     let positions = b.positions(b.dim(k, 2)?, 0)?;
-    let begun = b.apply(Binary::LessOrEqual, &[starts?, positions])?;
-    let unfinished = b.apply(Binary::Less, &[positions, ends?])?;
+    let begun = b.apply(Binary::LessOrEqual, &[starts, positions])?;
+    let unfinished = b.apply(Binary::Less, &[positions, ends])?;
     b.apply(Binary::And, &[begun, unfinished])
+}
+
+/// The starts and the ends in a mask that is a vector, each as [batch, 1, 1, 1].
+fn key_bounds(b: &mut Builder, mask: Value, batch: Dim) -> Result<[Value; 2]> {
+    let (sequences, zero) = (b.positions(batch, 3)?, b.scalar(DType::I64, 0)?);
+    let (length, batch) = (b.size_value(b.dim(mask, 0)?)?, b.size_value(batch)?);
+    let rest = b.sub(length, batch)?;
+    let (has_starts, last) = (b.apply(Binary::Equal, &[rest, batch])?, b.add(sequences, rest)?);
+    let starts = b.gather(mask, last, 0)?;
+    Ok([b.select(has_starts, starts, zero)?, b.gather(mask, sequences, 0)?])
 }
 
 fn rotary_embedding(b: &mut Builder, n: &Call) -> Result<Value> {

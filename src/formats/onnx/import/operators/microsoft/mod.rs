@@ -6,10 +6,10 @@ pub mod quantized;
 use smallvec::smallvec;
 
 use super::elementwise::swish;
-use super::layers::moments;
+use super::layers::statistics;
 use super::{Call, Operator, many, one};
 use crate::error::{Result, error};
-use crate::graph::primitive::{Binary, Reduction, Unary};
+use crate::graph::primitive::{Reduction, Unary};
 use crate::graph::{Value, Values};
 use crate::ops::Builder;
 use crate::tensor::DType;
@@ -55,12 +55,8 @@ fn skip_norm(b: &mut Builder, n: &Call, centred: bool) -> Result<Values> {
     let normal = b.normalize(sum, -1, centred, epsilon)?;
     let result = b.affine(normal, Some(scale), offset)?;
     let wide = b.cast(sum, DType::F32)?;
-    let [mean, mut variance] = moments(b, wide, &[-1])?;
-    if !centred {
-        variance = b.affine(mean, Some(mean), Some(variance))?;
-    }
-    let variance = b.with_scalar(Binary::Add, variance, epsilon)?;
-    Ok(smallvec![result, mean, b.apply(Unary::Rsqrt, &[variance])?, sum])
+    let [mean, factor] = statistics(b, wide, &[-1], centred, epsilon)?;
+    Ok(smallvec![result, mean, factor, sum])
 }
 
 fn embed(b: &mut Builder, n: &Call) -> Result<Values> {

@@ -58,7 +58,8 @@ fn rescaled(
     bias: Option<Value>,
 ) -> Result<Value> {
     let dtype = b[x].dtype;
-    let (x, y) = (parameter(b, x, DType::F32, 1)?, parameter(b, y, DType::F32, 0)?);
+    // A vector of scales runs along the columns of the product, whichever operand it is for.
+    let (x, y) = (parameter(b, x, DType::F32, 0)?, parameter(b, y, DType::F32, 0)?);
     let (sums, scale) = (b.cast(sums, DType::F32)?, b.mul(x, y)?);
     let product = b.mul(sums, scale)?;
     let product = b.cast(product, dtype)?;
@@ -80,7 +81,7 @@ fn integer_to_float(b: &mut Builder, n: &Call) -> Result<Value> {
 
 /// A product with weights of a few bits each, which are expanded once, here.
 fn matmul_bits(b: &mut Builder, n: &Call) -> Result<Value> {
-    refuse(n, &[], &[(4, "g_idx")])?;
+    refuse(n, &["weight_prepacked"], &[(4, "g_idx")])?;
     let [x, codes, scales] = n.first()?;
     let zeros = n.optional(3).map(|zeros| b.known(zeros)).transpose()?;
     let weights = expanded(n, &b.known(codes)?, &b.known(scales)?, zeros.as_ref())?;
