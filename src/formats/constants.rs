@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
@@ -36,15 +35,12 @@ const ELEMENT_TYPES: [(Dtype, DType); 13] = [
 impl Constants {
     /// The tensors in the file at `path`.
     pub fn load(path: &Path) -> Result<Self> {
-        let load = || -> Result<_> {
-            let mut bytes = Vec::new();
-            file::open(path)?.0.read_to_end(&mut bytes).map_err(file::unreadable)?;
-            let parsed = SafeTensors::deserialize(&bytes);
-            let parsed =
-                parsed.map_err(|error| invalid!("not a whole safetensors file: {error}"))?;
+        let tensors = file::parse(path, |bytes| {
+            let parsed = SafeTensors::deserialize(bytes)
+                .map_err(|error| invalid!("not a whole safetensors file: {error}"))?;
             parsed.iter().map(|(name, view)| Ok((name.into(), tensor(name, &view)?))).collect()
-        };
-        load().map(Self).map_err(|error| error.within(path.display()))
+        });
+        tensors.map(Self)
     }
 
     /// Writes the tensors to `path`.

@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use crate::error::{Error, Result, ensure, error};
+use crate::tensor::try_with_capacity;
 
 /// How the name of a file begins while it is being written.
 const TEMPORARY: &str = ".odla-";
@@ -28,6 +29,17 @@ pub fn open(path: &Path) -> Result<(File, usize)> {
     let metadata = path.metadata().map_err(unreadable)?;
     ensure!(metadata.is_file(), "expected a file, found a directory or a special file");
     Ok((File::open(path).map_err(unreadable)?, metadata.len() as usize))
+}
+
+/// What `parse` makes of the whole of a regular file. Each error names the file.
+pub fn parse<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+    let read = || {
+        let (mut file, len) = open(path)?;
+        let mut bytes = try_with_capacity(len)?;
+        file.read_to_end(&mut bytes).map_err(unreadable)?;
+        parse(&bytes)
+    };
+    read().map_err(|error| error.within(path.display()))
 }
 
 /// Makes `parts` the contents of `path`. Readers see the old file or the whole new one.

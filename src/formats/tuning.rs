@@ -1,7 +1,6 @@
 //! The tuning cache: a JSON file with the winners of any number of machines.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -35,12 +34,7 @@ impl TuningCache {
 
     /// Reads the file at `path`.
     pub fn load(path: &Path) -> Result<Self> {
-        let read = || {
-            let mut bytes = Vec::new();
-            file::open(path)?.0.read_to_end(&mut bytes).map_err(file::unreadable)?;
-            Self::parse(&bytes)
-        };
-        read().map_err(|error| error.within(path.display()))
+        file::parse(path, Self::parse)
     }
 
     /// Replaces the file at `path`. Readers see the old file or the whole new one.

@@ -5,7 +5,6 @@ mod import;
 mod params;
 
 use std::any::Any;
-use std::io::Read;
 use std::path::Path;
 
 pub use graph::{Call, Entry, Node, TvmGraph};
@@ -16,13 +15,12 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::plan::outside::Library;
 use crate::plan::outside::tvm::{Module, TvmCall};
-use crate::tensor::try_with_capacity;
 
 /// The graph of a module. Its inputs are the arguments that `params` does not hold, and its
 /// outputs are `output0`, `output1` and so on. This runs the library's initialisers.
 pub fn load(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Graph> {
-    let nodes = with_contents(graph, TvmGraph::parse)?;
-    let weights = |path| with_contents(path, |bytes| import::weights(&nodes, &read_params(bytes)?));
+    let nodes = file::parse(graph, TvmGraph::parse)?;
+    let weights = |path| file::parse(path, |bytes| import::weights(&nodes, &read_params(bytes)?));
     let weights = params.map(weights).transpose()?.unwrap_or_default();
     let module = Module::new(Library::open(library)?);
     import::graph(&nodes, &module, &weights).map_err(|error| error.within(graph.display()))
@@ -31,14 +29,4 @@ pub fn load(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Graph
 /// Whether a graph calls the functions of a module.
 pub fn is_module(graph: &Graph) -> bool {
     graph.nodes().iter().any(|node| (&*node.op as &dyn Any).is::<TvmCall>())
-}
-
-fn with_contents<T>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
-    let read = || {
-        let (mut opened, len) = file::open(path)?;
-        let mut bytes = try_with_capacity(len)?;
-        opened.read_to_end(&mut bytes).map_err(file::unreadable)?;
-        parse(&bytes)
-    };
-    read().map_err(|error| error.within(path.display()))
 }
