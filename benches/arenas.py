@@ -14,7 +14,7 @@ def measure(model: Path, threads: int) -> list[str]:
     loaded, inputs = Odla(model, threads), dict(np.load(model.with_suffix(".npz")))
     loaded.bind(inputs)
     arguments = loaded.handle, loaded.context, "COMPUTE_DEFAULT", None
-    report = json.loads(loaded.get("odlax_DescribeArena", ctypes.c_char_p(), *arguments).value)
+    report = json.loads(loaded.abi.get("odlax_DescribeArena", ctypes.c_char_p(), *arguments).value)
     loaded.abi.call("odla_DestroyComputation", loaded.handle)
     row = [model.stem, f"{report['bytes'] / 1024:.1f}"]
     for alive in report["peak_bytes"], report["peak_value_bytes"]:

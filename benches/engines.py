@@ -62,38 +62,25 @@ class Odla:
     def __init__(self, model: Path, threads: int) -> None:
         os.environ["ODLA_NUM_THREADS"] = str(threads)
         self.abi = abi = importlib.import_module("abi")
-        self.context = self.get("odla_CreateContext", ctypes.c_void_p())
+        self.context = abi.get("odla_CreateContext", ctypes.c_void_p())
         # `abi.call` converts its arguments slowly, so in a run it only describes a failure.
-        library, path = ctypes.CDLL(abi.LIBRARY_PATH), self.location(model)
+        library, path = ctypes.CDLL(abi.LIBRARY_PATH), abi.location(model)
         if model.suffix == ".odla":
             self.kind, self.execute = "Executable", library.odla_LaunchExecutable
-            self.handle = self.get("odla_LoadExecutable", ctypes.c_void_p(), path, None)
+            self.handle = abi.get("odla_LoadExecutable", ctypes.c_void_p(), path, None)
             self.arguments: tuple[Any, ...] = self.handle, self.context
         else:
             self.kind, self.execute = "Computation", library.odla_ExecuteComputation
-            self.handle = self.get("odla_LoadComputation", ctypes.c_void_p(), path)
+            self.handle = abi.get("odla_LoadComputation", ctypes.c_void_p(), path)
             self.arguments = self.handle, self.context, 0, None
-
-    def location(self, path: Path) -> Any:
-        kind = self.abi.ENUMS["odla_resource_location_type"].index("ODLA_LOCATION_PATH")
-        return self.abi.Location(kind, bytes(path))
-
-    def get(self, function: str, result: Any, *arguments: Any) -> Any:
-        self.abi.call(function, *arguments, ctypes.byref(result))
-        return result
-
-    def ports(self, side: str) -> list[Any]:
-        """The values of one side, which is "Arg" or "Output"."""
-        count = self.get(f"odla_GetNumOf{side}sFrom{self.kind}", ctypes.c_uint32(), self.handle)
-        port = f"odla_Get{side}From{self.kind}ByIdx"
-        return [self.get(port, self.abi.Value(), self.handle, at) for at in range(count.value)]
 
     def bind(self, inputs: Arrays) -> None:
         """The caller keeps `inputs` alive."""
-        for argument in self.ports("Arg"):
-            array = inputs[self.get("odla_GetValueId", ctypes.c_char_p(), argument).value.decode()]
-            self.abi.call("odla_SetRuntimeShape", self.context, argument, array.shape)
-            self.abi.call("odla_BindToArgument", argument, array.ctypes, self.context)
+        abi = self.abi
+        for argument in abi.ports("Arg", self.kind, self.handle):
+            array = inputs[abi.get("odla_GetValueId", ctypes.c_char_p(), argument).value.decode()]
+            abi.call("odla_SetRuntimeShape", self.context, argument, array.shape)
+            abi.call("odla_BindToArgument", argument, array.ctypes, self.context)
 
     def run(self) -> None:
         if self.execute(*self.arguments):
@@ -101,19 +88,20 @@ class Odla:
 
     def store(self, path: Path) -> None:
         """Compiles the computation, and stores its executable."""
-        executable = self.get("odla_CompileComputation", ctypes.c_void_p(), self.handle, None)
-        self.abi.call("odla_StoreExecutable", self.location(path), executable)
+        abi = self.abi
+        executable = abi.get("odla_CompileComputation", ctypes.c_void_p(), self.handle, None)
+        abi.call("odla_StoreExecutable", abi.location(path), executable)
 
     def output(self, value: Any) -> np.ndarray:
         abi = self.abi
-        found = self.get("odla_GetRuntimeValueType", abi.ValueType(), self.context, value)
+        found = abi.get("odla_GetRuntimeValueType", abi.ValueType(), self.context, value)
         element = abi.ENUMS["odla_element_type"][found.element_type].removeprefix("ODLA_")
         array = np.empty(found.shape.dims[: found.shape.size], element.lower())
         abi.call("odla_GetValueData", value, array.ctypes, self.context)
         return array
 
     def outputs(self) -> list[np.ndarray]:
-        return [self.output(value) for value in self.ports("Output")]
+        return [self.output(value) for value in self.abi.ports("Output", self.kind, self.handle)]
 
 
 def load_odla(model: Path, inputs: Arrays, threads: int) -> Loaded:

@@ -15,6 +15,7 @@ import abi
 import numpy as np
 import timm
 import torch
+from abi import get
 from torch import nn
 from torch.nn import functional
 
@@ -66,11 +67,6 @@ def small_cnn() -> nn.Module:
     )
 
 
-def get(function: str, result: Any, *arguments: Any) -> Any:
-    abi.call(function, *arguments, ctypes.byref(result))
-    return result
-
-
 class Ours:
     """A module as a computation in which its weights and statistics are variables."""
 
@@ -80,14 +76,13 @@ class Ours:
         options: dict[str, Any] = {"do_constant_folding": False, "dynamo": False}
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(copy.deepcopy(module).eval(), batch, file, **options)
-        kind = abi.ENUMS["odla_resource_location_type"].index("ODLA_LOCATION_MEMORY")
-        model = abi.Location(kind, file.getvalue(), len(file.getvalue()))
+        source = file.getvalue()
+        model = abi.location(source)
         names = (ctypes.c_char_p * 1)(b"network.*")
         self.computation = get("odlax_LoadTrainableComputation", ctypes.c_void_p(), model, names, 1)
         self.loss = get("odla_GetOutputFromComputationByIdx", abi.Value(), self.computation, 0)
         self.context = get("odla_CreateContext", ctypes.c_void_p())
-        for index, tensor in enumerate(batch):
-            argument = get("odla_GetArgFromComputationByIdx", abi.Value(), self.computation, index)
+        for argument, tensor in zip(abi.ports("Arg", "Computation", self.computation), batch):
             abi.call("odla_BindToArgument", argument, tensor.numpy().ctypes, self.context)
 
     def read(self, value: abi.Value, shape: tuple[int, ...]) -> np.ndarray:

@@ -118,6 +118,27 @@ def call(function: str, *arguments: Any) -> Any:
     return result
 
 
+def get(function: str, result: Any, *arguments: Any) -> Any:
+    """Calls a function whose last parameter points to `result`, and returns that."""
+    call(function, *arguments, ctypes.byref(result))
+    return result
+
+
+def ports(side: str, kind: str, handle: Any) -> list[Value]:
+    """The values on the side "Arg" or "Output" of a "Computation" or an "Executable"."""
+    count = get(f"odla_GetNumOf{side}sFrom{kind}", ctypes.c_uint32(), handle).value
+    return [get(f"odla_Get{side}From{kind}ByIdx", Value(), handle, at) for at in range(count)]
+
+
+def location(place: Any) -> Location:
+    """The location of a path, of bytes or of a ctypes buffer."""
+    kinds = ENUMS["odla_resource_location_type"]
+    if isinstance(place, Path):
+        return Location(kinds.index("ODLA_LOCATION_PATH"), bytes(place), 0)
+    start = ctypes.cast(place, ctypes.c_char_p)
+    return Location(kinds.index("ODLA_LOCATION_MEMORY"), start, len(place))
+
+
 def _last_error() -> str:
     _LIBRARY.odlax_GetLastError.restype = ctypes.c_char_p
     return str(_LIBRARY.odlax_GetLastError().decode())

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from abi import ENUMS, Location, Value, ValueType, call, parameter_types
+from abi import ENUMS, Value, ValueType, call, location, parameter_types, ports
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -37,14 +37,6 @@ def _buffer(array: Array) -> Any:
     if array.dtype == object:
         return (ctypes.c_char_p * array.size)(*(text.encode() for text in array.flat))
     return ctypes.create_string_buffer(array.tobytes())
-
-
-def _location(place: Any) -> Location:
-    kinds = ENUMS["odla_resource_location_type"]
-    if isinstance(place, Path):
-        return Location(kinds.index("ODLA_LOCATION_PATH"), bytes(place), 0)
-    start = ctypes.cast(place, ctypes.c_char_p)
-    return Location(kinds.index("ODLA_LOCATION_MEMORY"), start, len(place))
 
 
 def _decode(buffer: Any, dtype: Any, shape: Sequence[int]) -> Array:
@@ -199,25 +191,23 @@ class Client:
     def load(self, model: bytes | Path) -> None:
         """Makes an ONNX model the computation."""
         self.close()
-        call("odla_LoadComputation", _location(model), ctypes.byref(self._computation))
+        call("odla_LoadComputation", location(model), ctypes.byref(self._computation))
 
     def load_trainable(self, model: bytes | Path, names: Sequence[str]) -> None:
         """Like `load`, with variables for the weights that have these names."""
         self.close()
         texts = (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
         result = ctypes.byref(self._computation)
-        call("odlax_LoadTrainableComputation", _location(model), texts, len(names), result)
+        call("odlax_LoadTrainableComputation", location(model), texts, len(names), result)
 
     def store(self, target: Any) -> None:
         """Writes the computation as ONNX, to a path or a ctypes buffer."""
-        call("odla_StoreComputation", _location(target), self._computation)
+        call("odla_StoreComputation", location(target), self._computation)
 
     def infer(self, inputs: Iterable[Array], bind: bool = False) -> list[Array]:
         """Computes the outputs of a loaded model."""
-        self._arguments = [(self._port("Arg", at), array) for at, array in enumerate(inputs)]
-        count = ctypes.c_uint32()
-        call("odla_GetNumOfOutputsFromComputation", self._computation, ctypes.byref(count))
-        return self.execute([self._port("Output", at) for at in range(count.value)], bind)
+        self._arguments = list(zip(self._ports("Arg"), inputs, strict=True))
+        return self.execute(self._ports("Output"), bind)
 
     def run_model(self, model: bytes, inputs: Iterable[Array], bind: bool = False) -> list[Array]:
         """Loads an ONNX model and computes its outputs."""
@@ -226,10 +216,8 @@ class Client:
         self.close()
         return arrays
 
-    def _port(self, side: str, index: int) -> Value:
-        port = Value()
-        call(f"odla_Get{side}FromComputationByIdx", self._computation, index, ctypes.byref(port))
-        return port
+    def _ports(self, side: str) -> list[Value]:
+        return ports(side, "Computation", self._computation)
 
     def close(self) -> None:
         """Ends the computation, so that the next call starts another."""

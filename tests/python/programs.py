@@ -4,19 +4,19 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import onnx.parser
+import onnx
+from abi import LIBRARY_PATH
 from client import Array
-from onnx import numpy_helper
+from models import parse
 from reference import serialise
+
+ODLA = LIBRARY_PATH.with_name("odla")
 
 
 def write_model(graph_text: str, **constants: Array) -> Path:
     """Writes model.onnx in the working directory."""
-    graph = onnx.parser.parse_graph(graph_text)
-    for name, array in constants.items():
-        graph.initializer.append(numpy_helper.from_array(array, name))
     path = Path("model.onnx")
-    path.write_bytes(serialise(graph))
+    onnx.save(parse(graph_text, 21, **constants), path)
     return path
 
 
@@ -37,3 +37,8 @@ def launch(program: Path, *arguments: object, status: int = 0) -> str:
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
     assert done.returncode == status, done.stderr
     return done.stderr if status else done.stdout
+
+
+def odla(*arguments: object, status: int = 0) -> str:
+    """Launches the command."""
+    return launch(ODLA, *arguments, status=status)

@@ -6,21 +6,17 @@ import os
 import pty
 import re
 import subprocess
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import abi
 import numpy as np
 import pytest
 from client import Array
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
-from programs import launch, write_identity, write_model
+from programs import ODLA, launch, odla, write_identity, write_model
 from reference import normal
 
-ODLA = abi.LIBRARY_PATH.with_name("odla")
-odla = partial(launch, ODLA)
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 LAYER = """layer (float[n, 16] x, float[8] shift) => (float[n, 8] y, int64[n] best) {

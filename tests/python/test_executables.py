@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 import pytest
-from abi import ROOT, OdlaError, Value, call
-from client import Array, Client, _location
+from abi import ROOT, OdlaError, Value, call, location, ports
+from client import Array, Client
 from models import assert_all_close, parse
 from reference import ints, normal, run_onnxruntime
 from test_onnx_graphs import SEQUENCES
@@ -54,18 +54,10 @@ class Launcher(Client):
     def load(self, model: Any) -> None:
         """Loads an executable, from a path or from bytes."""
         self.close()
-        call("odla_LoadExecutable", _location(model), None, ctypes.byref(self._executable))
+        call("odla_LoadExecutable", location(model), None, ctypes.byref(self._executable))
 
-    def infer(self, inputs: Any, bind: bool = False) -> list[Array]:
-        self._arguments = [(self._port("Arg", at), array) for at, array in enumerate(inputs)]
-        count = ctypes.c_uint32()
-        call("odla_GetNumOfOutputsFromExecutable", self._executable, ctypes.byref(count))
-        return self.execute([self._port("Output", at) for at in range(count.value)], bind)
-
-    def _port(self, side: str, index: int) -> Value:
-        port = Value()
-        call(f"odla_Get{side}FromExecutableByIdx", self._executable, index, ctypes.byref(port))
-        return port
+    def _ports(self, side: str) -> list[Value]:
+        return ports(side, "Executable", self._executable)
 
     def _execute(self) -> None:
         call("odla_LaunchExecutable", self._executable, self._context)
@@ -88,9 +80,9 @@ def stored(client: Client) -> bytes:
     executable = ctypes.c_void_p()
     call("odla_CompileComputation", client._computation, None, ctypes.byref(executable))
     with pytest.raises(OdlaError, match="needs") as refusal:
-        call("odla_StoreExecutable", _location(b""), executable)
+        call("odla_StoreExecutable", location(b""), executable)
     memory = ctypes.create_string_buffer(int(re.findall(r"needs (\d+)", str(refusal.value))[0]))
-    call("odla_StoreExecutable", _location(memory), executable)
+    call("odla_StoreExecutable", location(memory), executable)
     call("odla_DestroyExecutable", executable)
     return memory.raw
 

@@ -2,20 +2,19 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import abi
 import numpy as np
 import onnx
 import pytest
-from client import Client, assert_close
+from client import Array, Client, assert_close
 from models import assert_all_close, parse
-from programs import launch
+from programs import odla, write_model
 
-odla = partial(launch, abi.LIBRARY_PATH.with_name("odla"))
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 
 X = np.array([1, 2, 3], np.float32)
@@ -24,6 +23,7 @@ BOTH = """both (float[n] x) => (float[m] y, int64 length) {
     y, length = local.Twice(scaled)
 }"""
 RESULTS = [np.tile(2 * X + 1, 2), np.array(3)]
+MODULE_RESULTS = [2 * X[::-1] + X + 1]
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def test_a_node_can_wait_for_its_rank_and_be_stored_so(modules: Path) -> None:
         flat = Squeeze(x, axes)
         y = local.Scale<factor = 2.0, offset = 5>(flat)
     }"""
-    onnx.save(parse(model), "model.onnx")
+    write_model(model)
     np.savez("in.npz", x=X[None], axes=np.array([0]))
     odla("compile", "model.onnx", "-o", "stored", "--extension", modules / "extension.so")
     assert "extension.so" in odla("run", "stored", "in.npz", status=1)
@@ -86,7 +86,7 @@ def test_a_node_that_does_not_fit_is_refused(extended: Client, node: str, messag
 def test_the_configuration_loads_extensions_before_the_model_is_read(
     modules: Path, monkeypatch: pytest.MonkeyPatch
 ) -> None:
-    onnx.save(parse(BOTH), "model.onnx")
+    write_model(BOTH)
     np.save("x.npy", X)
     assert "local.Scale" in odla("run", "model.onnx", "x.npy", status=3)
     Path("config.json").write_text(json.dumps({"extensions": [str(modules / "extension.so")]}))
@@ -97,7 +97,7 @@ def test_the_configuration_loads_extensions_before_the_model_is_read(
 
 @pytest.mark.parametrize("load", ["load(model)", "load_trainable(model, [])"])
 def test_a_load_reads_the_configuration_first_and_once(modules: Path, load: str) -> None:
-    onnx.save(parse(BOTH), "model.onnx")
+    write_model(BOTH)
     config = {"extensions": [str(modules / "extension.so")], "thread": 2}
     Path("config.json").write_text(json.dumps(config))
     # Kernels stay registered, so this takes a process of its own.
@@ -110,21 +110,61 @@ def test_a_load_reads_the_configuration_first_and_once(modules: Path, load: str)
     assert (done.returncode, done.stderr.count('unknown key "thread"')) == (0, 1), done.stderr
 
 
-def test_the_command_runs_a_module_that_imports_its_host(modules: Path) -> None:
-    attrs = {"func_name": "mirror", "num_inputs": "1", "num_outputs": "1"}
-    mirror = {"op": "tvm_op", "name": "mirror", "inputs": [[0, 0]], "attr": attrs}
+def write_module() -> None:
+    """A graph that mirrors x, and then adds 1 in place."""
+
+    def call(function: str, operand: int) -> dict[str, object]:
+        attrs = {"func_name": function, "num_inputs": "1", "num_outputs": "1"}
+        return {"op": "tvm_op", "name": function, "inputs": [[operand, 0]], "attr": attrs}
+
     graph = {
-        "nodes": [{"op": "null", "name": "x"}, mirror],
+        "nodes": [{"op": "null", "name": "x"}, call("mirror", 0), call("increment", 1)],
         "arg_nodes": [0],
-        "heads": [[1, 0]],
-        "node_row_ptr": [0, 1, 2],
+        "heads": [[2, 0]],
+        "node_row_ptr": [0, 1, 2, 3],
         "attrs": {
-            "dltype": ["list_str", ["float32"] * 2],
-            "shape": ["list_shape", [[3]] * 2],
-            "storage_id": ["list_int", [0, 1]],
+            "dltype": ["list_str", ["float32"] * 3],
+            "shape": ["list_shape", [[3]] * 3],
+            "storage_id": ["list_int", [0, 1, 1]],
         },
     }
     Path("graph.json").write_text(json.dumps(graph))
+
+
+def test_the_command_runs_a_module_that_imports_its_host(modules: Path) -> None:
+    write_module()
     np.save("x.npy", X)
     odla("run", "graph.json", "x.npy", "--tvm-library", modules / "tvm_module.so", "-o", "out.npz")
-    assert_close(np.load("out.npz")["output0"], 2 * X[::-1] + X)
+    assert_all_close(list(np.load("out.npz").values()), MODULE_RESULTS)
+
+
+# The fixtures were compiled from BOTH and from write_module's graph, and are never written again.
+@pytest.mark.parametrize(
+    ("fixture", "library", "expected"),
+    [("custom", "extension.so", RESULTS), ("tvm", "tvm_module.so", MODULE_RESULTS)],
+)
+def test_a_file_of_version_1_still_finds_its_code(
+    modules: Path, fixture: str, library: str, expected: list[Array]
+) -> None:
+    np.save("x.npy", X)
+    shutil.copy(modules / library, library)
+    run = "run", abi.ROOT / f"tests/fixtures/version1-{fixture}.odla", "x.npy", "-o", "out.npz"
+    assert f'needs the library "{library}"' in odla(*run, status=1)
+    odla(*run, "--trust")
+    assert_all_close(list(np.load("out.npz").values()), expected)
+
+
+def test_an_embedded_library_keeps_the_form_of_version_1(
+    modules: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """No fixture holds machine code, which would tie it to one architecture."""
+    library = (modules / "extension.so").resolve()
+    Path("config.json").write_text('{"embed_extensions": true}')
+    monkeypatch.setenv("ODLA_CONFIG", "config.json")
+    odla("compile", write_model(BOTH), "-o", "stored", "--extension", library)
+    stored, code = Path("stored").read_bytes(), library.read_bytes()
+    [graph] = json.loads(stored[128:][: int.from_bytes(stored[16:24], "little")])["nested"]
+    tensor = {"dtype": "uint8", "shape": [len(code)], "elements": {"Weights": {"offset": 0}}}
+    found = [node["op"]["custom"]["kernel"]["library"] for node in graph["nodes"]]
+    assert found == [{"path": str(library), "code": tensor}] * 2
+    assert stored.count(code) == 1

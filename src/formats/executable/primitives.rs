@@ -272,6 +272,7 @@ mod tests {
     use odla_kernels::{Buffer, Memory};
 
     use super::*;
+    use crate::plan::outside::Attribute;
 
     /// Whether `new` is `old`, but for fields that were added.
     fn extends(new: &Json, old: &Json) -> bool {
@@ -290,7 +291,7 @@ mod tests {
         let fixture: Json = serde_json::from_str(fixture).unwrap();
         let weights: Memory = Arc::new(Buffer::<u8>::zeroed(8).unwrap());
         let (mut from, mut to) = (Restorer::new(&fixture, &weights), Saver::default());
-        // These cannot be restored without their code.
+        // These cannot be restored without their code, and have fixtures of their own.
         let mut names = BTreeSet::from(["custom", "tvm_call"]);
         for old in fixture["primitives"].as_array().unwrap() {
             let new = Op::restore(old, &mut from).unwrap().save(&mut to).unwrap();
@@ -299,5 +300,17 @@ mod tests {
         }
         let missing = PRIMITIVES.iter().map(|kind| kind.name).find(|name| !names.contains(name));
         assert_eq!(missing, None, "add it to tests/fixtures/primitives.json");
+    }
+
+    /// The kernels of the fixtures have only numbers for attributes.
+    #[test]
+    fn a_text_attribute_keeps_its_form() {
+        let weights: Memory = Arc::new(Buffer::<u8>::zeroed(8).unwrap());
+        let mut from = Restorer::new(&Json::Null, &weights);
+        for old in [r#"{"Text": {"value": "same"}}"#, r#"{"Text": {"value": [255, 1]}}"#] {
+            let old: Json = serde_json::from_str(old).unwrap();
+            let attribute = Attribute::restore(&old, &mut from).unwrap();
+            assert_eq!(attribute.save(&mut Saver::default()).unwrap(), old);
+        }
     }
 }
