@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import struct
 import sys
 import warnings
@@ -32,6 +33,18 @@ def small_model() -> onnx.ModelProto:
         weights = np.random.default_rng(0).standard_normal(shape, np.float32)
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
     return model
+
+
+def custom_model() -> bytes:
+    """Nodes of the kernel that the target `executable` registers. The second waits for a run."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21, "custom": 1]>
+        custom (float[N, 3] x, int64[1] axes) => (float[?, ?, ?] y) {
+            first = custom.StandIn <a = 1> (x)
+            wider = Unsqueeze(first, axes)
+            y = custom.StandIn <a = 2, c = "other"> (wider)
+        }""")
+    return bytes(model.SerializeToString())
 
 
 def with_constants(case: Any, weights: bool) -> onnx.ModelProto:
@@ -164,7 +177,11 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
 }
 # The inputs of these targets are what the library makes of some models.
 MODELS: dict[str, Callable[[], Iterable[bytes]]] = {
-    "executable": lambda: [small_model().SerializeToString(), *list(onnx_models())[::2]],
+    "executable": lambda: [
+        small_model().SerializeToString(),
+        custom_model(),
+        *list(onnx_models())[::2],
+    ],
     "tuning": lambda: [small_model().SerializeToString()],
 }
 
@@ -177,3 +194,6 @@ if __name__ == "__main__":
     for number, seed in enumerate(seeds):
         part = "corpus" if folder.name in SEEDS else "models"
         (folder / part / f"seed-{number}").write_bytes(seed)
+    if folder.name == "executable":
+        for fixture in Path(__file__).parents[1].glob("tests/fixtures/*.odla"):
+            shutil.copy(fixture, folder / "corpus")

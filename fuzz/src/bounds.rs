@@ -19,6 +19,7 @@ const MOST_ALLOCATED: usize = 32 * MOST_MAPPED;
 const MOST_SECONDS: i64 = 3;
 
 static BOUND: AtomicBool = AtomicBool::new(false);
+static UNTRUSTED: AtomicBool = AtomicBool::new(false);
 
 /// Runs `body` within the bounds, and ends the search once it has had its CPU time.
 pub fn within(body: impl FnOnce()) {
@@ -35,6 +36,14 @@ pub fn within(body: impl FnOnce()) {
     body();
     BOUND.store(false, Relaxed);
     set_alarm(0);
+}
+
+/// Runs `body`, in which an attempt to load a library is a fault.
+pub fn untrusted<T>(body: impl FnOnce() -> T) -> T {
+    UNTRUSTED.store(true, Relaxed);
+    let result = body();
+    UNTRUSTED.store(false, Relaxed);
+    result
 }
 
 fn cpu_seconds() -> i64 {
@@ -109,6 +118,9 @@ unsafe extern "C" fn mmap(
 /// Whichever library an input names, it gets this program, and nothing is loaded.
 #[unsafe(no_mangle)]
 extern "C" fn dlopen(_name: *const c_char, _flags: c_int) -> *mut c_void {
+    if UNTRUSTED.load(Relaxed) {
+        faults::record("an input that is not trusted loads a library");
+    }
     // SAFETY: a name of NULL stands for the program.
     unsafe { libc::dlmopen(libc::LM_ID_BASE, ptr::null(), libc::RTLD_LAZY) }
 }

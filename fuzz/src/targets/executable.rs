@@ -5,17 +5,19 @@ use std::ptr::null_mut;
 use fastrand::Rng;
 use odla_rs::ffi::*;
 use odla_rs::formats::executable::{MAGIC, seal};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::configuration::may_name_another_folder;
-use crate::mutate;
+use super::kernel;
 use crate::run::{self, given, in_memory, ok};
+use crate::{bounds, mutate};
 
 /// The form of the file, as docs/stored-format.md gives it.
 const ALIGNMENT: usize = 128;
 const SECTIONS: usize = 5;
 
 pub fn run(input: &[u8]) {
+    kernel::register();
     let mut file = input.to_vec();
     let _ = seal(&mut file);
     let description = split(&file).and_then(|sections| serde_json::from_slice(&sections[0]).ok());
@@ -26,7 +28,8 @@ pub fn run(input: &[u8]) {
     }
     let location = in_memory(file.as_ptr(), file.len());
     // SAFETY: the location and the result pointer are ours.
-    if let Some(loaded) = given(|out| unsafe { odla_LoadExecutable(location, null_mut(), out) }) {
+    let load = || given(|out| unsafe { odla_LoadExecutable(location, null_mut(), out) });
+    if let Some(loaded) = bounds::untrusted(load) {
         stored(loaded);
         run::executable(loaded);
     }
@@ -34,13 +37,35 @@ pub fn run(input: &[u8]) {
 
 /// The stored executable of a model.
 pub fn derive(model: &[u8]) -> Option<Vec<u8>> {
+    kernel::register();
     let computation = super::onnx::load(model)?;
+    // SAFETY: the text is a C string.
+    ok(unsafe { odlax_Configure(computation, cr#"{"embed_extensions": true}"#.as_ptr()) });
     // SAFETY: the result pointer is ours.
     let compiled = given(|out| unsafe { odla_CompileComputation(computation, null_mut(), out) });
     ok(odla_DestroyComputation(computation));
     let file = stored(compiled?);
     ok(odla_DestroyExecutable(compiled?));
-    Some(join(&split(&file?)?))
+    let mut sections = split(&file?)?;
+    embed_library(&mut sections)?;
+    Some(join(&sections))
+}
+
+/// Gives each kernel an embedded library, as if it had come from one and not from this program.
+fn embed_library(sections: &mut [Vec<u8>]) -> Option<()> {
+    const NONE: &str = r#""library":null"#;
+    const CODE: &[u8] = b"\x7fELF";
+    let description = String::from_utf8(sections[0].clone()).ok()?;
+    if description.contains(NONE) {
+        let offset = sections[2].len().next_multiple_of(ALIGNMENT);
+        sections[2].resize(offset, 0);
+        sections[2].extend(CODE);
+        let elements = json!({"Weights": {"offset": offset}});
+        let code = json!({"dtype": "uint8", "shape": [CODE.len()], "elements": elements});
+        let library = json!({"path": "library", "code": code});
+        sections[0] = description.replace(NONE, &format!(r#""library":{library}"#)).into();
+    }
+    Some(())
 }
 
 fn stored(executable: odla_executable) -> Option<Vec<u8>> {

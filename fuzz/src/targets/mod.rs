@@ -4,6 +4,7 @@ mod calls;
 mod configuration;
 mod constants;
 mod executable;
+mod kernel;
 mod onnx;
 mod tuning;
 mod tvm;

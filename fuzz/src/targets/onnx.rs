@@ -23,12 +23,14 @@ pub fn load(model: &[u8]) -> Option<odla_computation> {
     // SAFETY: the location is the slice's, the result pointers are ours, and a rate is one float.
     unsafe {
         let all = &c"*".as_ptr();
-        let computation = given(|out| odlax_LoadTrainableComputation(location, all, 1, out))?;
+        let trainable = given(|out| odlax_LoadTrainableComputation(location, all, 1, out));
+        // A model without weights is tried as it is.
+        let Some(computation) = trainable else { return run::load(model) };
         if let Some(loss) = given(|out| odla_GetOutputFromComputationByIdx(computation, 0, out)) {
             let element_type = MaybeUninit::new(odla_element_type::ODLA_FLOAT32);
             let ty = odla_value_type { element_type, shape: SCALAR };
             let rate = odla_CreateConstant(ty, [0.1_f32].as_ptr().cast(), null_mut());
-            // A model that cannot be differentiated is tried as it is.
+            // So is one that cannot be differentiated.
             if !ok(odlax_MinimizeWithSgd(loss, rate, 0.5, 0.0)) {
                 ok(odla_DestroyComputation(computation));
                 return run::load(model);
