@@ -31,7 +31,7 @@ mod vector;
 
 pub use activation::Activation;
 pub use attention::{Attention, AttentionInputs, MaskStrides, RowStrides};
-pub use buffer::{Buffer, Memory, OutOfMemory};
+pub use buffer::{Buffer, Memory, OutOfMemory, recycle_pages};
 pub use conv::{
     Algorithm, Convolution, Expansion, Filter, FilterGradient, LooseConvolution, PackedFilter,
 };

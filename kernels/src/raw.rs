@@ -70,3 +70,37 @@ pub(crate) fn prefetch<T>(address: *const T) {
     #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
+
+/// Stores that pass the cache by, and so need not read the lines that they overwrite.
+pub(crate) struct Streaming;
+
+impl Streaming {
+    /// Fills `to` from the start of `from`.
+    ///
+    /// # Safety
+    /// Nothing uses `to` again until this has been dropped.
+    #[inline(always)]
+    pub unsafe fn copy(&self, from: &[f32], to: &mut [f32]) {
+        let from = &from[..to.len()];
+        #[cfg(target_arch = "x86_64")]
+        if let Ok(vectors) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m128>(to) {
+            for (to, &from) in vectors.iter_mut().zip(from.as_chunks::<4>().0) {
+                let to = std::ptr::from_mut(to).cast();
+                // SAFETY: `to` is an aligned vector, and the fence comes before its next use.
+                unsafe { std::arch::x86_64::_mm_stream_ps(to, bytemuck::cast(from)) };
+            }
+            return;
+        }
+        to.copy_from_slice(from);
+    }
+}
+
+impl Drop for Streaming {
+    fn drop(&mut self) {
+        // SAFETY: every x86-64 CPU has this fence.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_sfence();
+        }
+    }
+}

@@ -230,7 +230,7 @@ impl Tensor {
             self.shape.clear();
             self.shape.extend_from_slice(shape);
         } else {
-            *self = Self::build(dtype, shape, |_| Ok(()))?;
+            *self = Self::from_buffer(dtype, shape, Buffer::to_overwrite(size)?)?;
         }
         match Arc::get_mut(&mut self.storage) {
             Some(Storage::Bytes(bytes)) => Ok(&mut bytes[..size]),

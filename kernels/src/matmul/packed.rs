@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
+use super::grid::share;
 use super::matrix::Matrix;
 use super::stored::{Precision, Stored};
 use super::tile::panel_width;
-use crate::{Buffer, Disjoint, Isa, OutOfMemory, Parts, Team};
+use crate::raw::Streaming;
+use crate::{Buffer, Disjoint, Isa, OutOfMemory, Parts, Team, cache};
 
 /// Floats that are worth a task of their own when packing.
 const PACKING_TASK: usize = 1 << 19;
@@ -57,21 +59,20 @@ impl PanelLayout {
     }
 
     /// Allocates `count` matrices one after another, and has the team call
-    /// `fill(matrix, first_column, panel)` for each of their zeroed panels.
+    /// `fill(matrix, first_column, panel)` for each of their panels, to write all of it.
     pub fn build(
         &self,
         team: &Team,
         count: usize,
         fill: impl Fn(usize, usize, &mut [f32]) + Sync,
     ) -> Result<Buffer<f32>, OutOfMemory> {
-        let mut values = Buffer::to_fill(self.len().saturating_mul(count))?;
+        let mut values = Buffer::to_overwrite(self.len().saturating_mul(count))?;
         let width = panel_width(self.isa);
         let per_matrix = self.columns.div_ceil(width);
-        let tasks = values.len().div_ceil(PACKING_TASK).next_multiple_of(team.threads());
-        let tasks = if values.len() < PACKING_TASK / 16 { tasks.min(1) } else { tasks };
+        let tasks = packing_tasks(values.len(), team);
         let parts = Disjoint::new(&mut values);
         team.for_each(tasks, |task, _| {
-            for panel in super::grid::share(count * per_matrix, tasks, task) {
+            for panel in share(count * per_matrix, tasks, task) {
                 let (matrix, first) = (panel / per_matrix, panel % per_matrix * width);
                 let start = matrix * self.len() + first * self.depth;
                 // SAFETY: panels do not overlap, and each belongs to one task.
@@ -81,6 +82,41 @@ impl PanelLayout {
         });
         Ok(values)
     }
+
+    /// Packs a large matrix that has contiguous rows. A few rows at a time go to all the panels, so
+    /// that the source is read in runs which the cache can foresee.
+    fn pack_by_bands(&self, team: &Team, source: Matrix) -> Result<Buffer<f32>, OutOfMemory> {
+        const BAND: usize = 8;
+        let mut values = Buffer::to_overwrite(self.len())?;
+        let (tasks, width) = (packing_tasks(values.len(), team), panel_width(self.isa));
+        let parts = Disjoint::new(&mut values);
+        team.for_each(tasks, |task, _| {
+            let streaming = Streaming;
+            for band in share(self.depth.div_ceil(BAND), tasks, task) {
+                let rows = band * BAND..self.depth.min((band + 1) * BAND);
+                for first in (0..self.columns).step_by(width) {
+                    let part = self.index(rows.start, first)..self.index(rows.end, first);
+                    // SAFETY: each band belongs to one task, and has its own part of each panel.
+                    let to = unsafe { parts.slice(part) };
+                    if first + width > self.columns {
+                        self.pack_panel(source, rows.clone(), first, to);
+                        continue;
+                    }
+                    for (row, to) in rows.clone().zip(to.chunks_exact_mut(width)) {
+                        // SAFETY: nothing uses these floats again before the task ends.
+                        unsafe { streaming.copy(source.from(row, first).values, to) };
+                    }
+                }
+            }
+        });
+        Ok(values)
+    }
+}
+
+/// The number of tasks that pack `len` floats.
+fn packing_tasks(len: usize, team: &Team) -> usize {
+    let tasks = len.div_ceil(PACKING_TASK).next_multiple_of(team.threads());
+    if len < PACKING_TASK / 16 { tasks.min(1) } else { tasks }
 }
 
 /// A constant `k` by `n` matrix, in the order that the kernels of one instruction set read it.
@@ -107,8 +143,13 @@ impl PackedMatrix {
         let source = Matrix { values: source, row_stride, column_stride };
         source.check(k, n);
         let layout = PanelLayout { isa, depth: k, columns: n };
-        let fill = |_, first, panel: &mut [f32]| layout.pack_panel(source, 0..k, first, panel);
-        Ok(Self { layout, values: Stored::Floats(layout.build(team, 1, fill)?) })
+        let values = if column_stride == 1 && layout.len() > cache::second_level() {
+            layout.pack_by_bands(team, source)?
+        } else {
+            layout
+                .build(team, 1, |_, first, panel| layout.pack_panel(source, 0..k, first, panel))?
+        };
+        Ok(Self { layout, values: Stored::Floats(values) })
     }
 
     /// Takes it apart, to be stored.
@@ -133,8 +174,12 @@ impl PackedMatrix {
     /// If `out` does not have `k * n` elements.
     pub fn unpack(&self, out: &mut [f32]) {
         assert_eq!(out.len(), self.k() * self.n(), "length of the output");
-        for (at, value) in out.iter_mut().enumerate() {
-            *value = self.values.get(self.layout.index(at / self.n(), at % self.n()));
+        let width = panel_width(self.layout.isa);
+        for (row, out) in out.chunks_mut(self.n().max(1)).enumerate() {
+            for (panel, out) in out.chunks_mut(width).enumerate() {
+                let start = self.layout.index(row, panel * width);
+                out.iter_mut().zip(start..).for_each(|(value, at)| *value = self.values.get(at));
+            }
         }
     }
 

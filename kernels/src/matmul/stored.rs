@@ -39,7 +39,7 @@ impl Stored {
         if values.iter().fold(false, |any, x| any | (x.is_finite() & (x.abs() > most))) {
             return Ok(());
         }
-        let mut bits = Buffer::<u16>::to_fill(values.len())?;
+        let mut bits = Buffer::<u16>::to_overwrite(values.len())?;
         if is_brain {
             bits.reinterpret_cast_mut::<bf16>().convert_from_f32_slice(values);
         } else {
@@ -97,6 +97,7 @@ impl Stored {
         }
     }
 
+    #[inline]
     pub fn get(&self, index: usize) -> f32 {
         match self {
             Self::Floats(values) => values[index],

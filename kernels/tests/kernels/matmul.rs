@@ -50,7 +50,7 @@ fn every_kind_of_block_is_right() {
         [25, 1024, 140],
         [610, 70, 20],
         [300, 200, 130],
-        [38, 803, 300],
+        [38, 1003, 300],
     ] {
         check_packed([m, k, n], &random(m * k, 1), k);
     }

@@ -103,7 +103,7 @@ impl Program {
     /// Optimises `graph` and packs its weights, with the help of `team`.
     pub fn compile(graph: Graph, options: &Options, team: &Team) -> Result<Self> {
         let _mode = FloatMode::enter();
-        let graph = passes::optimise(graph, options, team)?;
+        let graph = odla_kernels::recycle_pages(|| passes::optimise(graph, options, team))?;
         Self::new(Arc::new(graph), &Options { observer: None, ..options.clone() })
     }
 

@@ -1,18 +1,21 @@
-//! Aligned, zeroed, fallibly allocated memory for tensors, packed weights and arenas.
+//! Aligned, fallibly allocated memory for tensors, packed weights and arenas.
+
+mod pages;
+mod recycling;
 
 use std::alloc::{self, Layout};
 use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytemuck::Pod;
+pub use recycling::recycle_pages;
 
 /// Two cache lines. Our kernels need one, but those that TVM compiles take this much for granted.
 const ALIGNMENT: usize = 128;
 /// From this size a buffer is mapped, so that dropping it gives the memory back to the system.
 const MAPPED_FROM: usize = 128 << 10;
-const HUGE_PAGE: usize = 2 << 20;
 
 /// The system could not provide the memory asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +54,7 @@ unsafe impl<T: Pod + Sync> Sync for Buffer<T> {}
 impl<T: Pod> Buffer<T> {
     /// Allocates `len` zeros.
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
-        Self::allocate(len, map)
+        Self::allocate(len, pages::map)
     }
 
     fn allocate(len: usize, map: fn(usize) -> *mut u8) -> Result<Self, OutOfMemory> {
@@ -72,7 +75,19 @@ impl<T: Pod> Buffer<T> {
     ///
     /// Such buffers lie end to end, so that those smaller than a huge page share one.
     pub fn to_fill(len: usize) -> Result<Self, OutOfMemory> {
-        Self::allocate(len, map_adjacent)
+        Self::allocate(len, |bytes| {
+            let Some(start) = recycling::take(bytes) else { return pages::map_adjacent(bytes) };
+            // SAFETY: nothing else refers to the pages.
+            unsafe { start.write_bytes(0, bytes) };
+            start
+        })
+    }
+
+    /// Like [`Buffer::to_fill`], but the elements may be anything that another buffer held.
+    pub fn to_overwrite(len: usize) -> Result<Self, OutOfMemory> {
+        Self::allocate(len, |bytes| {
+            recycling::take(bytes).unwrap_or_else(|| pages::map_adjacent(bytes))
+        })
     }
 
     /// Allocates a copy of `values`.
@@ -107,88 +122,18 @@ impl<T: Pod> Buffer<T> {
     }
 }
 
-fn page_size() -> usize {
-    // SAFETY: `sysconf` has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
-/// Maps `bytes` zeros, or returns null. Only whole huge pages are huge, so nothing is wasted.
-fn map(bytes: usize) -> *mut u8 {
-    let bytes = bytes.next_multiple_of(page_size());
-    let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
-    let access = libc::PROT_READ | libc::PROT_WRITE;
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: a new anonymous mapping touches no existing memory.
-    let mapping = unsafe { libc::mmap(ptr::null_mut(), bytes + slack, access, flags, -1, 0) };
-    if mapping == libc::MAP_FAILED {
-        return ptr::null_mut();
-    }
-    let mapping = mapping.cast::<u8>();
-    if slack == 0 {
-        return mapping;
-    }
-    let skipped = mapping.addr().next_multiple_of(HUGE_PAGE) - mapping.addr();
-    // SAFETY: all three ranges are whole pages of the new mapping, which nothing refers to yet.
-    unsafe {
-        let start = mapping.add(skipped);
-        unmap(mapping, skipped);
-        unmap(start.add(bytes), slack - skipped);
-        #[cfg(target_os = "linux")]
-        libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE);
-        start
-    }
-}
-
-/// Like [`map`], but takes the pages from a larger mapping, right after those that it gave last.
-fn map_adjacent(bytes: usize) -> *mut u8 {
-    /// Addresses that are reserved at a time; pages that nobody touches cost nothing.
-    const RESERVED: usize = 64 << 20;
-    /// The pages that are left.
-    struct Spare(*mut u8, usize);
-    // SAFETY: nothing else refers to the pages.
-    unsafe impl Send for Spare {}
-    static SPARE: Mutex<Spare> = Mutex::new(Spare(ptr::null_mut(), 0));
-
-    // Waiting for the lock could hang a forked child.
-    let (Ok(mut spare), ..=RESERVED) = (SPARE.try_lock(), bytes.saturating_mul(4)) else {
-        return map(bytes);
-    };
-    let bytes = bytes.next_multiple_of(page_size());
-    if spare.1 < bytes {
-        let fresh = map(RESERVED);
-        if fresh.is_null() {
-            return map(bytes);
-        }
-        // SAFETY: the spare pages were never given out.
-        unsafe { unmap(spare.0, spare.1) };
-        *spare = Spare(fresh, RESERVED);
-    }
-    let start = spare.0;
-    *spare = Spare(start.wrapping_add(bytes), spare.1 - bytes);
-    start
-}
-
-/// # Safety
-/// The pages of this range are mapped, and nothing refers to them.
-unsafe fn unmap(start: *mut u8, bytes: usize) {
-    if bytes > 0 {
-        // SAFETY: the caller's contract.
-        unsafe { libc::munmap(start.cast(), bytes) };
-    }
-}
-
 impl<T: Pod> Drop for Buffer<T> {
     fn drop(&mut self) {
         let start = self.start.as_ptr().cast::<u8>();
         match self.len * size_of::<T>() {
             _ if self.is_view() => {}
             0 => {}
-            // SAFETY: `zeroed` allocated a buffer of this size with this layout.
+            // SAFETY: `allocate` made a buffer of this size with this layout.
             bytes @ 1..MAPPED_FROM => unsafe {
                 alloc::dealloc(start, Layout::from_size_align_unchecked(bytes, ALIGNMENT));
             },
-            // SAFETY: `zeroed` mapped a buffer of this size, and no borrow outlives `self`.
-            bytes => unsafe { unmap(start, bytes) },
+            // SAFETY: `allocate` mapped a buffer of this size, and no borrow outlives `self`.
+            bytes => unsafe { recycling::release(start, bytes) },
         }
     }
 }
@@ -224,6 +169,7 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
 
 #[cfg(test)]
 mod tests {
+    use super::pages::HUGE_PAGE;
     use super::*;
 
     #[test]
@@ -248,6 +194,31 @@ mod tests {
         let mut buffers: Vec<_> = (0..6).map(fill).collect();
         buffers.retain(|buffer| buffer[0] % 2 == 1);
         for (buffer, value) in buffers.iter().zip([1, 3, 5]) {
+            assert!(buffer.iter().all(|&found| found == value));
+        }
+    }
+
+    #[test]
+    fn recycled_pages_are_zeroed_on_request_and_never_shared() {
+        let fill = |units: usize, value| {
+            let mut buffer = Buffer::<u8>::to_fill(units * MAPPED_FROM + 5).unwrap();
+            assert!(buffer.iter().all(|&value| value == 0));
+            buffer.fill(value);
+            (buffer, value)
+        };
+        let buffers = recycle_pages(|| {
+            let start = fill(8, 1).0.as_ptr();
+            let mut buffers = vec![fill(3, 2)];
+            assert_eq!(buffers[0].0.as_ptr(), start);
+            for value in 3..60 {
+                buffers.push(recycle_pages(|| fill(1 + usize::from(value) * 5 % 7, value)));
+                if value % 3 > 0 {
+                    buffers.swap_remove(usize::from(value) % buffers.len());
+                }
+            }
+            buffers
+        });
+        for (buffer, value) in buffers {
             assert!(buffer.iter().all(|&found| found == value));
         }
     }
