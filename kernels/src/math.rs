@@ -60,14 +60,33 @@ fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, terms: [f32; N]) -> 
 /// e^x for x below 89, within 3e-7 relative. Results below 2e-38 are zero.
 #[inline(always)]
 pub(crate) fn exp_bounded<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    exps_bounded(simd, [x])[0]
+}
+
+/// [`exp_bounded`] of several vectors, a stage at a time. One alone is a chain of operations that is
+/// too long for the processor to overlap with the next.
+#[inline(always)]
+pub(crate) fn exps_bounded<S: Simd, const N: usize>(simd: S, mut x: [S::f32s; N]) -> [S::f32s; N] {
     // e^x = 2 e^r * 2^(n - 1): with the exponent one short, n = 128 fits and n = -126 gives zero.
     const BIASED: f32 = ROUNDER + 126.0;
     const TWICE_EXP: [f32; 6] = [2.0, 1.9999994, 0.99998296, 0.33335274, 0.08379626, 0.016580594];
-    let x = at_least(simd, x, splat(simd, -87.3));
-    let rounded = x.mul_add(LOG2_E, BIASED);
-    let n = rounded - BIASED;
-    let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
-    polynomial(simd, r, TWICE_EXP) * S::f32s::from_bits(rounded.to_bits() << 23)
+    let (mut rounded, mut sums) = (x, [splat(simd, TWICE_EXP[5]); N]);
+    macro_rules! stage {
+        ($target:ident[$at:ident] = $value:expr) => {
+            for $at in 0..N {
+                $target[$at] = $value;
+            }
+        };
+    }
+    stage!(x[i] = at_least(simd, x[i], splat(simd, -87.3)));
+    stage!(rounded[i] = x[i].mul_add(LOG2_E, BIASED));
+    stage!(x[i] = (rounded[i] - BIASED).mul_add(-LN_2_HIGH, x[i]));
+    stage!(x[i] = (rounded[i] - BIASED).mul_add(-LN_2_LOW, x[i]));
+    for term in (0..5).rev() {
+        stage!(sums[i] = sums[i].mul_add(x[i], TWICE_EXP[term]));
+    }
+    stage!(sums[i] = sums[i] * S::f32s::from_bits(rounded[i].to_bits() << 23));
+    sums
 }
 
 /// e^x; see [`exp_bounded`].

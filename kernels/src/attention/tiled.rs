@@ -15,6 +15,8 @@ use crate::exec::{LINE, even_block};
 use crate::isa::dispatch;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width};
+use crate::matmul::tiling::Interleaved;
+use crate::raw::prefetch;
 use crate::vector::{MAX_LANES, for_spans, lanes, load, map_in_place, store};
 use crate::{Isa, math};
 
@@ -22,6 +24,10 @@ use crate::{Isa, math};
 const BLOCK: usize = 128;
 /// The most vectors across a panel.
 const PANEL: usize = 4;
+/// Keys whose weights are computed side by side.
+const KEYS_AT_ONCE: usize = 4;
+/// Rows of V that are transposed together. They fit one set of the cache, into which all may fall.
+const BAND: usize = 8;
 
 fn block_len(shape: &Attention) -> usize {
     even_block(shape.keys, BLOCK).next_multiple_of(4)
@@ -39,11 +45,11 @@ fn query_len(shape: &Attention) -> usize {
 
 /// The lengths of the parts of the scratch: panels, scores with their mask, K, and V transposed.
 fn parts(shape: &Attention) -> [usize; 4] {
-    let block = block_len(shape);
+    let (block, queries) = (block_len(shape), shape.group_len().next_multiple_of(MAX_LANES));
     [
-        shape.group_len().next_multiple_of(MAX_LANES) * query_len(shape),
-        (2 * block).max(shape.value_depth) * PANEL * MAX_LANES,
-        block * padded_row(shape.depth),
+        queries * query_len(shape),
+        (2 * block).max(shape.value_depth) * queries.min(PANEL * MAX_LANES),
+        Interleaved { rows: block, depth: shape.depth, lanes: MAX_LANES }.len(),
         shape.value_depth * padded_row(block),
     ]
 }
@@ -64,12 +70,13 @@ pub(super) fn attend(isa: Isa, group: &Group, scratch: &mut [f32]) {
     let block_len = block_len(shape);
     for first in (0..shape.keys.max(1)).step_by(block_len) {
         let keys = first..shape.keys.min(first + block_len);
-        let mut key = Rows::new(inputs.key, shape.key.row, first);
-        if group.queries > width {
-            key = key.copied(isa, keys.len(), shape.depth, key_copy);
-        }
-        let value = Rows::new(inputs.value, shape.value.row, first);
-        let value = value.transposed(isa, keys.len(), shape.value_depth, value_copy);
+        let key = Matrix::by_rows(inputs.key, shape.key.row).from(first, 0);
+        let key = match group.queries > width {
+            true => Rows::interleaved(isa, key, [keys.len(), shape.depth], key_copy),
+            false => Rows::of(key),
+        };
+        let value = Matrix::by_rows(inputs.value, shape.value.row).from(first, 0);
+        let value = Rows::transposed(isa, value, [keys.len(), shape.value_depth], value_copy);
         for start in (0..padded_queries).step_by(width) {
             let columns = start..padded_queries.min(start + width);
             let mut panel = Panel::new(group, columns, panels);
@@ -84,45 +91,67 @@ pub(super) fn attend(isa: Isa, group: &Group, scratch: &mut [f32]) {
     }
 }
 
+/// Asks for the first `len` floats of some rows, which lie too far apart for the cache to foresee.
+fn fetch(matrix: Matrix, rows: usize, len: usize) {
+    for row in 0..rows {
+        for at in (0..len).step_by(LINE) {
+            prefetch(matrix.values.as_ptr().wrapping_add(row * matrix.row_stride + at));
+        }
+    }
+}
+
 /// Rows of K or V.
 #[derive(Clone, Copy)]
 struct Rows<'a> {
     values: &'a [f32],
-    stride: usize,
+    /// From one row to the next, unless they are [`Interleaved`].
+    stride: Option<usize>,
 }
 
 impl<'a> Rows<'a> {
-    fn new(values: &'a [f32], stride: usize, first: usize) -> Self {
-        Self { values: tail(values, first * stride), stride }
+    fn of(matrix: Matrix<'a>) -> Self {
+        Self { values: matrix.values, stride: Some(matrix.row_stride) }
     }
 
-    /// The same rows close together, since heads that lie side by side fight over cache sets.
-    fn copied(self, isa: Isa, count: usize, len: usize, copy: &'a mut [f32]) -> Self {
-        let stride = padded_row(len);
-        dispatch!(isa, simd => for (row, to) in copy.chunks_exact_mut(stride).take(count).enumerate() {
-            let from = &tail(self.values, row * self.stride)[..len];
-            for_spans!(simd, span in 0..len => span.store(span.load(from), to));
-        });
-        Self { values: copy, stride }
+    /// The rows close together, since heads that lie side by side fight over cache sets.
+    fn interleaved(
+        isa: Isa,
+        matrix: Matrix,
+        [rows, depth]: [usize; 2],
+        copy: &'a mut [f32],
+    ) -> Self {
+        Interleaved { rows, depth, lanes: isa.lanes() }.fill(isa, matrix, copy);
+        Self { values: copy, stride: None }
     }
 
-    fn transposed(self, isa: Isa, count: usize, len: usize, copy: &'a mut [f32]) -> Self {
+    fn transposed(isa: Isa, matrix: Matrix, [count, len]: [usize; 2], copy: &'a mut [f32]) -> Self {
         let stride = padded_row(count);
-        transpose(isa, (len, count), (self.values, self.stride), (copy, stride));
-        Self { values: copy, stride }
+        for first in (0..count).step_by(BAND).filter(|_| len > 0) {
+            let band = matrix.from(first, 0);
+            fetch(band.from(BAND, 0), BAND, len);
+            let (source, target) = ((band.values, band.row_stride), (&mut copy[first..], stride));
+            transpose(isa, (len, BAND.min(count - first)), source, target);
+        }
+        Self { values: copy, stride: Some(stride) }
     }
 
     /// Multiplies these rows by `right`, into `out` or onto it. Both are `width` wide.
     fn multiply(self, isa: Isa, width: usize, right: &[f32], out: &mut [f32], accumulate: bool) {
         let (rows, depth) = (out.len() / width, right.len() / width);
-        Matrix::by_rows(self.values, self.stride).check(rows, depth);
+        match self.stride {
+            Some(stride) => Matrix::by_rows(self.values, stride).check(rows, depth),
+            None => {
+                assert!(Interleaved { rows, depth, lanes: isa.lanes() }.len() <= self.values.len())
+            }
+        }
         let out = out.as_mut_ptr();
         let strip = Strip {
             rows,
             depth,
             columns: width,
             left: self.values.as_ptr(),
-            left_stride: self.stride,
+            left_stride: self.stride.unwrap_or(0),
+            interleaved: self.stride.is_none(),
             right: right.as_ptr(),
             out,
             out_stride: width,
@@ -160,8 +189,10 @@ impl<'a> Panel<'a> {
 
     fn start(&mut self, isa: Isa) {
         let Group { shape, inputs, .. } = self.group;
-        let rows = (tail(inputs.query, self.queries.start * shape.query.row), shape.query.row);
-        transpose(isa, (shape.depth, self.queries.len()), rows, (self.query, self.width));
+        let rows = Matrix::by_rows(inputs.query, shape.query.row).from(self.queries.start, 0);
+        let source = (rows.values, rows.row_stride);
+        transpose(isa, (shape.depth, self.queries.len()), source, (self.query, self.width));
+        fetch(rows.from(self.width, 0), self.width, shape.depth);
         let query = &mut *self.query;
         dispatch!(isa, simd => map_in_place!(simd, query, x => x * shape.scale));
         // A finite peak makes a block of minus infinities weigh nothing, rather than NaN.
@@ -237,10 +268,12 @@ impl<'a> Panel<'a> {
             }
         }
         let mut total = math::splat(simd, 0.0);
-        for line in scores.chunks_exact_mut(width) {
-            let weight = math::exp_bounded(simd, load(simd, line, at) - peak);
-            store(simd, weight, line, at);
-            total += weight;
+        let mut groups = scores.chunks_exact_mut(KEYS_AT_ONCE * width);
+        for lines in &mut groups {
+            total = exponentiate::<S, KEYS_AT_ONCE>(simd, lines, [at, width], peak, total);
+        }
+        for line in groups.into_remainder().chunks_exact_mut(width) {
+            total = exponentiate::<S, 1>(simd, line, [at, width], peak, total);
         }
         if rescale {
             let shrink = math::exp_bounded(simd, old_peak - peak);
@@ -264,6 +297,26 @@ impl<'a> Panel<'a> {
             });
         });
     }
+}
+
+/// Replaces the vector from `at` in each of `N` lines by its weights, and adds those to `total`.
+#[inline(always)]
+fn exponentiate<S: Simd, const N: usize>(
+    simd: S,
+    lines: &mut [f32],
+    [at, width]: [usize; 2],
+    peak: S::f32s,
+    mut total: S::f32s,
+) -> S::f32s {
+    let mut scores = [peak; N];
+    for (line, score) in scores.iter_mut().enumerate() {
+        *score = load(simd, lines, at + line * width) - peak;
+    }
+    for (line, weight) in math::exps_bounded(simd, scores).into_iter().enumerate() {
+        store(simd, weight, lines, at + line * width);
+        total += weight;
+    }
+    total
 }
 
 /// What is added to a panel's scores for a block of keys.
