@@ -50,6 +50,7 @@ pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap:
 
 pub(super) fn blocking(isa: Isa, geometry: &Geometry) -> Blocking {
     Blocking::new(geometry.filter.groups, geometry.pixels(), layout(isa, &geometry.filter))
+        .in_place(geometry.is_pointwise(), false)
         .cut_into(geometry.input.blocks)
 }
 

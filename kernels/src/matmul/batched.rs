@@ -79,7 +79,9 @@ impl BatchedMatmul {
 
     fn blocking(&self) -> Blocking {
         let right = PanelLayout { isa: self.isa, depth: self.k, columns: self.n };
-        Blocking::new(self.batch.iter().product(), self.m, right).cut_into(self.blocks)
+        Blocking::new(self.batch.iter().product(), self.m, right)
+            .in_place(self.left.column == 1, false)
+            .cut_into(self.blocks)
     }
 
     /// An operand's matrix for item `index` of the batch, checked to be of this `size`.

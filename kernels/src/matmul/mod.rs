@@ -48,7 +48,8 @@ impl Matmul {
     }
 
     fn blocking(&self, weights: &PackedMatrix) -> Blocking {
-        Blocking::new(1, self.m, weights.layout).cut_into(self.blocks)
+        let has_panels = weights.values.precision() == Precision::F32;
+        Blocking::new(1, self.m, weights.layout).in_place(true, has_panels).cut_into(self.blocks)
     }
 
     /// Computes `out = epilogue(left * weights)`.

@@ -21,7 +21,9 @@ const MAX_DEPTH: usize = 768;
 /// Enough rows to hide the fetching of a panel, and few enough to make many tasks.
 const MAX_ROWS: usize = 256;
 /// Panels that must read a block of the left operand before interleaving it pays.
-const INTERLEAVED_FROM: usize = 8;
+const INTERLEAVED_PANELS: usize = 8;
+/// Fewer rows wait for the right operand, however they lie.
+const INTERLEAVED_ROWS: usize = 4 * TILE_ROWS;
 
 /// Copies `rows` and `depths` of a left operand to a buffer, with the given row stride.
 pub(crate) type Gather<'a> = dyn Fn(Range<usize>, Range<usize>, &mut [f32], usize) + 'a;
@@ -56,6 +58,10 @@ pub(crate) struct Blocking {
     depth: usize,
     /// The rows of a block.
     max_rows: usize,
+    /// Whether each row of the left operand is known to be contiguous.
+    has_rows: bool,
+    /// Whether the right operand is known to be [`Right::Packed`].
+    has_panels: bool,
 }
 
 impl Blocking {
@@ -65,7 +71,8 @@ impl Blocking {
         } else {
             right.depth.div_ceil(right.depth.div_ceil(MAX_DEPTH)).next_multiple_of(MAX_LANES)
         };
-        let mut blocking = Self { count, rows, right, depth, max_rows: rows };
+        let mut blocking =
+            Self { count, rows, right, depth, max_rows: rows, has_rows: false, has_panels: false };
         if rows > TILE_ROWS {
             // The rest of the cache is for two panels and the output.
             let room = cache::second_level() / 32 * 25;
@@ -74,6 +81,12 @@ impl Blocking {
             blocking.max_rows = (room / depth).min(MAX_ROWS).min(rows);
         }
         blocking
+    }
+
+    /// The same products, with no scratch for the operands that strips can read where they lie: a
+    /// left one that has contiguous rows, and a right one that has panels of 32 bits.
+    pub fn in_place(self, has_rows: bool, has_panels: bool) -> Self {
+        Self { has_rows, has_panels, ..self }
     }
 
     /// The same products, with the sizes that `blocks` has in place of its own.
@@ -106,7 +119,15 @@ impl Blocking {
         (self.depth.div_ceil(16) | 1) * 16
     }
 
+    /// Whether it pays to interleave contiguous rows for a block of this size.
+    fn interleaves(&self, rows: usize, columns: usize) -> bool {
+        rows >= INTERLEAVED_ROWS && columns >= INTERLEAVED_PANELS * panel_width(self.right.isa)
+    }
+
     fn left_len(&self) -> usize {
+        if self.has_rows && !self.interleaves(self.max_rows, self.right.columns) {
+            return 0;
+        }
         self.max_rows.next_multiple_of(TILE_ROWS) * self.left_stride()
     }
 
@@ -117,7 +138,7 @@ impl Blocking {
 
     /// The scratch of one task.
     pub fn task_scratch_len(&self) -> usize {
-        self.left_len() + self.depth * self.copied_width()
+        self.left_len() + if self.has_panels { 0 } else { self.depth * self.copied_width() }
     }
 
     pub fn scratch_len(&self, threads: usize) -> usize {
@@ -210,7 +231,7 @@ impl Product<'_> {
         match self.left {
             Left::Matrix(matrix) if matrix.column_stride == 1 => {
                 let block = matrix.from(rows.start, depths.start);
-                if rows.len() < TILE_ROWS || columns < INTERLEAVED_FROM * panel_width(isa) {
+                if !self.blocking.interleaves(rows.len(), columns) {
                     return Strip {
                         left: block.values.as_ptr(),
                         left_stride: block.row_stride,

@@ -1,16 +1,22 @@
 //! LSTM, GRU and plain recurrent layers.
 //!
-//! One product projects the inputs of all steps. Each step then multiplies the state by the
-//! recurrent weights, with each thread taking the same units every time, so that its slice of the
-//! weights stays in its own cache.
+//! One product projects the inputs of a stretch of steps. Each step then multiplies the state by
+//! the recurrent weights, with each thread taking the same units every time, so that its slice of
+//! the weights stays in its own cache.
 
 mod step;
 mod weights;
+
+use std::iter;
 
 use crate::axes::element_count;
 use crate::{Disjoint, Epilogue, Exec, Matmul};
 use step::{Phase, Step};
 pub use weights::RecurrentWeights;
+
+/// Rows of input that are projected at a time: enough to hide the fetching of the weights. So the
+/// scratch does not grow with the length of the sequences.
+const PROJECTED_ROWS: usize = 16;
 
 /// What a step computes, with the gate order and the default activations of ONNX.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +77,8 @@ impl Recurrent {
     pub fn scratch_len(&self, weights: &RecurrentWeights, threads: usize) -> usize {
         let [projected, state] = self.parts(weights);
         let stepping = Exec::slots_len(step::scratch_len(self.batch), threads);
-        let projecting = self.projection(weights).scratch_len(&weights.input, threads);
+        let projecting =
+            self.projection(weights, self.stretch()).scratch_len(&weights.input, threads);
         projected + 3 * state + stepping.max(projecting)
     }
 
@@ -99,39 +106,38 @@ impl Recurrent {
                 None => state.fill(0.0),
             }
         }
+        let (mut previous, mut backwards) = (&*start, false);
+        let (width, gates) = (weights.input.k(), weights.cell.gates());
         let epilogue = Epilogue { bias: Some(&weights.bias), ..Epilogue::default() };
-        self.projection(weights).run(exec, input, &weights.input, epilogue, projected);
-
-        let mut previous = &*start;
-        let mut outputs = output.chunks_exact_mut(state_len.max(1));
-        let step_len = weights.cell.gates() * state_len;
-        let mut inputs = projected.chunks_exact(step_len.max(1)).zip(&mut outputs);
-        let mut backwards = false;
-        while let Some((projected, next)) =
-            if self.reverse { inputs.next_back() } else { inputs.next() }
-        {
-            for &phase in weights.cell.phases() {
-                let (factor, result) = match phase {
-                    Phase::GruGates => (previous, &mut *reset_state),
-                    Phase::GruCandidate => (&*reset_state, &mut *next),
-                    _ => (previous, &mut *next),
-                };
-                let (memory, result) = (Disjoint::new(memory), Disjoint::new(result));
-                let batch = self.batch;
-                Step {
-                    weights,
-                    phase,
-                    batch,
-                    backwards,
-                    projected,
-                    previous,
-                    factor,
-                    memory,
-                    result,
+        let stretches = output.chunks_mut((self.stretch() * state_len).max(1)).enumerate();
+        for (index, output) in self.in_order(stretches) {
+            let input = &input[index * self.stretch() * self.batch * width..];
+            let projected = &mut projected[..gates * output.len()];
+            let projection = self.projection(weights, output.len() / state_len);
+            projection.run(exec, input, &weights.input, epilogue, projected);
+            let steps = projected.chunks(gates * state_len).zip(output.chunks_mut(state_len));
+            for (projected, next) in self.in_order(steps) {
+                for &phase in weights.cell.phases() {
+                    let (factor, result) = match phase {
+                        Phase::GruGates => (previous, &mut *reset_state),
+                        Phase::GruCandidate => (&*reset_state, &mut *next),
+                        _ => (previous, &mut *next),
+                    };
+                    let step = Step {
+                        weights,
+                        phase,
+                        batch: self.batch,
+                        backwards,
+                        projected,
+                        previous,
+                        factor,
+                        memory: Disjoint::new(memory),
+                        result: Disjoint::new(result),
+                    };
+                    step.run(exec);
                 }
-                .run(exec);
+                (previous, backwards) = (next, !backwards);
             }
-            (previous, backwards) = (next, !backwards);
         }
         for (state, last) in [(previous, last.hidden), (&*memory, last.cell)] {
             if let Some(last) = last {
@@ -140,14 +146,24 @@ impl Recurrent {
         }
     }
 
-    /// The lengths of the projected inputs, and of one state.
-    fn parts(&self, weights: &RecurrentWeights) -> [usize; 2] {
-        let state = element_count([self.batch, weights.hidden()]);
-        [element_count([self.steps, weights.cell.gates(), state]), state]
+    /// Items for parts of the sequences, in the order in which the layer takes them.
+    fn in_order<I: DoubleEndedIterator>(&self, mut items: I) -> impl Iterator<Item = I::Item> {
+        iter::from_fn(move || if self.reverse { items.next_back() } else { items.next() })
     }
 
-    fn projection(&self, weights: &RecurrentWeights) -> Matmul {
-        let (m, row_stride) = (self.steps * self.batch, weights.input.k());
+    /// The steps whose inputs are projected together.
+    fn stretch(&self) -> usize {
+        PROJECTED_ROWS.div_ceil(self.batch.max(1)).min(self.steps)
+    }
+
+    /// The lengths of a stretch's projected inputs, and of one state.
+    fn parts(&self, weights: &RecurrentWeights) -> [usize; 2] {
+        let state = element_count([self.batch, weights.hidden()]);
+        [element_count([self.stretch(), weights.cell.gates(), state]), state]
+    }
+
+    fn projection(&self, weights: &RecurrentWeights, steps: usize) -> Matmul {
+        let (m, row_stride) = (steps * self.batch, weights.input.k());
         Matmul { m, row_stride, blocks: Default::default() }
     }
 }
