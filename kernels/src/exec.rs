@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::Team;
 
-/// Floats in a cache line.
+/// Floats, or other 32-bit words, in a cache line.
 pub(crate) const LINE: usize = 16;
 
 /// Elements in a task of a kernel that does little to each: a few microseconds of work, well above
@@ -42,8 +42,10 @@ pub struct Exec<'a> {
 
 impl Exec<'_> {
     /// The scratch that gives each of `threads` slots `per_slot` floats on cache lines of its own.
+    /// It saturates, so that a length which no memory can have never passes for a small one.
     pub fn slots_len(per_slot: usize, threads: usize) -> usize {
-        if per_slot == 0 { 0 } else { per_slot.next_multiple_of(LINE) * threads + LINE }
+        let lines = per_slot.div_ceil(LINE).saturating_mul(threads).saturating_add(1);
+        if per_slot == 0 { 0 } else { lines.saturating_mul(LINE) }
     }
 
     /// Calls `body(task, scratch)` for each task, with `per_slot` floats that start a cache line.

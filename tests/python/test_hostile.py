@@ -54,3 +54,14 @@ def test_a_mean_may_be_smaller_than_the_sum(compiled: Client) -> None:
     model = parse("g (float16[1] x) => (float16[1] y) { y = Mean(x, x) }")
     x = np.array([60000], np.float16)
     assert_close(compiled.run_model(model.SerializeToString(), [x])[0], x)
+
+
+def test_a_depthwise_window_may_be_larger_than_any_memory(compiled: Client) -> None:
+    far = 1 << 30
+    window = f"strides = [{far}, 1], dilations = [{far - 1}, {far - 7}]"
+    conv = f"Conv<group = 2, {window}, pads = [{far}, {far - 7}, {far}, 0]>(x, w)"
+    text = f"g (float[1, 2, 1, 1] x) => (float[1, 2, 2, 1] y) {{ y = {conv} }}"
+    model = parse(text, w=np.arange(8, dtype=np.float32).reshape(2, 1, 2, 2))
+    found = compiled.run_model(model.SerializeToString(), [np.ones((1, 2, 1, 1), np.float32)])
+    # The first window lies in the padding, and the second meets the pixel with its second tap.
+    assert_close(found[0], np.array([0, 1, 0, 5], np.float32).reshape(1, 2, 2, 1))

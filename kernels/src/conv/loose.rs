@@ -1,10 +1,9 @@
 //! Convolutions whose weights change from run to run, and are packed into the scratch each time.
 
 use super::geometry::{Convolution, Filter, Geometry};
-use super::{Algorithm, depthwise, direct, winograd};
+use super::{Algorithm, winograd};
 use crate::exec::LINE;
 use crate::matmul::matrix::Matrix;
-use crate::matmul::product::Right;
 use crate::matmul::tile::panel_width;
 use crate::{Disjoint, Epilogue, Exec, Isa};
 
@@ -29,17 +28,11 @@ impl LooseConvolution {
         Algorithm::usual(self.isa, &self.filter, Some(&self.images))
     }
 
-    fn packed_len(&self) -> usize {
-        match self.algorithm() {
-            Algorithm::Depthwise => depthwise::packed_len(self.isa, &self.filter),
-            _ => self.filter.groups * direct::layout(self.isa, &self.filter).len(),
-        }
-    }
-
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, threads: usize) -> usize {
-        let geometry = Geometry::new(&self.filter, &self.images);
-        self.packed_len() + LINE + self.algorithm().scratch_len(self.isa, &geometry, threads)
+        let (Self { isa, ref filter, .. }, algorithm) = (*self, self.algorithm());
+        let running = algorithm.scratch_len(isa, &Geometry::new(filter, &self.images), threads);
+        running.saturating_add(algorithm.packed_len(isa, filter) + LINE)
     }
 
     /// Computes `out = epilogue(input * weights)`.
@@ -50,35 +43,19 @@ impl LooseConvolution {
         epilogue: Epilogue,
         out: &mut [f32],
     ) {
-        let Self { isa, ref filter, .. } = *self;
+        let (Self { isa, ref filter, .. }, algorithm) = (*self, self.algorithm());
         let geometry = &Geometry::new(filter, &self.images);
         geometry.check(input, epilogue, out);
         if out.is_empty() {
             return;
         }
         let skip = exec.scratch.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
-        let (packed, scratch) = exec.scratch[skip..].split_at_mut(self.packed_len());
+        let (packed, scratch) =
+            exec.scratch[skip..].split_at_mut(algorithm.packed_len(isa, filter));
         let (exec, out) = (&mut Exec { team: exec.team, scratch }, Disjoint::new(out));
         self.pack(exec, weights, packed);
-        let packed = &*packed;
         // SAFETY: the lengths were checked above, and the weights were packed for the algorithm.
-        unsafe {
-            match self.algorithm() {
-                Algorithm::Direct => {
-                    let weights = |start| Right::Packed(&packed[start..]);
-                    direct::run(exec, isa, geometry, (input, weights), epilogue, out)
-                }
-                Algorithm::Depthwise => depthwise::Depthwise::new(isa, geometry, None).run(
-                    exec,
-                    [input, packed],
-                    epilogue,
-                    out,
-                ),
-                Algorithm::Winograd => {
-                    winograd::Winograd::new(isa, geometry).run(exec, [input, packed], epilogue, out)
-                }
-            }
-        }
+        unsafe { algorithm.run(exec, isa, geometry, [input, packed], epilogue, out) };
     }
 
     /// Every algorithm keeps a few output channels side by side, in a panel of their own.

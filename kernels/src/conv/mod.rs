@@ -16,6 +16,7 @@ pub use gradient::FilterGradient;
 pub use loose::LooseConvolution;
 use winograd::Winograd;
 
+use crate::matmul::product::Right;
 use crate::matmul::stored::Stored;
 use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Precision, Team};
 
@@ -46,7 +47,7 @@ impl Algorithm {
     /// The one that is likely to be fastest for the `expected` input.
     pub fn usual(isa: Isa, filter: &Filter, expected: Option<&Convolution>) -> Self {
         filter.check();
-        if depthwise::pays(isa, filter) {
+        if depthwise::pays(isa, filter) && depthwise::is_compact(filter) {
             Self::Depthwise
         } else if winograd::pays(isa, &Geometry::new(filter, expected.unwrap_or(&TYPICAL_INPUT))) {
             Self::Winograd
@@ -75,6 +76,15 @@ impl Algorithm {
         }
     }
 
+    /// The floats in the packed weights.
+    fn packed_len(self, isa: Isa, filter: &Filter) -> usize {
+        match self {
+            Self::Direct => direct::layout(isa, filter).len().saturating_mul(filter.groups),
+            Self::Depthwise => depthwise::packed_len(isa, filter),
+            Self::Winograd => winograd::layout(isa, filter).len(),
+        }
+    }
+
     fn scratch_len(self, isa: Isa, geometry: &Geometry, threads: usize) -> usize {
         let per_task = match self {
             Self::Direct => direct::blocking(isa, geometry).task_scratch_len(),
@@ -82,6 +92,32 @@ impl Algorithm {
             Self::Winograd => Winograd::new(isa, geometry).task_scratch_len(),
         };
         Exec::slots_len(per_task, threads)
+    }
+
+    /// Convolves an input with weights of 32 bits.
+    ///
+    /// # Safety
+    /// The weights were packed for this algorithm, and [`Geometry::check`] accepts the rest.
+    unsafe fn run(
+        self,
+        exec: &mut Exec,
+        isa: Isa,
+        geometry: &Geometry,
+        operands @ [input, weights]: [&[f32]; 2],
+        epilogue: Epilogue,
+        out: Disjoint<f32>,
+    ) {
+        let matrix = |start| Right::Packed(&weights[start..]);
+        // SAFETY: the caller's contract.
+        unsafe {
+            match self {
+                Self::Direct => direct::run(exec, isa, geometry, (input, matrix), epilogue, out),
+                Self::Depthwise => {
+                    Depthwise::new(isa, geometry, None).run(exec, operands, epilogue, out)
+                }
+                Self::Winograd => Winograd::new(isa, geometry).run(exec, operands, epilogue, out),
+            }
+        }
     }
 
     /// `direct`, `depthwise` or `winograd`.
@@ -157,11 +193,6 @@ impl PackedFilter {
         &self.filter
     }
 
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
-        self.values.bytes()
-    }
-
     /// The algorithm that it was packed for.
     pub fn algorithm(&self) -> Algorithm {
         self.algorithm
@@ -199,20 +230,15 @@ impl Convolution {
         if out.is_empty() {
             return;
         }
-        let (operands, out) = (|| [input, filter.values.floats()], Disjoint::new(out));
+        let (PackedFilter { algorithm, values, .. }, out) = (filter, Disjoint::new(out));
         // SAFETY: the lengths were checked above, and the weights were packed for the algorithm.
+        // Only those of a direct one are ever narrowed.
         unsafe {
-            match filter.algorithm {
-                Algorithm::Direct => {
-                    let weights = |start| filter.values.operand(start);
-                    direct::run(exec, isa, geometry, (input, weights), epilogue, out)
-                }
-                Algorithm::Depthwise => {
-                    Depthwise::new(isa, geometry, None).run(exec, operands(), epilogue, out)
-                }
-                Algorithm::Winograd => {
-                    Winograd::new(isa, geometry).run(exec, operands(), epilogue, out)
-                }
+            if let Stored::Floats(weights) = values {
+                algorithm.run(exec, isa, geometry, [input, weights], epilogue, out);
+            } else {
+                let matrix = |start| values.operand(start);
+                direct::run(exec, isa, geometry, (input, matrix), epilogue, out);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Takes packed filters apart, and puts them together again.
 
-use super::{Algorithm, Filter, PackedFilter, depthwise, direct, winograd};
+use super::{Algorithm, Filter, PackedFilter};
 use crate::matmul::stored::Stored;
 use crate::{Buffer, Isa, Parts, Precision};
 
@@ -20,12 +20,7 @@ impl PackedFilter {
         let name = parts.choice()?;
         let mut suitable = Algorithm::ALL.into_iter().filter(|one| one.suits(isa, filter));
         let algorithm = suitable.find(|one| one.name() == name)?;
-        let len = match algorithm {
-            Algorithm::Direct => direct::layout(isa, filter).len().checked_mul(filter.groups)?,
-            Algorithm::Depthwise => depthwise::packed_len(isa, filter),
-            Algorithm::Winograd => winograd::layout(isa, filter).len(),
-        };
-        let values = Stored::restore(len, parts)?;
+        let values = Stored::restore(algorithm.packed_len(isa, filter), parts)?;
         let is_readable = algorithm == Algorithm::Direct || values.precision() == Precision::F32;
         is_readable.then_some(Self { isa, filter: *filter, algorithm, values })
     }

@@ -1,11 +1,12 @@
 //! Convolutions against a naive one in `f64`.
 
 use odla_kernels::{
-    Activation, Algorithm, Blocks, Convolution, Expansion, Filter, Isa, PackedFilter,
+    Activation, Algorithm, Blocks, Convolution, Expansion, Filter, FilterGradient, Isa,
+    LooseConvolution, PackedFilter,
 };
 
 use crate::sums::{check, random};
-use crate::support::POOL;
+use crate::support::{self, POOL};
 
 fn filter([in_channels, out_channels, groups]: [usize; 3], kernel: [usize; 2]) -> Filter {
     Filter { in_channels, out_channels, groups, kernel, strides: [1, 1], dilations: [1, 1] }
@@ -185,5 +186,94 @@ fn an_expansion_is_not_applied_to_the_padding() {
                 conv.run_expanded(exec, &input, expansion, second, epilogue, out);
             },
         );
+    }
+}
+
+/// A convolution whose weights lie as they are given to `pack`, or else backwards.
+fn loose(isa: Isa, filter: Filter, images: Convolution, backwards: bool) -> LooseConvolution {
+    let [height, width] = filter.kernel;
+    let dense = [filter.weights_len() / filter.out_channels, height * width, width, 1];
+    let (offset, sign) = if backwards { (filter.weights_len() - 1, -1) } else { (0, 1) };
+    LooseConvolution {
+        isa,
+        filter,
+        images,
+        offset,
+        strides: dense.map(|step| step as isize * sign),
+    }
+}
+
+#[test]
+fn weights_that_each_run_packs_are_right() {
+    let conv = images(2, [14, 13], [1, 0, 2, 1]);
+    for (filter, algorithm) in [
+        (filter([13, 70, 1], [2, 3]), Algorithm::Direct),
+        (filter([57, 15, 3], [3, 1]), Algorithm::Direct),
+        (filter([21, 21, 21], [3, 3]), Algorithm::Depthwise),
+        (filter([36, 36, 9], [2, 3]), Algorithm::Depthwise),
+        (filter([21, 70, 1], [3, 3]), Algorithm::Winograd),
+    ] {
+        let input = random(2 * 14 * 13 * filter.in_channels, 1);
+        let mut weights = random(filter.weights_len(), 2);
+        let sums = convolve(&filter, &conv, &input, &weights);
+        for backwards in [false, true] {
+            check(
+                (filter, backwards),
+                &sums,
+                filter.out_channels,
+                |isa| loose(isa, filter, conv, backwards),
+                LooseConvolution::scratch_len,
+                |kernel, exec, epilogue, out| {
+                    assert_eq!(kernel.algorithm(), algorithm);
+                    kernel.run(exec, [&input, &weights], epilogue, out);
+                },
+            );
+            weights.reverse();
+        }
+    }
+}
+
+#[test]
+fn a_stage_that_no_memory_can_hold_is_avoided_and_never_seems_small() {
+    // The floats of its stage are a multiple of 2^64.
+    let far = 1 << 30;
+    let filter =
+        Filter { strides: [far, 1], dilations: [far - 1, far - 7], ..filter([2, 2, 2], [2, 2]) };
+    let conv = images(1, [1, 1], [far, far - 7, 0, 0]);
+    let forced =
+        PackedFilter::pack(Isa::best(), &POOL.team(1), &[1.0; 8], &filter, Algorithm::Depthwise);
+    assert_eq!(conv.scratch_len(&forced.unwrap(), 2), usize::MAX);
+    check_conv("direct", &filter, &images(1, [2, 3], [far - 1, far - 7, 0, 0]));
+}
+
+#[test]
+fn filter_gradients_are_right() {
+    let spread = Filter { strides: [2, 1], dilations: [1, 2], ..filter([5, 7, 1], [2, 3]) };
+    for (filter, conv) in [
+        (filter([1, 1, 1], [1, 1]), images(1, [1, 1], [0; 4])),
+        (filter([3, 100, 1], [3, 3]), images(2, [5, 4], [1; 4])),
+        (filter([70, 9, 1], [3, 3]), images(1, [4, 6], [0, 2, 1, 0])),
+        (spread, images(3, [31, 17], [2, 3, 0, 1])),
+    ] {
+        let output @ [height, width] = conv.output_size(&filter);
+        let input = random(conv.batch * conv.size[0] * conv.size[1] * filter.in_channels, 1);
+        let gradient = random(conv.batch * height * width * filter.out_channels, 2);
+        // A filter that has a single 1 gives what its weight is multiplied by.
+        let single = Filter { out_channels: 1, ..filter };
+        let factors = |at| {
+            let weights: Vec<f32> = (0..single.weights_len()).map(|x| f32::from(x == at)).collect();
+            convolve(&single, &conv, &input, &weights)
+        };
+        let factors: Vec<_> = (0..single.weights_len()).map(factors).collect();
+        let sum = |at: usize| {
+            let own = gradient[at / factors.len()..].iter().step_by(filter.out_channels);
+            own.zip(&factors[at % factors.len()]).map(|(&g, x)| f64::from(g) * x).sum()
+        };
+        let expected: Vec<f64> = (0..filter.weights_len()).map(sum).collect();
+        let kernel = |isa| FilterGradient { isa, filter, images: conv, output };
+        let scratch_len = |isa, threads| kernel(isa).scratch_len(threads);
+        support::check((filter, conv), &expected, 5e-5, scratch_len, |isa, exec, out| {
+            kernel(isa).run(exec, [&input, &gradient], out);
+        });
     }
 }

@@ -28,6 +28,13 @@ pub(super) fn pays(isa: Isa, filter: &Filter) -> bool {
     filter.groups > 1 && filter.weights_len() > 0 && (is_multiplier || fits_a_vector)
 }
 
+/// Whether the taps and the windows lie close enough together for a stage of reasonable size.
+pub(super) fn is_compact(filter: &Filter) -> bool {
+    const MAX_PIXELS: usize = 1 << 20;
+    let line = PIXELS * filter.strides[1] + filter.extent(1);
+    line.saturating_mul(filter.extent(0)) <= MAX_PIXELS
+}
+
 /// Packed weights have, for each vector of channels, a vector for each line, input and column.
 pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap: usize) -> usize {
     let (lanes, inputs, width) = (isa.lanes(), filter.group_inputs(), filter.kernel[1]);
@@ -99,9 +106,11 @@ impl<'a> Depthwise<'a> {
         (lines - 1) * self.geometry.filter.strides[0] + self.geometry.filter.extent(0)
     }
 
+    /// It saturates: the stage holds the padding too, so no tensor's size limits it.
     pub fn task_scratch_len(&self) -> usize {
         let lines = self.stage_lines(self.band);
-        lines * self.line_len + self.expansion_scratch_len(lines)
+        let expanded = self.expansion_scratch_len(lines.min(self.geometry.input.size[0]));
+        lines.saturating_mul(self.line_len).saturating_add(expanded)
     }
 
     /// # Safety
@@ -136,6 +145,8 @@ impl<'a> Depthwise<'a> {
 }
 
 impl Band<'_> {
+    /// # Safety
+    /// As for [`Depthwise::run`], and nothing else uses these lines and channels of the output.
     unsafe fn run(
         &self,
         mut channels: Claims,
