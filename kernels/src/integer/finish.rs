@@ -65,12 +65,12 @@ impl Finish {
         residual: Option<&[f32]>,
         out: &mut [f32],
     ) {
-        let is_last = residual.is_none();
+        let may_activate = residual.is_none();
         let activation = match out.first_chunk_mut() {
-            Some(whole) => self.scale(simd, sums, terms, is_last, whole),
+            Some(whole) => self.scale(simd, sums, terms, may_activate, whole),
             None => {
                 let mut whole = [0.0; STRIP];
-                let activation = self.scale(simd, sums, terms, is_last, &mut whole);
+                let activation = self.scale(simd, sums, terms, may_activate, &mut whole);
                 out.copy_from_slice(&whole[..out.len()]);
                 activation
             }

@@ -4,7 +4,8 @@ use std::slice;
 
 use fearless_simd::prelude::*;
 
-use super::{LINE, Quantized, value};
+use super::{Quantized, value};
+use crate::exec::LINE;
 use crate::math;
 use crate::raw::prefetch;
 use crate::vector::{MAX_LANES, load, to_bytes};

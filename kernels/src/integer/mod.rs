@@ -12,6 +12,7 @@ mod tile;
 
 use fearless_simd::prelude::*;
 
+use crate::exec::LINE;
 use crate::isa::dispatch;
 use crate::matmul::grid::{Block, Work};
 use crate::raw::prefetch;
@@ -27,8 +28,6 @@ const GROUP: usize = 4;
 const VECTORS: usize = 2;
 /// Columns whose sums are finished together.
 const STRIP: usize = 64;
-/// Words in a cache line.
-const LINE: usize = 16;
 /// How many rows ahead the output is fetched, while a strip is finished.
 const ROWS_AHEAD: usize = 8;
 

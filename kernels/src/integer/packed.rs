@@ -146,11 +146,6 @@ impl PackedBytes {
         self.n
     }
 
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
-        size_of::<i32>() * (self.words.len() + 3 * self.sums.len())
-    }
-
     /// Columns in a panel.
     pub(super) fn width(&self) -> usize {
         VECTORS * self.isa.lanes()

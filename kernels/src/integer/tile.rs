@@ -5,8 +5,9 @@ use std::slice;
 use fearless_simd::prelude::*;
 
 use super::dot::{Dot, Method, Pairs};
-use super::{LINE, STRIP, VECTORS};
+use super::{STRIP, VECTORS};
 use crate::Isa;
+use crate::exec::LINE;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::isa::Token;
 use crate::isa::dispatch;

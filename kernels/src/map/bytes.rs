@@ -8,7 +8,7 @@ use crate::vector::{load, to_bytes};
 use crate::{Exec, Isa};
 
 /// A [`Map`] whose results, which must fit `i8` or `u8`, are rounded towards zero and stored as
-/// such. NaN gives 0. It cannot read [`Operand::Output`](super::Operand::Output).
+/// such. NaN gives 0.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ByteMap(Map);
 

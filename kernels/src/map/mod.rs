@@ -160,7 +160,6 @@ impl Map {
             streams.chain([output.cast_const()]).map(|start| start.wrapping_add(len));
         let read = |operand| match operand {
             Operand::Constant(value) => Chunk::Uniform(value),
-            Operand::Output => Chunk::Dense(output),
             Operand::Step(step) => Chunk::Dense(result(step)),
             Operand::Input(index) => match self.inputs[index].0 {
                 Access::Uniform => Chunk::Uniform(inputs[index][starts[index]]),

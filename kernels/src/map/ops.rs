@@ -161,6 +161,9 @@ fn either<S: Simd>(_: S, a: S::f32s, b: S::f32s) -> S::f32s {
 }
 
 /// Each source comes with a mask for its positions: all ones to advance, zero to stay.
+///
+/// # Safety
+/// As for [`Binary::apply`], and a source that stays has [`MAX_LANES`] values.
 #[inline(always)]
 unsafe fn zip<S: Simd>(
     simd: S,

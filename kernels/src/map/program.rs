@@ -11,8 +11,6 @@ pub enum Operand {
     Constant(f32),
     /// The result of the earlier step with this index.
     Step(usize),
-    /// What the output held before the run, for updates in place.
-    Output,
 }
 
 /// One operator of a map.

@@ -192,9 +192,4 @@ impl PackedMatrix {
     pub fn n(&self) -> usize {
         self.layout.columns
     }
-
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
-        self.values.bytes()
-    }
 }

@@ -253,6 +253,9 @@ impl Product<'_> {
 
     /// Multiplies the left block of `strip` by each panel of `columns` in turn. `next` is the row
     /// and column of the right operand that will be needed after those.
+    ///
+    /// # Safety
+    /// As for [`Self::run`], and `strip` comes from [`Self::left_block`] for these `depths`.
     unsafe fn sweep(
         &self,
         mut strip: Strip,

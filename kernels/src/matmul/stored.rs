@@ -105,13 +105,6 @@ impl Stored {
             Self::Halves { bits, .. } => bf16::from_bits(bits[index]).to_f32(),
         }
     }
-
-    pub fn bytes(&self) -> usize {
-        match self {
-            Self::Floats(values) => size_of_val(&**values),
-            Self::Halves { bits, .. } => size_of_val(&**bits),
-        }
-    }
 }
 
 /// Borrowed 16-bit weights.

@@ -69,6 +69,7 @@ pub(crate) struct Strip {
     pub repeat_strides: [usize; 3],
 }
 
+// Every unsafe method has the contract of `run`.
 impl Strip {
     /// No rows and no optional parts, as a base for struct updates.
     pub const EMPTY: Self = Self {

@@ -86,10 +86,4 @@ impl RecurrentWeights {
     pub fn hidden(&self) -> usize {
         self.gates[0].k()
     }
-
-    /// The memory that it holds.
-    pub fn bytes(&self) -> usize {
-        let matrices: usize = self.gates.iter().chain([&self.input]).map(PackedMatrix::bytes).sum();
-        matrices + size_of_val(&*self.bias) + size_of_val(&*self.candidate_bias)
-    }
 }

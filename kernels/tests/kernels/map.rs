@@ -110,7 +110,6 @@ fn each_function_is_accurate_everywhere() {
 
 /// Checks a program whose inputs are `(strides, values)`.
 fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep]) {
-    let before = Random(7).floats(dims.iter().product(), 1.0);
     let element = |flat: usize| {
         let mut results = Vec::new();
         for &step in steps {
@@ -121,7 +120,6 @@ fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep
                 }
                 Operand::Constant(value) => value.into(),
                 Operand::Step(index) => results[index],
-                Operand::Output => before[flat].into(),
             };
             results.push(match step {
                 MapStep::Unary(op, x) => unary(op, read(x)),
@@ -130,12 +128,11 @@ fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep
         }
         results[steps.len() - 1]
     };
-    let expected: Vec<f64> = (0..before.len()).map(element).collect();
+    let expected: Vec<f64> = (0..dims.iter().product()).map(element).collect();
     let (strides, values): (Vec<_>, Vec<_>) = inputs.iter().map(|(s, v)| (s, &v[..])).unzip();
     let map = Map::new(dims, &strides, steps);
     let scratch_len = |_, threads| map.scratch_len(threads);
     check(&map, &expected, 1e-5, scratch_len, |isa, exec, output| {
-        output.copy_from_slice(&before);
         map.run(isa, exec, &values, output);
     });
 }
@@ -152,8 +149,7 @@ fn binary_operators_handle_special_values() {
 fn random_step(random: &mut Random, inputs: usize, index: usize) -> MapStep {
     let [a, b] = [(); 2].map(|()| match random.within(0..=7) {
         0 => Operand::Constant(0.75),
-        1 => Operand::Output,
-        2..5 if index > 0 => Operand::Step(random.within(index.saturating_sub(3)..=index - 1)),
+        1..5 if index > 0 => Operand::Step(random.within(index.saturating_sub(3)..=index - 1)),
         _ => Operand::Input(random.within(0..=inputs - 1)),
     });
     match random.within(0..=3) {

@@ -61,6 +61,9 @@ impl Band<'_> {
     }
 
     /// `WIDTH` and `STRIDE` are those of an undilated filter, or 0 for any filter.
+    ///
+    /// # Safety
+    /// As for [`Self::slide`].
     #[inline(always)]
     unsafe fn slide_with<S: Simd, const WIDTH: usize, const STRIDE: usize, const SOURCE: u8>(
         &self,
@@ -138,6 +141,9 @@ struct Window<S: Simd> {
 
 impl<S: Simd> Window<S> {
     /// For each lane, `input` of its group in the vector at `from`.
+    ///
+    /// # Safety
+    /// A vector can be read at `from`.
     #[inline(always)]
     unsafe fn load<const SOURCE: u8>(&self, simd: S, from: *const f32, input: usize) -> S::f32s {
         let bytes = self.first_inputs + input as u32 * NEXT_LANE;
@@ -156,6 +162,10 @@ impl<S: Simd> Window<S> {
     }
 
     /// The sums for one vector of channels of the output pixels from `x` on.
+    ///
+    /// # Safety
+    /// The stage from `pixels` on holds the windows of [`PIXELS`] outputs from `x` on, and `weights`
+    /// has a vector for each tap and input.
     #[inline(always)]
     unsafe fn sums<const WIDTH: usize, const STRIDE: usize, const SOURCE: u8>(
         &self,

@@ -11,6 +11,9 @@ use crate::raw::{prefetch, read, write};
 use crate::vector::MAX_LANES;
 
 /// Points each pixel at a copy of its last `channels`, which has room for a whole vector.
+///
+/// # Safety
+/// Each pixel has those channels, which are no more than [`MAX_LANES`].
 #[inline(never)]
 pub(super) unsafe fn pad_tails(
     pixels: &mut [*const f32],
@@ -38,6 +41,9 @@ pub(super) fn prefetch_new_pixels<const TILE: usize>(
 }
 
 /// Transforms the vector at `offset` in each pixel of a patch.
+///
+/// # Safety
+/// Each pixel has that vector, and `to` has room for one at each point.
 #[inline(always)]
 pub(super) unsafe fn transform_patch<S: Simd, const TILE: usize>(
     simd: S,
@@ -68,6 +74,9 @@ pub(super) unsafe fn transform_patch<S: Simd, const TILE: usize>(
 }
 
 /// The output transform down each column of points.
+///
+/// # Safety
+/// A vector can be read at each point.
 #[inline(always)]
 pub(super) unsafe fn reduce_columns<S: Simd, const TILE: usize>(
     simd: S,
@@ -102,6 +111,10 @@ pub(super) struct FilterLine<'a> {
 
 impl FilterLine<'_> {
     /// Transforms a panel that is `width` wide.
+    ///
+    /// # Safety
+    /// `width` is whole vectors, the weights hold `depth` filters of that width, and `to` has room
+    /// for them at each point of a row.
     #[inline(always)]
     pub(super) unsafe fn transform<S: Simd, const TILE: usize>(&self, simd: S, width: usize) {
         let full = tile_vectors(S::f32s::LEN) * S::f32s::LEN;

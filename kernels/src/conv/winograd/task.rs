@@ -42,6 +42,7 @@ pub(super) struct Task<'a> {
     pub tiles: Range<usize>,
 }
 
+// Every unsafe method has the contract of `run`, and takes the parts of `scratch_lens`.
 impl Task<'_> {
     /// # Safety
     /// The operands fit the geometry, and nothing else uses this part of the output.
@@ -173,9 +174,7 @@ impl Task<'_> {
                 // SAFETY: the caller's contract; the strides are those of `scratch_lens`.
                 unsafe {
                     dispatch!(isa, simd => line.transform::<_, TILE>(simd, width));
-
                     strip.run(isa);
-
                     strip.left = strip.left.add((TILE + 2) * input_stride);
                     strip.out = strip.out.add((TILE + 2) * sum_stride);
                 }
