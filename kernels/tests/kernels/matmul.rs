@@ -1,6 +1,8 @@
 //! Matrix products against a naive one in `f64`.
 
-use odla_kernels::{BatchedMatmul, Blocks, Isa, Matmul, MatrixStrides, PackedMatrix, Team};
+use odla_kernels::{
+    BatchedMatmul, Blocks, Isa, Matmul, MatrixStrides, PackedMatrix, Precision, Team,
+};
 
 use crate::sums::{check, random};
 use crate::support::POOL;
@@ -51,6 +53,8 @@ fn every_kind_of_block_is_right() {
         [610, 70, 20],
         [300, 200, 130],
         [38, 1003, 300],
+        // Interleaved rows, even with the widest panels.
+        [29, 37, 530],
     ] {
         check_packed([m, k, n], &random(m * k, 1), k);
     }
@@ -66,6 +70,33 @@ fn any_blocks_are_right() {
 }
 
 #[test]
+fn weights_of_16_bits_are_right() {
+    for [m, k, n] in [[1, 900, 270], [2, 9, 133], [3, 20, 70], [5, 0, 3], [29, 37, 530]] {
+        // Both formats hold these exactly.
+        let right: Vec<f32> = random(k * n, 2).iter().map(|x| (x * 64.0).round() / 64.0).collect();
+        let left = random(m * k, 1);
+        let sums = product([m, k, n], |i, d| left[i * k + d], |d, j| right[d * n + j]);
+        let matmul = Matmul { m, row_stride: k, blocks: Blocks::default() };
+        for precision in [Precision::F16, Precision::BF16] {
+            let pack = |isa| {
+                let mut weights =
+                    PackedMatrix::pack(isa, &Team::solo(), &right, k, n, n, 1).unwrap();
+                weights.narrow(precision).unwrap();
+                weights
+            };
+            check(
+                (precision, m, k, n),
+                &sums,
+                n,
+                pack,
+                |weights, threads| matmul.scratch_len(weights, threads),
+                |weights, exec, epilogue, out| matmul.run(exec, &left, weights, epilogue, out),
+            );
+        }
+    }
+}
+
+#[test]
 fn nan_reaches_its_own_row_only() {
     let mut left = random(7 * 9, 1);
     left[20] = f32::NAN;
@@ -74,7 +105,7 @@ fn nan_reaches_its_own_row_only() {
 
 #[test]
 fn any_source_layout_packs_and_unpacks() {
-    for (k, n) in [(0, 3), (1, 1), (7, 21), (260, 150)] {
+    for (k, n) in [(0, 3), (1, 1), (7, 21), (260, 150), (1003, 275)] {
         let source = random(2 * k * n, 3);
         for (isa, [down, across]) in Isa::available()
             .into_iter()

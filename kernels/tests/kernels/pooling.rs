@@ -1,4 +1,4 @@
-//! Max and average pooling.
+//! Max and average pooling, and the gradient of the first.
 
 use odla_kernels::{Pooling, PoolingAxis, PoolingKind};
 
@@ -20,18 +20,22 @@ fn taps(axis: PoolingAxis, window: usize) -> impl Iterator<Item = Option<usize>>
         .map(move |at| at.checked_sub(axis.padding[0]).filter(|&at| at < axis.input))
 }
 
-fn reference(kernel: Pooling, input: &[f32], flat: usize) -> f64 {
+/// The positions in the input of the window of output `flat`; `None` is on the padding.
+fn window(kernel: Pooling, flat: usize) -> Vec<Option<usize>> {
     let Pooling { height, width, channels, .. } = kernel;
     let (pixel, channel) = (flat / channels, flat % channels);
     let (row, column) = (pixel / width.output, pixel % width.output);
     let top = row / height.output * height.input;
-    let value = |y: Option<usize>, x: Option<usize>| {
-        Some(f64::from(input[((top + y?) * width.input + x?) * channels + channel]))
+    let at = |y: Option<usize>, x: Option<usize>| {
+        Some(((top + y?) * width.input + x?) * channels + channel)
     };
-    let window: Vec<_> = taps(height, row % height.output)
-        .flat_map(|y| taps(width, column).map(move |x| value(y, x)))
-        .collect();
-    let values = window.iter().flatten().copied();
+    let line = |y| taps(width, column).map(move |x| at(y, x));
+    taps(height, row % height.output).flat_map(line).collect()
+}
+
+fn reference(kernel: Pooling, input: &[f32], flat: usize) -> f64 {
+    let window = window(kernel, flat);
+    let values = window.iter().flatten().map(|&at| f64::from(input[at]));
     match kernel.kind {
         PoolingKind::Max => values.fold(f64::NEG_INFINITY, maximum),
         PoolingKind::Average { count_padding } => {
@@ -60,6 +64,34 @@ fn random_windows_match_the_reference() {
             1e-6,
             |_, _| 0,
             |isa, exec, out| kernel.run(isa, exec, &input, out),
+        );
+    }
+}
+
+#[test]
+fn a_gradient_goes_to_the_first_maximum_of_its_window() {
+    let random = &mut Random(12);
+    for _ in 0..60 {
+        let [height, width] = [(); 2].map(|()| random_axis(random));
+        let (batch, channels) = (random.within(1..=3), random.pick(&[0, 1, 13, 35]));
+        let kernel = Pooling { kind: PoolingKind::Max, batch, height, width, channels };
+        // Whole numbers, so that there are ties.
+        let mut input = random.floats(batch * height.input * width.input * channels, 3.0);
+        input.iter_mut().for_each(|x| *x = x.round());
+        let gradient = random.floats(batch * height.output * width.output * channels, 1.0);
+        let mut expected = vec![0.0; input.len()];
+        for (flat, &term) in gradient.iter().enumerate() {
+            let higher = |best: usize, at: usize| if input[at] > input[best] { at } else { best };
+            if let Some(best) = window(kernel, flat).into_iter().flatten().reduce(higher) {
+                expected[best] += f64::from(term);
+            }
+        }
+        check(
+            kernel,
+            &expected,
+            1e-6,
+            |_, _| 0,
+            |isa, exec, out| kernel.spread_to_maxima(isa, exec, [&input, &gradient], out),
         );
     }
 }
