@@ -30,10 +30,9 @@ static const char *threads_of(odla_computation chain) {
   const char *names[] = {"\"first\"", "\"second\"", "\"y\""};
   int threads[3] = {0};
   client c;
-  odla_device device;
+  odla_device device = new_device();
   odla_device_trace trace;
   join(&c, chain, 1);
-  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_DEFAULT, 0, &device));
   OK(odla_StartDeviceProfiler(device));
   OK(execute(chain, c.context));
   CHECK(is_served(&c));

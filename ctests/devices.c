@@ -14,12 +14,6 @@ static void remember(const char *file, int line, const char *function, odla_log_
   last_level = level;
 }
 
-static odla_device cpu(void) {
-  odla_device device;
-  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_DEFAULT, 0, &device));
-  return device;
-}
-
 static odla_scalar_value ask(odla_device device, odla_device_info info, odla_element_type type) {
   odla_scalar_value answer;
   OK(odla_GetDeviceInfo(device, info, &answer));
@@ -28,7 +22,7 @@ static odla_scalar_value ask(odla_device device, odla_device_info info, odla_ele
 }
 
 static void the_device_is_this_machine(void) {
-  odla_device device = cpu();
+  odla_device device = new_device();
   odla_int64 total = ask(device, ODLA_DEVICE_INFO_TOTAL_MEMORY, ODLA_INT64).val_int64;
   odla_int64 used = ask(device, ODLA_DEVICE_INFO_USED_MEMORY, ODLA_INT64).val_int64;
   float busy = ask(device, ODLA_DEVICE_INFO_PROCESSOR_UTIL, ODLA_FLOAT32).val_fp32;
@@ -129,7 +123,7 @@ static int occurrences(const char *text, const char *part) {
 }
 
 static void the_profiler_traces_the_runs_while_it_is_on(void) {
-  odla_device device = cpu();
+  odla_device device = new_device();
   model m = build_model(1, 1);
   odla_context context = new_context();
   float y = 1;

@@ -1,7 +1,5 @@
 // Bad input gets a status and a message that names the cause, and the process carries on.
 
-#include <pthread.h>
-
 #include "support.h"
 
 static const float X[] = {-3, 0, 2};
@@ -138,10 +136,8 @@ static void *fail_elsewhere(void *unused) {
 }
 
 static void each_thread_has_its_own_message(void) {
-  pthread_t thread;
   odla_DestroyContext(NULL);
-  CHECK(pthread_create(&thread, NULL, fail_elsewhere, NULL) == 0);
-  CHECK(pthread_join(thread, NULL) == 0);
+  finish(start(fail_elsewhere, NULL));
   new_context();
   SAYS("odla_DestroyContext");
 }

@@ -80,12 +80,12 @@ static odla_value constant(int rank, odla_int64 a, odla_int64 b, odla_int64 c, o
 
 static const odla_value_shape INFER = {0, {0}};
 
-static void start(void) { OK(odla_CreateComputation(&computation)); }
+static void begin(void) { OK(odla_CreateComputation(&computation)); }
 
 // A convolution, a pool, a product and a softmax, which the kernels compute from packed weights.
 static odla_status build_network(void) {
   const odla_uint32 ones[] = {1, 1}, window[] = {3, 3};
-  start();
+  begin();
   odla_value image = odla_CreateArgument(typed(ODLA_FLOAT32, 4, 1, CHANNELS, SIDE, SIDE), ID("x"));
   image = odla_Conv(image, ODLA_CHANNELS_FIRST, 1, constant(4, CHANNELS, CHANNELS, 3, 3), ODLA_OIS,
                     ones, ones, ones, ones, NULL, INFER, NULL);
@@ -154,7 +154,7 @@ static odla_status through_a_stored_copy(void) { return storing_and_loading(in_m
 static odla_status training(void) {
   const float rate = 0.01f;
   const odla_value_type matrix = typed(ODLA_FLOAT32, 2, SIDE * SIDE, SIDE * SIDE, 0, 0);
-  start();
+  begin();
   odla_value rows =
       odla_CreateArgument(typed(ODLA_FLOAT32, 2, CHANNELS, SIDE * SIDE, 0, 0), ID("x"));
   odla_value learnt = odla_CreateVariable(matrix, ID("learnt"));
@@ -170,7 +170,7 @@ static odla_status training(void) {
 // Operators that have no kernel, or whose result's size depends on the data.
 static odla_status sorting_and_selecting(void) {
   const odla_value_ids no_ids = {0, {NULL}};
-  start();
+  begin();
   odla_value input = odla_CreateArgument(floats(LENGTH), ID("x"));
   odla_value_type values = {ODLA_FLOAT32, INFER}, indices = {ODLA_INT64, INFER};
   odla_value sorted = odla_TopK(input, LENGTH, 1, 1, 0, values, indices, no_ids).values[0];
@@ -182,7 +182,7 @@ static odla_status sorting_and_selecting(void) {
 static odla_status through_strings(void) {
   enum { COUNT = 9000 };
   static const char *texts[COUNT];
-  start();
+  begin();
   odla_value numbers = odla_Cast(odla_CreateArgument(floats(COUNT), ID("x")), ODLA_INT32, NULL);
   odla_value text = odla_Cast(numbers, ODLA_STRING, ID("text"));
   odla_SetValueAsOutput(odla_Cast(text, ODLA_FLOAT32, ID("y")));

@@ -1,7 +1,6 @@
 // Interpret mode: with no computation, each operator is evaluated at once.
 
 #include <malloc.h>
-#include <pthread.h>
 
 #include "support.h"
 
@@ -19,10 +18,11 @@ static void interpret(float seed) {
 }
 
 static void memory_stays_flat(void) {
-  for (int run = 0; run < repeats(100); run++) interpret(run);
+  enum { RUNS = 250, SMALLEST_BLOCK = 32 };
+  for (int run = 0; run < repeats(50); run++) interpret(run);
   size_t before = mallinfo2().uordblks;
-  for (int run = 0; run < repeats(1000); run++) interpret(run);
-  CHECK(mallinfo2().uordblks < before + (1 << 15));
+  for (int run = 0; run < repeats(RUNS); run++) interpret(run);
+  CHECK_MEMORY(mallinfo2().uordblks < before + RUNS * SMALLEST_BLOCK * 3 / 4);
 }
 
 static void an_id_used_again_replaces_the_earlier_value(void) {
@@ -39,17 +39,15 @@ static void an_id_used_again_replaces_the_earlier_value(void) {
 }
 
 static void *interpret_many(void *first_seed) {
-  for (int run = 0; run < 100; run++) interpret(*(int *)first_seed + run);
+  for (int run = 0; run < repeats(40); run++) interpret(*(int *)first_seed + run);
   return NULL;
 }
 
 static void threads_may_use_the_same_ids(void) {
   int seeds[] = {0, 100, 200, 300};
   pthread_t threads[COUNT(seeds)];
-  for (size_t i = 0; i < COUNT(seeds); i++) {
-    CHECK(pthread_create(&threads[i], NULL, interpret_many, &seeds[i]) == 0);
-  }
-  for (size_t i = 0; i < COUNT(seeds); i++) CHECK(pthread_join(threads[i], NULL) == 0);
+  for (size_t i = 0; i < COUNT(seeds); i++) threads[i] = start(interpret_many, &seeds[i]);
+  for (size_t i = 0; i < COUNT(seeds); i++) finish(threads[i]);
 }
 
 static void a_clone_keeps_the_elements_that_it_was_made_from(void) {

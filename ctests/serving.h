@@ -3,7 +3,6 @@
 #ifndef SERVING_H
 #define SERVING_H
 
-#include <pthread.h>
 #include <semaphore.h>
 
 #include "support.h"
@@ -135,14 +134,6 @@ static inline odla_uint64 counter(void *runnable, const char *name) {
   OK(odlax_GetCounter(runnable, name, &value));
   return value;
 }
-
-static inline pthread_t start(void *(*body)(void *), void *argument) {
-  pthread_t thread;
-  CHECK(pthread_create(&thread, NULL, body, argument) == 0);
-  return thread;
-}
-
-static inline void finish(pthread_t thread) { CHECK(pthread_join(thread, NULL) == 0); }
 
 static inline int thread_count(void) {
   char line[256];

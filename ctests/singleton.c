@@ -1,14 +1,11 @@
 // The current computation: who shares it, and when a new one starts.
 
-#include <pthread.h>
-
 #include "support.h"
 
 static const float X[] = {-3, 0, 2};
 
 static void on_another_thread(void *(*body)(void *), void *argument) {
-  pthread_t thread;
-  CHECK(pthread_create(&thread, NULL, body, argument) == 0 && pthread_join(thread, NULL) == 0);
+  finish(start(body, argument));
 }
 
 static void *create(void *computation) {
@@ -64,7 +61,7 @@ static void a_thread_keeps_acting_on_its_own(void) {
   CHECK(odla_Relu(mine.y, ID("more")) != NULL);
 }
 
-static void *finish(void *x) {
+static void *add_the_output(void *x) {
   OK(odla_SetValueAsOutput(odla_Relu(x, ID("y"))));
   return NULL;
 }
@@ -73,7 +70,7 @@ static void a_thread_may_finish_what_another_created(void) {
   odla_computation computation;
   float y[3];
   create(&computation);
-  on_another_thread(finish, odla_CreateArgument(floats(3), ID("x")));
+  on_another_thread(add_the_output, odla_CreateArgument(floats(3), ID("x")));
   OK(run(computation, new_context(), X, y));
   FLOATS(y, 0, 0, 2);
 }

@@ -53,7 +53,7 @@ static inline odla_executable loaded(const char *path) {
 // A context that has "x" and "y" bound, to `rows` rows.
 static inline odla_context bound(int rows, const float *x, float *y) {
   odla_context context = new_context();
-  OK(odla_SetContextItem(context, ODLA_RUN_BATCH_SIZE, ITEM(rows)));
+  set_rows(context, rows);
   OK(odla_BindToArgumentById(ID("x"), x, context));
   OK(odla_BindToOutputById(ID("y"), y, context));
   return context;

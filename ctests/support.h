@@ -4,6 +4,7 @@
 #define SUPPORT_H
 
 #include <ODLA/odla.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -75,6 +76,14 @@ static inline int run_alone(const char *name, void (*test)(void)) {
   return !passed;
 }
 
+static inline pthread_t start(void *(*body)(void *), void *argument) {
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, body, argument) == 0);
+  return thread;
+}
+
+static inline void finish(pthread_t thread) { CHECK(pthread_join(thread, NULL) == 0); }
+
 static inline odla_value_shape shape_of(int rank, odla_int64 first, odla_int64 second) {
   odla_value_shape shape = {rank, {first, second}};
   return shape;
@@ -109,6 +118,12 @@ static inline odla_context new_context(void) {
   return context;
 }
 
+static inline odla_device new_device(void) {
+  odla_device device;
+  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_DEFAULT, 0, &device));
+  return device;
+}
+
 static inline odla_status execute(odla_computation computation, odla_context context) {
   return odla_ExecuteComputation(computation, context, ODLA_COMPUTE_INFERENCE, NULL);
 }
@@ -121,7 +136,7 @@ static inline odla_status run(odla_computation computation, odla_context context
   return status == ODLA_SUCCESS ? execute(computation, context) : status;
 }
 
-// A check on `resident_bytes`.
+// A check on the memory that the process uses.
 #define CHECK_MEMORY(condition) CHECK(under_valgrind() || (condition))
 
 // The bytes of this process that are in memory.

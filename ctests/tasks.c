@@ -31,12 +31,6 @@ static float result(odla_task task) {
   return x;
 }
 
-static odla_device new_device(void) {
-  odla_device device;
-  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_DEFAULT, 0, &device));
-  return device;
-}
-
 static void a_task_runs_at_once_or_on_another_thread(void) {
   odla_task task = doubling_in_place();
   OK(odla_RunTask(NULL, task));

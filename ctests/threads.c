@@ -1,7 +1,6 @@
 // Several threads, forks and exit.
 
 #include <fenv.h>
-#include <pthread.h>
 
 #include "support.h"
 
@@ -11,8 +10,8 @@ static model shared;
 
 static void in_parallel(void *(*body)(void *), void *argument) {
   pthread_t threads[THREADS];
-  for (int i = 0; i < THREADS; i++) CHECK(pthread_create(&threads[i], NULL, body, argument) == 0);
-  for (int i = 0; i < THREADS; i++) CHECK(pthread_join(threads[i], NULL) == 0);
+  for (int i = 0; i < THREADS; i++) threads[i] = start(body, argument);
+  for (int i = 0; i < THREADS; i++) finish(threads[i]);
 }
 
 static void *run_with_own_context(void *unused) {
@@ -65,12 +64,11 @@ static void *run_until_destroyed(void *unused) {
 static void destroying_does_not_harm_a_run(void) {
   OK(odla_SetLogLevel(ODLA_LOG_LEVEL_OFF));
   for (int round = 0; round < repeats(200); round++) {
-    pthread_t thread;
     shared = build_model(1, 1);
-    CHECK(pthread_create(&thread, NULL, run_until_destroyed, NULL) == 0);
+    pthread_t thread = start(run_until_destroyed, NULL);
     usleep(round * 3);
     OK(odla_DestroyComputation(shared.computation));
-    CHECK(pthread_join(thread, NULL) == 0);
+    finish(thread);
   }
 }
 
@@ -84,8 +82,7 @@ static void a_forked_child_goes_on_running(void) {
   shared = build_model(LARGE, 1);
   odla_context context = new_context();
   OK(run(shared.computation, context, x, y));
-  pthread_t thread;
-  CHECK(pthread_create(&thread, NULL, churn_handles, NULL) == 0);
+  start(churn_handles, NULL);
   for (int round = 0; round < repeats(20); round++) {
     pid_t child = fork();
     if (child == 0) {

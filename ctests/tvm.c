@@ -240,10 +240,9 @@ static void bad_params_are_refused(void) {
 
 static void the_profiler_shows_each_node(void) {
   odla_computation computation = load_network();
-  odla_device device;
+  odla_device device = new_device();
   odla_device_trace trace;
   float x[4] = {0}, y[4];
-  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_DEFAULT, 0, &device));
   OK(odla_StartDeviceProfiler(device));
   OK(execute(computation, with_buffers(x, y)));
   OK(odla_RetrieveDeviceTrace(device, &trace));

@@ -2,7 +2,6 @@
 
 #include <ODLA/odlax_tvm.h>
 #include <dlfcn.h>
-#include <pthread.h>
 
 #define LAST_ERROR ""
 #include "support.h"
@@ -34,11 +33,7 @@ static void *use_and_close(void *unused) {
 }
 
 static void closing_with_live_handles_is_safe(void) {
-  for (int round = 0; round < 3; round++) {
-    pthread_t thread;
-    CHECK(pthread_create(&thread, NULL, use_and_close, NULL) == 0);
-    CHECK(pthread_join(thread, NULL) == 0);
-  }
+  for (int round = 0; round < 3; round++) finish(start(use_and_close, NULL));
   // So is forking afterwards, which runs the library's fork handlers.
   pid_t child = fork();
   if (child == 0) leave_child();
