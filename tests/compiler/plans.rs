@@ -3,7 +3,7 @@
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::*;
 use odla_rs::graph::{Dim, Value, ValueType};
-use odla_rs::ops::{Builder, Layout, Quantization};
+use odla_rs::ops::{Builder, Coordinates, Extent, Interpolation, Layout, Quantization, Resize};
 use odla_rs::tensor::{DType, Shape};
 
 use crate::support::{Dice, check};
@@ -230,4 +230,28 @@ fn a_round_trip_through_bytes_joins_the_product_before_it() {
         });
         assert_eq!(found, ["matmul+bias+activation"]);
     }
+}
+
+#[test]
+fn a_resize_is_one_step_for_each_axis() {
+    for interpolation in [Interpolation::Linear, Interpolation::Cubic { a: -0.75 }] {
+        let found = steps(&[2, 3, 5, 4], |net, x| {
+            let (coordinates, antialias, exclude_outside) = (Coordinates::HalfPixel, false, false);
+            let how = Resize { interpolation, coordinates, antialias, exclude_outside };
+            Ok(vec![net.b.resize(&how, x, &[2, 3], &Extent::scales(&[2.5, 3.0]))?])
+        });
+        assert_eq!(found, ["blend"; 2]);
+    }
+}
+
+#[test]
+fn the_columns_of_a_wide_filter_with_one_output_are_convolved_side_by_side() {
+    let found = steps(&[2, 40, 32], |net, x| {
+        let padding =
+            Padding::Explicit { front: Shape::from_elem(3, 1), back: Shape::from_elem(2, 1) };
+        let conv = Conv { window: Window { padding, ..Window::dense(1) }, groups: 1 };
+        let weights = net.weights(&[1, 32, 7]);
+        Ok(vec![net.b.apply(conv, &[x, weights])?])
+    });
+    assert_eq!(found, ["conv", "map"]);
 }

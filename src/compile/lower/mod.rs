@@ -4,6 +4,7 @@
 //! a bias, a residual and an activation join a product, and how elementwise chains become one pass.
 
 mod backward;
+mod blend;
 mod choices;
 mod conv;
 mod draft;
@@ -62,19 +63,23 @@ struct Lowering<'a> {
 
 /// The plan for a graph in which every shape is known and nothing is a string.
 pub fn lower(graph: &Graph, options: &Options, team: &Team) -> Result<Plan> {
-    let (outputs, (nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
+    let (outputs, (mut nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
-    let position = Position { total: nodes.len(), ..Position::default() };
-    let chooser = Chooser { options, team, position };
+    let chooser = Chooser { options, team, position: Position::default() };
     let mut lowering = Lowering { graph, chooser, draft: Draft::new(options.isa), readers, values };
     for port in graph.inputs() {
         let view = lowering.draft.input(graph[port.value].dtype, &graph[port.value].shape()?);
         lowering.set(port.value, Lowered::View(view));
     }
-    for (done, node) in nodes.into_iter().enumerate() {
-        lowering.chooser.position = Position { node: &node.source, done, ..position };
+    let mut blends = lowering.find_blends(&mut nodes);
+    for (done, &node) in nodes.iter().enumerate() {
+        lowering.chooser.position = Position { node: &node.source, done, total: nodes.len() };
         lowering.draft.sources = Sources::from_elem(node.source.clone(), 1);
-        lowering.node(node).map_err(|error| node.blame(error))?;
+        let lowered = match node.outputs.first().and_then(|result| blends.remove(result)) {
+            Some(sum) => lowering.blend(node, sum),
+            None => lowering.node(node),
+        };
+        lowered.map_err(|error| node.blame(error))?;
     }
     for value in outputs {
         let view = lowering.view(value)?;

@@ -9,6 +9,7 @@ mod affine;
 mod attention;
 mod fold;
 mod layout;
+mod narrow;
 mod norms;
 mod pattern;
 mod phases;
@@ -62,7 +63,11 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
     if options.optimize_data {
         graph = after("layout", layout::keep_channels_last(graph)?)?;
     }
-    graph = after("windows", apply_rules(graph, &[phases::split, windows::flatten])?)?;
+    graph = apply_rules(graph, &[phases::split, windows::flatten])?;
+    if options.optimize_data {
+        graph = apply_rule(graph, |b, x| narrow::split_columns(b, x, options.isa))?;
+    }
+    graph = after("windows", graph)?;
     graph = after("fold", fold(graph)?)?;
     graph = after("share", share::share_equal_values(graph)?)?;
     if options.fusing {

@@ -3,10 +3,10 @@
 use odla_kernels::{Exec, FilterGradient, Isa, LooseConvolution, Pooling};
 
 use super::conv::flops;
-use super::{Ending, floats, floats_mut};
+use super::indices::Indices;
+use super::{Ending, floats, floats_mut, for_each_run};
 use crate::error::Result;
 use crate::plan::Kernel;
-use crate::tensor::shape::resolve_index;
 use crate::tensor::{DType, Shape};
 
 /// Convolves its first operand with its second, which each run packs.
@@ -90,15 +90,11 @@ impl Kernel for ScatterAdd {
     }
 
     fn run(&self, _: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let indices = Indices::check(self.index_type, inputs[1], &self.sizes)?;
         outputs[0].copy_from_slice(inputs[0]);
         let out = floats_mut(outputs[0]);
         for (row, update) in floats(inputs[2]).chunks_exact(self.block).enumerate() {
-            let mut position = 0;
-            for (next, &size) in (row * self.sizes.len()..).zip(&self.sizes) {
-                let index = self.index_type.read(inputs[1], next).to_i64();
-                position = position * size + resolve_index(index, size)?;
-            }
-            out[position * self.block..]
+            out[indices.position(row) * self.block..]
                 .iter_mut()
                 .zip(update)
                 .for_each(|(sum, term)| *sum += term);
@@ -125,19 +121,24 @@ impl Kernel for AtElements {
         "at elements".into()
     }
 
-    fn run(&self, _: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let ([size, count, inner], data) = (self.sizes, floats(inputs[0]));
-        let (updates, out) = (inputs.get(2).map(|updates| floats(updates)), floats_mut(outputs[0]));
-        if updates.is_some() {
-            out.copy_from_slice(data);
-        }
-        for at in 0..data.len() / size * count {
-            let index = resolve_index(self.index_type.read(inputs[1], at).to_i64(), size)?;
-            let place = (at / inner / count * size + index) * inner + at % inner;
-            match updates {
-                Some(updates) => out[place] += updates[at],
-                None => out[at] = data[place],
-            }
+        let indices = Indices::check(self.index_type, inputs[1], &self.sizes[..1])?;
+        // Where the indices of one outer position point, from some row on.
+        let places = |outer: usize, row: usize| {
+            let numbered = (0..inner).cycle().zip((outer * count + row) * inner..);
+            numbered.map(move |(lane, at)| (outer * size + indices.position(at)) * inner + lane)
+        };
+        let out = floats_mut(outputs[0]);
+        let Some(updates) = inputs.get(2) else {
+            for_each_run(exec, out, [count, inner], |outer, row, out| {
+                out.iter_mut().zip(places(outer, row)).for_each(|(out, place)| *out = data[place]);
+            });
+            return Ok(());
+        };
+        out.copy_from_slice(data);
+        for (outer, updates) in floats(updates).chunks_exact(count * inner).enumerate() {
+            updates.iter().zip(places(outer, 0)).for_each(|(update, place)| out[place] += update);
         }
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use odla_kernels::Exec;
 
+use super::for_each_run;
+use super::indices::Indices;
 use crate::error::Result;
 use crate::plan::Kernel;
-use crate::tensor::shape::resolve_index;
 use crate::tensor::{DType, Shape};
 
 /// Reads data of [outer, sizes.., block] and indices of [rows, sizes.len()], and writes
@@ -23,24 +24,11 @@ pub struct Gather {
     pub index_type: DType,
 }
 
-impl Gather {
-    /// Always inlined, so that a `block` which is a constant makes each copy one move.
-    #[inline(always)]
-    fn copy(&self, block: usize, data: &[u8], indices: &[u8], out: &mut [u8]) -> Result<()> {
-        let slabs = data.chunks_exact(self.sizes.iter().product::<usize>() * block);
-        for (outer, (slab, out)) in slabs.zip(out.chunks_exact_mut(self.rows * block)).enumerate() {
-            let mut next = if self.batched { outer * self.rows * self.sizes.len() } else { 0 };
-            for out in out.chunks_exact_mut(block) {
-                let mut position = 0;
-                for &size in &self.sizes {
-                    let index = self.index_type.read(indices, next).to_i64();
-                    position = position * size + resolve_index(index, size)?;
-                    next += 1;
-                }
-                out.copy_from_slice(&slab[position * block..][..block]);
-            }
-        }
-        Ok(())
+/// Always inlined, so that a `block` which is a constant makes each copy one move.
+#[inline(always)]
+fn copy(block: usize, slab: &[u8], indices: Indices, first_row: usize, out: &mut [u8]) {
+    for (out, row) in out.chunks_exact_mut(block).zip(first_row..) {
+        out.copy_from_slice(&slab[indices.position(row) * block..][..block]);
     }
 }
 
@@ -49,10 +37,17 @@ impl Kernel for Gather {
         "gather".into()
     }
 
-    fn run(&self, _: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        match self.block {
-            4 => self.copy(4, inputs[0], inputs[1], outputs[0]),
-            block => self.copy(block, inputs[0], inputs[1], outputs[0]),
-        }
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let (data, indices) = (inputs[0], Indices::check(self.index_type, inputs[1], &self.sizes)?);
+        let slab_len = self.sizes.iter().product::<usize>() * self.block;
+        for_each_run(exec, outputs[0], [self.rows, self.block], |outer, row, out| {
+            let slab = &data[outer * slab_len..];
+            let row = if self.batched { outer * self.rows + row } else { row };
+            match self.block {
+                4 => copy(4, slab, indices, row, out),
+                block => copy(block, slab, indices, row, out),
+            }
+        });
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Elementwise work for which there is no vector kernel, on any element type but strings.
 
+use std::iter;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use odla_kernels::Exec;
 use smallvec::SmallVec;
@@ -56,9 +58,31 @@ impl ScalarMap {
 
 fn select<T: Pod>([condition, a, b]: [Row; 3], out: &mut [u8]) {
     let (yes, no): (&[T], &[T]) = (cast_slice(a.bytes), cast_slice(b.bytes));
-    for (at, out) in cast_slice_mut(out).iter_mut().enumerate() {
-        let holds = condition.bytes[at * condition.step] != 0;
-        *out = if holds { yes[at * a.step] } else { no[at * b.step] };
+    let (holds, out) = (condition.bytes, cast_slice_mut::<_, T>(out));
+    // Where a mask fills a dense operand, the loop has no checks, and so uses vectors.
+    match [condition.step, a.step, b.step] {
+        [1, 0, 1] => choose(out, holds.iter(), iter::repeat(&yes[0]), no.iter()),
+        [1, 1, 0] => choose(out, holds.iter(), yes.iter(), iter::repeat(&no[0])),
+        [1, 1, 1] => choose(out, holds.iter(), yes.iter(), no.iter()),
+        _ => choose(out, strided(holds, condition), strided(yes, a), strided(no, b)),
+    }
+}
+
+fn strided<'a, T>(
+    values: &'a [T],
+    Row { step, .. }: Row,
+) -> impl Iterator<Item = &'a T> + use<'a, T> {
+    (0..).map(move |at| &values[at * step])
+}
+
+fn choose<'a, T: Pod>(
+    out: &mut [T],
+    holds: impl Iterator<Item = &'a u8>,
+    yes: impl Iterator<Item = &'a T>,
+    no: impl Iterator<Item = &'a T>,
+) {
+    for (((out, &holds), &yes), &no) in out.iter_mut().zip(holds).zip(yes).zip(no) {
+        *out = if holds != 0 { yes } else { no };
     }
 }
 

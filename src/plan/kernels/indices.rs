@@ -1,0 +1,52 @@
+//! The indices of a gather or a scatter.
+
+use bytemuck::cast_slice;
+
+use crate::error::Result;
+use crate::tensor::DType;
+use crate::tensor::shape::resolve_index;
+
+/// Rows of indices, all of which are in range.
+#[derive(Clone, Copy)]
+pub struct Indices<'a> {
+    dtype: DType,
+    bytes: &'a [u8],
+    /// The same, if they are of the usual type.
+    longs: &'a [i64],
+    /// The size that each index of a row addresses.
+    sizes: &'a [usize],
+}
+
+impl<'a> Indices<'a> {
+    /// Refuses the first index that is out of range, so that no thread meets one later.
+    pub fn check(dtype: DType, bytes: &'a [u8], sizes: &'a [usize]) -> Result<Self> {
+        let longs = if dtype == DType::I64 { cast_slice(bytes) } else { &[][..] };
+        let indices = Self { dtype, bytes, longs, sizes };
+        for (at, &size) in (0..bytes.len() / dtype.size()).zip(sizes.iter().cycle()) {
+            let index = indices.get(at);
+            if !(-(size as i64)..size as i64).contains(&index) {
+                resolve_index(index, size)?;
+            }
+        }
+        Ok(indices)
+    }
+
+    #[inline(always)]
+    fn get(&self, at: usize) -> i64 {
+        self.longs.get(at).copied().unwrap_or_else(|| self.dtype.read(self.bytes, at).to_i64())
+    }
+
+    /// The row-major position that a row points to.
+    #[inline(always)]
+    pub fn position(&self, row: usize) -> usize {
+        let resolve = |at, size: usize| match self.get(at) {
+            index @ ..0 => size.wrapping_add_signed(index as isize),
+            index => index as usize,
+        };
+        match *self.sizes {
+            [size] => resolve(row, size),
+            _ => (self.sizes.iter().zip(row * self.sizes.len()..))
+                .fold(0, |position, (&size, at)| position * size + resolve(at, size)),
+        }
+    }
+}
