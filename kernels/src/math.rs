@@ -48,11 +48,16 @@ pub(crate) fn minimum<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
     b.is_nan().select(b, at_most(simd, a, b))
 }
 
+/// The sum of `terms[n] * x^n`.
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: S::f32s, terms: [f32; N]) -> S::f32s {
-    let mut sum = splat(simd, terms[N - 1]);
+pub(crate) fn polynomial<S: Simd, V: SimdFloat<S>, const N: usize>(
+    simd: S,
+    x: V,
+    terms: [V::Element; N],
+) -> V {
+    let mut sum = V::splat(simd, terms[N - 1]);
     for index in 2..N + 1 {
-        sum = sum.mul_add(x, terms[N - index]);
+        sum = sum.mul_add(x, V::splat(simd, terms[N - index]));
     }
     sum
 }
@@ -95,6 +100,14 @@ pub(crate) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     exp_bounded(simd, at_most(simd, x, splat(simd, 89.0)))
 }
 
+/// The n and f for which a positive x is 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+#[inline(always)]
+pub(crate) fn split_exponent<S: Simd>(_: S, x: S::f32s) -> (S::f32s, S::f32s) {
+    let bits: S::i32s = x.bitcast();
+    let n = (bits - FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
+    (n.to_float(), (bits - (n << 23)).bitcast::<S::f32s>() - 1.0)
+}
+
 /// The natural logarithm.
 #[inline(always)]
 pub(crate) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
@@ -108,11 +121,7 @@ pub(crate) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
         -0.1442651,
         0.089773506,
     ];
-    // x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-    let bits: S::i32s = x.bitcast();
-    let n = (bits - FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
-    let f = (bits - (n << 23)).bitcast::<S::f32s>() - 1.0;
-    let n: S::f32s = n.to_float();
+    let (n, f) = split_exponent(simd, x);
     let result =
         n.mul_add(LN_2_HIGH, (f * f).mul_add(polynomial(simd, f, SERIES), n.mul_add(LN_2_LOW, f)));
     let result = x.simd_lt(f32::INFINITY).select(result, x);

@@ -6,6 +6,7 @@
 mod bytes;
 mod ops;
 mod program;
+mod series;
 
 use std::slice;
 

@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::series;
 use crate::isa::dispatch;
 use crate::math::splat;
 use crate::raw::{prefetch, read, read_some, write, write_some};
@@ -35,6 +36,25 @@ pub enum Unary {
     Ceil,
     /// Rounds to the nearest integer, and ties to even.
     Round,
+    /// -1, 0 or 1. NaN gives NaN.
+    Sign,
+    /// 1 for NaN, else 0.
+    IsNan,
+    /// The sine.
+    Sin,
+    /// The cosine.
+    Cos,
+    /// The arc tangent.
+    Atan,
+    /// `ln(1 + e^x)`.
+    Softplus,
+    /// `x / (1 + |x|)`.
+    Softsign,
+    /// `alpha * (e^x - 1)` below zero, else `x`.
+    Elu {
+        /// How far below zero the results reach.
+        alpha: f32,
+    },
 }
 
 impl Unary {
@@ -52,11 +72,19 @@ impl Unary {
             Self::Floor => map_in_place!(simd, values, x => x.floor()),
             Self::Ceil => map_in_place!(simd, values, x => x.ceil()),
             Self::Round => map_in_place!(simd, values, x => x.round_ties_even()),
+            Self::Sign => map_in_place!(simd, values, x => sign(simd, x)),
+            Self::IsNan => map_in_place!(simd, values, x => truth(simd, x.is_nan())),
+            Self::Sin => map_in_place!(simd, values, x => series::sin(simd, x)),
+            Self::Cos => map_in_place!(simd, values, x => series::cos(simd, x)),
+            Self::Atan => map_in_place!(simd, values, x => series::atan(simd, x)),
+            Self::Softplus => map_in_place!(simd, values, x => series::softplus(simd, x)),
+            Self::Softsign => map_in_place!(simd, values, x => x / (x.abs() + 1.0)),
+            Self::Elu { alpha } => map_in_place!(simd, values, x => series::elu(simd, x, alpha)),
         });
     }
 }
 
-/// A function of two values. In arithmetic, NaN in either gives NaN, except in an unused slope.
+/// A function of two values. In arithmetic, NaN gives NaN wherever the result depends on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binary {
     /// `a + b`.
@@ -67,6 +95,8 @@ pub enum Binary {
     Mul,
     /// `a / b`.
     Div,
+    /// `a` to the power `b`, as C's `pow` has it.
+    Pow,
     /// The greater.
     Max,
     /// The lesser.
@@ -142,17 +172,29 @@ impl Binary {
             Self::Sub => zip!(simd, a, b => a - b),
             Self::Mul => zip!(simd, a, b => a * b),
             Self::Div => zip!(simd, a, b => a / b),
+            Self::Pow => zip!(simd, a, b => series::pow(simd, a, b)),
             Self::Max => zip!(simd, a, b => math::maximum(simd, a, b)),
             Self::Min => zip!(simd, a, b => math::minimum(simd, a, b)),
             Self::Prelu => zip!(simd, a, b => a.simd_lt(0.0).select(a * b, a)),
-            Self::Less => zip!(simd, a, b => a.simd_lt(b).select(splat(simd, 1.0), splat(simd, 0.0))),
-            Self::LessOrEqual => zip!(simd, a, b => a.simd_le(b).select(splat(simd, 1.0), splat(simd, 0.0))),
-            Self::Equal => zip!(simd, a, b => a.simd_eq(b).select(splat(simd, 1.0), splat(simd, 0.0))),
+            Self::Less => zip!(simd, a, b => truth(simd, a.simd_lt(b))),
+            Self::LessOrEqual => zip!(simd, a, b => truth(simd, a.simd_le(b))),
+            Self::Equal => zip!(simd, a, b => truth(simd, a.simd_eq(b))),
             Self::Where => zip!(simd, a, b => b.simd_eq(0.0).select(splat(simd, 0.0), a)),
             Self::Unless => zip!(simd, a, b => b.simd_eq(0.0).select(a, splat(simd, 0.0))),
             Self::Either => zip!(simd, a, b => either(simd, a, b)),
         });
     }
+}
+
+/// 1 where `holds`, else 0.
+#[inline(always)]
+fn truth<S: Simd>(simd: S, holds: S::mask32s) -> S::f32s {
+    holds.select(splat(simd, 1.0), splat(simd, 0.0))
+}
+
+#[inline(always)]
+fn sign<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    x.is_nan().select(x, truth(simd, x.simd_gt(0.0)) - truth(simd, x.simd_lt(0.0)))
 }
 
 #[inline(always)]

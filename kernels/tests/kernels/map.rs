@@ -43,6 +43,17 @@ fn unary(op: Unary, x: f64) -> f64 {
         Unary::Floor => x.floor(),
         Unary::Ceil => x.ceil(),
         Unary::Round => x.round_ties_even(),
+        Unary::Sign if x == 0.0 => 0.0,
+        Unary::Sign => x.signum(),
+        Unary::IsNan => x.is_nan().into(),
+        Unary::Sin => x.sin(),
+        Unary::Cos => x.cos(),
+        Unary::Atan => x.atan(),
+        Unary::Softplus if x > 100.0 => x,
+        Unary::Softplus => x.exp().ln_1p(),
+        Unary::Softsign => x / (1.0 + x.abs()),
+        Unary::Elu { alpha } if x < 0.0 => f64::from(alpha) * x.exp_m1(),
+        Unary::Elu { .. } => x,
     }
 }
 
@@ -52,6 +63,7 @@ fn binary(op: Binary, a: f64, b: f64) -> f64 {
         Binary::Sub => a - b,
         Binary::Mul => a * b,
         Binary::Div => a / b,
+        Binary::Pow => a.powf(b),
         Binary::Max => maximum(a, b),
         Binary::Min => -maximum(-a, -b),
         Binary::Prelu if a < 0.0 => a * b,
@@ -106,6 +118,76 @@ fn each_function_is_accurate_everywhere() {
             }
         }
     }
+}
+
+/// Checks one step on dense inputs to a relative `tolerance`, with the signs of zeros. A result
+/// that is too small for a normal `f32`, or nearly, may be zero.
+fn check_accuracy(step: MapStep, inputs: &[&[f32]], tolerance: f64) {
+    let len = inputs[0].len();
+    let map = Map::new(&[len], &vec![[1]; inputs.len()], &[step]);
+    let operand = |input: usize, at: usize| f64::from(inputs[input][at]);
+    let reference = |at| match step {
+        MapStep::Unary(op, _) => unary(op, operand(0, at)),
+        MapStep::Binary(op, ..) => binary(op, operand(0, at), operand(1, at)),
+    };
+    let expected: Vec<f64> = (0..len).map(reference).collect();
+    for isa in Isa::available() {
+        let mut output = vec![0.0; len];
+        let mode = FloatMode::enter();
+        map.run(isa, &mut Exec { team: &Team::solo(), scratch: &mut [] }, inputs, &mut output);
+        drop(mode);
+        for (at, (&found, &expected)) in output.iter().zip(&expected).enumerate() {
+            let is_flushed = found == 0.0 && expected.abs() < 2e-38;
+            let signs_agree =
+                found.is_nan() || found.is_sign_negative() == expected.is_sign_negative();
+            assert!(
+                signs_agree && (is_flushed || is_close(found, expected, tolerance, 0.0)),
+                "{isa:?}: {step:?} of {:?} is {found:e}, not {expected:e}",
+                inputs.iter().map(|input| input[at]).collect::<Vec<_>>()
+            );
+        }
+    }
+}
+
+/// Every `step`th normal number, with both signs.
+fn normal_numbers(step: usize) -> impl Iterator<Item = f32> {
+    let bits = f32::MIN_POSITIVE.to_bits()..=f32::MAX.to_bits();
+    bits.step_by(step).map(f32::from_bits).flat_map(|x| [x, -x])
+}
+
+#[test]
+fn series_keep_their_digits_over_the_whole_range() {
+    // Next to a multiple of π/2, a sine or a cosine is all that the range reduction leaves.
+    let roots = (1..6_000_000).step_by(61).map(|turns| (f64::from(turns) * PI / 2.0) as f32);
+    let values: Vec<f32> = SPECIAL.into_iter().chain(normal_numbers(9973)).chain(roots).collect();
+    for (op, tolerance) in [
+        (Unary::Sign, 0.0),
+        (Unary::IsNan, 0.0),
+        (Unary::Sin, 7e-8),
+        (Unary::Cos, 7e-8),
+        (Unary::Atan, 3e-7),
+        (Unary::Softsign, 3e-7),
+        (Unary::Softplus, 5e-7),
+        (Unary::Elu { alpha: 1.7 }, 5e-7),
+    ] {
+        check_accuracy(MapStep::Unary(op, Operand::Input(0)), &[&values], tolerance);
+    }
+}
+
+#[test]
+fn powers_are_accurate_and_follow_c_in_special_cases() {
+    let whole = [-1.0, 2.0, -2.0, 3.0, -3.0, 8_388_609.0, -16_777_215.0, 16_777_216.0];
+    let few =
+        || SPECIAL.into_iter().chain(whole).chain([0.5, -0.5]).chain(normal_numbers(20_000_003));
+    let grid = few().flat_map(|a| few().map(move |b| (a, b)));
+    // Exponents that take each base to anywhere in the range of `f32`, and a little beyond.
+    let near_one = (-2000..2000).map(|step| 1.0 + step as f32 * f32::EPSILON);
+    let bases = normal_numbers(19_997).map(f32::abs).chain(near_one);
+    let random = &mut Random(3);
+    let spread = bases.map(|a| (a, random.floats(1, 135.0)[0] / a.log2()));
+    let (a, b): (Vec<f32>, Vec<f32>) = grid.chain(spread).unzip();
+    let step = MapStep::Binary(Binary::Pow, Operand::Input(0), Operand::Input(1));
+    check_accuracy(step, &[&a, &b], 7e-8);
 }
 
 /// Checks a program whose inputs are `(strides, values)`.
