@@ -69,7 +69,7 @@ impl DType {
     }
 
     /// Element `index` of `bytes`, which need no alignment.
-    #[inline]
+    #[inline(always)]
     pub fn read(self, bytes: &[u8], index: usize) -> Scalar {
         fn at<T: Pod>(bytes: &[u8], index: usize) -> T {
             pod_read_unaligned(&bytes[index * size_of::<T>()..][..size_of::<T>()])
@@ -93,7 +93,7 @@ impl DType {
     }
 
     /// Stores `value` as element `index` of `bytes`. Floats round to nearest and integers wrap.
-    #[inline]
+    #[inline(always)]
     pub fn write(self, bytes: &mut [u8], index: usize, value: Scalar) {
         fn put<T: Pod>(bytes: &mut [u8], index: usize, value: T) {
             bytes[index * size_of::<T>()..][..size_of::<T>()]

@@ -30,6 +30,7 @@ impl Scalar {
     pub fn int(self) -> i128 {
         match self {
             Self::Int(n) => n,
+            Self::Float(x) if x.abs() < i64::MAX as f64 => (x as i64).into(),
             Self::Float(x) => x as i128,
         }
     }

@@ -1,6 +1,7 @@
 //! Optimised plans against the reference evaluator.
 
 mod api;
+mod elementwise;
 mod generate;
 mod gradients;
 mod memory;

@@ -17,7 +17,7 @@ const MAX_STEPS: usize = 32;
 
 /// A chain of `f32` functions of views, which have the shape of the result.
 pub struct Expression {
-    /// `f32`, or bool if it ends in a comparison.
+    /// `f32`, or bool if it ends in a test.
     dtype: DType,
     shape: Shape,
     inputs: Vec<View>,
@@ -127,6 +127,14 @@ fn vector_unary(op: Unary) -> Option<kernels::Unary> {
         Unary::Floor => kernels::Unary::Floor,
         Unary::Ceil => kernels::Unary::Ceil,
         Unary::Round => kernels::Unary::Round,
+        Unary::Sign => kernels::Unary::Sign,
+        Unary::IsNan => kernels::Unary::IsNan,
+        Unary::Sin => kernels::Unary::Sin,
+        Unary::Cos => kernels::Unary::Cos,
+        Unary::Atan => kernels::Unary::Atan,
+        Unary::Softplus => kernels::Unary::Softplus,
+        Unary::Softsign => kernels::Unary::Softsign,
+        Unary::Elu { alpha } => kernels::Unary::Elu { alpha },
         _ => kernels::Unary::Activation(activation(op)?),
     })
 }
@@ -137,6 +145,7 @@ fn vector_binary(op: Binary) -> Option<kernels::Binary> {
         Binary::Sub => kernels::Binary::Sub,
         Binary::Mul => kernels::Binary::Mul,
         Binary::Div => kernels::Binary::Div,
+        Binary::Pow => kernels::Binary::Pow,
         Binary::Max => kernels::Binary::Max,
         Binary::Min => kernels::Binary::Min,
         Binary::PRelu => kernels::Binary::Prelu,
@@ -157,7 +166,8 @@ impl Lowering<'_> {
                 return Ok(Lowered::Normalized(normalized));
             }
         }
-        if self.graph[node.inputs[node.inputs.len() - 1]].dtype == DType::F32
+        let numbers = &node.inputs[usize::from(matches!(node.op, Op::Select(_)))..];
+        if numbers.iter().all(|&value| self.graph[value].dtype == DType::F32)
             && let Some(expression) = self.expression(node)?
         {
             return Ok(Lowered::Expression(expression));
@@ -225,12 +235,8 @@ impl Lowering<'_> {
         let view =
             |&value: &Value| Ok(self.view_that(value, View::runs_forward)?.broadcast(&shape));
         let views = node.inputs.iter().map(view).collect::<Result<Vec<_>>>()?;
-        // One long row is quicker than many, and gives a scalar the axis that the kernel needs.
-        let row = [shape.iter().product()];
-        let views =
-            views.iter().map(|view| view.reshape(&row)).collect::<Option<_>>().unwrap_or(views);
-        let operands = views.iter().map(|view| (view.dtype, view.steps())).collect();
-        let kernel = ScalarMap { op, shape: views[0].shape.clone(), dtype, operands };
+        let operands = views.iter().map(|view| (view.dtype, view.steps()));
+        let kernel = ScalarMap::new(op, dtype, &shape, operands);
         Ok(self.draft.compute(kernel, &views, dtype, &shape))
     }
 

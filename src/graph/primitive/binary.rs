@@ -51,7 +51,7 @@ pub enum Binary {
 
 impl Binary {
     /// The function, for one pair. It fails on an integer division by zero.
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, a: Scalar, b: Scalar) -> Result<Scalar> {
         Ok(match (self, a, b) {
             (Self::Equal, ..) => (a.compare(b) == Some(Ordering::Equal)).into(),
@@ -62,11 +62,16 @@ impl Binary {
         })
     }
 
-    fn is_comparison(self) -> bool {
-        matches!(self, Self::Equal | Self::Less | Self::LessOrEqual)
+    #[inline(always)]
+    pub(super) fn result_dtype(self, first: DType) -> DType {
+        if matches!(self, Self::Equal | Self::Less | Self::LessOrEqual) {
+            DType::Bool
+        } else {
+            first
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn of_ints(self, a: i128, b: i128) -> Result<i128> {
         let divides = matches!(self, Self::Div | Self::Rem | Self::Mod);
         ensure!(b != 0 || !divides, "integer division of {a} by zero");
@@ -75,9 +80,12 @@ impl Binary {
             Self::Add => a.wrapping_add(b),
             Self::Sub => a.wrapping_sub(b),
             Self::Mul => a.wrapping_mul(b),
-            Self::Div => a / b,
-            Self::Rem => a % b,
-            Self::Mod => (a % b + b) % b,
+            Self::Div => divide(a, b).0,
+            Self::Rem => divide(a, b).1,
+            Self::Mod => match divide(a, b).1 {
+                rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
+                rest => rest,
+            },
             Self::Pow => power(a, b)?,
             Self::Max => a.max(b),
             Self::Min => a.min(b),
@@ -92,7 +100,7 @@ impl Binary {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn of_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,
@@ -113,6 +121,16 @@ impl Binary {
             Self::PRelu => a,
             _ => unreachable!("the shape rule keeps floats from {self:?}"),
         }
+    }
+}
+
+/// The quotient and the remainder.
+#[inline(always)]
+fn divide(a: i128, b: i128) -> (i128, i128) {
+    // The narrow division is one instruction; the wide one is a call.
+    match (i64::try_from(a), i64::try_from(b)) {
+        (Ok(a), Ok(b)) if b != -1 => ((a / b).into(), (a % b).into()),
+        _ => (a / b, a % b),
     }
 }
 
@@ -144,8 +162,7 @@ impl Primitive for Binary {
             Self::Max | Self::Min | Self::Less | Self::LessOrEqual if a.dtype == DType::Bool => {}
             _ => a.expect_number()?,
         }
-        let dtype = if self.is_comparison() { DType::Bool } else { a.dtype };
-        Ok(vec![ValueType::new(dtype, broadcast(&a.dims, &b.dims)?)])
+        Ok(vec![ValueType::new(self.result_dtype(a.dtype), broadcast(&a.dims, &b.dims)?)])
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {

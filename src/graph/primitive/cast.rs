@@ -1,8 +1,5 @@
 //! Conversion between element types, text included.
 
-use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
-
 use crate::error::{Result, invalid};
 use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::{DType, Scalar, Tensor, try_collect, try_concat};
@@ -12,36 +9,6 @@ use crate::tensor::{DType, Scalar, Tensor, try_collect, try_concat};
 pub struct Cast {
     /// The element type of the result.
     pub to: DType,
-}
-
-impl Cast {
-    /// Converts the numbers in `source` into `target`. Both are aligned for their elements.
-    pub fn convert(self, from: DType, source: &[u8], target: &mut [u8]) {
-        use bytemuck::{cast_slice, cast_slice_mut};
-        // The weights of whole models pass through the first cases, so they use vectors.
-        match (from, self.to) {
-            _ if source.is_empty() => {}
-            (DType::F16, DType::F32) => {
-                cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target));
-            }
-            (DType::BF16, DType::F32) => {
-                cast_slice::<_, bf16>(source).convert_to_f32_slice(cast_slice_mut(target));
-            }
-            (DType::F32, DType::F16) => {
-                cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source));
-            }
-            (DType::U8, DType::F32) => to_floats(source, target, |x: u8| x.into()),
-            (DType::I8, DType::F32) => to_floats(source, target, |x: i8| x.into()),
-            (DType::I32, DType::F32) => to_floats(source, target, |x: i32| x as f32),
-            _ => (0..source.len() / from.size())
-                .for_each(|at| self.to.write(target, at, from.read(source, at))),
-        }
-    }
-}
-
-fn to_floats<T: bytemuck::Pod>(source: &[u8], target: &mut [u8], convert: impl Fn(T) -> f32) {
-    let pairs = bytemuck::cast_slice_mut(target).iter_mut().zip(bytemuck::cast_slice(source));
-    pairs.for_each(|(to, &from)| *to = convert(from));
 }
 
 impl Primitive for Cast {

@@ -10,6 +10,7 @@ mod conv;
 mod deferred;
 mod gather;
 mod integer;
+mod loops;
 mod matmul;
 mod normalize;
 mod pad;

@@ -77,8 +77,13 @@ impl Unary {
     /// max(x, 0).
     pub const RELU: Self = Self::Clamp { low: 0.0, high: f32::INFINITY };
 
+    #[inline(always)]
+    pub(super) fn result_dtype(self, operand: DType) -> DType {
+        if matches!(self, Self::IsNan) { DType::Bool } else { operand }
+    }
+
     /// The function, for one element.
-    #[inline]
+    #[inline(always)]
     pub fn apply(self, x: Scalar) -> Scalar {
         match (self, x) {
             (Self::Not, _) => (!x.is_true()).into(),
@@ -94,6 +99,7 @@ impl Unary {
     }
 
     /// The function, for a real number.
+    #[inline(always)]
     pub fn of_float(self, x: f64) -> f64 {
         match self {
             Self::Abs => x.abs(),
@@ -121,14 +127,14 @@ impl Unary {
             Self::Asinh => libm::asinh(x),
             Self::Acosh => libm::acosh(x),
             Self::Atanh => libm::atanh(x),
-            Self::Sigmoid => (1.0 + (-x).exp()).recip(),
+            Self::Sigmoid => sigmoid(x),
             Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
             Self::Softsign => x / (1.0 + x.abs()),
             Self::Gelu => 0.5 * x * libm::erfc(-x * FRAC_1_SQRT_2),
             Self::GeluTanh => {
                 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044_715 * x * x * x)).tanh())
             }
-            Self::Silu => x * Self::Sigmoid.of_float(x),
+            Self::Silu => x * sigmoid(x),
             Self::HardSwish => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
             Self::HardSigmoid { alpha, beta } => {
                 (f64::from(alpha) * x + f64::from(beta)).clamp(0.0, 1.0)
@@ -136,16 +142,24 @@ impl Unary {
             Self::LeakyRelu { alpha } if x < 0.0 => f64::from(alpha) * x,
             Self::Elu { alpha } if x < 0.0 => f64::from(alpha) * x.exp_m1(),
             Self::LeakyRelu { .. } | Self::Elu { .. } => x,
-            Self::Clamp { .. } if x.is_nan() => x,
-            Self::Clamp { low, high } => x.max(low.into()).min(high.into()),
+            Self::Clamp { low, high } => clamp(x, low, high),
             Self::Snap { step, low, high } => {
                 let steps = (x as f32 / step).round_ties_even();
-                Self::Clamp { low, high }.of_float(steps.into()) * f64::from(step)
+                clamp(steps.into(), low, high) * f64::from(step)
             }
             Self::Not => f64::from(x == 0.0),
             Self::IsNan => f64::from(x.is_nan()),
         }
     }
+}
+
+fn sigmoid(x: f64) -> f64 {
+    (1.0 + (-x).exp()).recip()
+}
+
+#[inline]
+fn clamp(x: f64, low: f32, high: f32) -> f64 {
+    if x.is_nan() { x } else { x.max(low.into()).min(high.into()) }
 }
 
 impl Primitive for Unary {
@@ -155,7 +169,7 @@ impl Primitive for Unary {
             Self::Not => x.expect(|dtype| dtype == DType::Bool, "bools")?,
             _ => x.expect_number()?,
         }
-        Ok(vec![x.with_dtype(if *self == Self::IsNan { DType::Bool } else { x.dtype })])
+        Ok(vec![x.with_dtype(self.result_dtype(x.dtype))])
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {

@@ -4,6 +4,7 @@
 mod backward;
 mod blend;
 mod conv;
+mod failure;
 mod gather;
 mod indices;
 mod integer;

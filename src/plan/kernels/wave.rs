@@ -1,10 +1,11 @@
 //! Independent kernels, each too small to split, that run side by side as one step.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use odla_kernels::{Blocks, Exec, Team};
 
+use super::failure::FirstFailure;
 use crate::error::{Error, Result};
 use crate::plan::Kernel;
 
@@ -60,19 +61,14 @@ impl Kernel for Wave {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        // The first member's error is kept, whichever thread fails first.
-        let failure = Mutex::new(None::<(usize, Error)>);
+        let failure = FirstFailure::default();
         exec.for_each_chunk(outputs, 1, self.member_scratch, |index, output, scratch| {
             let Member { kernel, inputs: own, source } = &self.members[index];
             let exec = &mut Exec { team: &Team::solo(), scratch };
             if let Err(error) = kernel.run(exec, &inputs[own.clone()], output) {
-                let mut failure = failure.lock().unwrap_or_else(PoisonError::into_inner);
-                if failure.as_ref().is_none_or(|(first, _)| index < *first) {
-                    *failure = Some((index, kernel.blame(source, error)));
-                }
+                failure.note(index, kernel.blame(source, error));
             }
         });
-        let failure = failure.into_inner().unwrap_or_else(PoisonError::into_inner);
-        failure.map_or(Ok(()), |(_, error)| Err(error))
+        failure.into_result()
     }
 }
