@@ -115,6 +115,25 @@ fn floats_of_every_size_round_towards_zero_as_in_rust() {
 }
 
 #[test]
+fn integers_are_clamped_by_bounds_of_any_size() {
+    let bounds = [f32::NEG_INFINITY, -1e19, -2.5, 5.0, 2_f32.powi(63), 1e19];
+    let pairs = || bounds.into_iter().flat_map(|low| bounds.map(|high| (low, high)));
+    for dtype in [I32, I64, U64] {
+        let inputs = [cycled(dtype, &[19], &edges(dtype))];
+        let graph = graph(&inputs, |b, x| {
+            pairs().map(|(low, high)| b.apply(Unary::Clamp { low, high }, x)).collect()
+        });
+        for (found, (low, high)) in
+            outputs(&graph, &inputs, &Team::solo()).unwrap().iter().zip(pairs())
+        {
+            let clamp = |n: Scalar| Scalar::Int(n.int().max(low as i128).min(high as i128));
+            let expected = Tensor::from_fn(dtype, &[19], |at| Ok(clamp(inputs[0].at(at))));
+            assert_same(found, &expected.unwrap(), (dtype, low, high));
+        }
+    }
+}
+
+#[test]
 fn integers_divide_as_in_rust() {
     let edges: Vec<i64> = edges(I64).into_iter().map(Scalar::to_i64).collect();
     let pairs = edges.iter().flat_map(|&a| edges.iter().map(move |&b| (a, b)));

@@ -91,9 +91,7 @@ impl Unary {
             (Self::Abs, Scalar::Int(n)) => Scalar::Int(n.abs()),
             (Self::Neg, Scalar::Int(n)) => Scalar::Int(-n),
             (Self::Floor | Self::Ceil | Self::Round, Scalar::Int(_)) => x,
-            (Self::Clamp { low, high }, Scalar::Int(n)) => {
-                Scalar::Int(n.max(low as i128).min(high as i128))
-            }
+            (Self::Clamp { low, high }, Scalar::Int(n)) => Scalar::Int(clamp_int(n, low, high)),
             _ => self.of_float(x.float()).into(),
         }
     }
@@ -160,6 +158,17 @@ fn sigmoid(x: f64) -> f64 {
 #[inline]
 fn clamp(x: f64, low: f32, high: f32) -> f64 {
     if x.is_nan() { x } else { x.max(low.into()).min(high.into()) }
+}
+
+#[inline(always)]
+fn clamp_int(n: i128, low: f32, high: f32) -> i128 {
+    // Narrow comparisons need no branches. A bound may saturate only on the side where it is idle.
+    match i64::try_from(n) {
+        Ok(n) if low < i64::MAX as f32 && high >= i64::MIN as f32 => {
+            n.max(low as i64).min(high as i64).into()
+        }
+        _ => n.max(low as i128).min(high as i128),
+    }
 }
 
 impl Primitive for Unary {
