@@ -4,6 +4,7 @@ mod api;
 mod elementwise;
 mod generate;
 mod gradients;
+mod lines;
 mod memory;
 mod merging;
 mod options;

@@ -12,9 +12,8 @@ use crate::error::Result;
 use crate::graph::primitive::Transpose;
 use crate::graph::{Node, Value};
 use crate::ops::AtMaxima;
-use crate::plan::kernels::{AtElements, LooseConv, MaxPoolGradient, ScatterAdd};
+use crate::plan::kernels::{LooseConv, MaxPoolGradient};
 use crate::tensor::DType;
-use crate::tensor::shape::split_at_axis;
 
 impl Lowering<'_> {
     /// A convolution whose weights are not packed.
@@ -72,7 +71,7 @@ impl Lowering<'_> {
     /// A dense view of a transposition of `value`.
     fn dense_as(&mut self, value: Value, by: &Transpose) -> Result<View> {
         let view = self.view(value)?.transpose(by);
-        Ok(if view.is_dense() { view } else { self.draft.copied(&view) })
+        Ok(self.draft.dense(view))
     }
 
     /// The gradient of a max pool, if that is what `node` is.
@@ -84,31 +83,5 @@ impl Lowering<'_> {
         let operands = [self.dense(node.inputs[0])?, self.dense(node.inputs[1])?];
         let kernel = MaxPoolGradient(self.draft.isa, pooling);
         Ok(Some(self.draft.compute(kernel, &operands, DType::F32, &shape)))
-    }
-
-    /// A gather of elements, or a scatter that adds them, if the indices span the other axes.
-    pub(super) fn at_elements(&mut self, node: &Node, axis: usize) -> Result<Option<View>> {
-        let [data, indices] = [0, 1].map(|operand| &self.graph[node.inputs[operand]]);
-        if data.with_dim(axis, indices.dims[axis]).dims != indices.dims {
-            return Ok(None);
-        }
-        let ([_, size, inner], index_type) = (split_at_axis(&data.shape()?, axis), indices.dtype);
-        let kernel = AtElements { sizes: [size, indices.shape()?[axis], inner], index_type };
-        let operands = node.inputs.iter().map(|&x| self.dense(x)).collect::<Result<Vec<_>>>()?;
-        let shape = self.result_shape(node)?;
-        Ok(Some(self.draft.compute(kernel, &operands, DType::F32, &shape)))
-    }
-
-    /// A scatter by rows of indices that adds.
-    pub(super) fn scatter_add(&mut self, node: &Node) -> Result<View> {
-        let operands = node.inputs.iter().map(|&x| self.dense(x)).collect::<Result<Vec<_>>>()?;
-        let (shape, indices) = (&operands[0].shape, &operands[1]);
-        let (sizes, block) = shape.split_at(indices.shape[indices.shape.len() - 1]);
-        let kernel = ScatterAdd {
-            sizes: sizes.into(),
-            block: block.iter().product(),
-            index_type: indices.dtype,
-        };
-        Ok(self.draft.compute(kernel, &operands, DType::F32, shape))
     }
 }

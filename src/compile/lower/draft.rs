@@ -122,6 +122,11 @@ impl Draft {
         copy
     }
 
+    /// `view` if it is dense, and else a copy that is.
+    pub fn dense(&mut self, view: View) -> View {
+        if view.is_dense() { view } else { self.copied(&view) }
+    }
+
     /// Copies one or more parts into one buffer, side by side along an axis.
     pub fn join(&mut self, parts: &[View], axis: usize) -> View {
         let mut shape = parts[0].shape.clone();

@@ -44,7 +44,7 @@ impl Lowering<'_> {
         let (m, n) = (shape[stack.len()], shape[stack.len() + 1]);
         let spread = |(value, matrix): (_, [usize; 2])| {
             let view = self.view(value)?.broadcast(&[stack, &matrix].concat());
-            Ok(if view.is_dense() { view } else { self.draft.copied(&view) })
+            Ok(self.draft.dense(view))
         };
         let operands = [(a, [m, k]), (b, [k, n]), (a_zero, [m, 1]), (b_zero, [1, n])];
         let operands = operands.into_iter().map(spread).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,4 @@
-//! Lowers the primitives that work along axes: reductions, softmax and norms.
+//! Lowers the primitives that work along axes: reductions, running totals, softmax and norms.
 
 use odla_kernels::{self as kernels, Norm};
 
@@ -7,9 +7,9 @@ use super::product::spans_last_axes;
 use super::view::View;
 use super::{Lowered, Lowering};
 use crate::error::Result;
-use crate::graph::primitive::{Binary, Normalize, Reduce, Reduction, Softmax};
+use crate::graph::primitive::{Binary, Cumulative, Normalize, Reduce, Reduction, Softmax};
 use crate::graph::{Node, Op};
-use crate::plan::kernels::{self as steps, OnIsa};
+use crate::plan::kernels::{self as steps, Fold, OnIsa, Totals};
 use crate::tensor::DType;
 use crate::tensor::shape::split_at_axis;
 
@@ -35,12 +35,15 @@ impl Normalized {
 impl Lowering<'_> {
     /// One step for each run of neighbouring axes.
     pub(super) fn reduce(&mut self, node: &Node, reduce: &Reduce) -> Result<Option<View>> {
-        let op = match reduce.kind {
-            Reduction::Sum => kernels::Reduction::Sum,
-            Reduction::Mean => kernels::Reduction::Mean,
-            Reduction::Max => kernels::Reduction::Max,
-            Reduction::Min => kernels::Reduction::Min,
-            Reduction::Product => return Ok(None),
+        let dtype = self.graph[node.inputs[0]].dtype;
+        let fold = |sizes| Fold::new(dtype, reduce.kind, Totals::Last, sizes);
+        let vector = match reduce.kind {
+            _ if dtype != DType::F32 => None,
+            Reduction::Sum => Some(kernels::Reduction::Sum),
+            Reduction::Mean => Some(kernels::Reduction::Mean),
+            Reduction::Max => Some(kernels::Reduction::Max),
+            Reduction::Min => Some(kernels::Reduction::Min),
+            Reduction::Product => None,
         };
         let mut x = self.dense(node.inputs[0])?;
         for run in reduce.axes.chunk_by(|a, b| a + 1 == *b) {
@@ -48,10 +51,23 @@ impl Lowering<'_> {
             let [outer, axis, inner] = [0..axes.start, axes.clone(), axes.end..shape.len()]
                 .map(|axes| shape[axes].iter().product());
             shape[axes].fill(1);
-            let kernel = OnIsa(self.draft.isa, kernels::Reduce { op, outer, axis, inner });
-            x = self.draft.compute(kernel, [&x], DType::F32, &shape);
+            x = if let Some(op) = vector {
+                let kernel = OnIsa(self.draft.isa, kernels::Reduce { op, outer, axis, inner });
+                self.draft.compute(kernel, [&x], dtype, &shape)
+            } else {
+                let Some(kernel) = fold([axis, inner]) else { return Ok(None) };
+                self.draft.compute(kernel, [&x], dtype, &shape)
+            };
         }
         Ok(Some(x))
+    }
+
+    pub(super) fn cumulative(&mut self, node: &Node, op: Cumulative) -> Result<Option<View>> {
+        let (x, Cumulative { kind, axis, exclusive, reverse }) = (self.dense(node.inputs[0])?, op);
+        let [_, size, inner] = split_at_axis(&x.shape, axis);
+        let kernel =
+            Fold::new(x.dtype, kind, Totals::Running { exclusive, reverse }, [size, inner]);
+        Ok(kernel.map(|kernel| self.draft.compute(kernel, [&x], x.dtype, &x.shape)))
     }
 
     pub(super) fn softmax(&mut self, node: &Node, Softmax { axis, log }: Softmax) -> Result<View> {

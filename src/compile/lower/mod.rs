@@ -9,6 +9,7 @@ mod choices;
 mod conv;
 mod draft;
 mod elementwise;
+mod indexed;
 mod integer;
 mod lines;
 mod matmul;
@@ -33,7 +34,6 @@ use view::View;
 
 use super::{Options, Position};
 use crate::error::{Result, error};
-use crate::graph::primitive::Binary;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::plan::Plan;
 use crate::plan::kernels::Reference;
@@ -116,7 +116,29 @@ impl Lowering<'_> {
             }
             Op::Concat(concat) => Some(Lowered::View(self.concat(node, concat.axis)?)),
             Op::Pad(pad) => self.pad(node, *pad)?.map(Lowered::View),
-            Op::Gather(_) | Op::GatherNd(_) => self.gather(node)?.map(Lowered::View),
+            Op::Gather(gather) => Some(Lowered::View(self.gather(node, gather.axis)?)),
+            Op::GatherNd(gather) => {
+                Some(Lowered::View(self.at_rows(node, gather.batch_rank, None)?))
+            }
+            Op::ScatterNd(scatter) if let adds @ Some(_) = self.adds(node, scatter.combine) => {
+                Some(Lowered::View(self.at_rows(node, 0, adds)?))
+            }
+            Op::GatherElements(gather) => {
+                self.at_elements(node, gather.axis, None)?.map(Lowered::View)
+            }
+            Op::ScatterElements(scatter)
+                if let adds @ Some(_) = self.adds(node, scatter.combine) =>
+            {
+                self.at_elements(node, scatter.axis, adds)?.map(Lowered::View)
+            }
+            Op::ArgReduce(op) if self.can_rank(node.inputs[0], op.axis) => {
+                Some(Lowered::View(self.arg_reduce(node, *op)?))
+            }
+            Op::TopK(op) if self.can_rank(node.inputs[0], op.axis) => {
+                return self.top_k(node, *op).map(|()| true);
+            }
+            Op::Reduce(reduce) => self.reduce(node, reduce)?.map(Lowered::View),
+            Op::Cumulative(op) => self.cumulative(node, *op)?.map(Lowered::View),
             Op::Cast(cast) => Some(Lowered::View(self.cast(node, *cast)?)),
             Op::Unary(_) | Op::Binary(_) | Op::Select(_) => Some(self.elementwise(node)?),
             Op::IntegerMatMul(_) => self.integer_matmul(node)?,
@@ -128,16 +150,8 @@ impl Lowering<'_> {
             Op::Attention(attention) => self.attention(node, *attention)?.map(Lowered::View),
             Op::Conv(conv) => self.conv(node, conv)?,
             Op::Pool(pool) => self.pool(node, pool)?.map(Lowered::View),
-            Op::Reduce(reduce) => self.reduce(node, reduce)?.map(Lowered::View),
             Op::Softmax(softmax) => Some(Lowered::View(self.softmax(node, *softmax)?)),
             Op::Normalize(norm) => Some(Lowered::Normalized(self.normalize(node, *norm)?)),
-            Op::ScatterNd(scatter) if scatter.combine == Some(Binary::Add) => {
-                Some(Lowered::View(self.scatter_add(node)?))
-            }
-            Op::GatherElements(gather) => self.at_elements(node, gather.axis)?.map(Lowered::View),
-            Op::ScatterElements(scatter) if scatter.combine == Some(Binary::Add) => {
-                self.at_elements(node, scatter.axis)?.map(Lowered::View)
-            }
             Op::Other(_) => self.max_pool_gradient(node)?.map(Lowered::View),
             Op::Recurrent(layer) => return self.recurrent(node, layer),
             _ => None,

@@ -3,9 +3,8 @@
 use super::Lowering;
 use super::view::View;
 use crate::error::{Result, error};
-use crate::graph::primitive::{GatherNd, Pad, Slice};
+use crate::graph::primitive::{Pad, Slice};
 use crate::graph::{Node, Op, Value};
-use crate::plan::kernels::Gather;
 use crate::tensor::{Scalar, Shape};
 
 impl Lowering<'_> {
@@ -70,26 +69,5 @@ impl Lowering<'_> {
             x = self.draft.join(&[before, x, after], axis);
         }
         Ok(Some(x))
-    }
-
-    pub(super) fn gather(&mut self, node: &Node) -> Result<Option<View>> {
-        let (x, indices) = (self.dense(node.inputs[0])?, self.dense(node.inputs[1])?);
-        let (axes, rows) = match node.op {
-            Op::Gather(gather) => (gather.axis..gather.axis + 1, &indices.shape[..]),
-            Op::GatherNd(GatherNd { batch_rank }) => {
-                let last = indices.shape.len() - 1;
-                (batch_rank..batch_rank + indices.shape[last], &indices.shape[batch_rank..last])
-            }
-            _ => return Ok(None),
-        };
-        let kernel = Gather {
-            rows: rows.iter().product(),
-            batched: matches!(node.op, Op::GatherNd(_)),
-            block: x.shape[axes.end..].iter().product::<usize>() * x.dtype.size(),
-            sizes: x.shape[axes].into(),
-            index_type: indices.dtype,
-        };
-        let shape = self.result_shape(node)?;
-        Ok(Some(self.draft.compute(kernel, [&x, &indices], x.dtype, &shape)))
     }
 }

@@ -1,6 +1,8 @@
 //! Views: where the elements of a value lie in a buffer. Reshaping, transposing, slicing and
 //! broadcasting only make new views.
 
+use std::cmp::Reverse;
+
 use smallvec::SmallVec;
 
 use crate::graph::primitive::{Slice, Transpose};
@@ -64,6 +66,13 @@ impl View {
         let (back, forth) =
             reaches.fold((0, 0), |(b, f), reach| (b + reach.min(0), f + reach.max(0)));
         self.offset - back.unsigned_abs()..self.offset + forth.unsigned_abs() + 1
+    }
+
+    /// The transposition that puts the axes with the longest steps first.
+    pub fn memory_order(&self) -> Transpose {
+        let mut order: Shape = (0..self.shape.len()).collect();
+        order.sort_by_key(|&axis| Reverse(self.strides[axis]));
+        Transpose { order }
     }
 
     pub fn transpose(&self, transpose: &Transpose) -> Self {

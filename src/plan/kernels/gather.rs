@@ -24,6 +24,13 @@ pub struct Gather {
     pub index_type: DType,
 }
 
+impl Gather {
+    /// The bytes of data at one outer position.
+    pub(super) fn slab_len(&self) -> usize {
+        self.sizes.iter().product::<usize>() * self.block
+    }
+}
+
 /// Always inlined, so that a `block` which is a constant makes each copy one move.
 #[inline(always)]
 fn copy(block: usize, slab: &[u8], indices: Indices, first_row: usize, out: &mut [u8]) {
@@ -39,12 +46,13 @@ impl Kernel for Gather {
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let (data, indices) = (inputs[0], Indices::check(self.index_type, inputs[1], &self.sizes)?);
-        let slab_len = self.sizes.iter().product::<usize>() * self.block;
+        let slab_len = self.slab_len();
         for_each_run(exec, outputs[0], [self.rows, self.block], |outer, row, out| {
             let slab = &data[outer * slab_len..];
             let row = if self.batched { outer * self.rows + row } else { row };
             match self.block {
                 4 => copy(4, slab, indices, row, out),
+                8 => copy(8, slab, indices, row, out),
                 block => copy(block, slab, indices, row, out),
             }
         });

@@ -22,10 +22,13 @@ impl<'a> Indices<'a> {
     pub fn check(dtype: DType, bytes: &'a [u8], sizes: &'a [usize]) -> Result<Self> {
         let longs = if dtype == DType::I64 { cast_slice(bytes) } else { &[][..] };
         let indices = Self { dtype, bytes, longs, sizes };
-        for (at, &size) in (0..bytes.len() / dtype.size()).zip(sizes.iter().cycle()) {
-            let index = indices.get(at);
-            if !(-(size as i64)..size as i64).contains(&index) {
-                resolve_index(index, size)?;
+        // Without an early exit, this look at the usual case uses vectors.
+        let least = sizes.iter().min().map_or(0, |&size| size as i64);
+        let signs =
+            longs.iter().fold(0, |signs, &index| signs | index | (least - 1).wrapping_sub(index));
+        if longs.is_empty() || signs < 0 {
+            for (at, &size) in (0..bytes.len() / dtype.size()).zip(sizes.iter().cycle()) {
+                resolve_index(indices.get(at), size)?;
             }
         }
         Ok(indices)
