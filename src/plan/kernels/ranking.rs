@@ -3,6 +3,8 @@
 //! Each candidate becomes one integer, with its rank above its position, so that one comparison
 //! settles ties too. No axis is longer than `u32::MAX`.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::cast_slice_mut;
 use odla_kernels::Exec;
 
@@ -17,11 +19,14 @@ const TASK_ELEMENTS: usize = 8 << 10;
 #[inline(always)]
 fn rank(x: f32) -> u32 {
     let (bits, zero) = (x.to_bits(), 1 << 31);
-    match bits & !zero {
-        size if size > f32::INFINITY.to_bits() => u32::MAX,
-        size if bits == size => zero + size,
-        size => zero - size,
-    }
+    let size = bits & !zero;
+    let number = select_unpredictable(bits == size, zero + size, zero - size);
+    select_unpredictable(size > f32::INFINITY.to_bits(), u32::MAX, number)
+}
+
+#[inline(always)]
+fn better(a: u64, b: u64) -> u64 {
+    select_unpredictable(a > b, a, b)
 }
 
 #[inline(always)]
@@ -64,9 +69,8 @@ impl Kernel for ArgBest {
             let per_task = TASK_ELEMENTS.div_ceil(size);
             exec.for_each_chunk(out, per_task, 0, |task, out, _| {
                 for (out, line) in out.iter_mut().zip(x[task * per_task * size..].chunks(size)) {
-                    *out = position(
-                        line.iter().zip(0..).map(|(x, at)| entry(x, at)).fold(0, u64::max),
-                    );
+                    *out =
+                        position(line.iter().zip(0..).map(|(x, at)| entry(x, at)).fold(0, better));
                 }
             });
             return Ok(());
@@ -74,7 +78,10 @@ impl Kernel for ArgBest {
         for_each_run(exec, out, [inner, 1], |outer, first, bests| {
             bests.fill(0);
             for (row, step) in x[outer * size * inner + first..].chunks(inner).take(size).zip(0..) {
-                bests.iter_mut().zip(row).for_each(|(best, x)| *best = entry(x, step).max(*best));
+                bests
+                    .iter_mut()
+                    .zip(row)
+                    .for_each(|(best, x)| *best = better(entry(x, step), *best));
             }
             bests.iter_mut().for_each(|best| *best = position(*best));
         });
