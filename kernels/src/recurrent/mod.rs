@@ -14,9 +14,9 @@ use crate::{Disjoint, Epilogue, Exec, Matmul};
 use step::{Phase, Step};
 pub use weights::RecurrentWeights;
 
-/// Rows of input that are projected at a time: enough to hide the fetching of the weights. So the
-/// scratch does not grow with the length of the sequences.
-const PROJECTED_ROWS: usize = 16;
+/// The fewest rows of input to project at a time, which hide most of the fetching of the weights,
+/// and the most, which make a full block of a product.
+const PROJECTED_ROWS: [usize; 2] = [16, 256];
 
 /// What a step computes, with the gate order and the default activations of ONNX.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,8 +77,9 @@ impl Recurrent {
     pub fn scratch_len(&self, weights: &RecurrentWeights, threads: usize) -> usize {
         let [projected, state] = self.parts(weights);
         let stepping = Exec::slots_len(step::scratch_len(self.batch), threads);
-        let projecting =
-            self.projection(weights, self.stretch()).scratch_len(&weights.input, threads);
+        let projecting = self
+            .projection(weights, self.stretch(weights.cell))
+            .scratch_len(&weights.input, threads);
         projected + 3 * state + stepping.max(projecting)
     }
 
@@ -109,9 +110,10 @@ impl Recurrent {
         let (mut previous, mut backwards) = (&*start, false);
         let (width, gates) = (weights.input.k(), weights.cell.gates());
         let epilogue = Epilogue { bias: Some(&weights.bias), ..Epilogue::default() };
-        let stretches = output.chunks_mut((self.stretch() * state_len).max(1)).enumerate();
+        let stretches =
+            output.chunks_mut((self.stretch(weights.cell) * state_len).max(1)).enumerate();
         for (index, output) in self.in_order(stretches) {
-            let input = &input[index * self.stretch() * self.batch * width..];
+            let input = &input[index * self.stretch(weights.cell) * self.batch * width..];
             let projected = &mut projected[..gates * output.len()];
             let projection = self.projection(weights, output.len() / state_len);
             projection.run(exec, input, &weights.input, epilogue, projected);
@@ -151,15 +153,17 @@ impl Recurrent {
         iter::from_fn(move || if self.reverse { items.next_back() } else { items.next() })
     }
 
-    /// The steps whose inputs are projected together.
-    fn stretch(&self) -> usize {
-        PROJECTED_ROWS.div_ceil(self.batch.max(1)).min(self.steps)
+    /// The steps whose inputs are projected together: as many as need no more memory than the output.
+    fn stretch(&self, cell: Cell) -> usize {
+        let rows = self.steps.saturating_mul(self.batch) / cell.gates();
+        let rows = rows.clamp(PROJECTED_ROWS[0], PROJECTED_ROWS[1]);
+        (rows / self.batch.max(1)).max(1).min(self.steps)
     }
 
     /// The lengths of a stretch's projected inputs, and of one state.
     fn parts(&self, weights: &RecurrentWeights) -> [usize; 2] {
         let state = element_count([self.batch, weights.hidden()]);
-        [element_count([self.stretch(), weights.cell.gates(), state]), state]
+        [element_count([self.stretch(weights.cell), weights.cell.gates(), state]), state]
     }
 
     fn projection(&self, weights: &RecurrentWeights, steps: usize) -> Matmul {

@@ -92,7 +92,14 @@ fn every_cell_matches_the_reference() {
     let random = &mut Random(8);
     let grus = [false, true].map(|linear_before_reset| Cell::Gru { linear_before_reset });
     let empty = [[0, 2, 3, 4], [2, 0, 3, 4], [2, 2, 0, 4], [2, 2, 3, 0]];
-    let shapes = [[1, 1, 1, 1], [5, 3, 7, 13], [4, 1, 20, 200], [3, 7, 9, 130], [29, 2, 5, 64]];
+    let shapes = [
+        [1, 1, 1, 1],
+        [400, 3, 5, 9],
+        [5, 3, 7, 13],
+        [4, 1, 20, 200],
+        [3, 7, 9, 130],
+        [29, 2, 5, 64],
+    ];
     // The last stretch is shorter than the first, which has its rows interleaved.
     let uneven = [[3, 13, 5, 130]];
     for cell in [Cell::Plain, Cell::Lstm, grus[0], grus[1]] {
