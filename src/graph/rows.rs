@@ -154,6 +154,8 @@ fn may_be_shared(op: &Op, position: usize) -> bool {
 
 /// The axis of a result of rank `rank` that `axis` of an operand becomes, unless the node works
 /// along it.
+// Inlined, it tests the fields of several primitives ahead of their tag, which Valgrind reports.
+#[inline(never)]
 fn destination(
     op: &Op,
     operands: &[Operand],

@@ -125,7 +125,7 @@ impl Program {
         stages: Vec<Stage>,
         outputs: Vec<ResultId>,
     ) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (ports, graph) = (trim::ports_of(&graph)?, Blueprint::new(graph));
         Ok(Self { id, graph, ports, options: options.clone(), stages, outputs })

@@ -103,7 +103,8 @@ impl Workspace {
 /// The state of each stage of one program.
 #[derive(Debug, Default)]
 pub struct State {
-    program: Option<u64>,
+    /// Its id, or 0 before any run. With an `Option`, optimised code draws reports from Valgrind.
+    program: u64,
     pub stages: Vec<StageState>,
     /// The part that may follow the last run, if the program has parts.
     pub next_part: usize,
@@ -120,7 +121,7 @@ impl State {
     /// Forgets everything, unless the last run was of the same program.
     #[inline]
     pub fn prepare(&mut self, program: u64, stages: usize) {
-        if self.program.replace(program) != Some(program) {
+        if std::mem::replace(&mut self.program, program) != program {
             self.stages = (0..stages).map(|_| StageState::default()).collect();
             self.next_part = 0;
         }
@@ -128,7 +129,7 @@ impl State {
 
     /// The part of `program` that may run next.
     pub fn next_part(&self, program: u64) -> usize {
-        if self.program == Some(program) { self.next_part } else { 0 }
+        if self.program == program { self.next_part } else { 0 }
     }
 
     pub fn tensor(&self, result: ResultId) -> &Tensor {
