@@ -34,7 +34,8 @@ const MATMULS: [[usize; 3]; 13] = [
 ];
 
 /// `[image side, input channels, output channels, groups, filter side, stride]`.
-const CONVOLUTIONS: [[usize; 6]; 28] = [
+const CONVOLUTIONS: [[usize; 6]; 29] = [
+    [56, 16, 32, 1, 5, 1],
     [224, 3, 64, 1, 7, 2],
     [224, 3, 32, 1, 3, 2],
     [56, 64, 128, 1, 3, 2],

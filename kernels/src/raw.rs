@@ -71,6 +71,38 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// Keeps the compiler from unrolling the loop that this is in. It is no instruction.
+#[inline(always)]
+pub(crate) fn keep_rolled() {
+    std::hint::black_box(());
+}
+
+/// `x`, computed after whatever went through here before it. It is no instruction.
+///
+/// A tile of AVX2 has one register to spare. Left to itself, the compiler loads weights early or
+/// sorts the steps by row, depending on its options, and a sum that then spills halves the speed.
+#[inline(always)]
+pub(crate) fn in_turn<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    #[cfg(target_arch = "x86_64")]
+    if S::f32s::LEN == 8 && simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::__m256;
+
+        #[inline]
+        #[target_feature(enable = "avx")]
+        fn pass(mut x: __m256) -> __m256 {
+            // SAFETY: the template is a comment.
+            unsafe {
+                std::arch::asm!("/* {} */", inout(ymm_reg) x, options(nostack, preserves_flags))
+            };
+            x
+        }
+        // SAFETY: the token proves AVX, and the vector is eight floats.
+        return unsafe { std::mem::transmute_copy(&pass(std::mem::transmute_copy(&x))) };
+    }
+    let _ = simd;
+    x
+}
+
 /// Stores that pass the cache by, and so need not read the lines that they overwrite.
 pub(crate) struct Streaming;
 

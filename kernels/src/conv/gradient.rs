@@ -6,8 +6,8 @@ use std::ptr;
 
 use fearless_simd::prelude::*;
 
-use super::direct::copy_clipped;
 use super::geometry::{Convolution, Filter};
+use super::patches::copy_clipped;
 use crate::axes::element_count;
 use crate::exec::{LINE, even_block};
 use crate::isa::dispatch;

@@ -5,6 +5,7 @@ mod direct;
 mod geometry;
 mod gradient;
 mod loose;
+mod patches;
 mod saving;
 mod winograd;
 

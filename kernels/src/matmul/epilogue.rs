@@ -130,6 +130,41 @@ impl Ending {
         unsafe { each!(|sum, at| write(simd, *sum, out.add(at))) };
     }
 
+    /// Finishes the first `rows` rows and `columns` columns of a tile, and stores those rows `stride`
+    /// apart from `out[start]` on. Only the last vector of a row may be partial.
+    ///
+    /// # Safety
+    /// As for [`Self::store_whole`].
+    #[inline(always)]
+    pub unsafe fn store_part<S: Simd, const VECTORS: usize, const ROWS: usize>(
+        self,
+        simd: S,
+        sums: [[S::f32s; VECTORS]; ROWS],
+        out: *mut f32,
+        [start, stride]: [usize; 2],
+        [rows, columns]: [usize; 2],
+    ) {
+        let mut by_column = [[S::f32s::splat(simd, 0.0); ROWS]; VECTORS];
+        for row in 0..ROWS {
+            for v in 0..VECTORS {
+                by_column[v][row] = sums[row][v];
+            }
+        }
+        for (v, sums) in by_column.iter().enumerate() {
+            let first = v * S::f32s::LEN;
+            // SAFETY: the caller's contract.
+            unsafe {
+                self.store_ragged(
+                    simd,
+                    &sums[..rows],
+                    out,
+                    [start + first, stride],
+                    columns - first,
+                )
+            };
+        }
+    }
+
     /// Finishes the first `len` lanes of each vector, and stores them `stride` apart from
     /// `out[start]` on. This is the slow way, for the edges of the output.
     ///

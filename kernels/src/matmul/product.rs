@@ -20,6 +20,9 @@ use crate::{Disjoint, Exec, cache};
 const MAX_DEPTH: usize = 768;
 /// Enough rows to hide the fetching of a panel, and few enough to make many tasks.
 const MAX_ROWS: usize = 256;
+/// Floats of weights that any second-level cache holds beside the other operands. It is no share of
+/// this machine's, since the choice that it makes shows in the rounding.
+const MAX_REUSED: usize = 80 << 10;
 /// Panels that must read a block of the left operand before interleaving it pays.
 const INTERLEAVED_PANELS: usize = 8;
 /// Fewer rows wait for the right operand, however they lie.
@@ -28,12 +31,17 @@ const INTERLEAVED_ROWS: usize = 4 * TILE_ROWS;
 /// Copies `rows` and `depths` of a left operand to a buffer, with the given row stride.
 pub(crate) type Gather<'a> = dyn Fn(Range<usize>, Range<usize>, &mut [f32], usize) + 'a;
 
+/// Copies what some rows of a left operand need to a buffer, and gives a strip that reads them there.
+pub(crate) type Arrange<'a> = dyn Fn(Range<usize>, &mut [f32]) -> Strip + 'a;
+
 /// The left operand.
 #[derive(Clone, Copy)]
 pub(crate) enum Left<'a> {
     Matrix(Matrix<'a>),
     /// A matrix that exists only block by block, such as the patches of an image.
     Gathered(&'a Gather<'a>),
+    /// Likewise, but its rows come in runs that may overlap, and its depth is one block.
+    Runs(&'a Arrange<'a>),
 }
 
 /// The right operand.
@@ -81,6 +89,12 @@ impl Blocking {
             blocking.max_rows = (room / depth).min(MAX_ROWS).min(rows);
         }
         blocking
+    }
+
+    /// Whether products with this right operand can have [`Left::Runs`], and be small ones: its
+    /// depth is one block, and it stays in cache from one product to the next.
+    pub fn suits_runs(right: PanelLayout) -> bool {
+        right.depth <= MAX_DEPTH && right.len() <= MAX_REUSED
     }
 
     /// The same products, with no scratch for the operands that strips can read where they lie: a
@@ -247,6 +261,10 @@ impl Product<'_> {
                 matrix.copy_block(isa, rows.clone(), depths.clone(), scratch, stride)
             }
             Left::Gathered(gather) => gather(rows.clone(), depths.clone(), scratch, stride),
+            Left::Runs(arrange) => {
+                assert_eq!(depths.len(), self.blocking.right.depth, "runs cannot be cut");
+                strip = Strip { out_stride: self.out_stride, ..arrange(rows.clone(), scratch) };
+            }
         }
         Strip { left: scratch.as_ptr(), ..strip }
     }

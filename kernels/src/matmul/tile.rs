@@ -8,7 +8,7 @@ use super::epilogue::Ending;
 use super::tiling::{Interleaved, TILE_ROWS, tiling};
 use crate::Isa;
 use crate::isa::dispatch;
-use crate::raw::{prefetch, read, read_some};
+use crate::raw::{in_turn, keep_rolled, prefetch, read, read_some};
 use crate::vector::MAX_LANES;
 
 /// Vectors in a row of the widest tile.
@@ -42,7 +42,12 @@ pub(crate) fn panels_at_once(isa: Isa, rows: usize) -> usize {
 #[derive(Clone, Copy)]
 pub(crate) struct Strip {
     pub rows: usize,
+    /// The steps in a run.
     pub depth: usize,
+    /// The runs that make a row, one at least. Interleaved rows have only one.
+    pub runs: usize,
+    /// From one run to the next, in the left operand.
+    pub run_stride: usize,
     /// At most one panel, or exactly [`panels_at_once`] full ones.
     pub columns: usize,
     pub left: *const f32,
@@ -75,6 +80,8 @@ impl Strip {
     pub const EMPTY: Self = Self {
         rows: 0,
         depth: 0,
+        runs: 1,
+        run_stride: 0,
         columns: 0,
         left: ptr::null(),
         left_stride: 0,
@@ -102,7 +109,7 @@ impl Strip {
 
     #[inline(always)]
     unsafe fn run_with<S: Simd>(&self, simd: S) {
-        let tiles = self.repeats * self.rows.div_ceil(TILE_ROWS);
+        let tiles = self.repeats * self.runs * self.rows.div_ceil(TILE_ROWS);
         let rounds = (tiles * (self.depth / S::f32s::LEN) * (S::f32s::LEN / UNROLL)).max(1) as u32;
         let pace = ((self.upcoming_len * size_of::<f32>()) as u32).div_ceil(rounds) as usize;
         let mut cursor = Cursor { left: self.left, at: 0, upcoming: self.upcoming.cast(), pace };
@@ -189,14 +196,10 @@ impl Strip {
                             self.prefetch_output::<S, ROWS, VECTORS>(
                                 now.at + ROWS * self.out_stride,
                             );
-                            let mut sums = [bias; ROWS];
-                            self.accumulate(
-                                simd,
-                                &mut sums,
-                                self.right.add(right),
-                                strides,
-                                &mut now,
-                            );
+                            let (right, runs) =
+                                (self.right.add(right), if INTERLEAVED { 1 } else { self.runs });
+                            let sums: [_; ROWS] =
+                                self.sums(simd, bias, right, runs, strides, &mut now);
                             self.finish(simd, sums, now.at);
                             now.left = now.left.wrapping_add(tile_len);
                             now.at += ROWS * self.out_stride;
@@ -226,31 +229,38 @@ impl Strip {
         }
     }
 
-    /// Adds the product of the tile at the cursor and `right` to `sums`. The strides lead from one
-    /// row of the left operand to the next, and from one vector of a row to the next.
+    /// `bias` plus the product of the tile at the cursor and `right`. The strides lead from one row
+    /// of the left operand to the next, and from one vector of a row to the next.
     #[inline(always)]
-    unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sums<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
-        sums: &mut [[S::f32s; VECTORS]; ROWS],
+        bias: [S::f32s; VECTORS],
         mut right: *const f32,
+        runs: usize,
         [row_stride, vector_stride]: [usize; 2],
         cursor: &mut Cursor,
-    ) {
-        let (lanes, mut left) = (S::f32s::LEN, cursor.left);
+    ) -> [[S::f32s; VECTORS]; ROWS] {
+        let (lanes, zeros) = (S::f32s::LEN, [S::f32s::splat(simd, 0.0); VECTORS]);
         let per_panel = VECTORS.min(tile_vectors(lanes));
+        // A tile one vector wide has too few sums to hide their latency, so its odd steps get more.
+        let (mut sums, mut odd) = ([bias; ROWS], [zeros; ROWS]);
+        let (mut start, mut left, mut run) = (cursor.left, cursor.left, 0);
         macro_rules! step {
-            ($offset:expr) => {
-                let mut weights = [S::f32s::splat(simd, 0.0); VECTORS];
-                for (v, weight) in weights.iter_mut().enumerate() {
+            ($offset:expr, $is_odd:expr) => {
+                let mut weights = zeros;
+                for v in 0..VECTORS {
                     let at = v / per_panel * self.panel_stride + v % per_panel * lanes;
-                    *weight = read(simd, right.add(at));
+                    weights[v] = read(simd, right.add(at));
                 }
-                for (row, sums) in sums.iter_mut().enumerate() {
+                for row in 0..ROWS {
                     let x = S::f32s::splat(simd, *left.add(row * row_stride + $offset));
+                    let sums = if $is_odd && VECTORS == 1 { &mut odd[row] } else { &mut sums[row] };
                     for v in 0..VECTORS {
-                        sums[v] = x.mul_add(weights[v], sums[v]);
+                        sums[v] = in_turn(simd, x.mul_add(weights[v], sums[v]));
                     }
+                    // While this factor lives, no sum can move to its register.
+                    in_turn(simd, x);
                 }
                 right = right.add(per_panel * lanes);
             };
@@ -261,28 +271,41 @@ impl Strip {
                     prefetch(cursor.upcoming);
                     prefetch(cursor.upcoming.wrapping_add(cursor.pace / 2));
                     cursor.upcoming = cursor.upcoming.wrapping_add(cursor.pace);
-                    step!($first);
-                    step!($first + 1);
-                    step!($first + 2);
-                    step!($first + 3);
+                    step!($first, false);
+                    step!($first + 1, true);
+                    step!($first + 2, false);
+                    step!($first + 3, true);
                 }
             };
         }
-        // SAFETY: the caller's contract covers `depth` steps of these rows and of the panels.
-        unsafe {
-            for _ in 0..self.depth / lanes {
-                round!(0);
-                round!(UNROLL);
-                round!(2 * UNROLL);
-                round!(3 * UNROLL);
-                left = left.wrapping_add(vector_stride);
+        loop {
+            // SAFETY: the caller's contract covers `depth` steps of each run and of the panels.
+            unsafe {
+                for _ in 0..self.depth / lanes {
+                    round!(0);
+                    round!(UNROLL);
+                    round!(2 * UNROLL);
+                    round!(3 * UNROLL);
+                    left = left.wrapping_add(vector_stride);
+                }
+                for offset in 0..self.depth % lanes {
+                    step!(offset, false);
+                    keep_rolled();
+                }
             }
-            for offset in 0..self.depth % lanes {
-                step!(offset);
-                // Keeps the compiler from unrolling this rare loop.
-                std::hint::black_box(());
+            run += 1;
+            if run >= runs {
+                break;
+            }
+            start = start.wrapping_add(self.run_stride);
+            left = start;
+        }
+        if VECTORS == 1 {
+            for row in 0..ROWS {
+                sums[row][0] += odd[row][0];
             }
         }
+        sums
     }
 
     #[inline(always)]
@@ -313,16 +336,9 @@ impl Strip {
         // SAFETY: the caller's contract covers these rows of the output and of the addend.
         unsafe {
             if columns == VECTORS * lanes {
-                return ending.store_whole(simd, sums, out, at);
-            }
-            let mut by_column = [[S::f32s::splat(simd, 0.0); ROWS]; VECTORS];
-            for row in 0..ROWS {
-                for v in 0..VECTORS {
-                    by_column[v][row] = sums[row][v];
-                }
-            }
-            for (v, sums) in by_column.iter().enumerate() {
-                ending.store_ragged(simd, sums, out, [at(0, v), out_stride], columns - v * lanes);
+                ending.store_whole(simd, sums, out, at);
+            } else {
+                ending.store_part(simd, sums, out, [start, out_stride], [ROWS, columns]);
             }
         }
     }

@@ -9,6 +9,8 @@ use crate::raw::{prefetch, read, read_some, write};
 
 /// Rows of a full tile. Its sums fill 12 of 16 or 24 of 32 registers.
 pub(crate) const TILE_ROWS: usize = 6;
+/// A line of fewer pixels makes poor tiles on its own.
+pub(crate) const SHORT_LINE: usize = 4 * TILE_ROWS;
 
 /// The height and number of the taller tiles that cover `rows` rows, then of the shorter ones.
 ///

@@ -6,18 +6,15 @@ use std::ptr;
 use fearless_simd::prelude::*;
 
 use super::{Band, Depthwise};
-use crate::conv::direct::Patches;
 use crate::conv::geometry::Geometry;
+use crate::conv::patches::Patches;
 use crate::isa::dispatch;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width, tile_vectors};
-use crate::matmul::tiling::{Interleaved, TILE_ROWS};
+use crate::matmul::tiling::{Interleaved, SHORT_LINE};
 use crate::raw::{prefetch, read};
 use crate::vector::store;
 use crate::{Activation, Convolution, Epilogue, PackedFilter};
-
-/// A line of fewer pixels makes poor tiles, so such lines are expanded together and then copied.
-const SHORT_LINE: usize = 4 * TILE_ROWS;
 
 /// A convolution whose output only a depthwise one reads.
 #[derive(Clone, Copy, Debug)]
@@ -43,36 +40,51 @@ impl Expansion<'_> {
     }
 }
 
-/// The left operand of an expansion: runs of pixels, each of which is multiplied at once.
+/// How the left operand of an expansion lies in the scratch.
 #[derive(Clone, Copy)]
-struct Runs {
-    run: Interleaved,
-    count: usize,
-    /// From one patch to the next, if they are gathered. Single pixels are interleaved instead.
-    patch_stride: Option<usize>,
+enum Form {
+    /// Each row is one pixel.
+    Interleaved,
+    /// The patches overlap in copies of their lines.
+    Overlapping,
+    /// The patches are copied out.
+    Gathered,
 }
 
-impl Runs {
-    /// From one run to the next.
-    fn stride(&self) -> usize {
-        self.patch_stride.map_or(self.run.len(), |stride| stride * self.run.rows)
-    }
+/// The left operand of an expansion: pieces of pixels, each of which is multiplied at once. A piece
+/// is a line, but short lines are expanded together and then copied.
+struct Pieces {
+    form: Form,
+    count: usize,
+    /// From one piece to the next.
+    stride: usize,
+    /// Reads one piece.
+    strip: Strip,
 }
 
 impl Depthwise<'_> {
-    fn runs(&self, expansion: &Expansion, lines: usize) -> Runs {
-        let (width, depth, lanes) =
-            (self.geometry.input.size[1], expansion.depth(), self.isa.lanes());
+    fn pieces(&self, expansion: &Expansion, lines: usize) -> Pieces {
+        let (geometry, depth) = (expansion.geometry(), expansion.depth());
+        let width = self.geometry.input.size[1];
         let (rows, count) = if width < SHORT_LINE { (lines * width, 1) } else { (width, lines) };
-        let patch_stride = (!expansion.geometry().is_pointwise()).then_some(depth);
-        Runs { run: Interleaved { rows, depth, lanes }, count, patch_stride }
+        let plain = Strip { rows, depth, ..Strip::EMPTY };
+        let (form, stride, strip) = if geometry.is_pointwise() {
+            let layout = Interleaved { rows, depth, lanes: self.isa.lanes() };
+            (Form::Interleaved, layout.len(), Strip { interleaved: true, ..plain })
+        } else if geometry.has_overlapping_patches() {
+            let strip = geometry.overlapping_strip(rows);
+            (Form::Overlapping, strip.runs * strip.run_stride, strip)
+        } else {
+            (Form::Gathered, rows * depth, Strip { left_stride: depth, ..plain })
+        };
+        Pieces { form, count, stride, strip }
     }
 
-    /// Room for the left operand of the expansion, and for the output of one run.
+    /// Room for the left operand of the expansion, and for the output of one piece.
     pub(super) fn expansion_scratch_len(&self, lines: usize) -> usize {
         self.expansion.map_or(0, |expansion| {
-            let runs = self.runs(&expansion, lines);
-            runs.count * runs.stride() + runs.run.rows * panel_width(self.isa)
+            let Pieces { count, stride, strip, .. } = self.pieces(&expansion, lines);
+            count * stride + strip.rows * panel_width(self.isa)
         })
     }
 }
@@ -109,19 +121,19 @@ impl Band<'_> {
         }
         stage[end..].fill(0.0);
         let Some(expansion) = &self.of.expansion else { return };
-        let Runs { run, count, patch_stride } = self.of.runs(expansion, lines.len());
-        if let Some(stride) = patch_stride {
-            let patches = Patches { geometry: &expansion.geometry(), input: self.input };
-            // A line at a time, so that all the runs of its patches meet it in the nearest cache.
-            for (line, to) in lines.zip(scratch.chunks_mut(width * stride)) {
-                patches.gather(isa, line * width..(line + 1) * width, 0..run.depth, to, stride);
+        let Pieces { form, count, stride, strip } = self.of.pieces(expansion, lines.len());
+        let Strip { rows, depth, .. } = strip;
+        let patches = Patches { geometry: &expansion.geometry(), input: self.input };
+        for (index, line) in lines.take(count).enumerate() {
+            let (first, to) = (line * width, &mut scratch[index * stride..]);
+            match form {
+                Form::Interleaved => {
+                    let from = Matrix::by_rows(self.input, depth).from(first, 0);
+                    Interleaved { rows, depth, lanes: isa.lanes() }.fill(isa, from, to);
+                }
+                Form::Overlapping => patches.copy_lines([0, line], 0..width, to),
+                Form::Gathered => patches.gather(isa, first..first + rows, 0..depth, to, depth),
             }
-            return;
-        }
-        let pixels = Matrix::by_rows(self.input, run.depth);
-        for index in 0..count {
-            let from = pixels.from((lines.start + index) * width, 0);
-            run.fill(isa, from, &mut scratch[index * run.len()..]);
         }
     }
 
@@ -204,39 +216,33 @@ impl Band<'_> {
         scratch: &mut [f32],
     ) {
         let Depthwise { isa, geometry, line_len, .. } = *self.of;
-        let runs = self.of.runs(expansion, self.input_lines().len());
-        let Runs { run, count, patch_stride } = runs;
-        let (left, together) = scratch.split_at_mut(count * runs.stride());
+        let pieces = self.of.pieces(expansion, self.input_lines().len());
+        let (count, rows, depth) = (pieces.count, pieces.strip.rows, expansion.depth());
+        let (left, together) = scratch.split_at_mut(count * pieces.stride);
         let (stride, is_short) = (panel_width(isa), geometry.input.size[1] < SHORT_LINE);
         let out = if is_short { &mut *together } else { &mut *stage };
-        let out = &mut out[..(count - 1) * line_len + run.rows * stride];
-        let right = &expansion.filter.values.floats()[panel.start * run.depth..];
+        let out = &mut out[..(count - 1) * line_len + rows * stride];
+        let weights = expansion.filter.values.floats();
         let epilogue = Epilogue { activation: expansion.activation, ..Epilogue::default() };
         let strip = Strip {
-            rows: run.rows,
-            depth: run.depth,
             columns: panel.len(),
             left: left.as_ptr(),
-            left_stride: patch_stride.unwrap_or(0),
-            interleaved: patch_stride.is_none(),
-            right: right.as_ptr(),
+            right: weights[panel.start * depth..].as_ptr(),
             out: out.as_mut_ptr(),
             out_stride: stride,
             bias: expansion.bias.map_or(ptr::null(), |bias| bias[panel.clone()].as_ptr()),
             clamp: epilogue.ending().clamp,
-            upcoming: expansion.filter.values.floats().as_ptr().wrapping_add(next * run.depth),
-            upcoming_len: stride * run.depth,
+            upcoming: weights.as_ptr().wrapping_add(next * depth),
+            upcoming_len: stride * depth,
             repeats: count,
-            repeat_strides: [runs.stride(), 0, line_len],
-            ..Strip::EMPTY
+            repeat_strides: [pieces.stride, 0, line_len],
+            ..pieces.strip
         };
         // SAFETY: the left operand, the output and the bias were sliced to these sizes above, and
         // the weights were packed for them.
         unsafe { strip.run(isa) };
         for index in 0..count {
-            epilogue
-                .late_activation()
-                .apply(isa, &mut out[index * line_len..][..run.rows * stride]);
+            epilogue.late_activation().apply(isa, &mut out[index * line_len..][..rows * stride]);
         }
         if is_short {
             self.copy(Matrix::by_rows(together, stride), panel.len(), stage);

@@ -8,10 +8,11 @@ use super::{Band, Depthwise};
 use crate::conv::geometry::Geometry;
 use crate::isa::dispatch;
 use crate::matmul::tile::tile_vectors;
-use crate::raw::read;
+use crate::raw::{keep_rolled, read};
 use crate::{Disjoint, Epilogue};
 
-/// Output pixels computed together. With a line of up to 7 weights they fit in 16 registers.
+/// Output pixels computed together. With two vectors each, they are enough sums to hide the latency
+/// of a multiply-add, and fit in 16 registers.
 pub(super) const PIXELS: usize = 7;
 
 // Where the inputs of a lane are: a group is one lane, a whole vector, or a part of one.
@@ -32,50 +33,64 @@ impl Band<'_> {
         epilogue: Epilogue,
         out: Disjoint<f32>,
     ) {
-        macro_rules! with_shape {
-            ($width:literal, $stride:literal, $source:ident) => {
-                // SAFETY: the caller's contract.
-                dispatch!(self.of.isa, simd => unsafe {
-                    self.slide_with::<_, $width, $stride, $source>(simd, panel, [stage, weights], epilogue, out)
-                })
-            };
-        }
-        let filter = &self.of.geometry.filter;
+        let (isa, filter) = (self.of.isa, &self.of.geometry.filter);
         let source = match filter.group_inputs() {
             1 => OWN_LANE,
-            inputs if inputs == self.of.isa.lanes() => WHOLE_VECTOR,
+            inputs if inputs == isa.lanes() => WHOLE_VECTOR,
             _ => NEARBY_LANES,
         };
-        match (filter.kernel[1], filter.strides[1], filter.dilations[1], source) {
-            (3, 1, 1, OWN_LANE) => with_shape!(3, 1, OWN_LANE),
-            (3, 2, 1, OWN_LANE) => with_shape!(3, 2, OWN_LANE),
-            (5, 1, 1, OWN_LANE) => with_shape!(5, 1, OWN_LANE),
-            (7, 1, 1, OWN_LANE) => with_shape!(7, 1, OWN_LANE),
-            (.., OWN_LANE) => with_shape!(0, 0, OWN_LANE),
-            (3, 1, 1, WHOLE_VECTOR) => with_shape!(3, 1, WHOLE_VECTOR),
-            (3, 2, 1, WHOLE_VECTOR) => with_shape!(3, 2, WHOLE_VECTOR),
-            (.., WHOLE_VECTOR) => with_shape!(0, 0, WHOLE_VECTOR),
-            (3, 1, 1, _) => with_shape!(3, 1, NEARBY_LANES),
-            _ => with_shape!(0, 0, NEARBY_LANES),
+        let mut first = panel.start;
+        while first < panel.end {
+            let is_pair = source == OWN_LANE && panel.end - first > isa.lanes();
+            let channels = first..panel.end.min(first + (1 + usize::from(is_pair)) * isa.lanes());
+            let operands = [&stage[first - panel.start..], weights];
+            first = channels.end;
+            macro_rules! with_shape {
+                ($vectors:literal, $width:literal, $stride:literal, $source:ident) => {
+                    // SAFETY: the caller's contract.
+                    dispatch!(isa, simd => unsafe {
+                        self.slide_with::<_, $vectors, $width, $stride, $source>(simd, channels, operands, epilogue, out)
+                    })
+                };
+            }
+            let width = if filter.dilations[1] == 1 { filter.kernel[1] } else { 0 };
+            match (source, width, filter.strides[1]) {
+                (OWN_LANE, _, 1) if is_pair => with_shape!(2, 0, 1, OWN_LANE),
+                (OWN_LANE, _, 2) if is_pair => with_shape!(2, 0, 2, OWN_LANE),
+                (OWN_LANE, ..) if is_pair => with_shape!(2, 0, 0, OWN_LANE),
+                (OWN_LANE, ..) => with_shape!(1, 0, 0, OWN_LANE),
+                (WHOLE_VECTOR, 3, 1) => with_shape!(1, 3, 1, WHOLE_VECTOR),
+                (WHOLE_VECTOR, 3, 2) => with_shape!(1, 3, 2, WHOLE_VECTOR),
+                (WHOLE_VECTOR, ..) => with_shape!(1, 0, 0, WHOLE_VECTOR),
+                (_, 3, 1) => with_shape!(1, 3, 1, NEARBY_LANES),
+                _ => with_shape!(1, 0, 0, NEARBY_LANES),
+            }
         }
     }
 
-    /// `WIDTH` and `STRIDE` are those of an undilated filter, or 0 for any filter.
+    /// Computes `VECTORS` vectors of `channels`, with which the stage starts. `WIDTH` is that of an
+    /// undilated filter; it and `STRIDE` may be 0, for any.
     ///
     /// # Safety
     /// As for [`Self::slide`].
     #[inline(always)]
-    unsafe fn slide_with<S: Simd, const WIDTH: usize, const STRIDE: usize, const SOURCE: u8>(
+    unsafe fn slide_with<
+        S: Simd,
+        const VECTORS: usize,
+        const WIDTH: usize,
+        const STRIDE: usize,
+        const SOURCE: u8,
+    >(
         &self,
         simd: S,
-        panel: Range<usize>,
+        channels: Range<usize>,
         [stage, weights]: [&[f32]; 2],
         epilogue: Epilogue,
         out: Disjoint<f32>,
     ) {
         let Depthwise { geometry, line_len, .. } = *self.of;
         let Geometry { filter, output: [_, width], .. } = *geometry;
-        let (lanes, channels, ending) = (S::f32s::LEN, filter.out_channels, epilogue.ending());
+        let (lanes, pixel_len, ending) = (S::f32s::LEN, filter.out_channels, epilogue.ending());
         let window = Window {
             rows: filter.kernel[0],
             inputs: filter.group_inputs(),
@@ -87,36 +102,39 @@ impl Band<'_> {
             stride: filter.strides[1],
             dilation: filter.dilations[1],
         };
+        // Knowing this, the compiler drops a copy of the sums for each loop that could be skipped.
+        assert!(window.rows > 0 && window.inputs > 0 && window.width > 0);
         let (line_stride, last) = (filter.strides[0] * line_len, width.saturating_sub(PIXELS));
+        let is_whole = width >= PIXELS && channels.len() == VECTORS * lanes;
+        let weights = weights[channels.start * window.inputs * filter.taps()..].as_ptr();
+        let mut bias = [S::f32s::splat(simd, 0.0); VECTORS];
+        for (bias, first) in bias.iter_mut().zip(channels.clone().step_by(lanes)) {
+            // SAFETY: the channels exist.
+            *bias = unsafe { epilogue.bias_vector(simd, first, channels.end - first) };
+        }
         for (line, y) in self.lines.clone().enumerate() {
-            for channel in panel.clone().step_by(lanes) {
-                let (len, start) =
-                    (panel.end - channel, geometry.output_index(self.image, y, 0) + channel);
+            let start = geometry.output_index(self.image, y, 0) + channels.start;
+            let (pixels, mut x) = (stage[line * line_stride..].as_ptr(), 0);
+            loop {
+                let at = start + x * pixel_len;
                 // SAFETY: the stage and the weights are padded to whole vectors and to `PIXELS`
                 // pixels; only pixels and channels that exist are stored.
                 unsafe {
-                    let bias = epilogue.bias_vector(simd, channel, len);
-                    let weights = weights.as_ptr().add(channel * window.inputs * filter.taps());
-                    let pixels = stage.as_ptr().add(line * line_stride + channel - panel.start);
-                    let mut x = 0;
-                    loop {
-                        let sums =
-                            window.sums::<WIDTH, STRIDE, SOURCE>(simd, bias, pixels, x, weights);
-                        let at = start + x * channels;
-                        if width >= PIXELS && len >= lanes {
-                            ending
-                                .store_whole(simd, [sums], out.as_ptr(), |_, x| at + x * channels);
-                        } else {
-                            let sums = &{ sums }[..width.min(PIXELS)];
-                            ending.store_ragged(simd, sums, out.as_ptr(), [at, channels], len);
-                        }
-                        if x == last {
-                            break;
-                        }
-                        // The last pixels overlap those before them.
-                        x = last.min(x + PIXELS);
+                    let sums = window
+                        .sums::<VECTORS, WIDTH, STRIDE, SOURCE>(simd, bias, pixels, x, weights);
+                    if is_whole {
+                        let at = |x, v| at + x * pixel_len + v * lanes;
+                        ending.store_whole(simd, sums, out.as_ptr(), at);
+                    } else {
+                        let size = [width.min(PIXELS), channels.len()];
+                        ending.store_part(simd, sums, out.as_ptr(), [at, pixel_len], size);
                     }
                 }
+                if x == last {
+                    break;
+                }
+                // The last pixels overlap those before them.
+                x = last.min(x + PIXELS);
             }
         }
     }
@@ -161,24 +179,29 @@ impl<S: Simd> Window<S> {
         }
     }
 
-    /// The sums for one vector of channels of the output pixels from `x` on.
+    /// The sums for some vectors of channels of the output pixels from `x` on.
     ///
     /// # Safety
     /// The stage from `pixels` on holds the windows of [`PIXELS`] outputs from `x` on, and `weights`
-    /// has a vector for each tap and input.
+    /// has, for each of those vectors, one for each tap and input.
     #[inline(always)]
-    unsafe fn sums<const WIDTH: usize, const STRIDE: usize, const SOURCE: u8>(
+    unsafe fn sums<
+        const VECTORS: usize,
+        const WIDTH: usize,
+        const STRIDE: usize,
+        const SOURCE: u8,
+    >(
         &self,
         simd: S,
-        bias: S::f32s,
+        bias: [S::f32s; VECTORS],
         pixels: *const f32,
         x: usize,
         mut weights: *const f32,
-    ) -> [S::f32s; PIXELS] {
+    ) -> [[S::f32s; VECTORS]; PIXELS] {
         let lanes = S::f32s::LEN;
         let pixel_len = tile_vectors(lanes) * lanes;
-        let (width, stride, dilation) =
-            if WIDTH == 0 { (self.width, self.stride, self.dilation) } else { (WIDTH, STRIDE, 1) };
+        let filter_len = self.rows * self.inputs * self.width * lanes;
+        let stride = if STRIDE == 0 { self.stride } else { STRIDE };
         let mut sums = [bias; PIXELS];
         // SAFETY: the caller's contract.
         unsafe {
@@ -186,27 +209,36 @@ impl<S: Simd> Window<S> {
             for _ in 0..self.rows {
                 for input in 0..if SOURCE == OWN_LANE { 1 } else { self.inputs } {
                     macro_rules! add {
-                        ($sum:ident, $x:ident, $tap:ident) => {
-                            let from = row.add(($x * stride + $tap * dilation) * pixel_len);
+                        ($x:ident, $v:ident, $from:expr, $weights:expr) => {
+                            let from = $from.add($x * stride * pixel_len + $v * lanes);
+                            let weight = read(simd, $weights.add($v * filter_len));
                             let value = self.load::<SOURCE>(simd, from, input);
-                            *$sum = value.mul_add(read(simd, weights.add($tap * lanes)), *$sum);
+                            sums[$x][$v] = value.mul_add(weight, sums[$x][$v]);
                         };
                     }
                     if WIDTH == 0 {
-                        for tap in 0..width {
-                            for (x, sum) in sums.iter_mut().enumerate() {
-                                add!(sum, x, tap);
+                        let mut from = row;
+                        for _ in 0..self.width {
+                            for v in 0..VECTORS {
+                                for x in 0..PIXELS {
+                                    add!(x, v, from, weights);
+                                }
                             }
+                            from = from.wrapping_add(self.dilation * pixel_len);
+                            weights = weights.add(lanes);
+                            keep_rolled();
                         }
                     } else {
                         // With constant offsets, the taps that meet the same pixel share one load.
-                        for (x, sum) in sums.iter_mut().enumerate() {
+                        for v in 0..VECTORS {
                             for tap in 0..WIDTH {
-                                add!(sum, x, tap);
+                                for x in 0..PIXELS {
+                                    add!(x, v, row.add(tap * pixel_len), weights.add(tap * lanes));
+                                }
                             }
                         }
+                        weights = weights.add(WIDTH * lanes);
                     }
-                    weights = weights.add(width * lanes);
                 }
                 row = row.wrapping_add(self.row_stride);
             }
