@@ -3,7 +3,6 @@
 use super::geometry::{Convolution, Filter, Geometry};
 use super::{Algorithm, winograd};
 use crate::exec::LINE;
-use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::panel_width;
 use crate::{Disjoint, Epilogue, Exec, Isa};
 
@@ -77,10 +76,8 @@ impl LooseConvolution {
             // SAFETY: panels do not overlap, and each belongs to one task.
             let to = unsafe { packed.slice(start..start + stride * inputs * filter.taps()) };
             if algorithm == Algorithm::Winograd && self.strides == dense {
-                let layout = winograd::layout(isa, filter);
-                let values = &weights[self.offset..];
-                let source = Matrix { values, row_stride: 1, column_stride: layout.depth };
-                return layout.pack_panel(source, 0..layout.depth, first, to);
+                let (layout, weights) = (winograd::layout(isa, filter), &weights[self.offset..]);
+                return winograd::pack_panel(layout, weights, panel / per_group, column, to);
             }
             if count < stride {
                 to.fill(0.0);

@@ -44,6 +44,9 @@ pub enum Algorithm {
 impl Algorithm {
     /// Every algorithm.
     pub const ALL: [Self; 3] = [Self::Direct, Self::Depthwise, Self::Winograd];
+    /// With several groups and at most this many weights for an output, every algorithm sums the
+    /// plain products. It is then exact on whole numbers whose sums fit a float.
+    pub const PLAIN_GROUP_DEPTH: usize = 31 * 9;
 
     /// The one that is likely to be fastest for the `expected` input.
     pub fn usual(isa: Isa, filter: &Filter, expected: Option<&Convolution>) -> Self {
@@ -71,9 +74,7 @@ impl Algorithm {
         match self {
             Self::Direct => direct::index(isa, filter, output, input, tap),
             Self::Depthwise => depthwise::index(isa, filter, output, input, tap),
-            Self::Winograd => {
-                winograd::layout(isa, filter).index(input * filter.taps() + tap, output)
-            }
+            Self::Winograd => winograd::index(isa, filter, output, input, tap),
         }
     }
 
@@ -82,7 +83,7 @@ impl Algorithm {
         match self {
             Self::Direct => direct::layout(isa, filter).len().saturating_mul(filter.groups),
             Self::Depthwise => depthwise::packed_len(isa, filter),
-            Self::Winograd => winograd::layout(isa, filter).len(),
+            Self::Winograd => winograd::layout(isa, filter).len().saturating_mul(filter.groups),
         }
     }
 

@@ -14,7 +14,7 @@ use fearless_simd::prelude::*;
 
 use crate::exec::LINE;
 use crate::isa::dispatch;
-use crate::matmul::grid::{Block, Work};
+use crate::matmul::grid::{Block, CROSSING_COST, Work};
 use crate::raw::prefetch;
 use crate::{Disjoint, Epilogue, Exec, Isa, cache};
 use finish::Finish;
@@ -109,6 +109,7 @@ impl IntegerMatmul {
             max_rows: self.max_rows(weights),
             row_cost: if matches!(left, Left::Floats(_)) { 32 } else { 8 },
             column_cost: 8,
+            crossing_cost: CROSSING_COST,
         };
         let parts = self.parts(weights);
         let product = Product { left, weights, scales, epilogue, out: Disjoint::new(out) };

@@ -11,6 +11,9 @@ const WORK_PER_THREAD: usize = 100_000;
 const WORK_PER_CLAIM: usize = 400_000;
 /// With more blocks than this, stealing whole ones is balance enough.
 const MAX_SHARED_BLOCKS: usize = 64;
+/// The [`Work::crossing_cost`] of a plain product, between cores that share a cache and those that
+/// do not.
+pub(crate) const CROSSING_COST: usize = 32;
 
 /// Part `index` of `0..len` cut into `parts` nearly equal ranges.
 #[inline]
@@ -34,6 +37,9 @@ pub(crate) struct Work {
     pub row_cost: usize,
     /// What a task spends on getting a column ready, in elements of output.
     pub column_cost: usize,
+    /// Multiply-adds that a float costs, read or written, in rows that tasks share. The steps before
+    /// and after then have part of each row in the cache of another core.
+    pub crossing_cost: usize,
 }
 
 /// One task's part of one output.
@@ -104,7 +110,9 @@ impl Work {
             let rows = self.rows.div_ceil(cut.rows);
             let columns = panels.div_ceil(cut.columns) * self.panel_width;
             let rounds = self.blocks(*cut).div_ceil(threads);
-            rounds * (rows * columns + rows * self.row_cost + columns * self.column_cost)
+            let crossing = rows * self.crossing_cost * (self.depth + columns) / self.depth.max(1);
+            let shared = if cut.columns > 1 { crossing } else { 0 };
+            rounds * (rows * columns + rows * self.row_cost + columns * self.column_cost + shared)
         };
         let cuts = (1..=threads.min(panels)).flat_map(|columns| {
             let filling = fewest.next_multiple_of(threads / columns).min(self.rows);

@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::Blocks;
 use super::epilogue::Epilogue;
-use super::grid::{Block, Work};
+use super::grid::{Block, CROSSING_COST, Work};
 use super::matrix::Matrix;
 use super::packed::PanelLayout;
 use super::stored::Halves;
@@ -170,6 +170,7 @@ impl Blocking {
             max_rows: self.max_rows,
             row_cost: 8,
             column_cost: 8,
+            crossing_cost: CROSSING_COST,
         };
         work.for_each(exec, self.task_scratch_len(), body);
     }

@@ -99,6 +99,29 @@ fn direct_convolutions_are_right() {
 }
 
 #[test]
+fn patches_that_overlap_in_long_lines_are_right() {
+    for (channels, kernel, strides, dilations) in [
+        ([3, 20, 1], [7, 7], [2, 2], [1, 1]),
+        ([1, 33, 1], [3, 3], [3, 1], [2, 1]),
+        ([17, 8, 1], [1, 5], [1, 4], [1, 1]),
+    ] {
+        let filter = Filter { strides, dilations, ..filter(channels, kernel) };
+        for conv in [
+            images(2, [8, 101], [0; 4]),
+            images(1, [3, 1100], [5, 3, 1, 2]),
+            images(1, [2, 0], [3, 70, 3, 40]),
+        ] {
+            check_conv("direct", &filter, &conv);
+        }
+    }
+    for [rows, depth] in [[7, 0], [0, 16]] {
+        let blocks = Blocks { tile: 0, rows, depth };
+        let conv = Convolution { blocks, ..images(2, [4, 40], [1; 4]) };
+        check_conv("direct", &filter([5, 24, 1], [2, 5]), &conv);
+    }
+}
+
+#[test]
 fn grouped_convolutions_are_right() {
     check_geometries("direct", filter([57, 15, 3], [3, 3]));
     check_geometries("direct", filter([40, 36, 2], [1, 1]));
@@ -120,7 +143,7 @@ fn depthwise_convolutions_are_right() {
 
 #[test]
 fn winograd_convolutions_are_right_at_any_size() {
-    for channels in [[32, 16, 1], [21, 35, 1], [150, 24, 1]] {
+    for channels in [[32, 16, 1], [21, 35, 1], [150, 24, 1], [70, 42, 2], [96, 96, 3]] {
         for conv in [
             images(2, [7, 7], [1; 4]),
             images(1, [13, 18], [0, 2, 3, 1]),
@@ -212,6 +235,7 @@ fn weights_that_each_run_packs_are_right() {
         (filter([21, 21, 21], [3, 3]), Algorithm::Depthwise),
         (filter([36, 36, 9], [2, 3]), Algorithm::Depthwise),
         (filter([21, 70, 1], [3, 3]), Algorithm::Winograd),
+        (filter([66, 140, 2], [3, 3]), Algorithm::Winograd),
     ] {
         let input = random(2 * 14 * 13 * filter.in_channels, 1);
         let mut weights = random(filter.weights_len(), 2);

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use super::geometry::{Filter, Geometry};
 use crate::matmul::claims::Claims;
-use crate::matmul::grid::Work;
+use crate::matmul::grid::{CROSSING_COST, Work};
 use crate::matmul::tile::panel_width;
 use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, cache};
 pub use fill::Expansion;
@@ -133,6 +133,7 @@ impl<'a> Depthwise<'a> {
             max_rows: self.band,
             row_cost: 4,
             column_cost: filter.extent(0) / 2,
+            crossing_cost: CROSSING_COST,
         };
         let image_len = input.len() / images.batch;
         work.for_each(exec, self.task_scratch_len(), &|block, scratch| {

@@ -8,9 +8,10 @@ mod patches;
 mod task;
 mod transforms;
 
+use super::Algorithm;
 use super::geometry::{Convolution, Filter, Geometry};
 use crate::exec::even_block;
-use crate::matmul::grid::Work;
+use crate::matmul::grid::{Block, CROSSING_COST, Work};
 use crate::matmul::matrix::Matrix;
 use crate::matmul::packed::PanelLayout;
 use crate::matmul::tile::panel_width;
@@ -28,9 +29,9 @@ const MAX_TILES: usize = 54;
 const FILTER_COST: usize = 3;
 const IMAGE_COST: usize = 8;
 
-/// For each input channel, a row for each tap.
+/// The weights of one group: for each input channel, a row for each tap.
 pub(super) fn layout(isa: Isa, filter: &Filter) -> PanelLayout {
-    PanelLayout { isa, depth: filter.in_channels * TAPS, columns: filter.out_channels }
+    PanelLayout { isa, depth: filter.group_inputs() * TAPS, columns: filter.group_outputs() }
 }
 
 pub(super) fn pack(
@@ -40,15 +41,36 @@ pub(super) fn pack(
     filter: &Filter,
 ) -> Result<Buffer<f32>, OutOfMemory> {
     let layout = layout(isa, filter);
-    let source = Matrix { values: weights, row_stride: 1, column_stride: layout.depth };
-    layout
-        .build(team, 1, |_, first, panel| layout.pack_panel(source, 0..layout.depth, first, panel))
+    layout.build(team, filter.groups, |group, first, panel| {
+        pack_panel(layout, weights, group, first, panel);
+    })
+}
+
+/// Packs the panel that starts at output `first` of a group.
+pub(super) fn pack_panel(
+    layout: PanelLayout,
+    weights: &[f32],
+    group: usize,
+    first: usize,
+    to: &mut [f32],
+) {
+    let values = &weights[group * layout.columns * layout.depth..];
+    let source = Matrix { values, row_stride: 1, column_stride: layout.depth };
+    layout.pack_panel(source, 0..layout.depth, first, to);
+}
+
+/// Where [`pack`] puts a weight.
+pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap: usize) -> usize {
+    let layout = layout(isa, filter);
+    output / layout.columns * layout.len()
+        + layout.index(input * TAPS + tap, output % layout.columns)
 }
 
 /// Whether this filter can use Winograd's method.
 pub(super) fn suits(filter: &Filter) -> bool {
-    let shape = (filter.kernel, filter.strides, filter.dilations, filter.groups);
-    shape == ([3, 3], [1, 1], [1, 1], 1) && filter.weights_len() > 0
+    (filter.kernel, filter.strides, filter.dilations) == ([3, 3], [1, 1], [1, 1])
+        && (filter.groups == 1 || filter.group_inputs() * TAPS > Algorithm::PLAIN_GROUP_DEPTH)
+        && filter.weights_len() > 0
 }
 
 /// Whether it can, and is expected to be faster for it.
@@ -98,10 +120,12 @@ impl Winograd {
     }
 
     fn with_tile(isa: Isa, geometry: &Geometry, tile: usize) -> Self {
-        let channels = geometry.filter.in_channels;
+        let channels = geometry.filter.group_inputs();
         let grid = geometry.output.map(|len| len.div_ceil(tile));
-        let depth = channels.div_ceil(channels.div_ceil(MAX_DEPTH)).next_multiple_of(16);
         let (blocks, tiles) = (geometry.input.blocks, geometry.input.batch * grid[0] * grid[1]);
+        // With few tiles, transforming the filters is much of the work, and is fastest in L1.
+        let most = tiles.saturating_mul(8).clamp(MAX_DEPTH / 4, MAX_DEPTH);
+        let depth = even_block(channels, most).next_multiple_of(16);
         let depth = blocks.depth_of(channels).unwrap_or(depth);
         let max_tiles = blocks.rows_of(tiles).unwrap_or(MAX_TILES.min(tiles));
         Self { isa, geometry: *geometry, tile, grid, depth, max_tiles: max_tiles.max(1) }
@@ -109,9 +133,10 @@ impl Winograd {
 
     /// Multiply-adds, or their worth, for each pair of an input and an output channel.
     fn cost(&self) -> f64 {
-        let Filter { in_channels, out_channels, .. } = self.geometry.filter;
+        let (inputs, outputs) =
+            (self.geometry.filter.group_inputs(), self.geometry.filter.group_outputs());
         // Storing and loading the sums of a shallow product costs as much as a transform.
-        let transforms = IMAGE_COST as f64 * (2.0 / in_channels as f64 + 1.0 / out_channels as f64);
+        let transforms = IMAGE_COST as f64 * (2.0 / inputs as f64 + 1.0 / outputs as f64);
         let filters = FILTER_COST * self.tiles().div_ceil(self.max_tiles);
         self.points() as f64 * (self.tiles() as f64 * (1.0 + transforms) + filters as f64)
     }
@@ -142,21 +167,30 @@ impl Winograd {
         epilogue: Epilogue,
         out: Disjoint<f32>,
     ) {
+        let filter = &self.geometry.filter;
         let work = Work {
-            count: 1,
+            count: filter.groups,
             rows: self.tiles(),
-            columns: self.geometry.filter.out_channels,
-            depth: self.geometry.filter.in_channels * self.points(),
+            columns: filter.group_outputs(),
+            depth: filter.group_inputs() * self.points(),
             panel_width: panel_width(self.isa),
             max_rows: self.max_tiles,
             row_cost: IMAGE_COST * self.isa.lanes() / 8,
             column_cost: FILTER_COST,
+            // A tile has fewer pixels than points.
+            crossing_cost: CROSSING_COST / 4,
         };
         work.for_each(exec, self.task_scratch_len(), &|block, scratch| {
-            let (columns, task) = (
-                block.columns,
-                Task { of: self, input, weights, epilogue, out, tiles: block.rows },
-            );
+            let Block { output: group, rows: tiles, columns } = block;
+            let task = Task {
+                of: self,
+                input: input.get(group * filter.group_inputs()..).unwrap_or_default(),
+                weights: &weights[group * layout(self.isa, filter).len()..],
+                epilogue,
+                out,
+                origin: group * filter.group_outputs(),
+                tiles,
+            };
             // SAFETY: the caller's contract, and each block goes to one task.
             unsafe {
                 if self.tile == 4 {

@@ -24,7 +24,7 @@ const GAP: usize = 16;
 /// - the sums of a panel, by point, tile and output channel;
 /// - a pixel of zeros.
 pub(super) fn scratch_lens(of: &Winograd, tiles: usize) -> [usize; 4] {
-    let (channels, width) = (of.geometry.filter.in_channels, panel_width(of.isa));
+    let (channels, width) = (of.geometry.filter.group_inputs(), panel_width(of.isa));
     [
         channels.div_ceil(of.depth) * of.points() * (of.inputs(tiles, of.depth).len() + GAP),
         (of.tile + 2) * (of.depth * width + GAP),
@@ -35,10 +35,13 @@ pub(super) fn scratch_lens(of: &Winograd, tiles: usize) -> [usize; 4] {
 
 pub(super) struct Task<'a> {
     pub of: &'a Winograd,
+    /// Both start at the task's group.
     pub input: &'a [f32],
     pub weights: &'a [f32],
     pub epilogue: Epilogue<'a>,
     pub out: Disjoint<'a, f32>,
+    /// The group's first output channel.
+    pub origin: usize,
     pub tiles: Range<usize>,
 }
 
@@ -89,7 +92,7 @@ impl Task<'_> {
         to: &mut [f32],
     ) {
         let Winograd { geometry, depth, .. } = self.of;
-        let (channels, lanes) = (geometry.filter.in_channels, S::f32s::LEN);
+        let (channels, lanes) = (geometry.filter.group_inputs(), S::f32s::LEN);
         let layout = self.of.inputs(self.tiles.len(), *depth);
         let point_stride = layout.len() + GAP;
         let mut tails = [[0.0; MAX_LANES]; MAX_SPAN * MAX_SPAN];
@@ -118,7 +121,8 @@ impl Task<'_> {
                             offset = 0;
                         }
                         if channel.is_multiple_of(MAX_LANES) {
-                            prefetch_new_pixels::<TILE>(&pixels, offset + TILE * channels);
+                            let ahead = TILE * geometry.filter.in_channels;
+                            prefetch_new_pixels::<TILE>(&pixels, offset + ahead);
                         }
                         let to = to.add((channel - first) * TILE_ROWS);
                         transform_patch::<S, TILE>(simd, &pixels, offset, to, point_stride);
@@ -139,7 +143,7 @@ impl Task<'_> {
         sums: &mut [f32],
     ) {
         let Winograd { isa, geometry, depth, .. } = *self.of;
-        let (channels, layout) = (geometry.filter.in_channels, layout(isa, &geometry.filter));
+        let (channels, layout) = (geometry.filter.group_inputs(), layout(isa, &geometry.filter));
         let (tiles, width) = (self.tiles.len(), layout.stride(first));
         let panel = &self.weights[first * layout.depth..][..width * layout.depth];
         let mut strip = Strip {
@@ -199,7 +203,7 @@ impl Task<'_> {
         let point_stride = self.tiles.len() * width + GAP;
         for (tile, [image, top, left]) in self.corners().enumerate() {
             let size = [TILE.min(geometry.output[0] - top), TILE.min(geometry.output[1] - left)];
-            let corner = geometry.output_index(image, top, left);
+            let corner = geometry.output_index(image, top, left) + self.origin;
             for y in 0..TILE {
                 for x in 0..TILE {
                     ending.prefetch(out, corner + y * line_len + x * channels + columns.end);
@@ -209,7 +213,7 @@ impl Task<'_> {
                 let len = columns.end - channel;
                 // SAFETY: the sums are padded to whole vectors; only outputs that exist are stored.
                 unsafe {
-                    let bias = self.epilogue.bias_vector(simd, channel, len);
+                    let bias = self.epilogue.bias_vector(simd, self.origin + channel, len);
                     let from = sums.as_ptr().add(tile * width + channel - first);
                     let lines = reduce_columns::<S, TILE>(simd, from, point_stride);
                     for (y, &line) in lines.iter().enumerate().take(size[0]) {
@@ -244,7 +248,7 @@ impl Task<'_> {
         for [image, top, left] in self.corners() {
             let size = [tile.min(geometry.output[1] - left), columns.len()];
             for y in top..geometry.output[0].min(top + tile) {
-                let start = geometry.output_index(image, y, left) + columns.start;
+                let start = geometry.output_index(image, y, left) + self.origin + columns.start;
                 // SAFETY: the caller has these pixels and channels to itself.
                 unsafe {
                     self.epilogue.activate(isa, self.out, start, size, geometry.filter.out_channels)

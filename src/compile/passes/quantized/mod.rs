@@ -8,6 +8,7 @@ mod scaling;
 
 use centred::{Centred, centred};
 pub use dequantized::recognise_dequantized;
+use odla_kernels::Algorithm;
 pub use scaling::fuse_scaling;
 
 use super::pattern::source;
@@ -19,6 +20,7 @@ use crate::tensor::DType;
 
 /// So many products of two differences of bytes sum exactly in `f32`.
 const EXACT_IN_FLOATS: usize = (1 << f32::MANTISSA_DIGITS) / (255 * 255);
+const _: () = assert!(EXACT_IN_FLOATS <= Algorithm::PLAIN_GROUP_DEPTH);
 
 /// Finds products and convolutions of 8-bit operands in `i32` arithmetic.
 pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
