@@ -126,7 +126,9 @@ impl Graph {
         };
         let nodes = self.needed_nodes(results, |value| copies.contains_key(&value));
         target.nodes.try_reserve(nodes.len())?;
-        target.facts.try_reserve(self.facts.len().min(3 * nodes.len()))?;
+        let values = self.facts.len().min(3 * nodes.len());
+        target.facts.try_reserve(values)?;
+        copies.try_reserve(values)?;
         for node in nodes {
             target.set_source(node.source.clone());
             let inputs = copy_all(target, &mut copies, &node.inputs);

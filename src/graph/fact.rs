@@ -51,6 +51,13 @@ impl ValueType {
         if self.ranked { self.dims.iter().copied().product() } else { Dim::UNKNOWN }
     }
 
+    /// Whether it is known to have at most [`Fact::FEW`] elements.
+    pub fn has_few_elements(&self) -> bool {
+        let count = self.dims.iter().map(|dim| dim.factor()).fold(1, i64::saturating_mul);
+        let is_known = count == 0 || self.dims.iter().all(|dim| dim.as_int().is_some());
+        self.ranked && is_known && (0..=Fact::FEW as i64).contains(&count)
+    }
+
     /// The shape, if all of it is known.
     pub fn known_shape(&self) -> Option<Shape> {
         self.dims.iter().map(|dim| dim.known()).collect::<Option<_>>().filter(|_| self.ranked)

@@ -1,6 +1,8 @@
 //! Follows small integer tensors through a graph, so that a shape which a model computes from
 //! other shapes is as well known as they are.
 
+use smallvec::SmallVec;
+
 use super::primitive::{Binary, Cast};
 use super::{Contents, Dim, Fact, Op, ValueType};
 use crate::error::Result;
@@ -9,12 +11,15 @@ use crate::tensor::{DType, Scalar, Tensor, shape};
 /// All that can cheaply be known about the results of a node.
 pub(super) fn deduce(op: &Op, inputs: &[&Fact]) -> Result<Vec<Fact>> {
     let types = op.result_types(inputs)?;
-    let few = |ty: &ValueType| ty.element_count().known().is_some_and(|count| count <= Fact::FEW);
+    let few = ValueType::has_few_elements;
     let free = matches!(op, Op::Reshape(_));
     let cheap = free || (types.iter().all(few) && inputs.iter().all(|input| few(input)));
-    let constants: Option<Vec<&Tensor>> = inputs.iter().map(|input| input.constant()).collect();
     // An error waits until the node runs, since it may be in a branch that is never taken.
-    if let Some(constants) = constants.filter(|_| cheap && op.is_pure() && !op.is_control_flow())
+    if cheap
+        && let Some(constants) =
+            inputs.iter().map(|input| input.constant()).collect::<Option<SmallVec<[_; 4]>>>()
+        && op.is_pure()
+        && !op.is_control_flow()
         && let Ok(tensors) = op.eval(&constants, &types)
     {
         return Ok(tensors.into_iter().map(Fact::from).collect());

@@ -1,7 +1,7 @@
 //! The copy of one two-dimensional tile.
 
 use fearless_simd::prelude::*;
-use fearless_simd::u32x4;
+use fearless_simd::{u8x16, u16x8, u32x4};
 
 use super::{SOURCE, TARGET};
 use crate::Isa;
@@ -46,9 +46,16 @@ impl Tile {
         let transposes = self.rows.strides[SOURCE] == 1
             && self.columns.strides[TARGET] == 1
             && self.columns.strides[SOURCE].unsigned_abs() > 1;
+        let least = self.rows.len.min(self.columns.len);
         // SAFETY: the caller's contract.
         unsafe {
             match size {
+                1 if transposes && least >= 16 => {
+                    dispatch!(isa, simd => self.transpose_blocks::<_, u8x16<_>, 16>(simd, from, to));
+                }
+                2 if transposes && least >= 8 => dispatch!(isa, simd => {
+                    self.transpose_blocks::<_, u16x8<_>, 8>(simd, from.cast(), to.cast());
+                }),
                 1 => self.copy_rows(from, to),
                 2 => self.copy_rows::<u16>(from.cast(), to.cast()),
                 4 if transposes => {
@@ -118,36 +125,49 @@ impl Tile {
             } else if rows.len < 4 || columns.len < 4 {
                 self.copy_rows(from, to);
             } else {
-                self.transpose_blocks(simd, from, to);
+                self.transpose_blocks::<S, u32x4<S>, 4>(simd, from, to);
             }
         }
     }
 
-    /// Transposes 4 by 4 blocks. Those at the edges overlap their neighbours.
+    /// Transposes blocks of `N` vectors of `N` lanes. Those at the edges overlap their neighbours.
     #[inline(always)]
-    unsafe fn transpose_blocks<S: Simd>(self, simd: S, from: *const u32, to: *mut u32) {
+    unsafe fn transpose_blocks<S: Simd, V: SimdBase<S>, const N: usize>(
+        self,
+        simd: S,
+        from: *const V::Element,
+        to: *mut V::Element,
+    ) {
         let (across, down) = (self.columns.strides[SOURCE], self.rows.strides[TARGET]);
-        for row in 0..self.rows.len.div_ceil(4) {
-            let row = (4 * row).min(self.rows.len - 4) as isize;
-            for column in 0..self.columns.len.div_ceil(4) {
-                let column = (4 * column).min(self.columns.len - 4) as isize;
-                let mut block = [u32x4::splat(simd, 0); 4];
-                for (index, vector) in (column..).zip(&mut block) {
-                    // SAFETY: the caller's contract; the block lies within the tile.
-                    let lanes = unsafe {
-                        from.offset(index * across + row).cast::<[u32; 4]>().read_unaligned()
-                    };
-                    *vector = u32x4::load_array(simd, lanes);
+        for row in 0..self.rows.len.div_ceil(N) {
+            let row = (N * row).min(self.rows.len - N) as isize;
+            for column in 0..self.columns.len.div_ceil(N) {
+                let column = (N * column).min(self.columns.len - N) as isize;
+                // SAFETY: the caller's contract; the block lies within the tile.
+                let load = |index: usize| unsafe {
+                    let from = from.offset((column + index as isize) * across + row);
+                    V::from_slice(simd, &from.cast::<[V::Element; N]>().read_unaligned())
+                };
+                let mut block = [load(0); N];
+                for index in 1..N {
+                    block[index] = load(index);
                 }
-                for _ in 0..2 {
-                    let [a, b, c, d] = block;
-                    block = [a.zip_low(c), a.zip_high(c), b.zip_low(d), b.zip_high(d)];
+                for _ in 0..N.ilog2() {
+                    let old = block;
+                    for pair in 0..N / 2 {
+                        (block[2 * pair], block[2 * pair + 1]) =
+                            old[pair].interleave(old[pair + N / 2]);
+                    }
                 }
                 for (index, vector) in (row..).zip(block) {
                     // SAFETY: as above.
                     unsafe {
-                        to.offset(index * down + column).cast::<[u32; 4]>().write_unaligned(*vector)
-                    };
+                        let to = to.offset(index * down + column).cast::<u8>();
+                        to.copy_from_nonoverlapping(
+                            vector.as_slice().as_ptr().cast(),
+                            size_of::<[V::Element; N]>(),
+                        );
+                    }
                 }
             }
         }

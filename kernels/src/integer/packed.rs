@@ -6,8 +6,12 @@ use super::dot::Method;
 use super::tile::{flipped, split};
 use super::{GROUP, Quantized, VECTORS};
 use crate::isa::dispatch;
+use crate::raw::prefetch;
 use crate::vector::inlined;
 use crate::{Buffer, Isa, OutOfMemory, Parts};
+
+/// Groups that go to one panel before the next, so that each is written in runs.
+const PACKING_BAND: usize = 8;
 
 /// A constant `k` by `n` matrix of bytes, in the order that one instruction set reads it.
 #[derive(Debug)]
@@ -52,9 +56,7 @@ impl PackedBytes {
         {
             *to = (from ^ flip).cast_signed().into();
         }
-        dispatch!(isa, simd => for (group, rows) in source.bytes.chunks((GROUP * n).max(1)).enumerate() {
-            packed.pack_group(simd, group, rows, flip);
-        });
+        dispatch!(isa, simd => packed.fill(simd, source.bytes, flip));
         Ok(packed)
     }
 
@@ -82,25 +84,43 @@ impl PackedBytes {
         })
     }
 
-    /// Packs up to [`GROUP`] rows, with their bytes xored by `flip`.
+    /// Packs the matrix, with its bytes xored by `flip`.
     #[inline(always)]
-    fn pack_group<S: Simd>(&mut self, simd: S, group: usize, rows: &[u8], flip: u8) {
-        let (n, lanes) = (self.n, S::u8s::LEN);
-        for first in (0..n).step_by(lanes) {
-            let mut bytes = [S::u8s::splat(simd, 0); GROUP];
-            for (index, vector) in bytes.iter_mut().enumerate() {
-                if let Some(row) = rows.get(index * n..(index + 1) * n) {
-                    *vector = flipped(simd, &row[first..n.min(first + lanes)], flip);
+    fn fill<S: Simd>(&mut self, simd: S, source: &[u8], flip: u8) {
+        for band in (0..self.groups()).step_by(PACKING_BAND) {
+            for first in (0..self.n).step_by(S::u8s::LEN) {
+                for group in band..self.groups().min(band + PACKING_BAND) {
+                    self.pack_group(simd, source, [group, first], flip);
                 }
             }
-            let ((a, b), (c, d)) = (bytes[0].interleave(bytes[1]), bytes[2].interleave(bytes[3]));
-            let (a, c) = a.bitcast::<S::i16s>().interleave(c.bitcast::<S::i16s>());
-            let (b, d) = b.bitcast::<S::i16s>().interleave(d.bitcast::<S::i16s>());
-            for (index, words) in [a, c, b, d].into_iter().enumerate() {
-                let column = first + index * S::i32s::LEN;
-                if column < n {
-                    self.place(simd, group, column, words);
-                }
+        }
+    }
+
+    /// Packs up to [`GROUP`] rows of a vector of bytes, from column `first` on.
+    #[inline(always)]
+    fn pack_group<S: Simd>(
+        &mut self,
+        simd: S,
+        source: &[u8],
+        [group, first]: [usize; 2],
+        flip: u8,
+    ) {
+        let (n, len) = (self.n, S::u8s::LEN.min(self.n - first));
+        let mut bytes = [S::u8s::splat(simd, 0); GROUP];
+        for (index, vector) in bytes.iter_mut().enumerate() {
+            let start = (group * GROUP + index) * n + first;
+            if let Some(row) = source.get(start..start + len) {
+                prefetch(row.as_ptr().wrapping_add(PACKING_BAND * GROUP * n));
+                *vector = flipped(simd, row, flip);
+            }
+        }
+        let ((a, b), (c, d)) = (bytes[0].interleave(bytes[1]), bytes[2].interleave(bytes[3]));
+        let (a, c) = a.bitcast::<S::i16s>().interleave(c.bitcast::<S::i16s>());
+        let (b, d) = b.bitcast::<S::i16s>().interleave(d.bitcast::<S::i16s>());
+        for (index, words) in [a, c, b, d].into_iter().enumerate() {
+            let column = first + index * S::i32s::LEN;
+            if column < n {
+                self.place(simd, group, column, words);
             }
         }
     }

@@ -5,8 +5,10 @@ use std::ops::Range;
 use super::grid::share;
 use super::matrix::Matrix;
 use super::stored::{Precision, Stored};
-use super::tile::panel_width;
+use super::tile::{panel_width, tile_vectors};
+use crate::isa::dispatch;
 use crate::raw::Streaming;
+use crate::vector::lanes;
 use crate::{Buffer, Disjoint, Isa, OutOfMemory, Parts, Team, cache};
 
 /// Floats that are worth a task of their own when packing.
@@ -67,10 +69,21 @@ impl PanelLayout {
         fill: impl Fn(usize, usize, &mut [f32]) + Sync,
     ) -> Result<Buffer<f32>, OutOfMemory> {
         let mut values = Buffer::to_overwrite(self.len().saturating_mul(count))?;
+        self.fill(team, count, &mut values, fill);
+        Ok(values)
+    }
+
+    fn fill(
+        &self,
+        team: &Team,
+        count: usize,
+        values: &mut [f32],
+        fill: impl Fn(usize, usize, &mut [f32]) + Sync,
+    ) {
         let width = panel_width(self.isa);
         let per_matrix = self.columns.div_ceil(width);
         let tasks = packing_tasks(values.len(), team);
-        let parts = Disjoint::new(&mut values);
+        let parts = Disjoint::new(values);
         team.for_each(tasks, |task, _| {
             for panel in share(count * per_matrix, tasks, task) {
                 let (matrix, first) = (panel / per_matrix, panel % per_matrix * width);
@@ -80,36 +93,44 @@ impl PanelLayout {
                 fill(matrix, first, to);
             }
         });
-        Ok(values)
+    }
+
+    /// Packs `source` to all of `to`.
+    fn pack(&self, team: &Team, source: Matrix, to: &mut [f32]) {
+        source.check(self.depth, self.columns);
+        if source.column_stride == 1 && self.len() > cache::second_level() {
+            self.pack_by_bands(team, source, to);
+        } else {
+            let fill =
+                |_, first, panel: &mut _| self.pack_panel(source, 0..self.depth, first, panel);
+            self.fill(team, 1, to, fill);
+        }
     }
 
     /// Packs a large matrix that has contiguous rows. A few rows at a time go to all the panels, so
     /// that the source is read in runs which the cache can foresee.
-    fn pack_by_bands(&self, team: &Team, source: Matrix) -> Result<Buffer<f32>, OutOfMemory> {
+    fn pack_by_bands(&self, team: &Team, source: Matrix, to: &mut [f32]) {
         const BAND: usize = 8;
-        let mut values = Buffer::to_overwrite(self.len())?;
-        let (tasks, width) = (packing_tasks(values.len(), team), panel_width(self.isa));
-        let parts = Disjoint::new(&mut values);
+        let (tasks, parts) = (packing_tasks(to.len(), team), Disjoint::new(to));
         team.for_each(tasks, |task, _| {
             let streaming = Streaming;
-            for band in share(self.depth.div_ceil(BAND), tasks, task) {
+            dispatch!(self.isa, simd => for band in share(self.depth.div_ceil(BAND), tasks, task) {
+                let width = tile_vectors(lanes(simd)) * lanes(simd);
                 let rows = band * BAND..self.depth.min((band + 1) * BAND);
                 for first in (0..self.columns).step_by(width) {
-                    let part = self.index(rows.start, first)..self.index(rows.end, first);
+                    let (start, stride) = (first * self.depth, self.stride(first));
                     // SAFETY: each band belongs to one task, and has its own part of each panel.
-                    let to = unsafe { parts.slice(part) };
+                    let to = unsafe { parts.slice(start + rows.start * stride..start + rows.end * stride) };
                     if first + width > self.columns {
                         self.pack_panel(source, rows.clone(), first, to);
-                        continue;
-                    }
-                    for (row, to) in rows.clone().zip(to.chunks_exact_mut(width)) {
+                    } else {
+                        let from = source.from(rows.start, first);
                         // SAFETY: nothing uses these floats again before the task ends.
-                        unsafe { streaming.copy(source.from(row, first).values, to) };
+                        unsafe { streaming.copy_rows(from.values, from.row_stride, width, to) };
                     }
                 }
-            }
+            });
         });
-        Ok(values)
     }
 }
 
@@ -140,15 +161,39 @@ impl PackedMatrix {
         row_stride: usize,
         column_stride: usize,
     ) -> Result<Self, OutOfMemory> {
-        let source = Matrix { values: source, row_stride, column_stride };
-        source.check(k, n);
         let layout = PanelLayout { isa, depth: k, columns: n };
-        let values = if column_stride == 1 && layout.len() > cache::second_level() {
-            layout.pack_by_bands(team, source)?
-        } else {
-            layout
-                .build(team, 1, |_, first, panel| layout.pack_panel(source, 0..k, first, panel))?
-        };
+        let mut values = Buffer::to_overwrite(layout.len())?;
+        layout.pack(team, Matrix { values: source, row_stride, column_stride }, &mut values);
+        Ok(Self { layout, values: Stored::Floats(values) })
+    }
+
+    /// Whether a matrix of `n` columns fills its panels, so that another can follow it.
+    pub fn ends_a_panel(isa: Isa, n: usize) -> bool {
+        n.is_multiple_of(panel_width(isa))
+    }
+
+    /// Packs dense matrices of `k` rows side by side, each given with its number of columns. If
+    /// they are `transposed`, their columns are contiguous, and else their rows.
+    ///
+    /// # Panics
+    /// If a part is too short, or is not the last and does not [end a panel](Self::ends_a_panel).
+    pub fn pack_joined(
+        isa: Isa,
+        team: &Team,
+        parts: &[(&[f32], usize)],
+        k: usize,
+        transposed: bool,
+    ) -> Result<Self, OutOfMemory> {
+        let layout = PanelLayout { isa, depth: k, columns: parts.iter().map(|part| part.1).sum() };
+        let (mut values, mut first) = (Buffer::to_overwrite(layout.len())?, 0);
+        for &(source, columns) in parts {
+            assert!(Self::ends_a_panel(isa, first), "a part starts at column {first}");
+            let (row_stride, column_stride) = if transposed { (1, k) } else { (columns, 1) };
+            let part = PanelLayout { columns, ..layout };
+            let to = &mut values[first * k..][..part.len()];
+            part.pack(team, Matrix { values: source, row_stride, column_stride }, to);
+            first += columns;
+        }
         Ok(Self { layout, values: Stored::Floats(values) })
     }
 

@@ -58,13 +58,15 @@ fn random_views_match_the_reference() {
 
 #[test]
 fn images_change_layout_both_ways() {
-    for (channels, pixels) in [(3, 5000), (3, 7), (2, 99), (4, 1031), (67, 130)] {
+    for (channels, pixels) in [(3, 5000), (3, 7), (2, 99), (4, 1031), (8, 8), (16, 17), (67, 130)] {
         let (dims, len) = ([2, channels, pixels], 2 * channels * pixels);
         let first = [channels * pixels, pixels, 1].map(|stride| stride as isize);
         let last = [channels * pixels, 1, channels].map(|stride| stride as isize);
         let [first, last] = [&first, &last].map(|strides| (Strided { offset: 0, strides }, len));
-        check(4, &dims, first, last);
-        check(4, &dims, last, first);
+        for size in [1, 2, 4] {
+            check(size, &dims, first, last);
+            check(size, &dims, last, first);
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use super::{Lowered, Lowering};
 use crate::error::Result;
 use crate::graph::primitive::{ArgReduce, Binary, TopK, Transpose};
 use crate::graph::{Node, Value};
-use crate::plan::kernels::{ArgBest, Gather, Scatter, TopPositions};
+use crate::plan::kernels::{ArgBest, Gather, Scatter, TopPositions, Update};
 use crate::tensor::DType;
 use crate::tensor::shape::split_at_axis;
 
@@ -28,31 +28,31 @@ impl Lowering<'_> {
         Ok(self.draft.compute(kernel, [&x, &indices], x.dtype, &shape))
     }
 
-    /// A gather by rows of indices, or a scatter if `adds` says of which kind.
+    /// A gather by rows of indices, or a scatter if there is an `update`.
     pub(super) fn at_rows(
         &mut self,
         node: &Node,
         batch: usize,
-        adds: Option<bool>,
+        update: Option<Update>,
     ) -> Result<View> {
         let operands = node.inputs.iter().map(|&x| self.dense(x)).collect::<Result<Vec<_>>>()?;
         let (indices, last) = (&operands[1], operands[1].shape.len() - 1);
         let axes = batch..batch + indices.shape[last];
         let gather = blocks(&operands[0], axes, indices, &indices.shape[batch..last]);
-        Ok(self.gather_or_scatter(gather, adds, &operands, &self.result_shape(node)?))
+        Ok(self.gather_or_scatter(gather, update, &operands, &self.result_shape(node)?))
     }
 
-    /// A gather of elements, or a scatter if `adds` says of which kind.
+    /// A gather of elements, or a scatter if there is an `update`.
     pub(super) fn at_elements(
         &mut self,
         node: &Node,
         axis: usize,
-        adds: Option<bool>,
+        update: Option<Update>,
     ) -> Result<Option<View>> {
         let mut views = node.inputs.iter().map(|&x| self.view(x)).collect::<Result<Vec<_>>>()?;
         let (rank, mut shape) = (views[0].shape.len(), self.result_shape(node)?);
         for other in (0..rank).filter(|&other| other != axis) {
-            if adds.is_some() && views[1].shape[other] != shape[other] {
+            if update.is_some() && views[1].shape[other] != shape[other] {
                 return Ok(None);
             }
             views[0] = views[0].narrow(other, 0, shape[other]);
@@ -70,29 +70,29 @@ impl Lowering<'_> {
         let gather = blocks(&operands[0], place..place + 1, &operands[1], rows);
         shape = moving.permute(&shape);
         Ok(Some(
-            self.gather_or_scatter(gather, adds, &operands, &shape).transpose(&moving.inverse()),
+            self.gather_or_scatter(gather, update, &operands, &shape).transpose(&moving.inverse()),
         ))
     }
 
     fn gather_or_scatter(
         &mut self,
         gather: Gather,
-        adds: Option<bool>,
+        update: Option<Update>,
         operands: &[View],
         shape: &[usize],
     ) -> View {
         let dtype = operands[0].dtype;
-        match adds {
-            Some(adds) => self.draft.compute(Scatter { gather, adds }, operands, dtype, shape),
+        match update {
+            Some(update) => self.draft.compute(Scatter { gather, update }, operands, dtype, shape),
             None => self.draft.compute(gather, operands, dtype, shape),
         }
     }
 
-    /// Whether a scatter adds its updates, if there is a kernel for how it combines them.
-    pub(super) fn adds(&self, node: &Node, combine: Option<Binary>) -> Option<bool> {
+    /// How a scatter combines its updates, if there is a kernel for that.
+    pub(super) fn update(&self, node: &Node, combine: Option<Binary>) -> Option<Update> {
         match (combine, self.graph[node.inputs[0]].dtype) {
-            (None, _) => Some(false),
-            (Some(Binary::Add), DType::F32) => Some(true),
+            (None, _) => Some(Update::Replace),
+            (Some(Binary::Add), DType::F32) => Some(Update::Add),
             _ => None,
         }
     }

@@ -27,7 +27,7 @@ use draft::{Draft, Sources};
 use elementwise::Expression;
 use lines::Normalized;
 use odla_kernels::Team;
-pub use pack::pack_weights;
+pub use pack::{joined_weights, pack_weights};
 use product::Product;
 pub use restore::{Unassembled, assemble_weights};
 use view::View;
@@ -120,16 +120,16 @@ impl Lowering<'_> {
             Op::GatherNd(gather) => {
                 Some(Lowered::View(self.at_rows(node, gather.batch_rank, None)?))
             }
-            Op::ScatterNd(scatter) if let adds @ Some(_) = self.adds(node, scatter.combine) => {
-                Some(Lowered::View(self.at_rows(node, 0, adds)?))
+            Op::ScatterNd(scatter) if let update @ Some(_) = self.update(node, scatter.combine) => {
+                Some(Lowered::View(self.at_rows(node, 0, update)?))
             }
             Op::GatherElements(gather) => {
                 self.at_elements(node, gather.axis, None)?.map(Lowered::View)
             }
             Op::ScatterElements(scatter)
-                if let adds @ Some(_) = self.adds(node, scatter.combine) =>
+                if let update @ Some(_) = self.update(node, scatter.combine) =>
             {
-                self.at_elements(node, scatter.axis, adds)?.map(Lowered::View)
+                self.at_elements(node, scatter.axis, update)?.map(Lowered::View)
             }
             Op::ArgReduce(op) if self.can_rank(node.inputs[0], op.axis) => {
                 Some(Lowered::View(self.arg_reduce(node, *op)?))

@@ -4,15 +4,16 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use odla_kernels::Team;
+use odla_kernels::{PackedMatrix, Team};
 
 use super::choices::Chooser;
 use super::{conv, recurrent};
 use crate::compile::{KernelHint, Options, Position};
 use crate::error::Result;
-use crate::graph::{Contents, Fact, Graph, Node, Op, Packed, Value};
+use crate::graph::primitive::{Concat, MatMul};
+use crate::graph::{Contents, Fact, Graph, Node, Op, Packed, Value, Values};
 use crate::plan::kernels::{PackedConv, PackedIntegers, PackedMatMul, PackedRecurrent};
-use crate::tensor::{DType, Shape};
+use crate::tensor::{DType, Shape, Tensor};
 
 /// The operand that holds the weights, in every primitive that has some.
 pub(super) const WEIGHTS: usize = 1;
@@ -21,6 +22,25 @@ pub(super) const WEIGHTS: usize = 1;
 pub fn packed<T: Packed>(fact: &Fact) -> Option<Arc<T>> {
     let Contents::Packed(packed) = &fact.contents else { return None };
     (packed.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
+}
+
+/// The node that joins constants into the weights of `node`, if they can be packed as they are.
+pub fn joined_weights<'a>(graph: &'a Graph, node: &Node, options: &Options) -> Option<&'a Node> {
+    let Op::MatMul(MatMul { transposed }) = node.op else { return None };
+    let joining = graph.producer(node.inputs[WEIGHTS])?;
+    let axis = usize::from(!transposed);
+    let suits = |&part: &Value| {
+        float_constant(graph, part).is_some_and(|part| {
+            part.shape().len() == 2 && PackedMatrix::ends_a_panel(options.isa, part.shape()[axis])
+        })
+    };
+    let is_packed = options.optimize_data && !options.hints.wants_reference(&node.source);
+    let joins = matches!(joining.op, Op::Concat(concat) if concat == Concat { axis });
+    (is_packed && joins && joining.inputs.iter().all(suits)).then_some(joining)
+}
+
+fn float_constant(graph: &Graph, value: Value) -> Option<&Tensor> {
+    graph[value].constant().filter(|tensor| tensor.dtype() == DType::F32 && !tensor.is_empty())
 }
 
 /// Replaces weights by their packed form, and frees each as soon as nothing else reads it.
@@ -32,7 +52,9 @@ pub fn pack_weights(graph: &mut Graph, options: &Options, team: &Team) -> Result
         let node = &graph.nodes()[index];
         let Some(&source) = node.inputs.get(WEIGHTS) else { continue };
         let hint = options.hints.kernel(&node.source);
-        if graph[source].constant().is_none() || hint == Some(KernelHint::Reference) {
+        let joined = joined_weights(graph, node, options).map(|joining| joining.inputs.clone());
+        let parts = joined.unwrap_or_else(|| Values::from_elem(source, 1));
+        if graph[parts[0]].constant().is_none() || hint == Some(KernelHint::Reference) {
             continue;
         }
         let variants = done.entry(source).or_default();
@@ -43,7 +65,8 @@ pub fn pack_weights(graph: &mut Graph, options: &Options, team: &Team) -> Result
                 let position =
                     Position { node: &node.source, done: index, total: graph.nodes().len() };
                 let chooser = Chooser { options, team, position };
-                let Some(packed) = pack(graph, node, chooser).map_err(|e| node.blame(e))? else {
+                let Some(packed) = pack(graph, node, &parts, chooser).map_err(|e| node.blame(e))?
+                else {
                     continue;
                 };
                 let (op, ty) = (node.op.clone(), graph[source].ty.clone());
@@ -55,13 +78,24 @@ pub fn pack_weights(graph: &mut Graph, options: &Options, team: &Team) -> Result
         graph.replace_operand(index, WEIGHTS, weights);
         readers[source.index()] -= 1;
         if readers[source.index()] == 0 {
-            graph.forget(source);
+            for part in parts {
+                readers[part.index()] -= u32::from(part != source);
+                if readers[part.index()] == 0 {
+                    graph.forget(part);
+                }
+            }
         }
     }
     Ok(())
 }
 
-fn pack(graph: &Graph, node: &Node, chooser: Chooser) -> Result<Option<Arc<dyn Packed>>> {
+/// Only the weights of a matrix product can have several `parts`.
+fn pack(
+    graph: &Graph,
+    node: &Node,
+    parts: &[Value],
+    chooser: Chooser,
+) -> Result<Option<Arc<dyn Packed>>> {
     let Chooser { options: &Options { isa, precision, .. }, team, .. } = chooser;
     if let (Op::IntegerMatMul(_), &[_, weights, _, zero_points, ..]) = (&node.op, &node.inputs[..])
         && let Some((weights, zero_points)) =
@@ -70,14 +104,15 @@ fn pack(graph: &Graph, node: &Node, chooser: Chooser) -> Result<Option<Arc<dyn P
     {
         return Ok(Some(Arc::new(PackedIntegers::new(isa, weights, zero_points)?)));
     }
-    let constant = |operand: usize| {
-        graph[node.inputs[operand]].constant().filter(|t| t.dtype() == DType::F32 && !t.is_empty())
-    };
-    let Some(weights) = constant(WEIGHTS) else { return Ok(None) };
+    let constant = |operand: usize| float_constant(graph, node.inputs[operand]);
+    let parts: Vec<&Tensor> =
+        parts.iter().filter_map(|&part| float_constant(graph, part)).collect();
+    let Some(&weights) = parts.first() else { return Ok(None) };
     let shape = weights.shape();
     Ok(Some(match &node.op {
         Op::MatMul(matmul) if shape[..shape.len() - 2].iter().all(|&size| size == 1) => {
-            Arc::new(PackedMatMul::new(isa, team, weights, matmul.transposed, precision)?)
+            let whole = (graph[node.inputs[WEIGHTS]].shape()?, &parts[..]);
+            Arc::new(PackedMatMul::new(isa, team, whole, matmul.transposed, precision)?)
         }
         Op::Conv(op) if let Some(filter) = conv::filter(op, shape) => {
             // An open batch says nothing against an algorithm, so the image's own size decides.

@@ -1,12 +1,14 @@
 //! Constant folding.
 
+use std::collections::HashSet;
+
 use odla_kernels::Team;
 
 use super::prune;
 use crate::compile::Options;
-use crate::compile::lower::lower;
+use crate::compile::lower::{joined_weights, lower};
 use crate::error::Result;
-use crate::graph::{Fact, Graph, Node, Op, Sizing, ValueType, Values};
+use crate::graph::{Fact, Graph, Node, Op, Sizing, Value, ValueType, Values};
 use crate::plan::Arena;
 use crate::tensor::{DType, Tensor};
 
@@ -15,7 +17,23 @@ const LARGE: usize = 1 << 12;
 
 /// Computes the needed nodes whose operands are all constants. Each operand is freed after its last
 /// reader, so converted weights are never all held twice.
-pub fn fold_constants(mut graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
+pub fn fold_constants(graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
+    fold_all_but(graph, &HashSet::new(), options, team)
+}
+
+/// Like [`fold_constants`], but leaves the joining of weights to their packing, which saves a copy.
+pub fn fold_for_packing(graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
+    let joining = graph.nodes().iter().filter_map(|node| joined_weights(&graph, node, options));
+    let spared = joining.map(|node| node.outputs[0]).collect();
+    fold_all_but(graph, &spared, options, team)
+}
+
+fn fold_all_but(
+    mut graph: Graph,
+    spared: &HashSet<Value>,
+    options: &Options,
+    team: &Team,
+) -> Result<Graph> {
     let (_, mut readers) = graph.needed_with_readers();
     // A dead constant may share its elements with a live one, and would keep them from being freed.
     for value in graph.values() {
@@ -25,7 +43,7 @@ pub fn fold_constants(mut graph: Graph, options: &Options, team: &Team) -> Resul
     }
     for index in 0..graph.nodes().len() {
         let node = &graph.nodes()[index];
-        if node.outputs.iter().all(|value| readers[value.index()] == 0) {
+        if node.outputs.iter().all(|value| readers[value.index()] == 0 || spared.contains(value)) {
             continue;
         }
         let Some(results) = evaluate(&graph, node, options, team) else { continue };

@@ -77,7 +77,7 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
         graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
         graph = after("projections", projections::merge_projections(graph)?)?;
     }
-    graph = after("fold", fold(graph)?)?;
+    graph = after("fold", fold::fold_for_packing(graph, options, team)?)?;
     for subgraph in graph.subgraphs_mut() {
         let unobserved = Options { observer: None, ..options.clone() };
         *subgraph = optimise(std::mem::take(subgraph), &unobserved, team)?;
@@ -86,7 +86,7 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
         return after("subgraphs", graph);
     }
     pack_weights(&mut graph, options, team)?;
-    after("pack", graph)
+    after("pack", prune(graph)?)
 }
 
 /// Builds the graph again without its dead nodes, with `add` adding each of the others.

@@ -48,7 +48,7 @@ struct Segment<'a> {
 
 impl<'a> Segment<'a> {
     fn push(&mut self, graph: &Graph, node: &'a Node) {
-        let small = |fact: &Fact| fact.element_count().known().is_some_and(|n| n <= Fact::FEW);
+        let small = |fact: &Fact| fact.has_few_elements();
         let is_data = |value: &Value| match self.own.contains(value) {
             true => self.from_data.contains(value),
             false => !graph[*value].is_constant() && !small(&graph[*value]),

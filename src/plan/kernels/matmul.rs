@@ -54,20 +54,19 @@ pub struct PackedMatMul {
 }
 
 impl PackedMatMul {
-    /// Packs one matrix, which is [.., k, n] or, if `transposed`, [.., n, k].
+    /// Packs one matrix of `shape`, which is [.., k, n] or, if `transposed`, [.., n, k]. Its `parts`
+    /// lie side by side along n, and [end their panels](PackedMatrix::ends_a_panel).
     pub fn new(
         isa: Isa,
         team: &Team,
-        weights: &Tensor,
+        (shape, parts): (Shape, &[&Tensor]),
         transposed: bool,
         precision: Precision,
     ) -> Result<Self> {
-        let shape = Shape::from(weights.shape());
-        let (rows, columns) = (shape[shape.len() - 2], shape[shape.len() - 1]);
-        let [k, n, down, across] =
-            if transposed { [columns, rows, 1, columns] } else { [rows, columns, columns, 1] };
-        let mut matrix =
-            PackedMatrix::pack(isa, team, floats(weights.bytes()), k, n, down, across)?;
+        let k = shape[shape.len() - if transposed { 1 } else { 2 }];
+        let parts: Vec<_> =
+            parts.iter().map(|part| (floats(part.bytes()), part.len() / k)).collect();
+        let mut matrix = PackedMatrix::pack_joined(isa, team, &parts, k, transposed)?;
         matrix.narrow(precision)?;
         Ok(Self { matrix, shape, transposed })
     }

@@ -33,7 +33,7 @@ pub use ranking::{ArgBest, TopPositions};
 pub use recurrent::{PackedRecurrent, Recurrent};
 pub use reference::Reference;
 pub use scalar::{Convert, ScalarMap, ScalarOp};
-pub use scatter::Scatter;
+pub use scatter::{Scatter, Update};
 pub use vector::{Normalize, OnIsa};
 pub use wave::{Member, Wave};
 

@@ -7,19 +7,31 @@ use super::{Gather, floats, floats_mut, for_each_run};
 use crate::error::Result;
 use crate::plan::Kernel;
 
+/// What a scatter does with an element that an update lands on.
+#[derive(Clone, Copy, Debug)]
+pub enum Update {
+    /// Replaces it.
+    Replace,
+    /// Adds to it. The elements are floats.
+    Add,
+}
+
 /// Reads the operands of a [`Gather`], and updates that are laid out as its result. It writes the
 /// data with each update, in their order, where that would read.
 #[derive(Debug)]
 pub struct Scatter {
     /// The sizes. It is batched, or has one outer position.
     pub gather: Gather,
-    /// Whether the elements are floats, to which the updates are added.
-    pub adds: bool,
+    /// What an update does.
+    pub update: Update,
 }
 
 impl Kernel for Scatter {
     fn name(&self) -> String {
-        if self.adds { "scatter add" } else { "scatter" }.into()
+        match self.update {
+            Update::Replace => "scatter".into(),
+            Update::Add => "scatter add".into(),
+        }
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
@@ -31,13 +43,12 @@ impl Kernel for Scatter {
             let updates = inputs[2][outer * rows * block..].chunks_exact(block);
             for (update, row) in updates.zip(outer * rows..(outer + 1) * rows) {
                 let place = &mut slab[indices.position(row) * block..][..block];
-                if self.adds {
-                    floats_mut(place)
-                        .iter_mut()
-                        .zip(floats(update))
-                        .for_each(|(x, term)| *x += term);
-                } else {
-                    place.copy_from_slice(update);
+                match self.update {
+                    Update::Replace => place.copy_from_slice(update),
+                    Update::Add => {
+                        let pairs = floats_mut(place).iter_mut().zip(floats(update));
+                        pairs.for_each(|(x, term)| *x += term);
+                    }
                 }
             }
         });

@@ -45,9 +45,15 @@ pub fn matrix(builder: &mut Builder, window: &Window, weights: Centred) -> Resul
     if window.ceil || taps > MAX_TAPS || !varies_only_along(builder, weights.zero, 0, shape.len()) {
         return Ok(None);
     }
-    let order: Shape = (2..shape.len()).chain([1, 0]).collect();
-    let bytes = builder.transpose(weights.bytes, &order)?;
-    let bytes = builder.reshape(bytes, &[(taps * shape[1]).into(), shape[0].into()])?;
+    let [outputs, inputs, taps] = [shape[0], shape[1], taps].map(Dim::from);
+    // In two steps, since one would move single bytes where these move blocks and rows.
+    let mut bytes = builder.reshape(weights.bytes, &[outputs, inputs * taps])?;
+    bytes = builder.transpose(bytes, &[1, 0])?;
+    if taps != Dim::ONE {
+        bytes = builder.reshape(bytes, &[inputs, taps, outputs])?;
+        bytes = builder.transpose(bytes, &[1, 0, 2])?;
+        bytes = builder.reshape(bytes, &[taps * inputs, outputs])?;
+    }
     Ok(Some(Centred { bytes, zero: builder.ravel(weights.zero)? }))
 }
 

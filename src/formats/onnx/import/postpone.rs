@@ -10,7 +10,7 @@ use super::{Form, Importer, Item};
 use crate::error::{Error, Result, ensure, error};
 use crate::formats::onnx::model::{Name, Node, Port};
 use crate::graph::primitive::Recipe;
-use crate::graph::{Fact, Graph, Value, Values};
+use crate::graph::{Graph, Value, Values};
 use crate::ops::Builder;
 
 /// How deep deferred nodes may nest. Each level takes stack when it runs.
@@ -95,7 +95,7 @@ impl Importer<'_> {
             return Some(HashSet::new());
         }
         let is_setting = |&value: &Value| {
-            let few = b[value].element_count().known().is_some_and(|count| count <= Fact::FEW);
+            let few = b[value].has_few_elements();
             b[value].rank() <= 1 && few
         };
         let data = usize::from(node.inputs.len() > 1);

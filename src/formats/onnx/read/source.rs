@@ -113,7 +113,7 @@ impl Buf for Reader<'_> {
     }
 
     fn advance(&mut self, count: usize) {
-        const WINDOW: usize = 16 << 10;
+        const WINDOW: usize = 4 << 10;
         self.at += count;
         if self.at >= self.start + self.window.len() {
             self.start = self.at;
