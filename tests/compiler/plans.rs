@@ -255,3 +255,33 @@ fn the_columns_of_a_wide_filter_with_one_output_are_convolved_side_by_side() {
     });
     assert_eq!(found, ["conv", "map"]);
 }
+
+#[test]
+fn projections_that_fill_their_panels_are_packed_side_by_side() {
+    for transposed in [false, true] {
+        let found = steps(&[3, 10], |net, x| {
+            let rows = net.b.dim(x, 0)?;
+            let heads = |columns: usize| {
+                let shape = if transposed { [columns, 10] } else { [10, columns] };
+                let (weights, bias) = (net.weights(&shape), net.weights(&[columns]));
+                let y = net.b.gemm([(x, false), (weights, transposed)], Some(bias), [1.0; 2])?;
+                net.b.reshape(y, &[rows, Dim::int(4), Dim::int(-1)])
+            };
+            [64, 192, 128].into_iter().map(heads).collect()
+        });
+        assert_eq!(found.iter().filter(|name| name.contains("matmul")).count(), 1, "{found:?}");
+    }
+}
+
+#[test]
+fn a_map_of_transposed_values_keeps_their_order() {
+    let found = steps(&[2, 9, 20], |net, x| {
+        let (y, scales) = (net.b.transpose(x, &[0, 2, 1])?, net.weights(&[20, 1]));
+        let y = net.b.mul(y, scales)?;
+        let y = net.b.apply(Unary::Tanh, &[y])?;
+        let weights = net.weights(&[20, 7]);
+        let y = net.b.transpose(y, &[0, 2, 1])?;
+        Ok(vec![net.b.matmul(y, weights)?])
+    });
+    assert_eq!(found, ["map", "matmul"]);
+}

@@ -76,16 +76,29 @@ impl Expression {
     }
 
     pub fn emit(self, draft: &mut Draft) -> View {
-        match self.dtype {
-            DType::F32 => {
-                draft.compute(OnIsa(draft.isa, self.map()), &self.inputs, self.dtype, &self.shape)
-            }
-            dtype => self.emit_bytes(draft, dtype),
-        }
+        let dtype = self.dtype;
+        self.emit_as(draft, dtype)
     }
 
-    fn emit_bytes(self, draft: &mut Draft, dtype: DType) -> View {
-        draft.compute(OnIsa(draft.isa, ByteMap::from(self.map())), &self.inputs, dtype, &self.shape)
+    /// The result is `f32`, or else bytes. If the inputs lie transposed, so does it: a map reads
+    /// across rows an element at a time, and a copy that a reader may need moves whole blocks.
+    fn emit_as(mut self, draft: &mut Draft, dtype: DType) -> View {
+        let mut whole = self.inputs.iter().filter(|view| !view.repeats());
+        let order =
+            whole.clone().next().filter(|_| whole.all(View::is_transposed)).map(View::memory_order);
+        if let Some(order) = &order {
+            self.shape = order.permute(&self.shape);
+            self.inputs.iter_mut().for_each(|view| *view = view.transpose(order));
+        }
+        let (isa, inputs, shape) = (draft.isa, &self.inputs, &self.shape);
+        let result = match dtype {
+            DType::F32 => draft.compute(OnIsa(isa, self.map()), inputs, dtype, shape),
+            _ => draft.compute(OnIsa(isa, ByteMap::from(self.map())), inputs, dtype, shape),
+        };
+        match order {
+            Some(order) => result.transpose(&order.inverse()),
+            None => result,
+        }
     }
 
     /// Adds a step, and gives its result.
@@ -244,7 +257,7 @@ impl Lowering<'_> {
         if matches!(self.pending(node.inputs[0]), Some(Lowered::Expression(x)) if x.fits_bytes(cast.to))
             && let Some(Lowered::Expression(x)) = self.take(node.inputs[0])
         {
-            return Ok(x.emit_bytes(&mut self.draft, cast.to));
+            return Ok(x.emit_as(&mut self.draft, cast.to));
         }
         let x = self.dense(node.inputs[0])?;
         Ok(self.draft.compute(Convert { from: x.dtype, cast }, [&x], cast.to, &x.shape))

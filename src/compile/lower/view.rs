@@ -47,6 +47,18 @@ impl View {
         self.shape.last() == Some(&1) || self.strides.last() == Some(&1)
     }
 
+    /// Whether the elements follow each other along an axis that is not the last to have several.
+    pub fn is_transposed(&self) -> bool {
+        let mut strides = self.shape.iter().zip(&self.strides).filter(|(size, _)| **size > 1);
+        strides.next_back();
+        strides.any(|(_, &stride)| stride == 1)
+    }
+
+    /// Whether it is broadcast along some axis.
+    pub fn repeats(&self) -> bool {
+        self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)
+    }
+
     /// Whether no axis runs backwards.
     pub fn runs_forward(&self) -> bool {
         self.strides.iter().all(|&stride| stride >= 0)

@@ -34,8 +34,15 @@ impl Gather {
 /// Always inlined, so that a `block` which is a constant makes each copy one move.
 #[inline(always)]
 fn copy(block: usize, slab: &[u8], indices: Indices, first_row: usize, out: &mut [u8]) {
-    for (out, row) in out.chunks_exact_mut(block).zip(first_row..) {
-        out.copy_from_slice(&slab[indices.position(row) * block..][..block]);
+    let (outs, at) =
+        (out.chunks_exact_mut(block), |position: usize| &slab[position * block..][..block]);
+    match indices.plain(first_row) {
+        Some(positions) => {
+            outs.zip(positions).for_each(|(out, &from)| out.copy_from_slice(at(from as usize)))
+        }
+        None => outs
+            .zip(first_row..)
+            .for_each(|(out, row)| out.copy_from_slice(at(indices.position(row)))),
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Indices<'a> {
     bytes: &'a [u8],
     /// The same, if they are of the usual type.
     longs: &'a [i64],
+    /// Whether those are the positions themselves.
+    is_plain: bool,
     /// The size that each index of a row addresses.
     sizes: &'a [usize],
 }
@@ -21,12 +23,13 @@ impl<'a> Indices<'a> {
     /// Refuses the first index that is out of range, so that no thread meets one later.
     pub fn check(dtype: DType, bytes: &'a [u8], sizes: &'a [usize]) -> Result<Self> {
         let longs = if dtype == DType::I64 { cast_slice(bytes) } else { &[][..] };
-        let indices = Self { dtype, bytes, longs, sizes };
         // Without an early exit, this look at the usual case uses vectors.
         let least = sizes.iter().min().map_or(0, |&size| size as i64);
         let signs =
             longs.iter().fold(0, |signs, &index| signs | index | (least - 1).wrapping_sub(index));
-        if longs.is_empty() || signs < 0 {
+        let are_within = !longs.is_empty() && signs >= 0;
+        let indices = Self { dtype, bytes, longs, is_plain: are_within && sizes.len() == 1, sizes };
+        if !are_within {
             for (at, &size) in (0..bytes.len() / dtype.size()).zip(sizes.iter().cycle()) {
                 resolve_index(indices.get(at), size)?;
             }
@@ -37,6 +40,11 @@ impl<'a> Indices<'a> {
     #[inline(always)]
     fn get(&self, at: usize) -> i64 {
         self.longs.get(at).copied().unwrap_or_else(|| self.dtype.read(self.bytes, at).to_i64())
+    }
+
+    /// The positions that the rows from `first` on point to, if they need no working out.
+    pub fn plain(&self, first: usize) -> Option<&'a [i64]> {
+        self.is_plain.then(|| &self.longs[first..])
     }
 
     /// The row-major position that a row points to.
