@@ -103,7 +103,7 @@ impl Input {
 }
 
 /// Where one output of a run goes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Output {
     /// Into the workspace. Strings always do.
     #[default]

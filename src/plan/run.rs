@@ -86,7 +86,7 @@ impl Plan {
                     Home::Arena => values,
                     Home::Input(index) => inputs[index].as_ptr().cast_mut(),
                     Home::Output(index) => (&raw mut *outputs[index]).cast(),
-                    Home::Constant(index) => self.constants[index].bytes().as_ptr().cast_mut(),
+                    Home::Constant(index) => self.constants[index].as_ptr().cast_mut(),
                 };
                 home.wrapping_add(span.bytes.start)
             };

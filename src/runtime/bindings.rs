@@ -58,16 +58,19 @@ pub(super) struct Bindings {
 }
 
 impl Bindings {
-    /// Binds or binds again. Only a key that is new allocates.
-    pub fn bind(&mut self, key: Key, target: Target) {
+    /// Binds or binds again, and says whether that may change the target of a port. Only a key that
+    /// is new allocates.
+    pub fn bind(&mut self, key: Key, target: Target) -> bool {
         self.clock += 1;
         let slot = Slot { target, time: self.clock, is_overruled: false, start: None };
         if let Some(known) = self.slot(&key) {
-            if self.slots[known].is_overruled {
+            let old = mem::replace(&mut self.slots[known], slot);
+            if old.is_overruled {
                 self.forget_routes();
             }
-            self.slots[known] = slot;
-            return;
+            let targets = (&old.target, &self.slots[known].target);
+            return old.is_overruled
+                || !matches!(targets, (Target::Memory(a), Target::Memory(b)) if a == b);
         }
         let key = match key {
             Key::Value(serial) => Key::Value(serial),
@@ -76,6 +79,7 @@ impl Bindings {
         self.index.insert(key, self.slots.len());
         self.slots.push(slot);
         self.forget_routes();
+        true
     }
 
     fn slot(&self, key: &Key) -> Option<usize> {

@@ -11,7 +11,7 @@ use crate::plan::CallerBuffer;
 use crate::tensor::{DType, Tensor, shape, try_collect, try_concat};
 
 /// The address of a dense tensor in the caller's memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct CallerMemory(*mut c_void);
 
 // SAFETY: the caller lends the buffer to a call or request, whichever thread carries it out.

@@ -37,6 +37,8 @@ pub(crate) struct Request {
     pub(super) statics: Snapshot,
     inputs: Vec<Input>,
     outputs: Vec<Output>,
+    /// Whether those two still are what the bindings and the shapes stand for.
+    is_prepared: bool,
     workspace: Workspace,
     /// Whether the workspace holds the results of a run, with the shapes that are still set.
     has_results: bool,
@@ -61,7 +63,7 @@ impl Request {
     /// Binds an argument or an output.
     pub fn bind(&mut self, side: Side, name: Name, target: Target) -> Result<()> {
         let key = Self::key(side, name, &target).map_err(|error| self.first_cause(error))?;
-        self.bindings[side as usize].bind(key, target);
+        self.is_prepared &= !self.bindings[side as usize].bind(key, target);
         Ok(())
     }
 
@@ -96,7 +98,9 @@ impl Request {
 
     /// Sets the first size of each argument that leaves it open.
     pub fn set_batch(&mut self, batch: usize) {
-        self.has_results &= !self.shapes.set_batch(batch);
+        if self.shapes.set_batch(batch) {
+            (self.has_results, self.is_prepared) = (false, false);
+        }
     }
 
     /// Sets the shape of an argument.
@@ -104,13 +108,16 @@ impl Request {
         let ty = &argument.port(Side::Argument)?.ty;
         signature::expect_shape(ty, &shape)
             .map_err(|error| blame(Side::Argument, argument, error))?;
-        self.has_results &= !self.shapes.set(argument.serial, shape);
+        if self.shapes.set(argument.serial, shape) {
+            (self.has_results, self.is_prepared) = (false, false);
+        }
         Ok(())
     }
 
     /// Says who is told when an output is ready.
     pub fn listen(&mut self, output: &Arc<Value>, listener: Option<Listener>) -> Result<()> {
         output.port(Side::Output)?;
+        self.is_prepared = false;
         self.listeners.retain(|(known, _)| known.serial != output.serial);
         self.listeners.extend(listener.map(|listener| (output.clone(), listener)));
         Ok(())
@@ -176,6 +183,7 @@ impl Request {
         run: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let Some(trainer) = model.trainer_for(self.is_training) else { return run(self) };
+        self.is_prepared = false;
         let (inputs, outputs) = (self.inputs.len(), self.outputs.len());
         let mut turn = trainer.take_turn(whole && variant == Variant::Step);
         let outcome = (turn.add_variables(&mut self.inputs, &mut self.outputs))
@@ -194,8 +202,20 @@ impl Request {
     /// Turns the bindings into the inputs and outputs of a run.
     pub(super) fn prepare(&mut self, model: &Model) -> Result<()> {
         self.begin(model);
+        if self.is_prepared && self.statics.is_empty() && self.was_for(&model.signature) {
+            self.has_results = false;
+            return Ok(());
+        }
         self.prepare_inputs(&model.signature, input)?;
-        self.prepare_outputs(&model.signature)
+        self.prepare_outputs(&model.signature)?;
+        // Any other input is a copy, whose source may change without a word.
+        self.is_prepared = self.inputs.iter().all(|input| matches!(input, Input::Caller { .. }));
+        Ok(())
+    }
+
+    /// Whether it was last prepared for these ports.
+    fn was_for(&self, signature: &Arc<Signature>) -> bool {
+        self.signature.as_ref().is_some_and(|last| Arc::ptr_eq(last, signature))
     }
 
     /// Like [`Request::prepare`], for what follows the last run's elements in each buffer.

@@ -40,6 +40,11 @@ impl Latest {
 }
 
 impl Snapshot {
+    /// Whether no argument is static.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Tells it from those of other moments. It is 0 if no argument is static.
     pub fn serial(&self) -> u64 {
         self.0.as_ref().map_or(0, |statics| statics.serial)

@@ -175,6 +175,11 @@ impl Tensor {
         self.buffer().get(..self.len() * self.dtype.size()).unwrap_or_default()
     }
 
+    /// Where [`Tensor::bytes`] start.
+    pub(crate) fn as_ptr(&self) -> *const u8 {
+        self.buffer().as_ptr()
+    }
+
     /// The elements, if they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Option<&[T]> {
         (self.dtype == T::DTYPE).then(|| bytemuck::try_cast_slice(self.bytes()).unwrap_or_default())

@@ -9,6 +9,7 @@ mod merge;
 mod partition;
 mod parts;
 mod segment;
+mod shortcut;
 mod specialise;
 mod stages;
 mod survey;
@@ -174,14 +175,23 @@ impl Program {
     /// Says whether the end was reached. Any thread may run the next leg of the same job.
     pub fn resume(
         &self,
-        job: Job,
+        mut job: Job,
         team: &Team,
         watcher: &mut dyn Watcher,
         leg: Option<(&mut Progress, &mut dyn Route)>,
     ) -> Result<bool> {
-        job.workspace.outputs.clear();
+        let is_whole = leg.is_none();
+        if is_whole && let Some(done) = self.take_shortcut(&mut job, team, watcher) {
+            return done.map(|()| true);
+        }
+        job.workspace.forget_outputs();
         self.check_inputs(job.inputs, |_| true)?;
-        self.run_stages(0..self.stages.len(), job, team, watcher, leg)
+        let run = Job { workspace: job.workspace, ..job };
+        let has_ended = self.run_stages(0..self.stages.len(), run, team, watcher, leg)?;
+        if is_whole {
+            self.open_shortcut(job);
+        }
+        Ok(has_ended)
     }
 
     /// Refuses inputs that are not of the graph's types, among those that will be read.

@@ -58,7 +58,7 @@ impl Parts {
                 "the parts run in order: expected part {next}, found {part}"
             ));
         }
-        workspace.outputs.clear();
+        workspace.forget_outputs();
         self.program.check_inputs(inputs, |input| self.reads(part, input))?;
         workspace.state.next_part = part;
         let job = Job { inputs, outputs, workspace };

@@ -51,6 +51,12 @@ impl SegmentState {
         }
     }
 
+    /// The plan of the last run, unless the cache has dropped it.
+    #[inline]
+    pub fn plan(&self) -> Option<Arc<Entry<Plan>>> {
+        self.plan.upgrade()
+    }
+
     /// The shape of a result that went straight to the caller.
     #[inline]
     pub fn delivered_shape(&self, result: usize) -> Option<&[usize]> {
@@ -157,6 +163,11 @@ impl Segment {
         done
     }
 
+    /// Whether operands of equal shapes get the same plan.
+    pub fn is_planned_by_shapes(&self) -> bool {
+        self.plans.is_keyed_by_shapes()
+    }
+
     pub fn graph(&self) -> Result<Arc<Graph>> {
         self.graph.get()
     }
@@ -182,7 +193,7 @@ impl Segment {
         let graph = self.graph()?;
         let types = graph.inputs().iter().map(|port| &graph[port.value]);
         let fixed: Option<Vec<_>> = types.map(|ty| Some((ty.dtype, ty.known_shape()?))).collect();
-        let Some(fixed) = fixed.filter(|_| self.plans.is_keyed_by_shapes()) else { return Ok(()) };
+        let Some(fixed) = fixed.filter(|_| self.is_planned_by_shapes()) else { return Ok(()) };
         let operands = fixed.iter().map(|(dtype, shape)| Operand {
             dtype: *dtype,
             shape,

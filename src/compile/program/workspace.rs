@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use super::control::ControlState;
 use super::listeners::{Listener, Listeners};
 use super::segment::SegmentState;
+use super::shortcut::Shortcut;
 use super::stages::ResultId;
 use crate::error::Result;
 use crate::plan::{Allocator, Arena, SharedArena, Turn, Watcher};
@@ -23,6 +24,12 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    /// Whatever is about to change the results comes here first.
+    pub(super) fn forget_outputs(&mut self) {
+        self.outputs.clear();
+        self.state.shortcut.close();
+    }
+
     /// The shape that the last run gave an output, if that run succeeded.
     pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
         let result = (*self.outputs.get(output)?)?;
@@ -39,7 +46,7 @@ impl Workspace {
     pub(super) fn foreign_outputs(&mut self, count: usize) -> Result<&mut [Tensor]> {
         const NO_PROGRAM: u64 = u64::MAX;
         self.state.prepare(NO_PROGRAM, 1);
-        self.outputs.clear();
+        self.forget_outputs();
         self.outputs.extend((0..count).map(|index| Some(ResultId { stage: 0, index })));
         let results = &mut self.state.stages[0].results;
         if results.len() != count {
@@ -108,6 +115,7 @@ pub struct State {
     pub stages: Vec<StageState>,
     /// The part that may follow the last run, if the program has parts.
     pub next_part: usize,
+    pub shortcut: Shortcut,
 }
 
 #[derive(Debug, Default)]
@@ -118,6 +126,11 @@ pub struct StageState {
 }
 
 impl State {
+    /// Whether it was last prepared for this program.
+    pub fn is_of(&self, program: u64) -> bool {
+        self.program == program
+    }
+
     /// Forgets everything, unless the last run was of the same program.
     #[inline]
     pub fn prepare(&mut self, program: u64, stages: usize) {
@@ -129,7 +142,7 @@ impl State {
 
     /// The part of `program` that may run next.
     pub fn next_part(&self, program: u64) -> usize {
-        if self.program == program { self.next_part } else { 0 }
+        if self.is_of(program) { self.next_part } else { 0 }
     }
 
     pub fn tensor(&self, result: ResultId) -> &Tensor {

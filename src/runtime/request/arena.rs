@@ -53,6 +53,7 @@ impl Request {
         (self.signature, self.outputs, self.has_results) = last;
         self.workspace = workspace;
         self.inputs.clear();
+        self.is_prepared = false;
         self.bindings.iter_mut().for_each(Bindings::forget_routes);
         let Largest { size, report, .. } = largest;
         outcome.or_else(|error| if halts && report.is_some() { Ok(()) } else { Err(error) })?;

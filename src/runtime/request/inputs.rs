@@ -33,8 +33,8 @@ impl Request {
         signature: &Arc<Signature>,
         input: impl Fn(&Port, Option<&Target>, &Shapes, &mut Input) -> Result<()>,
     ) -> Result<()> {
-        self.has_results = false;
-        if !self.signature.as_ref().is_some_and(|last| Arc::ptr_eq(last, signature)) {
+        (self.has_results, self.is_prepared) = (false, false);
+        if !self.was_for(signature) {
             self.signature = Some(signature.clone());
             self.bindings.iter_mut().for_each(Bindings::forget_routes);
             (self.inputs, self.workspace) = (Vec::new(), self.workspace.fresh());
