@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::error::{Result, ensure};
-use crate::graph::primitive::{Binary, Unary};
+use crate::graph::primitive::{Binary, Pad, Unary};
 use crate::graph::{Dim, Value};
 
 impl Builder {
@@ -93,7 +93,15 @@ impl Builder {
         if dims[index] == Dim::int(0) {
             return Ok(x);
         }
-        let best = self.arg_reduce(x, axis, true, false, true)?;
+        // An axis that may turn out empty gets one more element, which is never the first greatest.
+        let candidates = if dims[index].known().is_some() {
+            x
+        } else {
+            let lowest = self.scalar_like(x, self[x].dtype.limits().0)?;
+            let amounts = self.ints(&[0, 1])?;
+            self.pad(Pad::Constant, [x, amounts], Some(lowest), Some(&[axis]))?
+        };
+        let best = self.arg_reduce(candidates, axis, true, false, true)?;
         let positions = self.positions(dims[index], dims.len() - 1 - index)?;
         let chosen = self.apply(Binary::Equal, &[best, positions])?;
         self.cast(chosen, self[x].dtype)

@@ -95,9 +95,14 @@ impl Builder {
                 self.matmul(a, b)?
             }
         };
-        let product = self.scale(product, alpha)?;
-        let Some(c) = c.filter(|_| beta != 0.0) else { return Ok(product) };
-        let c = self.scale(c, beta)?;
-        self.add(product, c)
+        let Some(c) = c.filter(|_| beta != 0.0) else { return self.scale(product, alpha) };
+        // Integers are rounded once, after the sum.
+        let (dtype, is_whole) = (self[product].dtype, alpha.fract() == 0.0 && beta.fract() == 0.0);
+        self[c].expect_like(&self[product])?;
+        let wide = if dtype.is_integer() && !is_whole { DType::F64 } else { dtype };
+        let mut term = |x, factor| self.cast(x, wide).and_then(|x| self.scale(x, factor));
+        let (product, c) = (term(product, alpha)?, term(c, beta)?);
+        let sum = self.add(product, c)?;
+        self.cast(sum, dtype)
     }
 }

@@ -77,3 +77,18 @@ def test_the_extremes_of_nothing_survive_storing(
     for elements, extremes in [((), (limits.min, limits.max)), ((3, 7), (7, 3))]:
         found = run_onnxruntime(path.read_bytes(), [ints(*elements, dtype=dtype)])
         assert_all_close(found, [ints(extreme, dtype=dtype) for extreme in extremes])
+
+
+def test_hardmax_along_an_open_axis_that_may_be_empty(compiled: Client) -> None:
+    text = "g (float[2, n] x) => (float[2, n] y) { y = Hardmax(x) }"
+    lowest = np.full((2, 3), -np.inf, np.float32)
+    check(compiled, parse(text), [normal(2, 5)], [normal(2, 0)], [lowest])
+
+
+def test_an_integer_gemm_rounds_once(compiled: Client) -> None:
+    text = """g (int32[2, 2] x) => (int32[2, 2] y) {
+        y = Gemm<alpha = 0.5, beta = 0.25>(x, w, c)
+    }"""
+    x, w, c = (np.array(rows, "i") for rows in ([[1, 2], [3, 4]], [[1, 1], [0, 1]], [2, -3]))
+    found = compiled.run_model(parse(text, w=w, c=c).SerializeToString(), [x])
+    assert_all_close(found, [(0.5 * (x @ w) + 0.25 * c).astype("i")])

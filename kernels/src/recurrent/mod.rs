@@ -110,10 +110,10 @@ impl Recurrent {
         let (mut previous, mut backwards) = (&*start, false);
         let (width, gates) = (weights.input.k(), weights.cell.gates());
         let epilogue = Epilogue { bias: Some(&weights.bias), ..Epilogue::default() };
-        let stretches =
-            output.chunks_mut((self.stretch(weights.cell) * state_len).max(1)).enumerate();
+        let stretch = self.stretch(weights.cell);
+        let stretches = output.chunks_mut((stretch * state_len).max(1)).enumerate();
         for (index, output) in self.in_order(stretches) {
-            let input = &input[index * self.stretch(weights.cell) * self.batch * width..];
+            let input = &input[index * stretch * self.batch * width..];
             let projected = &mut projected[..gates * output.len()];
             let projection = self.projection(weights, output.len() / state_len);
             projection.run(exec, input, &weights.input, epilogue, projected);
