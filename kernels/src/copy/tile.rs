@@ -149,8 +149,8 @@ impl Tile {
                     V::from_slice(simd, &from.cast::<[V::Element; N]>().read_unaligned())
                 };
                 let mut block = [load(0); N];
-                for index in 1..N {
-                    block[index] = load(index);
+                for (index, vector) in block.iter_mut().enumerate().skip(1) {
+                    *vector = load(index);
                 }
                 for _ in 0..N.ilog2() {
                     let old = block;

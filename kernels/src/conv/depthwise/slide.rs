@@ -185,6 +185,7 @@ impl<S: Simd> Window<S> {
     /// The stage from `pixels` on holds the windows of [`PIXELS`] outputs from `x` on, and `weights`
     /// has, for each of those vectors, one for each tap and input.
     #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "the loops do not nest as the sums do")]
     unsafe fn sums<
         const VECTORS: usize,
         const WIDTH: usize,
