@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use super::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, operands};
-use crate::tensor::{Tensor, try_with_capacity};
+use crate::tensor::{Tensor, try_collect};
 
 impl Builder {
     /// Transforms complex signals of [.., length, 2]. The inverse is divided by the length.
@@ -21,7 +21,11 @@ pub struct Fourier {
     pub inverse: bool,
 }
 
-type Complex = [f64; 2];
+/// Signals that are transformed side by side.
+const SIGNALS: usize = 4;
+
+/// The real and the imaginary part of one sample of each signal.
+type Samples = [[f64; SIGNALS]; 2];
 
 impl Primitive for Fourier {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
@@ -36,21 +40,25 @@ impl Primitive for Fourier {
         let x = inputs[0];
         let length = x.shape()[x.shape().len() - 2].min(x.len());
         let (turn, divisor) = if self.inverse { (TAU, length as f64) } else { (-TAU, 1.0) };
-        let list = |element: &dyn Fn(usize) -> Complex| -> Result<Vec<Complex>> {
-            let mut list = try_with_capacity(length)?;
-            list.extend((0..length).map(element));
-            Ok(list)
-        };
-        let roots = list(&|k| {
+        let roots = try_collect((0..length).map(|k| {
             let (sin, cos) = (turn * k as f64 / length as f64).sin_cos();
-            [cos, sin]
-        })?;
+            Ok([cos, sin])
+        }))?;
+        let zeros = || try_collect((0..length).map(|_| Ok(Samples::default())));
+        let (mut data, mut spare, len) = (zeros()?, zeros()?, x.len());
         let result = Tensor::build(x.dtype(), x.shape(), |bytes| {
-            for first in (0..x.len()).step_by(2 * length.max(1)) {
-                let signal = list(&|k| [0, 1].map(|part| x.get(first + 2 * k + part).float()))?;
-                let spectrum = transform(signal, list(&|_| [0.0; 2])?, &roots);
-                for (at, part) in spectrum.as_flattened().iter().enumerate() {
-                    x.dtype().write(bytes, first + at, (part / divisor).into());
+            for first in (0..len).step_by(2 * length.max(1) * SIGNALS) {
+                let starts = (first..len).step_by(2 * length).take(SIGNALS).enumerate();
+                for (signal, start) in starts.clone() {
+                    for (at, part) in (start..).zip(data.as_flattened_mut()) {
+                        part[signal] = x.get(at).float();
+                    }
+                }
+                transform(&mut data, &mut spare, &roots);
+                for (signal, start) in starts {
+                    for (at, part) in (start..).zip(data.as_flattened()) {
+                        x.dtype().write(bytes, at, (part[signal] / divisor).into());
+                    }
                 }
             }
             Ok(())
@@ -63,20 +71,28 @@ impl Primitive for Fourier {
 ///
 /// Between passes, `data` is [done, rest]: for each of the `rest` interleaved subsequences, its
 /// transform of length `done`.
-fn transform(mut data: Vec<Complex>, mut spare: Vec<Complex>, roots: &[Complex]) -> Vec<Complex> {
+fn transform(data: &mut Vec<Samples>, spare: &mut Vec<Samples>, roots: &[[f64; 2]]) {
     let (length, mut done) = (data.len(), 1);
     while let Some(factor) = (2..=length / done).find(|factor| (length / done) % factor == 0) {
         let rest = length / done / factor;
-        for (at, sum) in spare.iter_mut().enumerate() {
-            let (frequency, subsequence) = (at / rest, at % rest);
-            *sum = (0..factor).fold([0.0; 2], |[re, im], part| {
-                let [a, b] = data[(frequency % done * factor + part) * rest + subsequence];
-                let [c, d] = roots[frequency * part * rest % length];
-                [re + a * c - b * d, im + a * d + b * c]
-            });
+        let groups = data.chunks_exact(factor * rest).cycle();
+        for (frequency, (sums, group)) in spare.chunks_exact_mut(rest).zip(groups).enumerate() {
+            let (first, others) = group.split_at(rest);
+            sums.copy_from_slice(first);
+            let mut turn = 0;
+            for part in others.chunks_exact(rest) {
+                turn += frequency * rest;
+                turn -= if turn >= length { length } else { 0 };
+                let [c, d] = roots[turn];
+                for ([re, im], [a, b]) in sums.iter_mut().zip(part) {
+                    for signal in 0..SIGNALS {
+                        re[signal] += a[signal] * c - b[signal] * d;
+                        im[signal] += a[signal] * d + b[signal] * c;
+                    }
+                }
+            }
         }
-        std::mem::swap(&mut data, &mut spare);
+        std::mem::swap(data, spare);
         done *= factor;
     }
-    data
 }

@@ -1,10 +1,10 @@
-"""Gathers, resizes and narrow convolutions that are large enough to be shared between threads."""
+"""Gathers, resizes, transforms and rare products that are large enough to be shared between threads."""
 
 import numpy as np
 import pytest
 from abi import OdlaError
 from client import Client
-from models import check, parse
+from models import assert_all_close, check, parse
 from reference import ints, normal, uniform
 
 
@@ -62,3 +62,28 @@ def test_a_wide_filter_refuses_a_signal_that_it_does_not_fit(compiled: Client) -
     check(compiled, parse(text, w=normal(1, 32, 7)), [normal(1, 32, 9)])
     with pytest.raises(OdlaError, match="a window of 7 does not fit"):
         compiled.infer([normal(1, 32, 6)])
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("right", [(33, 70), (1, 33, 1), (2, 1, 33, 5)])
+def test_products_of_wide_types(compiled: Client, dtype: str, right: tuple[int, ...]) -> None:
+    a, b = (uniform(0, 2**20, *shape, dtype=dtype) for shape in [(3, 41, 33), right])
+    name = dtype.replace("float64", "double")
+    text = f"""g ({name}[3, 41, 33] a, {name}{list(right)} b) => ({name}[] y) {{
+        y = MatMul(a, b)
+    }}"""
+    assert_all_close(compiled.run_model(parse(text).SerializeToString(), [a, b]), [a @ b])
+
+
+def test_a_transposed_product_of_doubles(compiled: Client) -> None:
+    text = "g (double[n, 6] x) => (double[n, 9] y) { y = Gemm<transB = 1>(x, w) }"
+    check(compiled, parse(text, w=normal(9, 6).astype("d")), [normal(4, 6).astype("d")])
+
+
+@pytest.mark.parametrize("length", [1, 7, 60, 64])
+def test_transforms_of_several_signals(compiled: Client, length: int) -> None:
+    text = f"g (float[n, {length}, 2] x) => (float[n, {length}, 2] y) {{ y = DFT(x) }}"
+    x = normal(11, length, 2)
+    spectrum = np.fft.fft(x[..., 0] + 1j * x[..., 1].astype("d"))
+    expected = np.stack([spectrum.real, spectrum.imag], -1).astype("f")
+    assert_all_close(compiled.run_model(parse(text).SerializeToString(), [x]), [expected])

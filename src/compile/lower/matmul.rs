@@ -13,7 +13,7 @@ use super::view::View;
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{Attention, MatMul, Transpose};
-use crate::plan::kernels::{self as steps, Batched, OnIsa, PackedMatMul};
+use crate::plan::kernels::{self as steps, Batched, OnIsa, PackedMatMul, PlainMatMul};
 use crate::tensor::{DType, Shape};
 
 /// A stack of matrices, repeated to fill the `batch` axes.
@@ -61,6 +61,31 @@ impl Lowering<'_> {
         let product =
             self.chooser.batched(product, [&left, &right].map(|view| view.extent().len()))?;
         Ok(Product::new(shape, vec![left, right], |ending| Batched { product, ending }))
+    }
+
+    /// A product of another type than `f32`, if there is a kernel for that.
+    pub(super) fn plain_matmul(&mut self, node: &Node, op: MatMul) -> Result<Option<View>> {
+        let (shape, taken) = (self.result_shape(node)?, self.graph[node.inputs[0]].shape()?);
+        let (rank, dtype) = (shape.len(), self.graph[node.outputs[0]].dtype);
+        let (batch, right_shape) = (&shape[..rank - 2], self.graph[node.inputs[1]].shape()?);
+        let (stacks, depth) = (batch.iter().product::<usize>(), taken[taken.len() - 1]);
+        // One right operand for the whole stack is not repeated.
+        let is_shared = right_shape.iter().rev().skip(2).all(|&size| size == 1);
+        let [stacks, rows] = match is_shared {
+            true => [1, stacks * shape[rank - 2]],
+            false => [stacks, shape[rank - 2]],
+        };
+        let Some(kernel) = PlainMatMul::new(dtype, [stacks, rows, depth, shape[rank - 1]]) else {
+            return Ok(None);
+        };
+        let (left, mut right) = (self.view(node.inputs[0])?, self.view(node.inputs[1])?);
+        if op.transposed {
+            let last = right.shape.len() - 1;
+            right = right.transpose(&Transpose::moving(last + 1, last, last - 1));
+        }
+        let right = if is_shared { right } else { stacked(&right, batch) };
+        let operands = [stacked(&left, batch), right].map(|view| self.draft.dense(view));
+        Ok(Some(self.draft.compute(kernel, &operands, dtype, &shape)))
     }
 
     pub(super) fn attention(&mut self, node: &Node, attention: Attention) -> Result<Option<View>> {

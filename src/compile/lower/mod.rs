@@ -145,6 +145,7 @@ impl Lowering<'_> {
             op if let Some(random) = random::as_random(op) => {
                 Some(Lowered::View(self.random(node, random)?))
             }
+            Op::MatMul(matmul) if !float => self.plain_matmul(node, *matmul)?.map(Lowered::View),
             _ if !float => None,
             Op::MatMul(matmul) => Some(Lowered::Product(self.matmul(node, *matmul)?)),
             Op::Attention(attention) => self.attention(node, *attention)?.map(Lowered::View),

@@ -1,6 +1,8 @@
 //! Boxes, their overlap, and the greedy choice among them.
 
-use std::array;
+use std::cmp::Ordering;
+use std::collections::BinaryHeap;
+use std::{array, iter};
 
 use crate::error::Result;
 use crate::tensor::Tensor;
@@ -53,35 +55,54 @@ pub(super) struct Candidate {
     pub bounds: Rectangle,
 }
 
-/// The candidates, best first. Equal ones keep the order of their indices.
-pub(super) fn ranked(candidates: impl Iterator<Item = Candidate>) -> Result<Vec<Candidate>> {
-    let mut ranked = Vec::new();
-    for candidate in candidates {
-        ranked.try_reserve(1)?;
-        ranked.push(candidate);
+/// The better one is the greater. Of equal scores, the lower index is the better.
+impl Ord for Candidate {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // Adding zero makes the two zeros equal.
+        (self.score + 0.0).total_cmp(&(other.score + 0.0)).then(other.index.cmp(&self.index))
     }
-    // Adding zero makes the two zeros equal.
-    let order = |a: &Candidate, b: &Candidate| (b.score + 0.0).total_cmp(&(a.score + 0.0));
-    ranked.sort_unstable_by(|a, b| order(a, b).then(a.index.cmp(&b.index)));
-    Ok(ranked)
 }
 
-/// Keeps up to `limit` of the `ranked` candidates, each of which overlaps no better one that was
-/// kept by more than a threshold. `thresholds` gives that for each place in the result.
+impl PartialOrd for Candidate {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Candidate {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Candidate {}
+
+/// The candidates, best first. They are sorted only as far as they are read, which is seldom far.
+pub(super) fn ranked<I: Iterator<Item = Candidate>>(
+    candidates: I,
+) -> Result<impl Iterator<Item = Candidate> + use<I>> {
+    let mut all = Vec::new();
+    for candidate in candidates {
+        all.try_reserve(1)?;
+        all.push(candidate);
+    }
+    let mut heap = BinaryHeap::from(all);
+    Ok(iter::from_fn(move || heap.pop()))
+}
+
+/// Up to `limit` of the `ranked` candidates, each of which overlaps no better one that was kept by
+/// more than a threshold. `thresholds` gives that for each place in the result.
 pub(super) fn suppress(
-    ranked: &mut Vec<Candidate>,
+    mut ranked: impl Iterator<Item = Candidate>,
     limit: usize,
     thresholds: impl Iterator<Item = f32>,
-) {
-    let (mut kept, mut next) = (0, 0);
+) -> Result<Vec<Candidate>> {
+    let mut kept = Vec::new();
     for threshold in thresholds.take(limit) {
-        let (chosen, rest) = (&ranked[..kept], &ranked[next..]);
         let covers = |a: &Candidate, b: &Candidate| a.bounds.overlap(b.bounds) > threshold;
-        let Some(skipped) = rest.iter().position(|b| !chosen.iter().any(|a| covers(a, b))) else {
-            break;
-        };
-        ranked[kept] = ranked[next + skipped];
-        (kept, next) = (kept + 1, next + skipped + 1);
+        let Some(next) = ranked.find(|b| !kept.iter().any(|a| covers(a, b))) else { break };
+        kept.try_reserve(1)?;
+        kept.push(next);
     }
-    ranked.truncate(kept);
+    Ok(kept)
 }

@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 use crate::graph::primitive::tabulate;
 use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, operands};
 use crate::ops::Builder;
-use crate::tensor::{Scalar, Tensor, try_with_capacity};
+use crate::tensor::{Scalar, Tensor, try_collect, try_with_capacity};
 
 /// `(image, regions, indices)`: pools bilinear samples. Each region is (x1, y1, x2, y2), in the
 /// image of the batch that its index names. The result is [regions, channels, height, width].
@@ -56,13 +56,13 @@ fn pooled_type(image: &Fact, regions: &Fact, width: i64, bins: [usize; 2]) -> Re
     ))
 }
 
-/// Reads one channel of the image that `index` names, by row and column.
-fn plane(batch: &Tensor, index: Scalar, channel: usize) -> Result<impl Fn(usize, usize) -> f64> {
+/// Gives the position of a row and a column, in one channel of the image that `index` names.
+fn plane(batch: &Tensor, index: Scalar, channel: usize) -> Result<impl Fn(usize, usize) -> usize> {
     let (index, shape) = (index.to_i64(), batch.shape());
     let count = shape[0];
     ensure!((0..count as i64).contains(&index), "a region names image {index} of {count}");
-    let first = (index as usize * shape[1] + channel) * shape[2];
-    Ok(move |row, column| batch.get((first + row) * shape[3] + column).float())
+    let (first, width) = ((index as usize * shape[1] + channel) * shape[2], shape[3]);
+    Ok(move |row, column| (first + row) * width + column)
 }
 
 /// The two pixels around a sample along one axis, each with its weight.
@@ -99,6 +99,26 @@ impl RoiAlign {
         }));
         Ok(samples)
     }
+
+    /// One bin, from its samples down and across.
+    fn pool(
+        &self,
+        [rows, columns]: [&Vec<Neighbours>; 2],
+        pixel: impl Fn(usize, usize) -> f64,
+    ) -> f64 {
+        let terms = |&(row, down): &(usize, f64)| {
+            let pixel = &pixel;
+            columns.as_flattened().iter().map(move |&(at, across)| down * across * pixel(row, at))
+        };
+        let lines = rows.as_flattened().iter().map(terms);
+        match self.max {
+            true => lines.flatten().reduce(f64::max).unwrap_or(0.0),
+            false => {
+                lines.map(Iterator::sum::<f64>).sum::<f64>()
+                    / (rows.len() * columns.len()).max(1) as f64
+            }
+        }
+    }
 }
 
 impl Primitive for RoiAlign {
@@ -112,27 +132,35 @@ impl Primitive for RoiAlign {
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
         let [image, regions, indices] = operands(inputs)?;
-        // All channels of a region share its samples.
-        let mut grid: [Vec<Vec<Neighbours>>; 2] = Default::default();
-        tabulate(results, |at| {
-            if at[1..] == [0, 0, 0] {
-                let [left, top, right, bottom] = four_at(regions, 4 * at[0]);
-                for (axis, span) in [[top, bottom], [left, right]].into_iter().enumerate() {
-                    let sample = |bin| self.sample(axis, image.shape()[2 + axis], span, bin);
-                    grid[axis] = (0..self.bins[axis]).map(sample).collect::<Result<_>>()?;
+        let (dtype, shape) = (results[0].dtype, results[0].shape()?);
+        let (floats, mut position) = (image.as_slice::<f32>(), 0);
+        let pooled = Tensor::build(dtype, &shape, |bytes| {
+            for region in (0..shape[0]).filter(|_| shape[1] > 0) {
+                let [left, top, right, bottom] = four_at(regions, 4 * region);
+                let along = |axis: usize, span| -> Result<Vec<_>> {
+                    let size = image.shape()[2 + axis];
+                    try_collect((0..self.bins[axis]).map(|bin| self.sample(axis, size, span, bin)))
+                };
+                // All channels of a region share its samples.
+                let (rows, columns) = (along(0, [top, bottom])?, along(1, [left, right])?);
+                for channel in 0..shape[1] {
+                    let at = plane(image, indices.get(region), channel)?;
+                    for bin in rows
+                        .iter()
+                        .flat_map(|rows| columns.iter().map(move |across| [rows, across]))
+                    {
+                        let value = match floats {
+                            Some(floats) => self.pool(bin, |y, x| floats[at(y, x)].into()),
+                            None => self.pool(bin, |y, x| image.get(at(y, x)).float()),
+                        };
+                        dtype.write(bytes, position, value.into());
+                        position += 1;
+                    }
                 }
             }
-            let pixel = plane(image, indices.get(at[0]), at[1])?;
-            let (rows, columns) = (&grid[0][at[2]], &grid[1][at[3]]);
-            let terms = rows.iter().flatten().flat_map(|&(row, down)| {
-                let pixel = &pixel;
-                columns.iter().flatten().map(move |&(at, across)| down * across * pixel(row, at))
-            });
-            Ok(Scalar::Float(match self.max {
-                true => terms.reduce(f64::max).unwrap_or(0.0),
-                false => terms.sum::<f64>() / (rows.len() * columns.len()).max(1) as f64,
-            }))
-        })
+            Ok(())
+        })?;
+        Ok(vec![pooled])
     }
 }
 
@@ -164,12 +192,12 @@ impl Primitive for RoiMaxPool {
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
         let [image, regions] = operands(inputs)?;
         tabulate(results, |at| {
-            let pixel = &plane(image, regions.get(5 * at[0]), at[1])?;
+            let position = &plane(image, regions.get(5 * at[0]), at[1])?;
             let [left, top, right, bottom] = four_at(regions, 5 * at[0] + 1);
             let rows = self.pixels(0, image.shape()[2], [top, bottom], at[2]);
             let columns = self.pixels(1, image.shape()[3], [left, right], at[3]);
-            let pixels = rows.flat_map(|row| columns.clone().map(move |column| pixel(row, column)));
-            Ok(pixels.reduce(f64::max).unwrap_or(0.0).into())
+            let pixels = rows.flat_map(|row| columns.clone().map(move |at| position(row, at)));
+            Ok(pixels.map(|at| image.get(at).float()).reduce(f64::max).unwrap_or(0.0).into())
         })
     }
 }

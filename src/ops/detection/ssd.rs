@@ -99,13 +99,12 @@ impl DetectionOutput {
                 }
             })
         };
-        let mut chosen = ranked((0..count).filter_map(candidate))?;
-        chosen.truncate(self.most_candidates.unwrap_or(count));
+        let best = ranked((0..count).filter_map(candidate))?;
+        let best = best.take(self.most_candidates.unwrap_or(count));
         let lower = |&overlap: &f32| {
             Some(if self.eta < 1.0 && overlap > 0.5 { overlap * self.eta } else { overlap })
         };
-        suppress(&mut chosen, count, iter::successors(Some(self.overlap), lower));
-        Ok(chosen)
+        suppress(best, count, iter::successors(Some(self.overlap), lower))
     }
 
     /// The rows of the result for one image.

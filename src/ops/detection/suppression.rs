@@ -57,14 +57,15 @@ impl Primitive for NonMaxSuppression {
         let lists = if scores.is_empty() { &[0] } else { &scores.shape()[..2] };
         for_each_index(lists, |list| {
             let (image, class) = (list[0], list[1]);
-            let scored = (0..count).map(|at| (at, scores.at(&[image, class, at]).float() as f32));
+            let first = (image * lists[1] + class) * count;
+            let scored = (0..count).map(|at| (at, scores.get(first + at).float() as f32));
             let passing = scored.filter(|&(_, score)| floor.is_nan() || score > floor);
-            let mut chosen = ranked(passing.map(|(index, score)| Candidate {
+            let best = ranked(passing.map(|(index, score)| Candidate {
                 index,
                 score,
                 bounds: shape(four_at(boxes, (image * count + index) * 4)),
             }))?;
-            suppress(&mut chosen, most, iter::repeat(overlap));
+            let chosen = suppress(best, most, iter::repeat(overlap))?;
             rows.try_reserve(3 * chosen.len())?;
             rows.extend(chosen.iter().flat_map(|chosen| [image, class, chosen.index]));
             Ok(())

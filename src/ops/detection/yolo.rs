@@ -127,7 +127,7 @@ impl Primitive for YoloBoxes {
         let shape = results[0].shape()?;
         let mut classes = try_with_capacity(shape[0])?;
         for class in 0..shape[0] {
-            let mut chosen = ranked(predictions.iter().enumerate().filter_map(|(index, one)| {
+            let best = ranked(predictions.iter().enumerate().filter_map(|(index, one)| {
                 let score = one.probability(FIELDS - 1) * one.probability(FIELDS + class);
                 (score >= LEAST_SCORE).then(|| Candidate {
                     index,
@@ -135,8 +135,7 @@ impl Primitive for YoloBoxes {
                     bounds: one.bounds(image, side),
                 })
             }))?;
-            suppress(&mut chosen, MOST_BOXES, iter::repeat(OVERLAP));
-            classes.push(chosen);
+            classes.push(suppress(best, MOST_BOXES, iter::repeat(OVERLAP))?);
         }
         let row = |&Candidate { score, bounds: Rectangle { low, high }, .. }: &Candidate| {
             [low[0], low[1], high[0], high[1], score]
