@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use odla_kernels::Team;
 
-use super::prune;
 use crate::compile::Options;
 use crate::compile::lower::{joined_weights, lower};
 use crate::error::Result;
@@ -16,7 +15,7 @@ use crate::tensor::{DType, Tensor};
 const LARGE: usize = 1 << 12;
 
 /// Computes the needed nodes whose operands are all constants. Each operand is freed after its last
-/// reader, so converted weights are never all held twice.
+/// reader, so converted weights are never all held twice. Those nodes stay, dead, until a rebuild.
 pub fn fold_constants(graph: Graph, options: &Options, team: &Team) -> Result<Graph> {
     fold_all_but(graph, &HashSet::new(), options, team)
 }
@@ -58,7 +57,7 @@ fn fold_all_but(
             }
         }
     }
-    prune(graph)
+    Ok(graph)
 }
 
 /// A node that fails is left to fail when it runs, which in a branch it may never do.

@@ -58,7 +58,7 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
         graph = apply_rule(graph, |b, x| quantized::recognise_dequantized(b, x, options.isa))?;
     }
     graph = after("quantized", graph)?;
-    graph = recurrence::loop_trained_layers(after("fold", fold(graph)?)?)?;
+    graph = recurrence::loop_trained_layers(after("fold", prune(fold(graph)?)?)?)?;
     graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
     if options.optimize_data {
         graph = after("layout", layout::keep_channels_last(graph)?)?;
@@ -77,7 +77,7 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
         graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
         graph = after("projections", projections::merge_projections(graph)?)?;
     }
-    graph = after("fold", fold::fold_for_packing(graph, options, team)?)?;
+    graph = after("fold", prune(fold::fold_for_packing(graph, options, team)?)?)?;
     for subgraph in graph.subgraphs_mut() {
         let unobserved = Options { observer: None, ..options.clone() };
         *subgraph = optimise(std::mem::take(subgraph), &unobserved, team)?;
