@@ -76,7 +76,8 @@ impl Layer {
         let filter =
             Filter { in_channels, out_channels, groups: 1, kernel, strides, dilations: strides };
         let (isa, size, blocks) = (Isa::best(), [height, width], Blocks::default());
-        let images = Convolution { batch: 1, size, pads_before: pads, pads_after: pads, blocks };
+        let images =
+            Convolution { batch: 1, size, pads_before: pads, pads_after: pads, gap: 0, blocks };
         let algorithms = Algorithm::ALL.into_iter().filter(|each| each.suits(isa, &filter));
         let candidates = algorithms.flat_map(|algorithm| {
             let blocks = images.candidates(isa, &filter, algorithm).into_iter();

@@ -112,6 +112,7 @@ fn square(
             size: [side; 2],
             pads_before: pads,
             pads_after: pads,
+            gap: 0,
             blocks: Default::default(),
         },
     )

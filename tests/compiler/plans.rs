@@ -285,3 +285,17 @@ fn a_map_of_transposed_values_keeps_their_order() {
     });
     assert_eq!(found, ["map", "matmul"]);
 }
+
+#[test]
+fn convolutions_write_their_channels_of_a_joined_image() {
+    let found = steps(&[2, 16, 9, 8], |net, x| {
+        let squeezed = net.conv(x, &[16, 16, 1, 1])?;
+        let (narrow, wide) =
+            (net.conv(squeezed, &[5, 16, 1, 1])?, net.conv(squeezed, &[20, 16, 3, 3])?);
+        let wide = net.b.apply(Unary::Silu, &[wide])?;
+        let joined = net.b.concat(&[narrow, squeezed, wide], 1)?;
+        Ok(vec![net.conv(joined, &[3, 41, 1, 1])?])
+    });
+    let convolutions = ["conv+bias", "conv+bias", "conv+bias+activation"];
+    assert_eq!(found, [&["copy"], &convolutions[..], &["copy", "conv+bias", "copy"]].concat());
+}

@@ -106,8 +106,8 @@ pub(super) unsafe fn run<'a>(
             right: weights(group * layout.len()),
             epilogue: Epilogue { bias: epilogue.bias.map(|bias| &bias[column..]), ..epilogue },
             out,
-            origin: line * width * filter.out_channels + column,
-            out_stride: filter.out_channels,
+            origin: line * width * geometry.output_stride() + column,
+            out_stride: geometry.output_stride(),
         };
         // SAFETY: the caller's contract, and each block goes to one task.
         unsafe { product.run(block, scratch) };

@@ -77,6 +77,8 @@ pub struct Convolution {
     pub pads_before: [usize; 2],
     /// Zeros below and to the right of the image.
     pub pads_after: [usize; 2],
+    /// Floats between the pixels of the output, which are left as they are. They rule out a residual.
+    pub gap: usize,
     /// How the work is cut.
     pub blocks: Blocks,
 }
@@ -109,7 +111,20 @@ impl Geometry {
     /// Panics unless the input, the epilogue and the output fit.
     pub fn check(&self, input: &[f32], epilogue: Epilogue, out: &[f32]) {
         self.check_input(input);
-        epilogue.check(out, self.pixels(), self.filter.out_channels);
+        self.check_output(epilogue, out);
+    }
+
+    pub fn check_output(&self, epilogue: Epilogue, out: &[f32]) {
+        let gaps = self.pixels().saturating_sub(1).saturating_mul(self.input.gap);
+        assert!(self.input.gap == 0 || epilogue.residual.is_none(), "a residual with gaps");
+        let own = out.len().checked_sub(gaps).expect("the output has room for its gaps");
+        epilogue.check(&out[..own], self.pixels(), self.filter.out_channels);
+    }
+
+    /// From one pixel of the output to the next.
+    #[inline]
+    pub fn output_stride(&self) -> usize {
+        self.filter.out_channels + self.input.gap
     }
 
     pub fn check_input(&self, input: &[f32]) {
@@ -157,6 +172,6 @@ impl Geometry {
     /// The index of the first channel of an output pixel.
     #[inline]
     pub fn output_index(&self, image: usize, y: usize, x: usize) -> usize {
-        ((image * self.output[0] + y) * self.output[1] + x) * self.filter.out_channels
+        ((image * self.output[0] + y) * self.output[1] + x) * self.output_stride()
     }
 }

@@ -27,6 +27,7 @@ const TYPICAL_INPUT: Convolution = Convolution {
     size: [32, 32],
     pads_before: [0, 0],
     pads_after: [0, 0],
+    gap: 0,
     blocks: Blocks { tile: 0, rows: 0, depth: 0 },
 };
 
@@ -277,7 +278,7 @@ impl Convolution {
         let before = expansion.geometry();
         assert_eq!((before.input.batch, before.output), (self.batch, self.size), "expanded images");
         before.check_input(input);
-        epilogue.check(out, geometry.pixels(), filter.filter.out_channels);
+        geometry.check_output(epilogue, out);
         if !out.is_empty() {
             let depthwise = Depthwise::new(filter.isa, &geometry, Some(expansion));
             // SAFETY: the lengths and the algorithms were checked above.

@@ -1,7 +1,7 @@
 //! Convolutions against a naive one in `f64`.
 
 use odla_kernels::{
-    Activation, Algorithm, Blocks, Convolution, Expansion, Filter, FilterGradient, Isa,
+    Activation, Algorithm, Blocks, Convolution, Epilogue, Expansion, Filter, FilterGradient, Isa,
     LooseConvolution, PackedFilter,
 };
 
@@ -18,6 +18,7 @@ fn images(batch: usize, size: [usize; 2], [top, left, bottom, right]: [usize; 4]
         size,
         pads_before: [top, left],
         pads_after: [bottom, right],
+        gap: 0,
         blocks: Blocks::default(),
     }
 }
@@ -166,6 +167,43 @@ fn any_blocks_are_right() {
         check_conv("direct", &filter([13, 24, 1], [2, 3]), &conv);
         check_conv("depthwise", &filter([21, 21, 21], [3, 3]), &conv);
         check_conv("winograd", &filter([50, 35, 1], [3, 3]), &conv);
+    }
+}
+
+#[test]
+fn gaps_between_the_pixels_are_left_alone() {
+    let activation = Activation::LeakyRelu { alpha: 0.5 };
+    for (algorithm, filter) in [
+        ("direct", filter([13, 21, 1], [1, 1])),
+        ("direct", filter([3, 21, 1], [2, 5])),
+        ("direct", filter([57, 21, 3], [3, 1])),
+        ("depthwise", filter([21, 21, 21], [3, 3])),
+        ("winograd", filter([32, 21, 1], [3, 3])),
+    ] {
+        let conv = Convolution { gap: 6, ..images(2, [5, 30], [1; 4]) };
+        let (input, weights) =
+            (random(300 * filter.in_channels, 1), random(filter.weights_len(), 2));
+        let sums = convolve(&filter, &conv, &input, &weights);
+        let pixels: Vec<Vec<f64>> =
+            sums.chunks(21).map(|sums| sums.iter().map(|x| x.max(x / 2.0)).collect()).collect();
+        let packed = |isa| pack(isa, algorithm, &filter, &weights);
+        let scratch_len = |isa, threads| conv.scratch_len(&packed(isa), threads);
+        support::check(
+            filter,
+            &pixels.join(&[-7.0; 6][..]),
+            3e-4,
+            scratch_len,
+            |isa, exec, out| {
+                out.fill(-7.0);
+                conv.run(
+                    exec,
+                    &input,
+                    &packed(isa),
+                    Epilogue { activation, ..Epilogue::default() },
+                    out,
+                );
+            },
+        );
     }
 }
 

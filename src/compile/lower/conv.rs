@@ -45,6 +45,7 @@ pub fn images(conv: &Conv, image: &[usize], weights: &[usize]) -> Result<Option<
         size: sweeps.map(|sweep| sweep.input),
         pads_before: sweeps.map(|sweep| sweep.front),
         pads_after: sweeps.map(|sweep| sweep.back),
+        gap: 0,
         blocks: Blocks::default(),
     }))
 }
@@ -62,16 +63,18 @@ impl Lowering<'_> {
             && let Some(expansion) = before.as_expansion(&weights)
         {
             let images = self.chooser.expanded_conv(images, &expansion, &weights)?;
-            let kernel = move |ending| ExpandedConv { expansion, images, weights, ending };
-            let product = Product::new(shape, before.operands(), kernel);
+            let product = Product::with_gaps(shape, before.operands(), move |ending, gap| {
+                ExpandedConv { expansion, images: Convolution { gap, ..images }, weights, ending }
+            });
             self.credit(x);
             return Ok(Some(Lowered::Product(product)));
         }
         let images = self.chooser.conv(images, &weights)?;
         let conv = steps::Conv { images, weights, ending: Ending::default() };
         let plain = conv.clone();
-        let product =
-            Product::new(shape, vec![self.dense(x)?], move |ending| steps::Conv { ending, ..conv });
+        let product = Product::with_gaps(shape, vec![self.dense(x)?], move |ending, gap| {
+            steps::Conv { ending, images: Convolution { gap, ..images }, ..conv }
+        });
         Ok(Some(Lowered::Product(product.of_conv(plain))))
     }
 

@@ -32,9 +32,22 @@ impl Lowering<'_> {
         })
     }
 
+    /// Copies each part to its place, unless the step that computes it can write it there.
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<View> {
-        let parts = node.inputs.iter().map(|&part| self.view(part)).collect::<Result<Vec<_>>>()?;
-        Ok(self.draft.join(&parts, axis))
+        let shape = self.result_shape(node)?;
+        let (whole, mut first) =
+            (self.draft.allocate(self.graph[node.outputs[0]].dtype, &shape), 0);
+        let mut copies = Vec::new();
+        for &part in &node.inputs {
+            let size = self.graph[part].shape()?[axis];
+            let place = whole.narrow(axis, first, size);
+            if axis + 1 < shape.len() || !self.write_columns(part, &place, shape[axis] - size) {
+                copies.push((self.view(part)?, place));
+            }
+            first += size;
+        }
+        copies.iter().for_each(|(part, place)| self.draft.copy(part, place));
+        Ok(whole)
     }
 
     /// Joins each border to the operand, one axis after another.

@@ -13,8 +13,8 @@ use crate::plan::Kernel;
 use crate::plan::kernels::{Conv, Ending, PackedConv};
 use crate::tensor::{DType, Shape};
 
-/// Adds the step, given its ending, all its operands and its result.
-type Emit = Box<dyn FnOnce(&mut Draft, Ending, &[View], &View)>;
+/// Adds the step, given its ending, all its operands, its result and the gap after each row of that.
+type Emit = Box<dyn FnOnce(&mut Draft, Ending, &[View], &View, usize)>;
 
 /// A product whose step has not been added.
 pub struct Product {
@@ -26,6 +26,8 @@ pub struct Product {
     activation: Activation,
     /// Its kernel without an ending, if it is a convolution that the next one might take in.
     conv: Option<Conv>,
+    /// Whether its kernel can leave gaps between the rows of its result.
+    leaves_gaps: bool,
 }
 
 impl Product {
@@ -35,11 +37,20 @@ impl Product {
         operands: Vec<View>,
         kernel: impl FnOnce(Ending) -> K + 'static,
     ) -> Self {
-        let emit: Emit = Box::new(|draft, ending, operands, result| {
-            draft.step(kernel(ending), operands, &[result]);
+        Self { leaves_gaps: false, ..Self::with_gaps(shape, operands, |ending, _| kernel(ending)) }
+    }
+
+    /// Like [`Product::new`], for a kernel that is also told how many floats to skip after each row.
+    pub fn with_gaps<K: Kernel + 'static>(
+        shape: Shape,
+        operands: Vec<View>,
+        kernel: impl FnOnce(Ending, usize) -> K + 'static,
+    ) -> Self {
+        let emit: Emit = Box::new(|draft, ending, operands, result, gap| {
+            draft.step(kernel(ending, gap), operands, &[result]);
         });
-        let activation = Activation::None;
-        Self { emit, shape, operands, bias: None, residual: None, activation, conv: None }
+        let (bias, residual, activation, conv) = Default::default();
+        Self { emit, shape, operands, bias, residual, activation, conv, leaves_gaps: true }
     }
 
     pub fn of_conv(self, conv: Conv) -> Self {
@@ -63,10 +74,14 @@ impl Product {
     }
 
     pub fn emit(self, draft: &mut Draft) -> View {
-        let (ending, operands) = (self.ending(), self.operands());
         let result = draft.allocate(DType::F32, &self.shape);
-        (self.emit)(draft, ending, &operands, &result);
+        self.emit_into(draft, &result, 0);
         result
+    }
+
+    fn emit_into(self, draft: &mut Draft, result: &View, gap: usize) {
+        let (ending, operands) = (self.ending(), self.operands());
+        (self.emit)(draft, ending, &operands, result, gap);
     }
 }
 
@@ -100,6 +115,20 @@ impl Lowering<'_> {
             return Ok(None);
         }
         Ok(self.take_product(x).map(|product| Product { shape, conv: None, ..product }))
+    }
+
+    /// Has the product that computes `value` write it to some columns of a buffer, if it can.
+    pub(super) fn write_columns(&mut self, value: Value, columns: &View, gap: usize) -> bool {
+        let can = |product: &Product| product.leaves_gaps && product.residual.is_none();
+        if !matches!(self.pending(value), Some(Lowered::Product(product)) if can(product)) {
+            return false;
+        }
+        let reader = self.draft.sources.clone();
+        if let Some(Lowered::Product(product)) = self.take(value) {
+            product.emit_into(&mut self.draft, columns, gap);
+        }
+        self.draft.sources = reader;
+        true
     }
 
     /// The product that computes `value`, if more can follow in its step.

@@ -169,6 +169,6 @@ impl Band<'_> {
         let start = geometry.output_index(self.image, self.lines.start, 0) + channels.start;
         let size = [self.lines.len() * geometry.output[1], channels.len()];
         // SAFETY: the caller has these pixels and channels to itself.
-        unsafe { epilogue.activate(isa, out, start, size, geometry.filter.out_channels) };
+        unsafe { epilogue.activate(isa, out, start, size, geometry.output_stride()) };
     }
 }

@@ -90,7 +90,8 @@ impl Band<'_> {
     ) {
         let Depthwise { geometry, line_len, .. } = *self.of;
         let Geometry { filter, output: [_, width], .. } = *geometry;
-        let (lanes, pixel_len, ending) = (S::f32s::LEN, filter.out_channels, epilogue.ending());
+        let (lanes, pixel_len, ending) =
+            (S::f32s::LEN, geometry.output_stride(), epilogue.ending());
         let window = Window {
             rows: filter.kernel[0],
             inputs: filter.group_inputs(),

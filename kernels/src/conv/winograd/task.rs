@@ -196,17 +196,17 @@ impl Task<'_> {
         sums: &[f32],
     ) {
         let Winograd { isa, geometry, .. } = self.of;
-        let (layout, channels) = (layout(*isa, &geometry.filter), geometry.filter.out_channels);
+        let (layout, pixel_len) = (layout(*isa, &geometry.filter), geometry.output_stride());
         let (width, columns, ending) =
             (layout.stride(first), layout.panel(first), self.epilogue.ending());
-        let (out, line_len) = (self.out.as_ptr(), geometry.output[1] * channels);
+        let (out, line_len) = (self.out.as_ptr(), geometry.output[1] * pixel_len);
         let point_stride = self.tiles.len() * width + GAP;
         for (tile, [image, top, left]) in self.corners().enumerate() {
             let size = [TILE.min(geometry.output[0] - top), TILE.min(geometry.output[1] - left)];
             let corner = geometry.output_index(image, top, left) + self.origin;
             for y in 0..TILE {
                 for x in 0..TILE {
-                    ending.prefetch(out, corner + y * line_len + x * channels + columns.end);
+                    ending.prefetch(out, corner + y * line_len + x * pixel_len + columns.end);
                 }
             }
             for channel in columns.clone().step_by(S::f32s::LEN) {
@@ -224,13 +224,13 @@ impl Task<'_> {
                         }
                         let at = corner + y * line_len + channel;
                         if size[1] == TILE && len >= S::f32s::LEN {
-                            ending.store_whole(simd, [pixels], out, |_, x| at + x * channels);
+                            ending.store_whole(simd, [pixels], out, |_, x| at + x * pixel_len);
                         } else {
                             ending.store_ragged(
                                 simd,
                                 &{ pixels }[..size[1]],
                                 out,
-                                [at, channels],
+                                [at, pixel_len],
                                 len,
                             );
                         }
@@ -251,7 +251,7 @@ impl Task<'_> {
                 let start = geometry.output_index(image, y, left) + self.origin + columns.start;
                 // SAFETY: the caller has these pixels and channels to itself.
                 unsafe {
-                    self.epilogue.activate(isa, self.out, start, size, geometry.filter.out_channels)
+                    self.epilogue.activate(isa, self.out, start, size, geometry.output_stride())
                 };
             }
         }
