@@ -48,7 +48,7 @@ pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap:
     group * layout.len() + layout.index(tap * filter.group_inputs() + input, column)
 }
 
-/// Whether each line of the output is a product. Its depth cannot be cut, so a chosen one rules it out.
+/// Whether each line of the output is a product. That cannot be cut along its depth.
 fn goes_by_lines(isa: Isa, geometry: &Geometry) -> bool {
     let layout = layout(isa, &geometry.filter);
     let is_uncut =

@@ -32,6 +32,7 @@ impl Geometry {
         let Self { filter, output: [_, width], .. } = *self;
         (filter.groups, filter.dilations[1]) == (1, 1)
             && filter.strides[1] < filter.kernel[1]
+            && filter.in_channels > 0
             && width >= SHORT_LINE
     }
 

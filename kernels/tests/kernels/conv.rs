@@ -105,6 +105,7 @@ fn patches_that_overlap_in_long_lines_are_right() {
         ([3, 20, 1], [7, 7], [2, 2], [1, 1]),
         ([1, 33, 1], [3, 3], [3, 1], [2, 1]),
         ([17, 8, 1], [1, 5], [1, 4], [1, 1]),
+        ([0, 5, 1], [3, 3], [1, 1], [1, 1]),
     ] {
         let filter = Filter { strides, dilations, ..filter(channels, kernel) };
         for conv in [
