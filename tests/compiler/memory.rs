@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use odla_kernels::Team;
+use odla_kernels::{Isa, Team};
 use odla_rs::compile::{Memory, Options, Order, Program, Saving, Workspace};
 use odla_rs::error::{ErrorKind, Result};
 use odla_rs::graph::primitive::{Reduction, Unary};
@@ -115,7 +115,9 @@ fn there_and_back(layers: usize, kept: Kept) -> Graph {
 
 #[test]
 fn outputs_are_finished_early_and_nothing_is_wasted() {
-    let plain = run_one(&there_and_back(40, Kept::Trunk), &Options::default()).unwrap();
+    // Wider vectors need more scratch than the margin for these small values.
+    let options = Options { isa: Isa::available()[0], ..Options::default() };
+    let plain = run_one(&there_and_back(40, Kept::Trunk), &options).unwrap();
     assert!(plain.peak <= 44 * VALUE, "{} values", plain.peak / VALUE);
     assert!(plain.arena <= plain.peak + plain.peak / 10, "{} for {}", plain.arena, plain.peak);
 }

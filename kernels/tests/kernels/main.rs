@@ -4,6 +4,7 @@ mod attention;
 mod conv;
 mod copy;
 mod integer;
+mod isa;
 mod map;
 mod matmul;
 mod pool;
