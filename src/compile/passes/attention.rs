@@ -38,7 +38,8 @@ pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     let attention = Attention { scale, zero_masked_rows: guarded.is_some() };
     let plain = builder.apply(attention, &[q, k, v]).ok();
     let is_zero = |mask: Value| {
-        builder[mask].constant().is_some_and(|t| t.bytes().iter().all(|&byte| byte == 0))
+        // Without an early exit the loop uses vectors.
+        builder[mask].constant().is_some_and(|t| t.bytes().iter().fold(0, |any, x| any | x) == 0)
     };
     match mask {
         Some(mask)
