@@ -132,7 +132,7 @@ impl Bench<'_> {
         }
         let (left, source, bias) = (filled(m * k), filled(k * n), filled(n));
         let pack =
-            || PackedMatrix::pack(self.isa, &self.team, &source, k, n, n, 1).expect("memory");
+            || PackedMatrix::pack(self.isa, &self.team, &[(&source, n)], k, false).expect("memory");
         let (weights, matmul) =
             (copies(k * n, pack), Matmul { m, row_stride: k, blocks: Default::default() });
         let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());

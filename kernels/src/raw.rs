@@ -107,26 +107,26 @@ pub(crate) fn in_turn<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 pub(crate) struct Streaming;
 
 impl Streaming {
-    /// Fills `to` with rows of `width` floats, a multiple of 4, that lie `stride` apart in `from`.
+    /// Copies whole vectors.
     ///
     /// # Safety
     /// Nothing uses `to` again until this has been dropped.
     #[inline(always)]
-    pub unsafe fn copy_rows(&self, from: &[f32], stride: usize, width: usize, to: &mut [f32]) {
-        let row = |index: usize| &from[index * stride..][..width];
+    pub unsafe fn copy<S: Simd>(&self, simd: S, from: &[f32], to: &mut [f32]) {
         #[cfg(target_arch = "x86_64")]
-        if let Ok(vectors) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m128>(to) {
-            for (index, vectors) in vectors.chunks_exact_mut(width / 4).enumerate() {
-                for (to, &from) in vectors.iter_mut().zip(row(index).as_chunks::<4>().0) {
-                    let to = std::ptr::from_mut(to).cast();
-                    // SAFETY: `to` is an aligned vector, and the fence comes before its next use.
-                    unsafe { std::arch::x86_64::_mm_stream_ps(to, bytemuck::cast(from)) };
-                }
+        if simd.level().as_avx2().is_some()
+            && let Ok(vectors) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m256>(to)
+        {
+            for (to, &from) in vectors.iter_mut().zip(from.as_chunks::<8>().0) {
+                let to = std::ptr::from_mut(to).cast();
+                // SAFETY: the token proves AVX, `to` is an aligned vector, and the fence comes
+                // before its next use.
+                unsafe { std::arch::x86_64::_mm256_stream_ps(to, bytemuck::cast(from)) };
             }
             return;
         }
-        for (index, to) in to.chunks_exact_mut(width).enumerate() {
-            to.copy_from_slice(row(index));
+        for (to, from) in to.chunks_exact_mut(S::f32s::LEN).zip(from.chunks_exact(S::f32s::LEN)) {
+            S::f32s::from_slice(simd, from).store_slice(to);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use super::geometry::{Filter, Geometry};
 use super::patches::Patches;
 use crate::matmul::matrix::Matrix;
-use crate::matmul::packed::PanelLayout;
+use crate::matmul::panels::PanelLayout;
 use crate::matmul::product::{Blocking, Left, Product, Right};
 use crate::{Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
 
@@ -29,23 +29,12 @@ pub(super) fn pack(
     weights: &[f32],
     filter: &Filter,
 ) -> Result<Buffer<f32>, OutOfMemory> {
-    let (layout, inputs, taps) = (layout(isa, filter), filter.group_inputs(), filter.taps());
-    layout.build(team, filter.groups, |group, first, panel| {
-        let weights = &weights[group * layout.columns * layout.depth..];
-        for tap in 0..taps {
-            let source =
-                Matrix { values: &weights[tap..], row_stride: taps, column_stride: layout.depth };
-            let to = &mut panel[tap * inputs * layout.stride(first)..];
-            layout.pack_panel(source, 0..inputs, first, to);
-        }
-    })
+    layout(isa, filter).build(team, filter.groups, weights, filter.taps())
 }
 
 /// Where [`pack`] puts a weight.
 pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap: usize) -> usize {
-    let layout = layout(isa, filter);
-    let (group, column) = (output / layout.columns, output % layout.columns);
-    group * layout.len() + layout.index(tap * filter.group_inputs() + input, column)
+    layout(isa, filter).index_in_stack(tap * filter.group_inputs() + input, output)
 }
 
 /// Whether each line of the output is a product. That cannot be cut along its depth.

@@ -125,7 +125,54 @@ impl Tile {
             } else if rows.len < 4 || columns.len < 4 {
                 self.copy_rows(from, to);
             } else {
+                #[cfg(target_arch = "x86_64")]
+                if simd.level().as_avx2().is_some() && columns.len >= 8 {
+                    return self.transpose_pairs(from.cast(), to.cast());
+                }
                 self.transpose_blocks::<S, u32x4<S>, 4>(simd, from, to);
+            }
+        }
+    }
+
+    /// Like [`Self::transpose_blocks`], with a block in each half of the vectors. The portable
+    /// shuffles all cross between the halves, which takes three times as long.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx")]
+    unsafe fn transpose_pairs(self, from: *const f32, to: *mut f32) {
+        use std::arch::x86_64::{
+            _mm256_loadu2_m128, _mm256_storeu_ps, _mm256_unpackhi_ps, _mm256_unpacklo_ps,
+        };
+
+        use crate::exec::LINE;
+        let (across, down) = (self.columns.strides[SOURCE], self.rows.strides[TARGET]);
+        let zip = |a, b| [_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b)];
+        // SAFETY: the caller's contract; the blocks lie within the tile.
+        let pair = |row: usize, column: usize| unsafe {
+            let (row, column) = (row as isize, column as isize);
+            let (from, to) = (from.offset(column * across + row), to.offset(row * down + column));
+            let load = |at: isize| {
+                _mm256_loadu2_m128(from.offset((at + 4) * across), from.offset(at * across))
+            };
+            let (even, odd) = (zip(load(0), load(2)), zip(load(1), load(3)));
+            let rows = [zip(even[0], odd[0]), zip(even[1], odd[1])];
+            for (row, &vector) in (0..).zip(rows.as_flattened()) {
+                _mm256_storeu_ps(to.offset(row * down), vector);
+            }
+        };
+        // A line of the source is used up at once, since all of them may fall into one set.
+        let lines = self.rows.len / LINE * LINE;
+        let columns =
+            (0..self.columns.len.div_ceil(8)).map(|at| (8 * at).min(self.columns.len - 8));
+        for line in (0..lines).step_by(LINE) {
+            for column in columns.clone() {
+                for block in 0..LINE / 4 {
+                    pair(line + 4 * block, column);
+                }
+            }
+        }
+        for row in (lines..self.rows.len).step_by(4) {
+            for column in columns.clone() {
+                pair(row.min(self.rows.len - 4), column);
             }
         }
     }

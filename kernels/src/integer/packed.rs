@@ -7,7 +7,6 @@ use super::tile::{flipped, split};
 use super::{GROUP, Quantized, VECTORS};
 use crate::isa::dispatch;
 use crate::raw::prefetch;
-use crate::vector::inlined;
 use crate::{Buffer, Isa, OutOfMemory, Parts};
 
 /// Groups that go to one panel before the next, so that each is written in runs.
@@ -46,7 +45,7 @@ impl PackedBytes {
             method: Method::of(isa),
             k,
             n,
-            words: Buffer::to_fill(columns.saturating_mul(groups))?,
+            words: Buffer::to_overwrite(columns.saturating_mul(groups))?,
             sums: Buffer::zeroed(columns)?,
             surplus: Buffer::zeroed(columns)?,
             zero_points: Buffer::zeroed(columns)?,
@@ -87,58 +86,36 @@ impl PackedBytes {
     /// Packs the matrix, with its bytes xored by `flip`.
     #[inline(always)]
     fn fill<S: Simd>(&mut self, simd: S, source: &[u8], flip: u8) {
-        for band in (0..self.groups()).step_by(PACKING_BAND) {
-            for first in (0..self.n).step_by(S::u8s::LEN) {
-                for group in band..self.groups().min(band + PACKING_BAND) {
-                    self.pack_group(simd, source, [group, first], flip);
+        let (n, groups, lanes) = (self.n, self.groups(), S::i32s::LEN);
+        let (width, has_surplus) = (VECTORS * lanes, self.method == Method::Pairs);
+        let (words, mut totals) =
+            (&mut self.words[..], [&mut self.sums[..], &mut self.surplus[..]]);
+        for band in (0..groups).step_by(PACKING_BAND) {
+            for first in (0..n).step_by(S::u8s::LEN) {
+                let vectors = (n - first).next_multiple_of(width).min(S::u8s::LEN) / lanes;
+                let mut terms = [[S::i32s::splat(simd, 0); 2]; GROUP];
+                for group in band..groups.min(band + PACKING_BAND) {
+                    let all = group_words(simd, source, n, [group, first], flip);
+                    for index in (0..GROUP).filter(|&index| index < vectors) {
+                        let panel = first + index / VECTORS * width;
+                        let to =
+                            &mut words[panel * groups + group * width + index % VECTORS * lanes..];
+                        prefetch(to.as_ptr().wrapping_add(PACKING_BAND * width));
+                        all[index].bitcast::<S::i32s>().store_slice(&mut to[..lanes]);
+                        let [even, odd] = split(simd, all[index], true);
+                        terms[index][0] += (even + odd).pairwise_widening_add();
+                        if has_surplus {
+                            terms[index][1] += even.pairwise_dot_product(odd);
+                        }
+                    }
+                }
+                for (index, terms) in terms.iter().take(vectors).enumerate() {
+                    for (totals, &terms) in totals.iter_mut().zip(terms) {
+                        let totals = &mut totals[first + index * lanes..][..lanes];
+                        (S::i32s::from_slice(simd, totals) + terms).store_slice(totals);
+                    }
                 }
             }
-        }
-    }
-
-    /// Packs up to [`GROUP`] rows of a vector of bytes, from column `first` on.
-    #[inline(always)]
-    fn pack_group<S: Simd>(
-        &mut self,
-        simd: S,
-        source: &[u8],
-        [group, first]: [usize; 2],
-        flip: u8,
-    ) {
-        let (n, len) = (self.n, S::u8s::LEN.min(self.n - first));
-        let mut bytes = [S::u8s::splat(simd, 0); GROUP];
-        for (index, vector) in bytes.iter_mut().enumerate() {
-            let start = (group * GROUP + index) * n + first;
-            if let Some(row) = source.get(start..start + len) {
-                prefetch(row.as_ptr().wrapping_add(PACKING_BAND * GROUP * n));
-                *vector = flipped(simd, row, flip);
-            }
-        }
-        let ((a, b), (c, d)) = (bytes[0].interleave(bytes[1]), bytes[2].interleave(bytes[3]));
-        let (a, c) = a.bitcast::<S::i16s>().interleave(c.bitcast::<S::i16s>());
-        let (b, d) = b.bitcast::<S::i16s>().interleave(d.bitcast::<S::i16s>());
-        for (index, words) in [a, c, b, d].into_iter().enumerate() {
-            let column = first + index * S::i32s::LEN;
-            if column < n {
-                self.place(simd, group, column, words);
-            }
-        }
-    }
-
-    /// Stores one group of a vector of columns, and adds it to their sums and their surplus.
-    #[inline(always)]
-    fn place<S: Simd>(&mut self, simd: S, group: usize, column: usize, words: S::i16s) {
-        let (lanes, width) = (S::i32s::LEN, VECTORS * S::i32s::LEN);
-        let at = (column / width * self.groups() + group) * width + column % width;
-        words.bitcast::<S::i32s>().store_slice(&mut self.words[at..][..lanes]);
-        let add = inlined!(|totals: &mut [i32], terms: S::i32s| {
-            let totals = &mut totals[column..][..lanes];
-            (S::i32s::from_slice(simd, totals) + terms).store_slice(totals);
-        });
-        let [even, odd] = split(simd, words, true);
-        add(&mut self.sums, (even + odd).pairwise_widening_add());
-        if self.method == Method::Pairs {
-            add(&mut self.surplus, even.pairwise_dot_product(odd));
         }
     }
 
@@ -179,4 +156,28 @@ impl PackedBytes {
     pub(super) fn panel(&self, first: usize) -> &[i32] {
         &self.words[first * self.groups()..][..self.width() * self.groups()]
     }
+}
+
+/// The words of a group of rows of `n` bytes, for a vector of bytes from column `first` on.
+#[inline(always)]
+fn group_words<S: Simd>(
+    simd: S,
+    source: &[u8],
+    n: usize,
+    [group, first]: [usize; 2],
+    flip: u8,
+) -> [S::i16s; GROUP] {
+    let len = S::u8s::LEN.min(n - first);
+    let mut bytes = [S::u8s::splat(simd, 0); GROUP];
+    for (index, vector) in bytes.iter_mut().enumerate() {
+        let start = (group * GROUP + index) * n + first;
+        if let Some(row) = source.get(start..start + len) {
+            prefetch(row.as_ptr().wrapping_add(PACKING_BAND * GROUP * n));
+            *vector = flipped(simd, row, flip);
+        }
+    }
+    let ((a, b), (c, d)) = (bytes[0].interleave(bytes[1]), bytes[2].interleave(bytes[3]));
+    let (a, c) = a.bitcast::<S::i16s>().interleave(c.bitcast::<S::i16s>());
+    let (b, d) = b.bitcast::<S::i16s>().interleave(d.bitcast::<S::i16s>());
+    [a, c, b, d]
 }

@@ -3,7 +3,7 @@
 use super::Blocks;
 use super::epilogue::Epilogue;
 use super::matrix::Matrix;
-use super::packed::PanelLayout;
+use super::panels::PanelLayout;
 use super::product::{Blocking, Left, Product, Right};
 use crate::{Disjoint, Exec, Isa};
 

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use crate::Isa;
+use crate::copy::transpose;
 use crate::isa::dispatch;
 use crate::raw::{read_some, write_some};
 
@@ -54,8 +54,8 @@ impl<'a> Matrix<'a> {
         let size = [rows.len(), columns.len()];
         match (self.row_stride, self.column_stride) {
             (_, 1) => dispatch!(isa, simd => block.copy_rows(simd, size, to, stride)),
-            (1, _) => dispatch!(isa, simd => block.transpose(simd, size, to, stride)),
-            _ => block.gather(0..size[0], 0..size[1], to, stride),
+            (1, _) => transpose(isa, size.into(), (block.values, self.column_stride), (to, stride)),
+            _ => block.gather(size, to, stride),
         }
     }
 
@@ -106,35 +106,9 @@ impl<'a> Matrix<'a> {
         }
     }
 
-    /// Copies from contiguous columns, in squares of four.
-    #[inline(always)]
-    fn transpose<S: Simd>(&self, simd: S, size: [usize; 2], to: &mut [f32], stride: usize) {
-        /// Rows whose cache lines are finished before the next are begun.
-        const BAND: usize = 64;
-        let [rows, columns] = size.map(|len| len / 4 * 4);
-        for band in (0..rows).step_by(BAND) {
-            for column in (0..columns).step_by(4) {
-                for row in (band..rows.min(band + BAND)).step_by(4) {
-                    let from = &self.values[column * self.column_stride + row..];
-                    let mut x = [f32x4::splat(simd, 0.0); 4];
-                    for (i, x) in x.iter_mut().enumerate() {
-                        *x = f32x4::from_slice(simd, &from[i * self.column_stride..][..4]);
-                    }
-                    let (even, odd) = (x[0].interleave(x[2]), x[1].interleave(x[3]));
-                    let (low, high) = (even.0.interleave(odd.0), even.1.interleave(odd.1));
-                    for (i, x) in [low.0, low.1, high.0, high.1].into_iter().enumerate() {
-                        x.store_slice(&mut to[(row + i) * stride + column..][..4]);
-                    }
-                }
-            }
-        }
-        self.gather(0..rows, columns..size[1], to, stride);
-        self.gather(rows..size[0], 0..size[1], to, stride);
-    }
-
-    fn gather(&self, rows: Range<usize>, columns: Range<usize>, to: &mut [f32], stride: usize) {
-        for row in rows {
-            for column in columns.clone() {
+    fn gather(&self, [rows, columns]: [usize; 2], to: &mut [f32], stride: usize) {
+        for row in 0..rows {
+            for column in 0..columns {
                 to[row * stride + column] =
                     self.values[row * self.row_stride + column * self.column_stride];
             }

@@ -7,7 +7,7 @@ use super::Blocks;
 use super::epilogue::Epilogue;
 use super::grid::{Block, CROSSING_COST, Work};
 use super::matrix::Matrix;
-use super::packed::PanelLayout;
+use super::panels::PanelLayout;
 use super::stored::Halves;
 use super::tile::{Strip, panel_width, panels_at_once};
 use super::tiling::{Interleaved, TILE_ROWS};

@@ -37,9 +37,9 @@ impl RecurrentWeights {
     ) -> Result<Self, OutOfMemory> {
         let rows = cell.gates() * hidden;
         assert_eq!([w.len(), r.len(), bias.len()], [rows * input_size, rows * hidden, 2 * rows]);
-        let input = PackedMatrix::pack(isa, team, w, input_size, rows, 1, input_size)?;
+        let input = PackedMatrix::pack(isa, team, &[(w, rows)], input_size, true)?;
         let gate = |gate: usize| {
-            PackedMatrix::pack(isa, team, &r[gate * hidden * hidden..], hidden, hidden, 1, hidden)
+            PackedMatrix::pack(isa, team, &[(&r[gate * hidden * hidden..], hidden)], hidden, true)
         };
         let gates = (0..cell.gates()).map(gate).collect::<Result<_, _>>()?;
 

@@ -28,7 +28,7 @@ fn check_cut([m, k, n]: [usize; 3], left: &[f32], row_stride: usize, blocks: Blo
         [m, k, n],
         &sums,
         n,
-        |isa| PackedMatrix::pack(isa, &Team::solo(), &right, k, n, n, 1).unwrap(),
+        |isa| PackedMatrix::pack(isa, &Team::solo(), &[(&right, n)], k, false).unwrap(),
         |weights, threads| matmul.scratch_len(weights, threads),
         |weights, exec, epilogue, out| matmul.run(exec, left, weights, epilogue, out),
     );
@@ -80,7 +80,7 @@ fn weights_of_16_bits_are_right() {
         for precision in [Precision::F16, Precision::BF16] {
             let pack = |isa| {
                 let mut weights =
-                    PackedMatrix::pack(isa, &Team::solo(), &right, k, n, n, 1).unwrap();
+                    PackedMatrix::pack(isa, &Team::solo(), &[(&right, n)], k, false).unwrap();
                 weights.narrow(precision).unwrap();
                 weights
             };
@@ -104,18 +104,18 @@ fn nan_reaches_its_own_row_only() {
 }
 
 #[test]
-fn any_source_layout_packs_and_unpacks() {
+fn rows_and_columns_pack_and_unpack() {
     for (k, n) in [(0, 3), (1, 1), (7, 21), (260, 150), (1003, 275)] {
-        let source = random(2 * k * n, 3);
-        for (isa, [down, across]) in Isa::available()
-            .into_iter()
-            .flat_map(|isa| [[n, 1], [1, k], [2 * n, 2]].map(|strides| (isa, strides)))
+        let source = random(k * n, 3);
+        for (isa, transposed) in
+            Isa::available().into_iter().flat_map(|isa| [(isa, false), (isa, true)])
         {
-            let packed = PackedMatrix::pack(isa, &POOL.team(3), &source, k, n, down, across);
+            let packed = PackedMatrix::pack(isa, &POOL.team(3), &[(&source, n)], k, transposed);
             let mut found = vec![0.0; k * n];
             packed.unwrap().unpack(&mut found);
+            let [down, across] = if transposed { [1, k] } else { [n, 1] };
             let expected = (0..k * n).map(|at| source[at / n * down + at % n * across]);
-            assert!(expected.eq(found), "{k}x{n} with strides {down}, {across} on {isa:?}");
+            assert!(expected.eq(found), "{k}x{n}, transposed: {transposed}, on {isa:?}");
         }
     }
 }

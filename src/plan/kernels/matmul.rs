@@ -66,7 +66,7 @@ impl PackedMatMul {
         let k = shape[shape.len() - if transposed { 1 } else { 2 }];
         let parts: Vec<_> =
             parts.iter().map(|part| (floats(part.bytes()), part.len() / k)).collect();
-        let mut matrix = PackedMatrix::pack_joined(isa, team, &parts, k, transposed)?;
+        let mut matrix = PackedMatrix::pack(isa, team, &parts, k, transposed)?;
         matrix.narrow(precision)?;
         Ok(Self { matrix, shape, transposed })
     }

@@ -13,7 +13,7 @@ use super::geometry::{Convolution, Filter, Geometry};
 use crate::exec::even_block;
 use crate::matmul::grid::{Block, CROSSING_COST, Work};
 use crate::matmul::matrix::Matrix;
-use crate::matmul::packed::PanelLayout;
+use crate::matmul::panels::PanelLayout;
 use crate::matmul::tile::panel_width;
 use crate::matmul::tiling::Interleaved;
 use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
@@ -40,10 +40,7 @@ pub(super) fn pack(
     weights: &[f32],
     filter: &Filter,
 ) -> Result<Buffer<f32>, OutOfMemory> {
-    let layout = layout(isa, filter);
-    layout.build(team, filter.groups, |group, first, panel| {
-        pack_panel(layout, weights, group, first, panel);
-    })
+    layout(isa, filter).build(team, filter.groups, weights, 1)
 }
 
 /// Packs the panel that starts at output `first` of a group.
@@ -61,9 +58,7 @@ pub(super) fn pack_panel(
 
 /// Where [`pack`] puts a weight.
 pub(super) fn index(isa: Isa, filter: &Filter, output: usize, input: usize, tap: usize) -> usize {
-    let layout = layout(isa, filter);
-    output / layout.columns * layout.len()
-        + layout.index(input * TAPS + tap, output % layout.columns)
+    layout(isa, filter).index_in_stack(input * TAPS + tap, output)
 }
 
 /// Whether this filter can use Winograd's method.
