@@ -2,13 +2,17 @@
 //! weights and one bias.
 
 use std::collections::HashMap;
+use std::iter::zip;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use odla_kernels::Buffer;
 
 use super::pattern::sole_readers;
 use super::rebuild;
 use crate::error::Result;
 use crate::graph::primitive::{Binary, MatMul};
 use crate::graph::{Graph, Node, Op, Value, Values};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, try_collect};
 
 /// A larger scale could overflow a weight. A larger offset is how a model rounds to whole numbers,
 /// and must not cancel with the one that takes it away again.
@@ -120,12 +124,19 @@ fn per_channel<'a>(
 }
 
 fn scale(weights: &Tensor, scales: &[f64], run: usize) -> Result<Tensor> {
-    Tensor::build(DType::F32, weights.shape(), |bytes| {
-        bytes.copy_from_slice(weights.bytes());
-        let runs = bytemuck::cast_slice_mut::<_, f32>(bytes).chunks_exact_mut(run);
-        for (run, &scale) in runs.zip(scales.iter().cycle()) {
-            run.iter_mut().for_each(|weight| *weight *= scale as f32);
+    let scales = try_collect(scales.iter().map(|&scale| Ok(scale as f32)))?;
+    let mut bytes = Buffer::to_overwrite(weights.bytes().len())?;
+    let (from, to) = (cast_slice::<_, f32>(weights.bytes()), cast_slice_mut::<_, f32>(&mut bytes));
+    if run == 1 {
+        for (to, from) in to.chunks_mut(scales.len()).zip(from.chunks(scales.len())) {
+            zip(to, from).zip(&scales).for_each(|((to, from), scale)| *to = from * scale);
         }
-        Ok(())
-    })
+    } else {
+        for ((to, from), scale) in
+            zip(to.chunks_mut(run), from.chunks(run)).zip(scales.iter().cycle())
+        {
+            zip(to, from).for_each(|(to, from)| *to = from * scale);
+        }
+    }
+    Tensor::from_buffer(DType::F32, weights.shape(), bytes)
 }

@@ -11,7 +11,7 @@ use crate::graph::{Fact, Graph, Node, Op, Sizing, Value, ValueType, Values};
 use crate::plan::Arena;
 use crate::tensor::{DType, Tensor};
 
-/// Results with more elements are weights, for which the reference evaluator is too slow.
+/// Values with more elements are weights, for which the reference evaluator is too slow.
 const LARGE: usize = 1 << 12;
 
 /// Computes the needed nodes whose operands are all constants. Each operand is freed after its last
@@ -68,12 +68,17 @@ fn evaluate(graph: &Graph, node: &Node, options: &Options, team: &Team) -> Optio
     let facts: Vec<&Fact> = node.inputs.iter().map(|&value| &graph[value]).collect();
     let types = node.op.result_types(&facts).ok()?;
     let large = |ty: &ValueType| ty.element_count().known().is_some_and(|count| count > LARGE);
+    let picks = matches!(
+        node.op,
+        Op::Sizes(_) | Op::Slice(_) | Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_)
+    );
+    let is_heavy = types.iter().any(large) || (!picks && facts.iter().any(|fact| large(fact)));
     let is_text = |ty: &ValueType| ty.dtype == DType::Str;
     let plannable = node.op.sizing() != Sizing::Data
         && !types.iter().any(is_text)
         && !facts.iter().any(|fact| is_text(fact));
     match node.op {
-        _ if !plannable || !types.iter().any(large) => node.op.eval(&operands, &types).ok(),
+        _ if !plannable || !is_heavy => node.op.eval(&operands, &types).ok(),
         Op::Reshape(_) => node.op.eval(&operands, &types).ok(),
         // It is better left a view of its few elements.
         Op::Broadcast(_) => None,
