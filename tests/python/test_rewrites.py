@@ -81,6 +81,23 @@ def test_same_padding_makes_no_pixel_out_of_none(compiled: Client) -> None:
         compiled.infer([normal(1, 1, 0)])
 
 
+@pytest.mark.parametrize(
+    ("op", "types", "dtype", "rank"),
+    [("Conv", ("float", "float"), "f", 3), ("ConvInteger", ("uint8", "int32"), "B", 2)],
+)
+def test_a_window_must_fit_an_open_size(
+    compiled: Client, op: str, types: tuple[str, str], dtype: str, rank: int
+) -> None:
+    rest = [4] * (rank - 1)
+    text = f"""g ({types[0]}[1, 2, N, {str(rest)[1:-1]}] x) => ({types[1]}[] y) {{
+        y = {op}<strides = {[2] * rank}, pads = {[1] + [0] * (2 * rank - 1)}>(x, w)
+    }}"""
+    model = parse(text, w=uniform(0, 9, 5, 2, *[3] * rank, dtype=dtype))
+    check(compiled, model, *([uniform(0, 9, 1, 2, n, *rest, dtype=dtype)] for n in (2, 5, 6)))
+    with pytest.raises(OdlaError, match="a window of 3 does not fit a padded size of 2"):
+        compiled.infer([uniform(0, 9, 1, 2, 1, *rest, dtype=dtype)])
+
+
 def test_a_transposed_convolution_with_a_very_long_kernel(compiled: Client) -> None:
     text = """g (float[1, 2, 3] x) => (float[1, 1, 59990] y) {
         y = ConvTranspose<strides = [15000], pads = [4, 6]>(x, w)

@@ -1,8 +1,10 @@
 //! Rewrites every convolution and pool in terms of the two-dimensional ones, which have kernels.
 
+use std::iter::repeat;
+
 use super::pattern::source;
 use crate::error::Result;
-use crate::graph::primitive::{Conv, ConvTranspose, Pad, Padding, Pool, Window};
+use crate::graph::primitive::{Conv, ConvTranspose, Pad, Padding, Pool, Pooling, Window};
 use crate::graph::{Dim, Dims, Op, Value};
 use crate::ops::Builder;
 use crate::tensor::{DType, Scalar, Shape, Tensor};
@@ -38,6 +40,29 @@ pub fn pad_with_zeros(
         (0..builder[x].rank()).map(|axis| amounts(axis).into()).unzip();
     let (amounts, zero) = (builder.ints(&[front, back].concat())?, builder.scalar_like(x, 0)?);
     builder.apply(Pad::Constant, &[x, amounts, zero])
+}
+
+/// `result`, which was made of slices of the padded `image`, with the check that the window fits.
+///
+/// Slices of too small an image are just empty. So open sizes are taken from a pool with the same
+/// window, which is planned but never computed.
+pub fn expect_fit(
+    builder: &mut Builder,
+    [result, image]: [Value; 2],
+    window: &Window,
+    taps: &[usize],
+) -> Result<Value> {
+    let axes = 1..=taps.len();
+    if builder[image].dims[axes.clone()].iter().all(|dim| dim.known().is_some()) {
+        return Ok(result);
+    }
+    let (rank, mut dims) = (builder[image].rank() - 2, builder.dims(result)?);
+    let filled = |list: &[usize]| list.iter().copied().chain(repeat(1)).take(rank).collect();
+    let (strides, dilations) = (filled(&window.strides), filled(&window.dilations));
+    let window = Window { strides, dilations, ..Window::dense(rank) };
+    let pool = builder.apply(Pool { kind: Pooling::Max, taps: filled(taps), window }, &[image])?;
+    dims[axes.clone()].copy_from_slice(&builder[pool].dims[axes]);
+    builder.reshape(result, &dims)
 }
 
 /// The convolution that does its own padding, and its image, if `x` is an image padded with zeros.
@@ -187,7 +212,7 @@ fn by_planes(
             each_plane(builder, planes, |builder, planes| builder.apply(conv, &[planes, weights]))?;
         sum = Some(sum.map_or(Ok(term), |sum| builder.add(sum, term))?);
     }
-    Ok(sum)
+    sum.map(|sum| expect_fit(builder, [sum, x], &part(window, 0..1), &shape[2..3])).transpose()
 }
 
 /// A pool of volumes is one of planes, and then one along the depth.

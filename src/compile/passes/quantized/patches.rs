@@ -1,6 +1,7 @@
 //! A convolution of bytes, as the product of the image's patches and a matrix of weights.
 
 use super::centred::Centred;
+use crate::compile::passes::windows::expect_fit;
 use crate::error::Result;
 use crate::graph::primitive::{Conv, IntegerMatMul, Pad, Padding, Window};
 use crate::graph::{Dim, Value};
@@ -80,11 +81,12 @@ pub fn patches(
     let around = |side: &Shape| [&[0], &side[..], &[0]].concat();
     let amounts: Vec<i64> =
         [around(&front), around(&back)].concat().iter().map(|&n| n as i64).collect();
-    let mut views = vec![image];
+    let mut padded = image;
     if amounts.iter().any(|&amount| amount > 0) {
         let amounts = builder.ints(&amounts)?;
-        views[0] = builder.apply(Pad::Constant, &[image, amounts, fill])?;
+        padded = builder.apply(Pad::Constant, &[image, amounts, fill])?;
     }
+    let mut views = vec![padded];
     for (axis, &count) in taps.iter().enumerate() {
         let (stride, dilation) = (window.strides[axis] as i64, window.dilations[axis] as i64);
         if (count, stride) == (1, 1) {
@@ -98,5 +100,6 @@ pub fn patches(
         let pairs = views.iter().flat_map(|&view| (0..count as i64).map(move |tap| (view, tap)));
         views = pairs.map(shifted).collect::<Result<_>>()?;
     }
-    builder.concat(&views, -1)
+    let rows = builder.concat(&views, -1)?;
+    if views.len() > 1 { expect_fit(builder, [rows, padded], window, taps) } else { Ok(rows) }
 }
