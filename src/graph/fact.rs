@@ -270,7 +270,7 @@ impl Fact {
 
     /// As much as is known of each element, if there are known to be few, and none is a float.
     pub fn elements(&self) -> Option<Vec<Dim>> {
-        let count = self.element_count().known().filter(|&count| count <= Self::FEW)?;
+        let count = self.element_count().known().filter(|_| self.has_few_elements())?;
         let exact = |n: i128| n.try_into().map_or(Dim::UNKNOWN, Dim::int);
         (self.dtype.is_integer() || self.dtype == DType::Bool).then(|| match &self.contents {
             Contents::Constant(tensor) => tensor.scalars().map(|n| exact(n.int())).collect(),

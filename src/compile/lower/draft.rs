@@ -131,11 +131,9 @@ impl Draft {
     pub fn join(&mut self, parts: &[View], axis: usize) -> View {
         let mut shape = parts[0].shape.clone();
         shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
-        let (whole, mut first) = (self.allocate(parts[0].dtype, &shape), 0);
-        for part in parts {
-            self.copy(part, &whole.narrow(axis, first, part.shape[axis]));
-            first += part.shape[axis];
-        }
+        let whole = self.allocate(parts[0].dtype, &shape);
+        let places = whole.split(axis, parts.iter().map(|part| part.shape[axis]));
+        parts.iter().zip(places).for_each(|(part, place)| self.copy(part, &place));
         whole
     }
 

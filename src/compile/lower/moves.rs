@@ -35,16 +35,14 @@ impl Lowering<'_> {
     /// Copies each part to its place, unless the step that computes it can write it there.
     pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<View> {
         let shape = self.result_shape(node)?;
-        let (whole, mut first) =
-            (self.draft.allocate(self.graph[node.outputs[0]].dtype, &shape), 0);
-        let mut copies = Vec::new();
-        for &part in &node.inputs {
-            let size = self.graph[part].shape()?[axis];
-            let place = whole.narrow(axis, first, size);
-            if axis + 1 < shape.len() || !self.write_columns(part, &place, shape[axis] - size) {
+        let whole = self.draft.allocate(self.graph[node.outputs[0]].dtype, &shape);
+        let sizes = node.inputs.iter().map(|&part| Ok(self.graph[part].shape()?[axis]));
+        let (sizes, mut copies) = (sizes.collect::<Result<Vec<_>>>()?, Vec::new());
+        for (&part, place) in node.inputs.iter().zip(whole.split(axis, sizes)) {
+            let others = shape[axis] - place.shape[axis];
+            if axis + 1 < shape.len() || !self.write_columns(part, &place, others) {
                 copies.push((self.view(part)?, place));
             }
-            first += size;
         }
         copies.iter().for_each(|(part, place)| self.draft.copy(part, place));
         Ok(whole)

@@ -99,6 +99,18 @@ impl View {
         Self { shape: shape.into(), strides, ..*self }
     }
 
+    /// Parts of the given sizes that follow one another along an axis.
+    pub fn split(
+        &self,
+        axis: usize,
+        sizes: impl IntoIterator<Item = usize>,
+    ) -> impl Iterator<Item = Self> {
+        sizes.into_iter().scan(0, move |end, size| {
+            *end += size;
+            Some(self.narrow(axis, *end - size, size))
+        })
+    }
+
     /// The part that [`Slice`] selects with these bounds.
     pub fn slice(&self, axis: usize, bounds: [i64; 3]) -> Self {
         let (first, count) = Slice::select(self.shape[axis], bounds);
