@@ -1,8 +1,7 @@
 //! Elementwise functions that other kernels apply to their results while those are in cache.
 
-use fearless_simd::prelude::*;
-
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::map_in_place;
 use crate::{Isa, math};
 

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use fearless_simd::{Level, Simd, SimdBase};
+use fearless_simd::Level;
+
+use crate::simd::*;
 
 /// The set that every CPU of the target architecture has.
 #[cfg(target_arch = "x86_64")]
@@ -22,14 +24,14 @@ pub(crate) enum Token {
     #[cfg(target_arch = "x86_64")]
     Avx2(fearless_simd::x86::Avx2),
     #[cfg(target_arch = "x86_64")]
-    Avx512(fearless_simd::x86::Avx512),
+    Avx512(Avx512),
 }
 
 /// An instruction set that this CPU can run.
 #[derive(Clone, Copy)]
 pub struct Isa(pub(crate) Token);
 
-/// Evaluates `dispatch!(isa, simd => body)` with `simd` bound to the set's `fearless_simd` token.
+/// Evaluates `dispatch!(isa, simd => body)` with `simd` bound to the set's [`Simd`] token.
 ///
 /// The body is compiled once for each set. Only what is inlined into it gets the set's
 /// instructions, so the functions and closures that it calls must be `#[inline(always)]`.
@@ -46,7 +48,7 @@ macro_rules! dispatch {
         }
     };
     (@with $simd:ident, $body:expr) => {
-        fearless_simd::Simd::vectorize(
+        $crate::simd::Simd::vectorize(
             $simd,
             #[inline(always)]
             || $body,
@@ -107,8 +109,7 @@ impl Isa {
 
     fn detect() -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
-        let tokens =
-            [Level::new().as_avx2().map(Token::Avx2), Level::new().as_avx512().map(Token::Avx512)];
+        let tokens = [Level::new().as_avx2().map(Token::Avx2), Avx512::detect().map(Token::Avx512)];
         #[cfg(target_arch = "aarch64")]
         let tokens = [Level::new().as_neon().map(Token::Neon)];
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]

@@ -26,6 +26,7 @@ mod pooling;
 mod raw;
 mod recurrent;
 mod reduce;
+mod simd;
 mod softmax;
 mod vector;
 

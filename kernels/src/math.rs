@@ -4,7 +4,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E, SQRT_2};
 
-use fearless_simd::prelude::*;
+use crate::simd::*;
 
 /// Adding this to a small float leaves the nearest integer in the low bits of the sum.
 const ROUNDER: f32 = 12_582_912.0;
@@ -50,7 +50,7 @@ pub(crate) fn minimum<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
 
 /// The sum of `terms[n] * x^n`.
 #[inline(always)]
-pub(crate) fn polynomial<S: Simd, V: SimdFloat<S>, const N: usize>(
+pub(crate) fn polynomial<S: Simd, V: Floats<S>, const N: usize>(
     simd: S,
     x: V,
     terms: [V::Element; N],
@@ -90,7 +90,7 @@ pub(crate) fn exps_bounded<S: Simd, const N: usize>(simd: S, mut x: [S::f32s; N]
     for term in (0..5).rev() {
         stage!(sums[i] = sums[i].mul_add(x[i], TWICE_EXP[term]));
     }
-    stage!(sums[i] = sums[i] * S::f32s::from_bits(rounded[i].to_bits() << 23));
+    stage!(sums[i] = sums[i] * rounded[i].shift_bits(23));
     sums
 }
 
@@ -103,9 +103,9 @@ pub(crate) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 /// The n and f for which a positive x is 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 #[inline(always)]
 pub(crate) fn split_exponent<S: Simd>(_: S, x: S::f32s) -> (S::f32s, S::f32s) {
-    let bits: S::i32s = x.bitcast();
+    let bits = x.to_bits();
     let n = (bits - FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
-    (n.to_float(), (bits - (n << 23)).bitcast::<S::f32s>() - 1.0)
+    (n.to_float(), (bits - (n << 23)).reinterpret() - 1.0)
 }
 
 /// The natural logarithm.

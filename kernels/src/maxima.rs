@@ -1,9 +1,8 @@
 //! The gradient of a max pool.
 
-use fearless_simd::prelude::*;
-
 use crate::axes::element_count;
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::for_spans;
 use crate::{Exec, Isa, Pooling, math};
 

@@ -1,10 +1,9 @@
 //! Layer and root-mean-square normalisation.
 
-use fearless_simd::prelude::*;
-
 use crate::axes::element_count;
 use crate::exec::{ROW_GROUP, pieces_per_task, rows_per_group};
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::{self, for_spans, inlined};
 use crate::{Exec, Isa, math};
 

@@ -3,10 +3,9 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use fearless_simd::prelude::*;
-
 use crate::Isa;
 use crate::isa::dispatch;
+use crate::simd::*;
 
 /// Independent sums: enough to hide the latency of a multiply-add on every CPU we know.
 const CHAINS: usize = 12;

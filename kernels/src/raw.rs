@@ -2,9 +2,7 @@
 
 use std::slice;
 
-use fearless_simd::prelude::*;
-
-use crate::vector::{load_partial, store_partial};
+use crate::simd::*;
 
 /// # Safety
 /// A vector of floats can be read at `from`.
@@ -33,7 +31,7 @@ pub(crate) unsafe fn read_some<S: Simd>(simd: S, from: *const f32, len: usize) -
         if len >= S::f32s::LEN {
             read(simd, from)
         } else {
-            load_partial(simd, slice::from_raw_parts(from, len), 0.0)
+            S::f32s::from_partial(simd, slice::from_raw_parts(from, len), 0.0)
         }
     }
 }
@@ -49,7 +47,7 @@ pub(crate) unsafe fn write_some<S: Simd>(simd: S, x: S::f32s, to: *mut f32, len:
         if len >= S::f32s::LEN {
             write(simd, x, to);
         } else {
-            store_partial(simd, x, slice::from_raw_parts_mut(to, len));
+            x.store_partial(slice::from_raw_parts_mut(to, len));
         }
     }
 }
@@ -84,7 +82,7 @@ pub(crate) fn keep_rolled() {
 #[inline(always)]
 pub(crate) fn in_turn<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     #[cfg(target_arch = "x86_64")]
-    if S::f32s::LEN == 8 && simd.level().as_avx2().is_some() {
+    if S::f32s::LEN == 8 {
         use std::arch::x86_64::__m256;
 
         #[inline]
@@ -96,7 +94,7 @@ pub(crate) fn in_turn<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
             };
             x
         }
-        // SAFETY: the token proves AVX, and the vector is eight floats.
+        // SAFETY: vectors of eight floats prove AVX.
         return unsafe { std::mem::transmute_copy(&pass(std::mem::transmute_copy(&x))) };
     }
     let _ = simd;
@@ -114,12 +112,12 @@ impl Streaming {
     #[inline(always)]
     pub unsafe fn copy<S: Simd>(&self, simd: S, from: &[f32], to: &mut [f32]) {
         #[cfg(target_arch = "x86_64")]
-        if simd.level().as_avx2().is_some()
+        if S::f32s::LEN >= 8
             && let Ok(vectors) = bytemuck::try_cast_slice_mut::<_, std::arch::x86_64::__m256>(to)
         {
             for (to, &from) in vectors.iter_mut().zip(from.as_chunks::<8>().0) {
                 let to = std::ptr::from_mut(to).cast();
-                // SAFETY: the token proves AVX, `to` is an aligned vector, and the fence comes
+                // SAFETY: vectors so wide prove AVX, `to` is an aligned vector, and the fence comes
                 // before its next use.
                 unsafe { std::arch::x86_64::_mm256_stream_ps(to, bytemuck::cast(from)) };
             }

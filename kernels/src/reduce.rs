@@ -1,10 +1,9 @@
 //! Sums, means, maxima and minima along one axis.
 
-use fearless_simd::prelude::*;
-
 use crate::axes::element_count;
 use crate::exec::{even_block, pieces_per_task};
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::{self, for_spans, inlined, load, store};
 use crate::{Disjoint, Exec, Isa, math};
 
@@ -189,8 +188,10 @@ fn fold_run<S: Simd>(
     let [a, b, c, d] = vector::fold(simd, values, (identity, identity), combine);
     let mut all = combine(combine(a, b), combine(c, d));
     for _ in 0..S::f32s::LEN.ilog2() {
-        let (even, odd) = all.deinterleave(all);
+        let [even, odd] = all.deinterleave();
         all = combine(even, odd);
     }
-    all[0]
+    let mut first = [0.0];
+    all.store_partial(&mut first);
+    first[0]
 }

@@ -1,10 +1,9 @@
 //! Softmax and its logarithm along one axis.
 
-use fearless_simd::prelude::*;
-
 use crate::axes::element_count;
 use crate::exec::{ROW_GROUP, pieces_per_task, rows_per_group};
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::{self, for_spans, inlined, map_in_place};
 use crate::{Disjoint, Exec, Isa, math};
 

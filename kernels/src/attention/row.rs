@@ -1,9 +1,8 @@
 //! Attention one query at a time, as in decoding: vectors run along the depth.
 
-use fearless_simd::prelude::*;
-
 use super::{Group, tail};
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::{for_spans, load, store};
 use crate::{Isa, math, softmax};
 

@@ -7,8 +7,6 @@
 use std::ops::Range;
 use std::ptr;
 
-use fearless_simd::prelude::*;
-
 use super::{Attention, Group, MaskStrides, tail};
 use crate::copy::transpose;
 use crate::exec::{LINE, even_block};
@@ -17,7 +15,8 @@ use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width};
 use crate::matmul::tiling::Interleaved;
 use crate::raw::prefetch;
-use crate::vector::{MAX_LANES, for_spans, lanes, load, map_in_place, store};
+use crate::simd::*;
+use crate::vector::{for_spans, lanes, load, map_in_place, store};
 use crate::{Isa, math};
 
 /// The most keys in a block: its scores and its part of V stay in L1.

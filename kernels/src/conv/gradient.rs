@@ -4,8 +4,6 @@
 use std::ops::Range;
 use std::ptr;
 
-use fearless_simd::prelude::*;
-
 use super::geometry::{Convolution, Filter};
 use super::patches::copy_clipped;
 use crate::axes::element_count;
@@ -14,7 +12,7 @@ use crate::isa::dispatch;
 use crate::matmul::grid::share;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width, tile_vectors};
-use crate::vector::MAX_LANES;
+use crate::simd::*;
 use crate::{Disjoint, Exec, Isa, Reduce, Reduction};
 
 /// Pixels that are multiplied at a time. It is an odd number of cache lines, so that the rows of a

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use super::geometry::Geometry;
 use crate::Isa;
 use crate::isa::dispatch;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::Strip;
 use crate::matmul::tiling::SHORT_LINE;
+use crate::simd::*;
 
 /// The patches of one group.
 pub(super) struct Patches<'a> {

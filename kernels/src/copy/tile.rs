@@ -11,6 +11,12 @@ use crate::isa::dispatch;
 /// Rows shorter than this many bytes are not worth a call to `memcpy`.
 const SHORT_ROW: usize = 32;
 
+/// Transposes use vectors of fixed sizes, which only `fearless_simd` has.
+#[inline(always)]
+fn base<S: crate::simd::Simd>(simd: S) -> S::Base {
+    simd.base()
+}
+
 /// A matrix, with its strides in the source and the target.
 #[derive(Clone, Copy)]
 pub(super) struct Tile {
@@ -51,15 +57,15 @@ impl Tile {
         unsafe {
             match size {
                 1 if transposes && least >= 16 => {
-                    dispatch!(isa, simd => self.transpose_blocks::<_, u8x16<_>, 16>(simd, from, to));
+                    dispatch!(isa, simd => self.transpose_blocks::<_, u8x16<_>, 16>(base(simd), from, to));
                 }
                 2 if transposes && least >= 8 => dispatch!(isa, simd => {
-                    self.transpose_blocks::<_, u16x8<_>, 8>(simd, from.cast(), to.cast());
+                    self.transpose_blocks::<_, u16x8<_>, 8>(base(simd), from.cast(), to.cast());
                 }),
                 1 => self.copy_rows(from, to),
                 2 => self.copy_rows::<u16>(from.cast(), to.cast()),
                 4 if transposes => {
-                    dispatch!(isa, simd => self.transpose(simd, from.cast(), to.cast()));
+                    dispatch!(isa, simd => self.transpose(base(simd), from.cast(), to.cast()));
                 }
                 4 => self.copy_rows::<u32>(from.cast(), to.cast()),
                 _ => self.copy_rows::<u64>(from.cast(), to.cast()),

@@ -1,10 +1,9 @@
 //! The ways to multiply four bytes by four bytes in each lane, none of which can saturate.
 
-use fearless_simd::prelude::*;
-
 use crate::Isa;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::isa::Token;
+use crate::simd::*;
 
 /// How the products of a group of four steps along the depth are summed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -23,7 +22,7 @@ impl Method {
     pub fn of(isa: Isa) -> Self {
         match isa.0 {
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512(_) => Self::Vnni,
+            Token::Avx512(simd) if simd.vnni().is_some() => Self::Vnni,
             #[cfg(target_arch = "aarch64")]
             Token::Neon(_) if std::arch::is_aarch64_feature_detected!("dotprod") => Self::Sdot,
             _ => Self::Pairs,
@@ -61,25 +60,20 @@ pub(super) struct Pairs;
 impl<S: Simd> Dot<S, 2> for Pairs {
     #[inline(always)]
     fn add(self, sum: S::i32s, [a0, a1]: [S::i32s; 2], [b0, b1]: [S::i32s; 2]) -> S::i32s {
-        let first = a0.bitcast::<S::i16s>() + b1.bitcast::<S::i16s>();
-        sum + first.pairwise_dot_product(a1.bitcast::<S::i16s>() + b0.bitcast::<S::i16s>())
+        sum + a0.add_halves(b1).dot_halves(a1.add_halves(b0))
     }
 }
 
 #[cfg(target_arch = "x86_64")]
 mod vnni {
-    use std::arch::x86_64::_mm512_dpbusd_epi32;
+    use crate::simd::{Avx512, Simd, Vnni};
 
-    use fearless_simd::x86::Avx512;
-    use fearless_simd::{SimdInto, i32x16};
+    type Words = <Avx512 as Simd>::i32s;
 
-    type Words = i32x16<Avx512>;
-
-    impl super::Dot<Self, 1> for Avx512 {
+    impl super::Dot<Avx512, 1> for Vnni {
         #[inline(always)]
         fn add(self, sum: Words, [a]: [Words; 1], [b]: [Words; 1]) -> Words {
-            // SAFETY: the token proves AVX-512 VNNI.
-            unsafe { _mm512_dpbusd_epi32(sum.into(), a.into(), b.into()) }.simd_into(self)
+            self.add_products(sum, a, b)
         }
     }
 }

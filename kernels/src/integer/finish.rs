@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use super::{PackedBytes, STRIP};
+use crate::simd::*;
 use crate::vector::{for_spans, inlined, load, store};
 use crate::{Activation, Epilogue, Isa, math};
 
@@ -92,11 +91,11 @@ impl Finish {
         out: &mut [f32; STRIP],
     ) -> Activation {
         let Some([scales, bias]) = &self.scaling else {
-            self.correct(simd, sums, terms, out, inlined!(|sum: S::i32s, _| sum.bitcast()));
+            self.correct(simd, sums, terms, out, inlined!(|sum: S::i32s, _| sum.reinterpret()));
             return Activation::None;
         };
         let scaled = inlined!(|sum: S::i32s, at| {
-            sum.to_float::<S::f32s>() * load(simd, scales, at) + load(simd, bias, at)
+            sum.to_float() * load(simd, scales, at) + load(simd, bias, at)
         });
         match self.activation {
             // The scaling has rounded already, so a reciprocal is as good as a division.

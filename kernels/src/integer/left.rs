@@ -2,13 +2,12 @@
 
 use std::slice;
 
-use fearless_simd::prelude::*;
-
 use super::{Quantized, value};
 use crate::exec::LINE;
 use crate::math;
 use crate::raw::prefetch;
-use crate::vector::{MAX_LANES, load, to_bytes};
+use crate::simd::*;
+use crate::vector::{load, to_bytes};
 
 /// How far ahead of the quantising its source is fetched.
 const FLOATS_AHEAD: usize = 512;
@@ -73,24 +72,24 @@ impl Left<'_> {
 impl Quantizing<'_> {
     #[inline(always)]
     fn quantize<S: Simd>(&self, simd: S, floats: &[f32], bytes: &mut [u8]) {
-        let lanes = S::u8s::LEN;
+        let lanes = S::i32s::BYTES;
         let (mut whole, mut targets) = (floats.chunks_exact(lanes), bytes.chunks_exact_mut(lanes));
         for (floats, bytes) in whole.by_ref().zip(&mut targets) {
             for line in (0..lanes).step_by(LINE) {
                 prefetch(floats.as_ptr().wrapping_add(FLOATS_AHEAD + line));
             }
-            self.vector(simd, floats).store_slice(bytes);
+            self.vector(simd, floats).store_bytes(bytes);
         }
         if let Some(bytes) = targets.next().filter(|_| !whole.remainder().is_empty()) {
             let mut padded = [0.0; 4 * MAX_LANES];
             padded[..whole.remainder().len()].copy_from_slice(whole.remainder());
-            self.vector(simd, &padded).store_slice(bytes);
+            self.vector(simd, &padded).store_bytes(bytes);
         }
     }
 
     /// The bytes of the first four vectors of `floats`.
     #[inline(always)]
-    fn vector<S: Simd>(&self, simd: S, floats: &[f32]) -> S::u8s {
+    fn vector<S: Simd>(&self, simd: S, floats: &[f32]) -> S::i32s {
         let zero = value(self.zero_point, self.signed) as f32;
         let (low, high) = if self.signed { (-128.0, 127.0) } else { (0.0, 255.0) };
         let mut codes = [math::splat(simd, 0.0); 4];

@@ -10,12 +10,11 @@ mod left;
 mod packed;
 mod tile;
 
-use fearless_simd::prelude::*;
-
 use crate::exec::LINE;
 use crate::isa::dispatch;
 use crate::matmul::grid::{Block, CROSSING_COST, Work};
 use crate::raw::prefetch;
+use crate::simd::*;
 use crate::{Disjoint, Epilogue, Exec, Isa, cache};
 use finish::Finish;
 pub use left::{Left, Quantizing};

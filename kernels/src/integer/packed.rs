@@ -1,12 +1,11 @@
 //! The constant operand of an integer product.
 
-use fearless_simd::prelude::*;
-
 use super::dot::Method;
-use super::tile::{flipped, split};
+use super::tile::flipped;
 use super::{GROUP, Quantized, VECTORS};
 use crate::isa::dispatch;
 use crate::raw::prefetch;
+use crate::simd::*;
 use crate::{Buffer, Isa, OutOfMemory, Parts};
 
 /// Groups that go to one panel before the next, so that each is written in runs.
@@ -91,8 +90,8 @@ impl PackedBytes {
         let (words, mut totals) =
             (&mut self.words[..], [&mut self.sums[..], &mut self.surplus[..]]);
         for band in (0..groups).step_by(PACKING_BAND) {
-            for first in (0..n).step_by(S::u8s::LEN) {
-                let vectors = (n - first).next_multiple_of(width).min(S::u8s::LEN) / lanes;
+            for first in (0..n).step_by(S::i32s::BYTES) {
+                let vectors = (n - first).next_multiple_of(width).min(S::i32s::BYTES) / lanes;
                 let mut terms = [[S::i32s::splat(simd, 0); 2]; GROUP];
                 for group in band..groups.min(band + PACKING_BAND) {
                     let all = group_words(simd, source, n, [group, first], flip);
@@ -101,11 +100,11 @@ impl PackedBytes {
                         let to =
                             &mut words[panel * groups + group * width + index % VECTORS * lanes..];
                         prefetch(to.as_ptr().wrapping_add(PACKING_BAND * width));
-                        all[index].bitcast::<S::i32s>().store_slice(&mut to[..lanes]);
-                        let [even, odd] = split(simd, all[index], true);
-                        terms[index][0] += (even + odd).pairwise_widening_add();
+                        all[index].store_slice(&mut to[..lanes]);
+                        let [even, odd] = all[index].split_bytes(true);
+                        terms[index][0] += even.add_halves(odd).sum_halves();
                         if has_surplus {
-                            terms[index][1] += even.pairwise_dot_product(odd);
+                            terms[index][1] += even.dot_halves(odd);
                         }
                     }
                 }
@@ -166,9 +165,9 @@ fn group_words<S: Simd>(
     n: usize,
     [group, first]: [usize; 2],
     flip: u8,
-) -> [S::i16s; GROUP] {
-    let len = S::u8s::LEN.min(n - first);
-    let mut bytes = [S::u8s::splat(simd, 0); GROUP];
+) -> [S::i32s; GROUP] {
+    let len = S::i32s::BYTES.min(n - first);
+    let mut bytes = [S::i32s::splat(simd, 0); GROUP];
     for (index, vector) in bytes.iter_mut().enumerate() {
         let start = (group * GROUP + index) * n + first;
         if let Some(row) = source.get(start..start + len) {
@@ -176,8 +175,8 @@ fn group_words<S: Simd>(
             *vector = flipped(simd, row, flip);
         }
     }
-    let ((a, b), (c, d)) = (bytes[0].interleave(bytes[1]), bytes[2].interleave(bytes[3]));
-    let (a, c) = a.bitcast::<S::i16s>().interleave(c.bitcast::<S::i16s>());
-    let (b, d) = b.bitcast::<S::i16s>().interleave(d.bitcast::<S::i16s>());
+    let ([a, b], [c, d]) =
+        (bytes[0].interleave_bytes(bytes[1]), bytes[2].interleave_bytes(bytes[3]));
+    let ([a, c], [b, d]) = (a.interleave_halves(c), b.interleave_halves(d));
     [a, c, b, d]
 }

@@ -2,8 +2,6 @@
 
 use std::slice;
 
-use fearless_simd::prelude::*;
-
 use super::dot::{Dot, Method, Pairs};
 use super::{STRIP, VECTORS};
 use crate::Isa;
@@ -12,7 +10,7 @@ use crate::exec::LINE;
 use crate::isa::Token;
 use crate::isa::dispatch;
 use crate::raw::prefetch;
-use crate::vector::MAX_LANES;
+use crate::simd::*;
 
 /// Writes the groups of one left row, with each byte's top bit flipped as in `flip`, to `words`.
 /// Returns the sum of those bytes and the method's surplus.
@@ -28,15 +26,15 @@ pub(super) fn prepare_row<S: Simd>(
     let (mut sum, mut surplus) = (S::i32s::splat(simd, 0), S::i32s::splat(simd, 0));
     for (bytes, words) in row.chunks(4 * lanes).zip(words.chunks_mut(method.words() * lanes)) {
         let groups = flipped(simd, bytes, flip);
-        let [even, odd] = split(simd, groups.bitcast(), method.is_signed());
-        sum += (even + odd).pairwise_widening_add();
+        let [even, odd] = groups.split_bytes(method.is_signed());
+        sum += even.add_halves(odd).sum_halves();
         if method == Method::Pairs {
-            surplus += even.pairwise_dot_product(odd);
-            let (low, high) = even.bitcast::<S::i32s>().interleave(odd.bitcast::<S::i32s>());
+            surplus += even.dot_halves(odd);
+            let [low, high] = even.interleave(odd);
             low.store_slice(&mut words[..lanes]);
             high.store_slice(&mut words[lanes..]);
         } else {
-            groups.bitcast::<S::i32s>().store_slice(words);
+            groups.store_slice(words);
         }
     }
     [sum.reduce_sum(), surplus.reduce_sum()]
@@ -44,19 +42,14 @@ pub(super) fn prepare_row<S: Simd>(
 
 /// Up to a vector of bytes xored by `flip`, and then zeros.
 #[inline(always)]
-pub(super) fn flipped<S: Simd>(simd: S, bytes: &[u8], flip: u8) -> S::u8s {
-    if bytes.len() == S::u8s::LEN {
-        return S::u8s::from_slice(simd, bytes) ^ flip;
+pub(super) fn flipped<S: Simd>(simd: S, bytes: &[u8], flip: u8) -> S::i32s {
+    let flips = i32::from_ne_bytes([flip; 4]);
+    if bytes.len() == S::i32s::BYTES {
+        return S::i32s::from_bytes(simd, bytes) ^ flips;
     }
     let mut padded = [flip; 4 * MAX_LANES];
     padded[..bytes.len()].copy_from_slice(bytes);
-    S::u8s::from_slice(simd, &padded[..S::u8s::LEN]) ^ flip
-}
-
-/// The even and the odd bytes, widened.
-#[inline(always)]
-pub(super) fn split<S: Simd>(_: S, bytes: S::i16s, signed: bool) -> [S::i16s; 2] {
-    if signed { [bytes << 8 >> 8, bytes >> 8] } else { [bytes & 0xff, bytes >> 8 & 0xff] }
+    S::i32s::from_bytes(simd, &padded[..S::i32s::BYTES]) ^ flips
 }
 
 /// Prepared rows times one packed panel, before any correction.
@@ -74,10 +67,10 @@ impl Panel<'_> {
     pub fn multiply(&self, isa: Isa, method: Method, widened: &mut [i32], sums: &mut [i32]) {
         match (method, isa.0) {
             #[cfg(target_arch = "x86_64")]
-            (Method::Vnni, Token::Avx512(simd)) => {
-                simd.vectorize(
+            (Method::Vnni, Token::Avx512(simd)) if let Some(vnni) = simd.vnni() => {
+                vnni.vectorize(
                     #[inline(always)]
-                    || self.tiles::<_, 8, 1>(simd, simd, self.right, sums),
+                    || self.tiles::<_, 8, 1>(simd, vnni, self.right, sums),
                 );
             }
             #[cfg(target_arch = "aarch64")]
@@ -96,9 +89,9 @@ impl Panel<'_> {
     fn widen<S: Simd>(&self, simd: S, widened: &mut [i32]) {
         let lanes = S::i32s::LEN;
         for (from, to) in self.right.chunks_exact(lanes).zip(widened.chunks_exact_mut(2 * lanes)) {
-            let [even, odd] = split(simd, S::i32s::from_slice(simd, from).bitcast(), true);
-            even.bitcast::<S::i32s>().store_slice(&mut to[..lanes]);
-            odd.bitcast::<S::i32s>().store_slice(&mut to[lanes..]);
+            let [even, odd] = S::i32s::from_slice(simd, from).split_bytes(true);
+            even.store_slice(&mut to[..lanes]);
+            odd.store_slice(&mut to[lanes..]);
         }
     }
 

@@ -1,9 +1,8 @@
 //! Maps whose results are stored as bytes, which is how tensors are quantised.
 
-use fearless_simd::prelude::*;
-
 use super::Map;
 use crate::isa::dispatch;
+use crate::simd::*;
 use crate::vector::{load, to_bytes};
 use crate::{Exec, Isa};
 
@@ -39,7 +38,7 @@ impl ByteMap {
 /// `values` is padded to four whole vectors.
 #[inline(always)]
 fn narrow<S: Simd>(simd: S, values: &[f32], output: &mut [u8]) {
-    let lanes = S::u8s::LEN;
+    let lanes = S::i32s::BYTES;
     for (values, output) in values.chunks_exact(lanes).zip(output.chunks_mut(lanes)) {
         let mut vectors = [S::f32s::splat(simd, 0.0); 4];
         for (index, vector) in vectors.iter_mut().enumerate() {
@@ -47,9 +46,11 @@ fn narrow<S: Simd>(simd: S, values: &[f32], output: &mut [u8]) {
         }
         let bytes = to_bytes(simd, vectors);
         if output.len() == lanes {
-            bytes.store_slice(output);
+            bytes.store_bytes(output);
         } else {
-            output.copy_from_slice(&bytes.as_slice()[..output.len()]);
+            let mut whole = [0; 4 * MAX_LANES];
+            bytes.store_bytes(&mut whole[..lanes]);
+            output.copy_from_slice(&whole[..output.len()]);
         }
     }
 }

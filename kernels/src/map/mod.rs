@@ -12,7 +12,7 @@ use std::slice;
 
 use crate::axes::{self, Axis};
 use crate::exec::{even_block, pieces_per_task};
-use crate::vector::MAX_LANES;
+use crate::simd::MAX_LANES;
 use crate::{Disjoint, Exec, Isa};
 pub use bytes::ByteMap;
 use ops::Chunk;

@@ -1,12 +1,11 @@
 //! The operators of a map, each as a loop over one chunk.
 
-use fearless_simd::prelude::*;
-
 use super::series;
 use crate::isa::dispatch;
 use crate::math::splat;
 use crate::raw::{prefetch, read, read_some, write, write_some};
-use crate::vector::{MAX_LANES, map_in_place};
+use crate::simd::*;
+use crate::vector::map_in_place;
 use crate::{Activation, Isa, math};
 
 /// A function of one value.
@@ -181,25 +180,20 @@ impl Binary {
             Self::Equal => zip!(simd, a, b => truth(simd, a.simd_eq(b))),
             Self::Where => zip!(simd, a, b => b.simd_eq(0.0).select(splat(simd, 0.0), a)),
             Self::Unless => zip!(simd, a, b => b.simd_eq(0.0).select(a, splat(simd, 0.0))),
-            Self::Either => zip!(simd, a, b => either(simd, a, b)),
+            Self::Either => zip!(simd, a, b => a.or_bits(b)),
         });
     }
 }
 
 /// 1 where `holds`, else 0.
 #[inline(always)]
-fn truth<S: Simd>(simd: S, holds: S::mask32s) -> S::f32s {
+fn truth<S: Simd>(simd: S, holds: Truths<S>) -> S::f32s {
     holds.select(splat(simd, 1.0), splat(simd, 0.0))
 }
 
 #[inline(always)]
 fn sign<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     x.is_nan().select(x, truth(simd, x.simd_gt(0.0)) - truth(simd, x.simd_lt(0.0)))
-}
-
-#[inline(always)]
-fn either<S: Simd>(_: S, a: S::f32s, b: S::f32s) -> S::f32s {
-    S::f32s::from_bits(a.to_bits() | b.to_bits())
 }
 
 /// Each source comes with a mask for its positions: all ones to advance, zero to stay.

@@ -5,9 +5,9 @@
 use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, SQRT_2};
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, PI};
 
-use fearless_simd::prelude::*;
-
 use crate::math::{exp_bounded, polynomial, splat, split_exponent};
+use crate::simd::*;
+use crate::vector::{load, store};
 
 /// Adding this to a small `f64` leaves the nearest integer in the low bits of the sum.
 const ROUNDER: f64 = (3_u64 << 51) as f64;
@@ -87,7 +87,7 @@ fn wide_sine<S: Simd>(simd: S, x: S::f64s, phase: f64) -> S::f64s {
     let rest = turns.mul_add(-PI_LOW, turns.mul_add(-PI_HIGH, x));
     let sine = rest * polynomial(simd, -rest * rest, const { inverse_factorials::<7>(1, 2) });
     // Each half turn changes the sign.
-    S::f64s::from_bits(sine.to_bits() ^ (rounded.to_bits() << 63))
+    sine.xor_bits(rounded.shift_bits(63))
 }
 
 /// The sine.
@@ -105,14 +105,16 @@ pub(super) fn cos<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 /// sin(x + `phase` π). Angles that are too large to reduce are left to `exact`.
 #[inline(always)]
 fn shifted_sine<S: Simd>(simd: S, x: S::f32s, phase: f64, exact: fn(f64) -> f64) -> S::f32s {
-    let (low, high) = x.widen();
-    let sines = wide_sine(simd, low, phase).narrow(wide_sine(simd, high, phase));
+    let [low, high] = x.widen();
+    let sines = S::f32s::narrow([wide_sine(simd, low, phase), wide_sine(simd, high, phase)]);
     if x.abs().simd_gt(GREATEST_ANGLE).all_false() {
         return sines;
     }
-    let (angles, mut mended) = (x, sines);
-    mend_large_angles(angles.as_slice(), mended.as_mut_slice(), exact);
-    mended
+    let (mut angles, mut mended) = ([0.0; MAX_LANES], [0.0; MAX_LANES]);
+    store(simd, x, &mut angles, 0);
+    store(simd, sines, &mut mended, 0);
+    mend_large_angles(&angles, &mut mended, exact);
+    load(simd, &mended, 0)
 }
 
 #[cold]
@@ -138,7 +140,7 @@ fn wide_power<S: Simd>(simd: S, n: S::f64s, f: S::f64s, b: S::f64s) -> S::f64s {
     let rounded = exponent + BIASED;
     let rest = (exponent - (rounded - BIASED)) * LN_2;
     let power = polynomial(simd, rest, const { inverse_factorials::<9>(0, 1) });
-    power * S::f64s::from_bits(rounded.to_bits() << 52)
+    power * rounded.shift_bits(52)
 }
 
 /// `a` to the power `b`, with the special cases of C's `pow`.
@@ -149,11 +151,15 @@ pub(super) fn pow<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
     let n = size.simd_lt(f32::INFINITY).select(n, size);
     let n = size.simd_lt(f32::MIN_POSITIVE).select(splat(simd, f32::NEG_INFINITY), n);
     let (ns, fs, bs) = (n.widen(), f.widen(), b.widen());
-    let power = wide_power(simd, ns.0, fs.0, bs.0).narrow(wide_power(simd, ns.1, fs.1, bs.1));
+    let power = S::f32s::narrow([
+        wide_power(simd, ns[0], fs[0], bs[0]),
+        wide_power(simd, ns[1], fs[1], bs[1]),
+    ]);
 
     let (is_whole, half) = (b.floor().simd_eq(b), b * 0.5);
     let power = (is_whole & half.floor().simd_lt(half)).select(power.copysign(a), power);
-    let is_complex = a.simd_lt(0.0) & a.is_finite() & !is_whole;
-    let is_one = b.simd_eq(0.0) | a.simd_eq(1.0) | (size.simd_eq(1.0) & b.is_infinite());
+    let is_complex = a.simd_lt(0.0) & size.simd_lt(f32::INFINITY) & !is_whole;
+    let is_one =
+        b.simd_eq(0.0) | a.simd_eq(1.0) | (size.simd_eq(1.0) & b.abs().simd_eq(f32::INFINITY));
     is_one.select(splat(simd, 1.0), is_complex.select(splat(simd, f32::NAN), power))
 }

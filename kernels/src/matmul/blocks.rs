@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::exec::even_block;
-use crate::vector::MAX_LANES;
+use crate::simd::MAX_LANES;
 
 /// How a product or a convolution is cut for the caches.
 ///

@@ -2,9 +2,8 @@
 
 use std::ptr;
 
-use fearless_simd::prelude::*;
-
 use crate::raw::{prefetch, read, read_some, write, write_some};
+use crate::simd::*;
 use crate::{Activation, Disjoint, Isa, math};
 
 /// `out = activation(sum + bias + residual)`.

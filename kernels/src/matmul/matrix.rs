@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use crate::Isa;
 use crate::copy::transpose;
 use crate::isa::dispatch;
 use crate::raw::{read_some, write_some};
+use crate::simd::*;
 
 /// Element `(row, column)` is `values[row * row_stride + column * column_stride]`.
 #[derive(Clone, Copy)]

@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use fearless_simd::Simd;
-
 use super::grid::share;
 use super::matrix::Matrix;
 use super::tile::{panel_width, tile_vectors};
 use crate::exec::LINE;
 use crate::isa::dispatch;
 use crate::raw::{Streaming, prefetch};
+use crate::simd::*;
 use crate::vector::lanes;
 use crate::{Buffer, Disjoint, Isa, OutOfMemory, Team};
 

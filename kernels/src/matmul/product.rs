@@ -12,7 +12,7 @@ use super::stored::Halves;
 use super::tile::{Strip, panel_width, panels_at_once};
 use super::tiling::{Interleaved, TILE_ROWS};
 use crate::exec::even_block;
-use crate::vector::MAX_LANES;
+use crate::simd::MAX_LANES;
 use crate::{Disjoint, Exec, cache};
 
 /// The deepest block. Both operands stream well from the second-level cache, so the depth is cut

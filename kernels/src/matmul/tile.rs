@@ -2,14 +2,12 @@
 
 use std::ptr;
 
-use fearless_simd::prelude::*;
-
 use super::epilogue::Ending;
 use super::tiling::{Interleaved, TILE_ROWS, tiling};
 use crate::Isa;
 use crate::isa::dispatch;
 use crate::raw::{in_turn, keep_rolled, prefetch, read, read_some};
-use crate::vector::MAX_LANES;
+use crate::simd::*;
 
 /// Vectors in a row of the widest tile.
 const MAX_VECTORS: usize = 8;

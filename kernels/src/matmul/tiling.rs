@@ -1,11 +1,10 @@
 //! How rows are grouped into tiles, and the layout in which a tile reads its rows fastest.
 
-use fearless_simd::prelude::*;
-
 use super::matrix::Matrix;
 use crate::Isa;
 use crate::isa::dispatch;
 use crate::raw::{prefetch, read, read_some, write};
+use crate::simd::*;
 
 /// Rows of a full tile. Its sums fill 12 of 16 or 24 of 32 registers.
 pub(crate) const TILE_ROWS: usize = 6;

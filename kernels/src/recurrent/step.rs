@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use super::RecurrentWeights;
 use crate::isa::dispatch;
 use crate::math::{sigmoid, tanh};
 use crate::matmul::grid::share;
 use crate::matmul::tile::{Strip, panel_width, panels_at_once};
+use crate::simd::*;
 use crate::vector::{for_spans, inlined};
 use crate::{Disjoint, Exec, PackedMatrix};
 

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::ptr;
 
-use fearless_simd::prelude::*;
-
 use super::{Band, Depthwise};
 use crate::conv::geometry::Geometry;
 use crate::conv::patches::Patches;
@@ -13,6 +11,7 @@ use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width, tile_vectors};
 use crate::matmul::tiling::{Interleaved, SHORT_LINE};
 use crate::raw::{prefetch, read};
+use crate::simd::*;
 use crate::vector::store;
 use crate::{Activation, Convolution, Epilogue, PackedFilter};
 

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use super::{Band, Depthwise};
 use crate::conv::geometry::Geometry;
 use crate::isa::dispatch;
 use crate::matmul::tile::tile_vectors;
 use crate::raw::{keep_rolled, read};
+use crate::simd::*;
 use crate::{Disjoint, Epilogue};
 
 /// Output pixels computed together. With two vectors each, they are enough sums to hide the latency
@@ -95,9 +94,7 @@ impl Band<'_> {
         let window = Window {
             rows: filter.kernel[0],
             inputs: filter.group_inputs(),
-            first_inputs: S::u32s::from_fn(simd, |lane| {
-                (lane & !(filter.group_inputs() - 1)) as u32 * NEXT_LANE + FIRST_LANE
-            }),
+            first_inputs: first_inputs(simd, filter.group_inputs()),
             row_stride: filter.dilations[0] * line_len,
             width: filter.kernel[1],
             stride: filter.strides[1],
@@ -142,16 +139,23 @@ impl Band<'_> {
 }
 
 /// The indices of the bytes of a vector's first lane, and what leads from them to the next lane's.
-const FIRST_LANE: u32 = u32::from_ne_bytes([0, 1, 2, 3]);
-const NEXT_LANE: u32 = u32::from_ne_bytes([4; 4]);
+const FIRST_LANE: i32 = i32::from_ne_bytes([0, 1, 2, 3]);
+const NEXT_LANE: i32 = i32::from_ne_bytes([4; 4]);
+
+/// For each lane, the indices of the bytes of the first lane in its group of `inputs`.
+#[inline(always)]
+fn first_inputs<S: Simd>(simd: S, inputs: usize) -> S::i32s {
+    let lanes: [_; MAX_LANES] = std::array::from_fn(|lane| (lane & !(inputs - 1)) as i32);
+    S::i32s::from_slice(simd, &lanes[..S::i32s::LEN]) * NEXT_LANE + FIRST_LANE
+}
 
 /// The taps of a filter, as offsets in the stage.
 struct Window<S: Simd> {
     rows: usize,
     /// The inputs of a group.
     inputs: usize,
-    /// For each lane, the indices of the bytes of the first lane in its group.
-    first_inputs: S::u32s,
+    /// See [`first_inputs`].
+    first_inputs: S::i32s,
     row_stride: usize,
     width: usize,
     stride: usize,
@@ -165,17 +169,13 @@ impl<S: Simd> Window<S> {
     /// A vector can be read at `from`.
     #[inline(always)]
     unsafe fn load<const SOURCE: u8>(&self, simd: S, from: *const f32, input: usize) -> S::f32s {
-        let bytes = self.first_inputs + input as u32 * NEXT_LANE;
+        let bytes = self.first_inputs + input as i32 * NEXT_LANE;
         // SAFETY: the caller's contract.
         unsafe {
             match SOURCE {
                 OWN_LANE => read(simd, from),
                 WHOLE_VECTOR => S::f32s::splat(simd, *from.add(input)),
-                // AVX2 shuffles quickly only within the halves of a vector.
-                _ if S::f32s::LEN == 8 => {
-                    read(simd, from).swizzle_dyn_within_blocks((bytes & 0x0f0f_0f0f).to_bytes())
-                }
-                _ => read(simd, from).swizzle_dyn(bytes.to_bytes()),
+                _ => read(simd, from).shuffle(bytes),
             }
         }
     }

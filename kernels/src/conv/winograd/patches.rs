@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 
-use fearless_simd::prelude::*;
-
 use super::TAPS;
 use super::transforms::{self, MAX_SPAN};
 use crate::matmul::tile::tile_vectors;
 use crate::raw::{prefetch, read, write};
-use crate::vector::MAX_LANES;
+use crate::simd::*;
 
 /// Points each pixel at a copy of its last `channels`, which has room for a whole vector.
 ///

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::ptr;
 
-use fearless_simd::prelude::*;
-
 use super::patches::{FilterLine, pad_tails, prefetch_new_pixels, reduce_columns, transform_patch};
 use super::transforms::{self, MAX_SPAN};
 use super::{TAPS, Winograd, layout};
@@ -12,7 +10,7 @@ use crate::isa::dispatch;
 use crate::matmul::claims::Claims;
 use crate::matmul::tile::{Strip, panel_width};
 use crate::matmul::tiling::{Interleaved, TILE_ROWS};
-use crate::vector::MAX_LANES;
+use crate::simd::*;
 use crate::{Activation, Disjoint, Epilogue};
 
 /// Floats between the matrices of two points, so that they fall in different cache sets.

@@ -6,7 +6,7 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, SQRT_2};
 
-use fearless_simd::prelude::*;
+use crate::simd::*;
 
 /// Points of the larger form. The smaller one uses the front of each array.
 pub(super) const MAX_SPAN: usize = 6;
