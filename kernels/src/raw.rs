@@ -77,25 +77,34 @@ pub(crate) fn keep_rolled() {
 
 /// `x`, computed after whatever went through here before it. It is no instruction.
 ///
-/// A tile of AVX2 has one register to spare. Left to itself, the compiler loads weights early or
-/// sorts the steps by row, depending on its options, and a sum that then spills halves the speed.
+/// A tile has few registers to spare. Left to itself, the compiler loads weights early or sorts the
+/// steps by row, depending on its options, and a sum that then spills halves the speed.
 #[inline(always)]
 pub(crate) fn in_turn<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     #[cfg(target_arch = "x86_64")]
-    if S::f32s::LEN == 8 {
-        use std::arch::x86_64::__m256;
+    macro_rules! through {
+        ($vector:ident, $class:ident, $feature:literal) => {
+            if size_of_val(&x) == size_of::<std::arch::x86_64::$vector>() {
+                use std::arch::x86_64::$vector;
 
-        #[inline]
-        #[target_feature(enable = "avx")]
-        fn pass(mut x: __m256) -> __m256 {
-            // SAFETY: the template is a comment.
-            unsafe {
-                std::arch::asm!("/* {} */", inout(ymm_reg) x, options(nostack, preserves_flags))
-            };
-            x
-        }
-        // SAFETY: vectors of eight floats prove AVX.
-        return unsafe { std::mem::transmute_copy(&pass(std::mem::transmute_copy(&x))) };
+                #[inline]
+                #[target_feature(enable = $feature)]
+                fn pass(mut x: $vector) -> $vector {
+                    // SAFETY: the template is a comment.
+                    unsafe {
+                        std::arch::asm!("/* {} */", inout($class) x, options(nostack, preserves_flags))
+                    };
+                    x
+                }
+                // SAFETY: a vector of this size proves the feature.
+                return unsafe { std::mem::transmute_copy(&pass(std::mem::transmute_copy(&x))) };
+            }
+        };
+    }
+    #[cfg(target_arch = "x86_64")]
+    {
+        through!(__m256, ymm_reg, "avx");
+        through!(__m512, zmm_reg, "avx512f");
     }
     let _ = simd;
     x

@@ -133,7 +133,9 @@ macro_rules! vector {
             always_inline! {
                 fn splat(simd: Avx512, value: $element) -> Self { Self(proven!($splat(value)), simd) }
                 fn from_slice(simd: Avx512, values: &[$element]) -> Self {
-                    Self(bytemuck::pod_read_unaligned(bytemuck::cast_slice(values)), simd)
+                    assert_eq!(values.len(), $len);
+                    // SAFETY: the slice is as large as the register.
+                    Self(unsafe { values.as_ptr().cast::<$register>().read_unaligned() }, simd)
                 }
                 fn store_slice(self, values: &mut [$element]) {
                     assert_eq!(values.len(), $len);
@@ -353,6 +355,13 @@ macro_rules! interleave {
 
 impl Words<Avx512> for I32s {
     #[inline(always)]
+    fn from_bytes(simd: Avx512, bytes: &[u8]) -> Self {
+        assert_eq!(bytes.len(), Self::BYTES);
+        // SAFETY: the slice is as large as the register.
+        Self(unsafe { bytes.as_ptr().cast::<__m512i>().read_unaligned() }, simd)
+    }
+
+    #[inline(always)]
     fn store_bytes(self, bytes: &mut [u8]) {
         assert_eq!(bytes.len(), Self::BYTES);
         // SAFETY: the slice is as large as the register.
@@ -382,7 +391,6 @@ impl Words<Avx512> for I32s {
     }
 
     always_inline! {
-        fn from_bytes(simd: Avx512, bytes: &[u8]) -> Self { Self(bytemuck::pod_read_unaligned(bytes), simd) }
         fn to_float(self) -> F32s { F32s(proven!(_mm512_cvtepi32_ps(self.0)), self.1) }
         fn reinterpret(self) -> F32s { F32s(bytemuck::cast(self.0), self.1) }
 
