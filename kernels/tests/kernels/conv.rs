@@ -145,9 +145,12 @@ fn depthwise_convolutions_are_right() {
 
 #[test]
 fn winograd_convolutions_are_right_at_any_size() {
-    for channels in [[32, 16, 1], [21, 35, 1], [150, 24, 1], [70, 42, 2], [96, 96, 3]] {
+    for channels in [[32, 16, 1], [21, 35, 1], [150, 24, 1], [270, 75, 1], [70, 42, 2], [96, 96, 3]]
+    {
         for conv in [
+            images(1, [7, 7], [1; 4]),
             images(2, [7, 7], [1; 4]),
+            images(1, [4, 10], [1; 4]),
             images(1, [13, 18], [0, 2, 3, 1]),
             images(3, [2, 2], [1; 4]),
             images(1, [1, 9], [1; 4]),

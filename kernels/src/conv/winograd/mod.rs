@@ -4,7 +4,9 @@
 //! Transformed weights would be four times as large, and the layers that have most of them have so
 //! few pixels that fetching them would take longer than transforming them does.
 
+mod lead;
 mod patches;
+mod products;
 mod task;
 mod transforms;
 
@@ -24,6 +26,8 @@ const TAPS: usize = 9;
 const MAX_DEPTH: usize = 128;
 /// Tiles that share each transform of the filters. More would push their inputs out of the cache.
 const MAX_TILES: usize = 54;
+/// Floats between the matrices of two points, so that they fall in different cache sets.
+const GAP: usize = 16;
 
 /// What transforming one vector costs for each point, in multiply-adds.
 const FILTER_COST: usize = 3;
@@ -87,6 +91,8 @@ pub(super) struct Winograd {
     depth: usize,
     /// The most tiles in a task.
     max_tiles: usize,
+    /// The leading tiles of each task, or 0. A task that has fewer pads them with zeros.
+    lead: usize,
 }
 
 impl Winograd {
@@ -118,12 +124,14 @@ impl Winograd {
         let channels = geometry.filter.group_inputs();
         let grid = geometry.output.map(|len| len.div_ceil(tile));
         let (blocks, tiles) = (geometry.input.blocks, geometry.input.batch * grid[0] * grid[1]);
-        // With few tiles, transforming the filters is much of the work, and is fastest in L1.
-        let most = tiles.saturating_mul(8).clamp(MAX_DEPTH / 4, MAX_DEPTH);
-        let depth = even_block(channels, most).next_multiple_of(16);
+        let lead = lead::tiles(isa.lanes(), tile);
+        // With few tiles, storing the transformed filters is much of the work, and is fastest in L1.
+        let most = if lead > 0 { MAX_DEPTH } else { tiles.saturating_mul(8) };
+        let depth = even_block(channels, most.clamp(MAX_DEPTH / 4, MAX_DEPTH)).next_multiple_of(16);
         let depth = blocks.depth_of(channels).unwrap_or(depth);
+        let depth = if lead > 0 { depth.min(MAX_DEPTH) } else { depth };
         let max_tiles = blocks.rows_of(tiles).unwrap_or(MAX_TILES.min(tiles));
-        Self { isa, geometry: *geometry, tile, grid, depth, max_tiles: max_tiles.max(1) }
+        Self { isa, geometry: *geometry, tile, grid, depth, max_tiles: max_tiles.max(1), lead }
     }
 
     /// Multiply-adds, or their worth, for each pair of an input and an output channel.
@@ -133,16 +141,29 @@ impl Winograd {
         // Storing and loading the sums of a shallow product costs as much as a transform.
         let transforms = IMAGE_COST as f64 * (2.0 / inputs as f64 + 1.0 / outputs as f64);
         let filters = FILTER_COST * self.tiles().div_ceil(self.max_tiles);
-        self.points() as f64 * (self.tiles() as f64 * (1.0 + transforms) + filters as f64)
+        let padding = self.lead.saturating_sub(self.tiles());
+        self.points() as f64
+            * (self.tiles() as f64 * (1.0 + transforms) + (filters + padding) as f64)
     }
 
     fn tiles(&self) -> usize {
         self.geometry.input.batch * self.grid[0] * self.grid[1]
     }
 
-    /// The layout of the transformed inputs of one point.
-    fn inputs(&self, tiles: usize, depth: usize) -> Interleaved {
-        Interleaved { rows: tiles, depth, lanes: self.isa.lanes() }
+    /// The layout of the transformed inputs of one point, for those of `tiles` that do not lead.
+    fn inputs(&self, tiles: usize) -> Interleaved {
+        let rows = tiles.saturating_sub(self.lead);
+        Interleaved { rows, depth: self.depth, lanes: self.isa.lanes() }
+    }
+
+    /// Floats in the transformed inputs of the leading tiles, at one point of one block.
+    fn lead_len(&self) -> usize {
+        self.lead * lead::INPUT_STRIDE
+    }
+
+    /// From the sums of one point to those of the next, in a panel that is `width` wide.
+    fn sum_stride(&self, tiles: usize, width: usize) -> usize {
+        tiles.max(self.lead) * width + GAP
     }
 
     fn points(&self) -> usize {

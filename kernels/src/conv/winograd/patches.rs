@@ -161,7 +161,7 @@ impl FilterLine<'_> {
             each_vector!(|taps| taps[2]);
         } else {
             let point = transforms::point::<TILE>(row);
-            each_vector!(|taps| taps[2].mul_add(point, taps[1]).mul_add(point, taps[0]));
+            each_vector!(|taps| transforms::filter_at::<S>(taps, point));
         }
     }
 }

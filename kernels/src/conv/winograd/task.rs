@@ -1,32 +1,33 @@
 //! Some tiles and some output channels of a Winograd convolution.
 
 use std::ops::Range;
-use std::ptr;
 
-use super::patches::{FilterLine, pad_tails, prefetch_new_pixels, reduce_columns, transform_patch};
+use super::lead::INPUT_STRIDE;
+use super::patches::{pad_tails, prefetch_new_pixels, reduce_columns, transform_patch};
+use super::products::Products;
 use super::transforms::{self, MAX_SPAN};
-use super::{TAPS, Winograd, layout};
+use super::{GAP, Winograd, layout};
 use crate::isa::dispatch;
 use crate::matmul::claims::Claims;
-use crate::matmul::tile::{Strip, panel_width};
+use crate::matmul::tile::panel_width;
 use crate::matmul::tiling::{Interleaved, TILE_ROWS};
 use crate::simd::*;
 use crate::{Activation, Disjoint, Epilogue};
 
-/// Floats between the matrices of two points, so that they fall in different cache sets.
-const GAP: usize = 16;
-
 /// The parts of a task's scratch:
-/// - transformed inputs, by block of channels, point, tile and channel;
+/// - transformed inputs of the leading tiles, by block of channels, point, tile and channel;
+/// - those of the other tiles, likewise;
 /// - transformed weights for a row of points, by point, input channel and output channel;
 /// - the sums of a panel, by point, tile and output channel;
 /// - a pixel of zeros.
-pub(super) fn scratch_lens(of: &Winograd, tiles: usize) -> [usize; 4] {
+pub(super) fn scratch_lens(of: &Winograd, tiles: usize) -> [usize; 5] {
     let (channels, width) = (of.geometry.filter.group_inputs(), panel_width(of.isa));
+    let matrices = channels.div_ceil(of.depth) * of.points();
     [
-        channels.div_ceil(of.depth) * of.points() * (of.inputs(tiles, of.depth).len() + GAP),
+        matrices * of.lead_len(),
+        matrices * (of.inputs(tiles).len() + GAP),
         (of.tile + 2) * (of.depth * width + GAP),
-        of.points() * (tiles * width + GAP),
+        of.points() * of.sum_stride(tiles, width),
         channels,
     ]
 }
@@ -50,16 +51,22 @@ impl Task<'_> {
     pub unsafe fn run<const TILE: usize>(&self, mut columns: Claims, scratch: &mut [f32]) {
         let isa = self.of.isa;
         let lens = scratch_lens(self.of, self.tiles.len());
-        let (inputs, rest) = scratch.split_at_mut(lens[0]);
-        let (filters, rest) = rest.split_at_mut(lens[1]);
-        let (sums, rest) = rest.split_at_mut(lens[2]);
-        let zeros = &mut rest[..lens[3]];
+        let (leading, rest) = scratch.split_at_mut(lens[0]);
+        let (others, rest) = rest.split_at_mut(lens[1]);
+        let (filters, rest) = rest.split_at_mut(lens[2]);
+        let (sums, rest) = rest.split_at_mut(lens[3]);
+        let zeros = &mut rest[..lens[4]];
         zeros.fill(0.0);
+        if self.tiles.len() < self.of.lead {
+            leading.fill(0.0);
+        }
         // SAFETY: the caller's contract, and the scratch has the lengths that each step expects.
         unsafe {
-            dispatch!(isa, simd => self.transform_inputs::<_, TILE>(simd, zeros, inputs));
+            dispatch!(isa, simd => self.transform_inputs::<_, TILE>(simd, zeros, leading, others));
+            let (of, weights, tiles) = (self.of, self.weights, self.tiles.len());
+            let products = Products { of, weights, tiles, leading, others };
             columns.for_each_panel(panel_width(isa), |panel, next| {
-                self.multiply::<TILE>(panel.start, next, inputs, filters, sums);
+                products.multiply::<TILE>(panel.start, next, filters, sums);
                 dispatch!(isa, simd => self.transform_sums::<_, TILE>(simd, panel.start, sums));
             });
             self.activate(columns.claimed());
@@ -87,14 +94,16 @@ impl Task<'_> {
         &self,
         simd: S,
         zeros: &[f32],
-        to: &mut [f32],
+        leading: &mut [f32],
+        others: &mut [f32],
     ) {
-        let Winograd { geometry, depth, .. } = self.of;
+        let Winograd { geometry, depth, lead, .. } = self.of;
         let (channels, lanes) = (geometry.filter.group_inputs(), S::f32s::LEN);
-        let layout = self.of.inputs(self.tiles.len(), *depth);
-        let point_stride = layout.len() + GAP;
+        let layout = self.of.inputs(self.tiles.len());
+        let mut places = layout.places();
         let mut tails = [[0.0; MAX_LANES]; MAX_SPAN * MAX_SPAN];
-        for ((group, place), [image, top, left]) in layout.places().zip(self.corners()) {
+        for (tile, [image, top, left]) in self.corners().enumerate() {
+            let place = if tile < *lead { None } else { places.next() };
             let mut pixels = [[zeros.as_ptr(); MAX_SPAN]; MAX_SPAN];
             for (y, pixels) in pixels.iter_mut().enumerate().take(TILE + 2) {
                 let Some(y) = geometry.unpadded(0, top + y) else { continue };
@@ -107,9 +116,14 @@ impl Task<'_> {
             }
             for (block, first) in (0..channels).step_by(*depth).enumerate() {
                 let end = channels.min(first + depth);
-                let start = group * Interleaved { depth: end - first, ..layout }.tile_len();
-                let to = to[block * self.of.points() * point_stride + start + place * lanes..]
-                    .as_mut_ptr();
+                let (to, point_stride, spread) = match place {
+                    None => (&mut leading[tile * INPUT_STRIDE..], self.of.lead_len(), 1),
+                    Some((group, place)) => {
+                        let start = group * Interleaved { depth: end - first, ..layout }.tile_len();
+                        (&mut others[start + place * lanes..], layout.len() + GAP, TILE_ROWS)
+                    }
+                };
+                let to = to[block * self.of.points() * point_stride..].as_mut_ptr();
                 for channel in (first..end).step_by(lanes) {
                     // SAFETY: each pixel has every channel, and a partial vector is padded first.
                     unsafe {
@@ -122,65 +136,10 @@ impl Task<'_> {
                             let ahead = TILE * geometry.filter.in_channels;
                             prefetch_new_pixels::<TILE>(&pixels, offset + ahead);
                         }
-                        let to = to.add((channel - first) * TILE_ROWS);
+                        let to = to.add((channel - first) * spread);
                         transform_patch::<S, TILE>(simd, &pixels, offset, to, point_stride);
                     }
                 }
-            }
-        }
-    }
-
-    /// Multiplies the transformed inputs by the panel that starts at output channel `first`.
-    /// The one that starts at `next` is likely to follow.
-    unsafe fn multiply<const TILE: usize>(
-        &self,
-        first: usize,
-        next: usize,
-        inputs: &[f32],
-        filters: &mut [f32],
-        sums: &mut [f32],
-    ) {
-        let Winograd { isa, geometry, depth, .. } = *self.of;
-        let (channels, layout) = (geometry.filter.group_inputs(), layout(isa, &geometry.filter));
-        let (tiles, width) = (self.tiles.len(), layout.stride(first));
-        let panel = &self.weights[first * layout.depth..][..width * layout.depth];
-        let mut strip = Strip {
-            rows: tiles,
-            columns: width,
-            left: inputs.as_ptr(),
-            interleaved: true,
-            out_stride: width,
-            upcoming_len: depth * TAPS * width / (TILE + 2),
-            repeats: TILE + 2,
-            repeat_strides: [
-                self.of.inputs(tiles, depth).len() + GAP,
-                depth * width + GAP,
-                tiles * width + GAP,
-            ],
-            ..Strip::EMPTY
-        };
-        let [input_stride, filter_stride, sum_stride] = strip.repeat_strides;
-        for (block, weights) in panel.chunks(depth * TAPS * width).enumerate() {
-            strip.depth = depth.min(channels - block * depth);
-            strip.upcoming = match weights.as_ptr_range().end {
-                end if end < panel.as_ptr_range().end => end,
-                _ => self.weights.as_ptr().wrapping_add(next * layout.depth),
-            };
-            strip.out = sums.as_mut_ptr();
-            for row in 0..TILE + 2 {
-                let filters = filters.as_mut_ptr();
-                let line =
-                    FilterLine { weights, depth: strip.depth, row, to: filters, filter_stride };
-                strip.right = filters;
-                strip.addend = if block == 0 { ptr::null() } else { strip.out };
-                // SAFETY: the caller's contract; the strides are those of `scratch_lens`.
-                unsafe {
-                    dispatch!(isa, simd => line.transform::<_, TILE>(simd, width));
-                    strip.run(isa);
-                    strip.left = strip.left.add((TILE + 2) * input_stride);
-                    strip.out = strip.out.add((TILE + 2) * sum_stride);
-                }
-                strip.upcoming = strip.upcoming.wrapping_add(strip.upcoming_len);
             }
         }
     }
@@ -198,7 +157,7 @@ impl Task<'_> {
         let (width, columns, ending) =
             (layout.stride(first), layout.panel(first), self.epilogue.ending());
         let (out, line_len) = (self.out.as_ptr(), geometry.output[1] * pixel_len);
-        let point_stride = self.tiles.len() * width + GAP;
+        let point_stride = self.of.sum_stride(self.tiles.len(), width);
         for (tile, [image, top, left]) in self.corners().enumerate() {
             let size = [TILE.min(geometry.output[0] - top), TILE.min(geometry.output[1] - left)];
             let corner = geometry.output_index(image, top, left) + self.origin;

@@ -26,6 +26,12 @@ fn both_signs<S: Simd>(even: S::f32s, factor: f32, odd: S::f32s) -> [S::f32s; 2]
     [odd.mul_add(factor, even), odd.mul_add(-factor, even)]
 }
 
+/// The polynomial with the coefficients `g`, at one [`point`].
+#[inline(always)]
+pub(super) fn filter_at<S: Simd>(g: [S::f32s; 3], point: f32) -> S::f32s {
+    g[2].mul_add(point, g[1]).mul_add(point, g[0])
+}
+
 /// The polynomial with the coefficients `g`, at each point.
 #[inline(always)]
 pub(super) fn filter<S: Simd, const TILE: usize>(g: [S::f32s; 3]) -> [S::f32s; MAX_SPAN] {
