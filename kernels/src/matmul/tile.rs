@@ -5,6 +5,7 @@ use std::ptr;
 use super::epilogue::Ending;
 use super::tiling::{Interleaved, TILE_ROWS, tiling};
 use crate::Isa;
+use crate::exec::LINE;
 use crate::isa::dispatch;
 use crate::raw::{in_turn, keep_rolled, prefetch, read, read_some};
 use crate::simd::*;
@@ -266,9 +267,7 @@ impl Strip {
         macro_rules! round {
             ($first:expr) => {
                 if $first < lanes {
-                    prefetch(cursor.upcoming);
-                    prefetch(cursor.upcoming.wrapping_add(cursor.pace / 2));
-                    cursor.upcoming = cursor.upcoming.wrapping_add(cursor.pace);
+                    cursor.fetch(per_panel * lanes);
                     step!($first, false);
                     step!($first + 1, true);
                     step!($first + 2, false);
@@ -354,4 +353,26 @@ struct Cursor {
     upcoming: *const u8,
     /// Bytes to prefetch for each [`UNROLL`] steps.
     pace: usize,
+}
+
+impl Cursor {
+    /// Fetches what is due in [`UNROLL`] steps of a panel that is `width` wide.
+    ///
+    /// A line that is left out stalls a tile later. Two at a time cover a panel that many tiles
+    /// share, but a few tiles need up to half the lines that they read. A lone tile waits for memory
+    /// whatever it fetches.
+    #[inline(always)]
+    fn fetch(&mut self, width: usize) {
+        const LINE_BYTES: usize = LINE * size_of::<f32>();
+        let half = UNROLL * width / LINE / 2;
+        if half > 2 && (2 * LINE_BYTES + 1..(half + 1) * LINE_BYTES).contains(&self.pace) {
+            for line in 0..half {
+                prefetch(self.upcoming.wrapping_add(line * LINE_BYTES));
+            }
+        } else {
+            prefetch(self.upcoming);
+            prefetch(self.upcoming.wrapping_add(self.pace / 2));
+        }
+        self.upcoming = self.upcoming.wrapping_add(self.pace);
+    }
 }
