@@ -53,7 +53,7 @@ impl Lead<'_> {
         }
         // SAFETY: the caller's contract.
         unsafe {
-            match (self.has_followers, self.line.row % (TILE + 1) == 0) {
+            match (self.has_followers, self.line.row == 0 || self.line.row == TILE + 1) {
                 (false, false) => self.multiply::<S, TILE, false, false>(simd, width),
                 (false, true) => self.multiply::<S, TILE, false, true>(simd, width),
                 (true, false) => self.multiply::<S, TILE, true, false>(simd, width),
@@ -109,7 +109,8 @@ impl Lead<'_> {
                         if STORES {
                             write(simd, filters[x], to.add(x * filter_stride));
                         }
-                        for at in x * tiles..(x + 1) * tiles {
+                        for tile in 0..tiles {
+                            let at = x * tiles + tile;
                             let input =
                                 S::f32s::splat(simd, *inputs.add(at * INPUT_STRIDE + channel));
                             sums[at] = in_turn(simd, input.mul_add(filters[x], sums[at]));
