@@ -67,7 +67,8 @@ impl Panel<'_> {
     pub fn multiply(&self, isa: Isa, method: Method, widened: &mut [i32], sums: &mut [i32]) {
         match (method, isa.0) {
             #[cfg(target_arch = "x86_64")]
-            (Method::Vnni, Token::Avx512(simd)) if let Some(vnni) = simd.vnni() => {
+            (Method::Vnni, Token::Avx512(simd)) => {
+                let vnni = simd.vnni().expect("the method was chosen for this CPU");
                 vnni.vectorize(
                     #[inline(always)]
                     || self.tiles::<_, 8, 1>(simd, vnni, self.right, sums),
