@@ -8,6 +8,7 @@ use super::patches::FilterLine;
 use super::transforms;
 use super::{MAX_DEPTH, TAPS};
 use crate::exec::LINE;
+use crate::matmul::epilogue::Ending;
 use crate::raw::{in_turn, prefetch, read, write};
 use crate::simd::*;
 
@@ -32,8 +33,8 @@ pub(super) struct Lead<'a> {
     pub sums: *mut f32,
     /// From one point to the next.
     pub sum_stride: usize,
-    /// Whether the sums already hold those of other input channels.
-    pub adds: bool,
+    /// Null, or `sums` if they already hold those of other input channels.
+    pub addend: *const f32,
     /// Memory to fetch into the cache, and the bytes of it for each filter of a vector of outputs.
     pub upcoming: *const u8,
     pub pace: usize,
@@ -69,7 +70,7 @@ impl Lead<'_> {
         simd: S,
         width: usize,
     ) {
-        let Self { inputs, sums: out, sum_stride, adds, mut upcoming, pace, .. } = *self;
+        let Self { inputs, sums: out, sum_stride, addend, mut upcoming, pace, .. } = *self;
         let FilterLine { weights, depth, row, to, filter_stride } = self.line;
         let (tiles, zero) = (tiles(S::f32s::LEN, TILE), S::f32s::splat(simd, 0.0));
         let point = if OUTER { 0.0 } else { transforms::point::<TILE>(row) };
@@ -118,11 +119,8 @@ impl Lead<'_> {
                     });
                     (taps, to) = (taps.wrapping_add(TAPS * width), to.wrapping_add(width));
                 }
-                each_point!(|x| for tile in 0..tiles {
-                    let (sum, out) =
-                        (sums[x * tiles + tile], out.add(x * sum_stride + tile * width + column));
-                    write(simd, if adds { sum + read(simd, out) } else { sum }, out);
-                });
+                let at = |_, at| at / tiles * sum_stride + at % tiles * width + column;
+                Ending { addend, clamp: None }.store_whole(simd, [sums], out, at);
             }
         }
     }

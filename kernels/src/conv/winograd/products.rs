@@ -106,7 +106,7 @@ impl Products<'_> {
                     inputs,
                     sums: strip.out,
                     sum_stride,
-                    adds: !strip.addend.is_null(),
+                    addend: strip.addend,
                     upcoming: strip.upcoming.cast(),
                     pace: upcoming_len * size_of::<f32>() / (line.depth * width / isa.lanes()),
                     line,
