@@ -28,6 +28,8 @@ static void the_device_is_this_machine(void) {
   float busy = ask(device, ODLA_DEVICE_INFO_PROCESSOR_UTIL, ODLA_FLOAT32).val_fp32;
   CHECK(total == sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) && used > 0 && used <= total);
   CHECK(busy >= 0 && busy <= 1);
+  CHECK(ask(device, ODLA_DEVICE_INFO_POWER_USAGE, ODLA_FLOAT32).val_fp32 == 0);
+  CHECK(ask(device, ODLA_DEVICE_INFO_POWER_LIMIT, ODLA_FLOAT32).val_fp32 == 0);
   CHECK(ask(device, ODLA_DEVICE_INFO_DEV_COUNT, ODLA_INT32).val_int32 == 1);
   CHECK(strlen(ask(device, ODLA_DEVICE_INFO_DEV_UUID, ODLA_STRING).val_str) == 16);
   CHECK(*ask(device, ODLA_DEVICE_INFO_DEV_TYPE, ODLA_STRING).val_str);
@@ -135,7 +137,7 @@ static void the_profiler_traces_the_runs_while_it_is_on(void) {
   odla_device_trace trace;
   char json[4096] = {0};
   OK(odla_RetrieveDeviceTrace(device, &trace));
-  REFUSED(odlax_StoreDeviceTrace("missing/trace.json", trace), ODLA_FAILURE, "missing/trace.json");
+  REFUSED(odlax_StoreDeviceTrace("absent/t.json", trace), ODLA_FILE_NOT_EXIST, "absent/t.json");
   OK(odlax_StoreDeviceTrace("trace.json", trace));
   OK(odla_ReleaseDeviceTrace(trace));
   FILE *file = fopen("trace.json", "r");

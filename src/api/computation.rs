@@ -1,10 +1,10 @@
 //! A model before it is compiled.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Executable, Port, Result};
+use super::{Executable, Port, Result, files};
 use crate::formats::{onnx, tvm};
 use crate::graph::Graph;
 use crate::plan::outside::registry;
@@ -44,6 +44,7 @@ impl Computation {
     /// Registers the kernels of an extension library, for all models that are loaded later. This
     /// runs the library's code, which must be trusted as the program's own is.
     pub fn load_extension(library: impl AsRef<Path>) -> Result<()> {
+        files::claim_input(&library, "the library")?;
         catching(|| registry::load_extension(library.as_ref()))
     }
 
@@ -74,6 +75,16 @@ impl Computation {
     /// others. After an error, none has changed.
     pub fn configure(&mut self, json: &str) -> Result<()> {
         catching(|| self.inner.read_config(json.as_bytes()).and_then(|()| self.list_ports()))
+    }
+
+    /// The `mode` of tuning that is configured, such as `"use_cache"`.
+    pub fn tuning_mode(&self) -> &'static str {
+        self.inner.settings().tuning().0
+    }
+
+    /// The `cache_file` of tuning that is configured.
+    pub fn tuning_cache_file(&self) -> Option<PathBuf> {
+        self.inner.settings().tuning().1
     }
 
     /// Has tuning call `listen(node, done, total)` before it times the candidates for a node.

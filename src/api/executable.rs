@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Context, Port, Result};
+use super::{Context, Port, Result, files};
 use crate::formats::executable::{MAGIC, Source, Trust};
 use crate::runtime::{self, Model, Side, catching};
 use crate::tensor::try_with_capacity;
@@ -29,13 +29,18 @@ impl Executable {
     /// Maps a stored executable. While it is in use, the file may be deleted, or replaced by
     /// [`Executable::store`], but must not be written to.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        catching(|| Self::of(Model::load_file(path.as_ref(), Trust::DataOnly)?))
+        Self::map(path.as_ref(), Trust::DataOnly)
     }
 
     /// Like [`Executable::load`], and loads the extension libraries and TVM modules that the file
     /// holds or names. That runs their code, so the file must be trusted as the program itself is.
     pub fn load_trusted(path: impl AsRef<Path>) -> Result<Self> {
-        catching(|| Self::of(Model::load_file(path.as_ref(), Trust::Code)?))
+        Self::map(path.as_ref(), Trust::Code)
+    }
+
+    fn map(path: &Path, trust: Trust) -> Result<Self> {
+        files::claim_input(path, "the model")?;
+        catching(|| Self::of(Model::load_file(path, trust)?))
     }
 
     fn of(model: Arc<Model>) -> Result<Self> {
@@ -54,8 +59,9 @@ impl Executable {
         path.is_file() && read().is_ok() && start == MAGIC
     }
 
-    /// Stores it at `path`, where it replaces any file in one step.
+    /// Stores it at `path`, whole or not at all, as [`files::write`] does.
     pub fn store(&self, path: impl AsRef<Path>) -> Result<()> {
+        files::claim_output(&path)?;
         catching(|| self.inner.model.image()?.write_file(path.as_ref()))
     }
 
@@ -88,7 +94,7 @@ impl Executable {
     ///
     /// Where sizes are open, the steps are those that were planned last.
     pub fn info(&self) -> Result<String> {
-        catching(|| self.inner.model.info())
+        catching(|| self.inner.model.info(None))
     }
 
     /// A context for running the model, with no input bound.

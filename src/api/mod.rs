@@ -5,6 +5,7 @@ mod computation;
 mod context;
 pub mod cpu;
 mod executable;
+pub mod files;
 mod tensor;
 mod types;
 

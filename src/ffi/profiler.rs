@@ -1,13 +1,10 @@
 //! The profiler and its traces. All devices are this CPU, so they share one profiler.
 
-use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
-use crate::error::error;
 use crate::runtime::profiler::{self, Trace};
 use crate::runtime::{Device, Handle};
 
@@ -72,11 +69,7 @@ pub unsafe extern "C" fn odlax_StoreDeviceTrace(
     boundary("odlax_StoreDeviceTrace", || {
         // SAFETY: the name is the caller's.
         let (trace, path) = (device_trace.get::<Trace>()?, unsafe { convert::path(file_name) }?);
-        let written = File::create(path).map(BufWriter::new).and_then(|mut file| {
-            trace.write(&mut file)?;
-            file.flush()
-        });
-        written.map_err(|cause| error!(Failure, "cannot write {path:?}: {cause}"))
+        trace.store(path)
     })
 }
 

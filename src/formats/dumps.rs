@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::file::{self, claims};
 use crate::compile::Observer;
 use crate::error::{Result, error};
 use crate::graph::{Contents, Graph, Node, Op, Port, Value};
@@ -43,8 +44,8 @@ impl Observer for Dumps {
         );
         [("txt", listing), ("dot", dot)].iter().try_for_each(|(extension, text)| {
             let path = self.folder.join(format!("{}-{index:02}-{pass}.{extension}", self.number));
-            fs::write(&path, text)
-                .map_err(|cause| error!(Failure, "{} cannot be written: {cause}", path.display()))
+            claims::write(&path, "the dump")?;
+            file::replace(&path, [text.as_bytes()])
         })
     }
 }

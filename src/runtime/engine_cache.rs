@@ -10,9 +10,10 @@ use odla_kernels::Team;
 
 use super::model::Settings;
 use crate::compile::{Options, Program};
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::formats::executable::{Archive, Image, Json, Saver, Source, digest};
-use crate::formats::{remove_abandoned, tvm};
+use crate::formats::file::{claims, remove_abandoned};
+use crate::formats::tvm;
 use crate::graph::Graph;
 use crate::ops::Training;
 
@@ -65,6 +66,9 @@ impl Settings {
         };
         // The build is not part of the name, so that a new one replaces the entries of the old.
         let entry = folder.map(|folder| folder.join(format!("{source:016x}.engine")));
+        let entry = entry.filter(|path| {
+            claims::write(path, "the engine cache").inspect_err(warn_unused).is_ok()
+        });
         let mut places = file.into_iter().chain(&entry);
         if !self.config.observes_compilation()
             && let Some(program) = places.find_map(|path| find(path, source, options, team))
@@ -82,8 +86,11 @@ impl Settings {
 /// The digest of all that decides a program. The number of threads only decides its plans.
 fn identify(graph: &Graph, options: &Options, team: &Team) -> Option<u64> {
     let context = format!("{} {:?}", env::consts::ARCH, Options { threads: 1, ..options.clone() });
-    let source = digest(graph, &context, team);
-    source.inspect_err(|error| log::warn!("the engine cache is not used: {error}")).ok()
+    digest(graph, &context, team).inspect_err(warn_unused).ok()
+}
+
+fn warn_unused(error: &Error) {
+    log::warn!("the engine cache is not used: {error}");
 }
 
 fn find(path: &Path, source: u64, options: &Options, team: &Team) -> Option<Program> {

@@ -35,9 +35,9 @@ impl Settings {
     /// How to compile for a team of up to `threads`. A graph that no pass has seen has no `heirs`.
     pub(super) fn options(&self, threads: usize, heirs: &Heirs) -> Result<Options> {
         let build = &self.config.build;
-        let tuner = self.tuner().map_err(|error| error.within("\"tuning\""))?;
+        let tuner = self.tuner().map_err(|error| error.within("tuning"))?;
         let dumps = build.graph_dumps_dir.as_deref().map(Dumps::new).transpose();
-        let dumps = dumps.map_err(|error| error.within("\"graph_dumps_dir\""))?;
+        let dumps = dumps.map_err(|error| error.within("graph dumps"))?;
         Ok(Options {
             isa: machine::isa(),
             threads,

@@ -1,16 +1,19 @@
 //! The profiler: while it is on, each run and each of its steps is timed, on every thread.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::mem;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
 use super::handle::Object;
-use super::{process, this_thread};
+use super::process;
 use crate::error::Result;
+use crate::formats::file;
 use crate::plan::{Step, Watcher};
+use crate::sys::this_thread;
 
 /// A profiler that is left on stops growing here, at some 100 MB.
 const MAX_EVENTS: usize = 1 << 20;
@@ -84,7 +87,11 @@ impl Trace {
     }
 
     /// Writes it in Chrome's trace event format, with times from its first event.
-    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+    pub fn store(&self, path: &Path) -> Result<()> {
+        file::replace_with(path, |file| self.write(BufWriter::new(file)))
+    }
+
+    fn write(&self, mut out: impl Write) -> io::Result<()> {
         let events = &self.0;
         let origin = events.iter().map(|event| event.start).min().unwrap_or_else(Instant::now);
         let micros = |time: Duration| time.as_nanos() as f64 / 1000.0;
@@ -101,6 +108,7 @@ impl Trace {
             });
             write!(out, "{}\n{entry}", if index == 0 { "" } else { "," })?;
         }
-        out.write_all(b"\n]}\n")
+        out.write_all(b"\n]}\n")?;
+        out.flush()
     }
 }

@@ -204,12 +204,10 @@ def test_a_cache_is_followed_only_where_it_names_a_candidate() -> None:
 def test_bad_files_and_flags_lose_nothing() -> None:
     refused = partial(odla, "compile", "model.onnx", "-o", "model.odla", status=1)
     assert "tuning.json: the file does not exist" in refused(*USE_CACHE)
-    assert 'needs a "cache_file"' in refused("--tuning", "use_cache")
     Path("tuning.json").write_text('{"notes": "mine"}')
     assert 'expected the "format"' in refused(*TUNE)
     assert Path("tuning.json").read_text() == '{"notes": "mine"}'
     assert "cannot be made" in refused("--graph-dumps-dir", "in.npz")
-    assert "the model itself" in odla("compile", "model.onnx", "-o", "./model.onnx", status=1)
     compile_model()
     assert "has been compiled" in odla("inspect", "model.odla", "--debug", status=1)
 

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{BufWriter, Cursor, Read, Write};
+use std::io::{self, BufWriter, Cursor, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use odla_rs::Tensor;
+use odla_rs::{Tensor, files};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -22,6 +22,7 @@ pub enum Arrays {
 
 /// Reads a file of either kind, whatever it is called.
 pub fn read(path: &Path) -> Result<Arrays> {
+    files::claim_input(path, "the input")?;
     let decode = |bytes: Vec<u8>| match bytes[..] {
         [b'P', b'K', ..] => unzip(&bytes).map(Arrays::Named),
         _ => npy::decode(&bytes).map(Arrays::One),
@@ -59,6 +60,11 @@ impl Destination {
         }
     }
 
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Refuses a number of tensors that the file cannot hold.
     pub fn check(&self, count: usize) -> Result<()> {
         if !self.archive && count != 1 {
@@ -69,21 +75,24 @@ impl Destination {
 
     /// Writes as many tensors as [`Destination::check`] allows.
     pub fn write(&self, tensors: &[(String, Tensor)]) -> Result<()> {
-        let write = || -> Result<()> {
-            let mut file = BufWriter::new(File::create(&self.path)?);
-            match tensors {
-                [(_, tensor)] if !self.archive => npy::encode(tensor, &mut file)?,
-                _ => zip(tensors, &mut file)?,
-            }
-            Ok(file.flush()?)
-        };
-        write().with_context(|| format!("cannot write {}", self.path.display()))
+        Ok(files::write(&self.path, |file| self.encode(tensors, file).map_err(io::Error::other))?)
+    }
+
+    fn encode(&self, tensors: &[(String, Tensor)], file: &mut File) -> Result<()> {
+        let can_seek = file.metadata()?.is_file();
+        let mut file = BufWriter::new(file);
+        match tensors {
+            [(_, tensor)] if !self.archive => npy::encode(tensor, &mut file)?,
+            _ if can_seek => zip(tensors, ZipWriter::new(&mut file))?,
+            _ => zip(tensors, ZipWriter::new_stream(&mut file))?,
+        }
+        Ok(file.flush()?)
     }
 }
 
-fn zip(tensors: &[(String, Tensor)], file: &mut BufWriter<File>) -> Result<()> {
+fn zip(tensors: &[(String, Tensor)], mut archive: ZipWriter<impl Write + Seek>) -> Result<()> {
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
-    let (mut archive, mut names) = (ZipWriter::new(file), HashSet::new());
+    let mut names = HashSet::new();
     // A model may list one value as several outputs.
     for (name, tensor) in tensors.iter().filter(|(name, _)| names.insert(name)) {
         archive.start_file(format!("{name}.npy"), options.large_file(true))?;

@@ -1,8 +1,11 @@
 //! The options that load native code: extension libraries and TVM modules.
 
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use odla_rs::{Computation, Executable, Result};
+use odla_rs::{Computation, Executable, Result, files};
 
 /// The code that a model needs.
 #[derive(clap::Args)]
@@ -36,4 +39,16 @@ impl CodeArgs {
         self.extension.iter().try_for_each(Computation::load_extension)?;
         if self.trust { Executable::load_trusted(model) } else { Executable::load(model) }
     }
+}
+
+/// Protects the files of all the code that is loaded. Only the system knows them all: some are
+/// searched for by name, and some are needed by others.
+pub fn claim_libraries() -> Result<()> {
+    // A line has the addresses, the permissions, three numbers and the path.
+    let maps = fs::read("/proc/self/maps").unwrap_or_default();
+    let mut paths = maps.split(|&byte| byte == b'\n').filter_map(|line| {
+        let (fields, path) = line.split_at(line.iter().position(|&byte| byte == b'/')?);
+        fields.contains(&b'x').then(|| OsStr::from_bytes(path))
+    });
+    paths.try_for_each(|path| files::claim_input(path, "the library"))
 }

@@ -26,7 +26,7 @@ Examples:
 pub struct Args {
     /// Where to store the executable.
     #[arg(short, long, value_name = "FILE")]
-    output: PathBuf,
+    pub output: PathBuf,
     #[command(flatten)]
     sample: SampleArgs,
     #[command(flatten)]
@@ -43,9 +43,8 @@ pub struct Stored {
 
 /// Loads, compiles and stores the model.
 pub fn compile(Args { output, sample, model: args }: &Args) -> Result<Stored> {
-    args.protect_from(output)?;
     let (start, model) = (Instant::now(), args.load()?);
-    let runs = args.build.tunes() || sample.has_shapes() || !args.inputs.is_empty();
+    let runs = model.tunes() || sample.has_shapes() || !args.inputs.is_empty();
     let inputs = if runs { sample.inputs(model.inputs(), &args.inputs)? } else { Vec::new() };
     let mut context = model.context(&inputs)?;
     if runs {

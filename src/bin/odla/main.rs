@@ -14,13 +14,19 @@ mod options;
 mod profile;
 mod report;
 mod run;
+mod usage;
 
+use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
-use odla_rs::{Error, ErrorKind};
+use odla_rs::{Error, ErrorKind, files};
+
+use crate::usage::UsageError;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -68,9 +74,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::try_parse().unwrap_or_else(|error| usage::suggest_run(error).exit());
     report::start_logging();
-    let Err(error) = execute(&cli).and_then(|output| print(&output)) else {
+    let Err(error) = files::keep_apart(|| cli.run()) else {
         return ExitCode::SUCCESS;
     };
     // If standard error is closed too, the status is all that is left.
@@ -82,23 +88,49 @@ fn exit_status(error: &anyhow::Error) -> u8 {
     match (error.downcast_ref().map(Error::kind), error.downcast_ref().map(io::Error::kind)) {
         (Some(ErrorKind::UnsupportedOp | ErrorKind::UnsupportedType), _) => 3,
         (Some(ErrorKind::OutOfMemory), _) | (_, Some(io::ErrorKind::OutOfMemory)) => 4,
+        _ if error.is::<UsageError>() => 2,
         _ => 1,
     }
 }
 
-/// Does the work, and returns what goes to standard output.
-fn execute(cli: &Cli) -> Result<String> {
-    Ok(match &cli.command {
-        Command::Run(args) => run::run(args, cli.json)?,
-        Command::Bench(args) => report::render(&bench::measure(args)?, cli.json),
-        Command::Compile(args) => report::render(&compile::compile(args)?, cli.json),
-        Command::Inspect(args) => inspect::inspect(args, cli.json)?,
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(*shell, &mut Cli::command(), "odla", &mut script);
-            String::from_utf8(script)?
+impl Cli {
+    fn run(&self) -> Result<()> {
+        let output = self.output();
+        output.map_or(Ok(()), files::claim_output)?;
+        let report = self.execute()?;
+        // The report would become part of the file.
+        if output.is_some_and(is_standard_output) { Ok(()) } else { print(&report) }
+    }
+
+    /// The file that the command is to write.
+    fn output(&self) -> Option<&Path> {
+        match &self.command {
+            Command::Run(args) => args.output.as_ref().map(arrays::Destination::path),
+            Command::Compile(args) => Some(&args.output),
+            Command::Inspect(args) => args.html.as_deref(),
+            Command::Bench(_) | Command::Completions { .. } => None,
         }
-    })
+    }
+
+    /// Does the work, and returns what goes to standard output.
+    fn execute(&self) -> Result<String> {
+        Ok(match &self.command {
+            Command::Run(args) => run::run(args, self.json)?,
+            Command::Bench(args) => report::render(&bench::measure(args)?, self.json),
+            Command::Compile(args) => report::render(&compile::compile(args)?, self.json),
+            Command::Inspect(args) => inspect::inspect(args, self.json)?,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(*shell, &mut Self::command(), "odla", &mut script);
+                String::from_utf8(script)?
+            }
+        })
+    }
+}
+
+fn is_standard_output(path: &Path) -> bool {
+    let inode = |path: &Path| fs::metadata(path).map(|found| (found.dev(), found.ino())).ok();
+    inode(path).is_some_and(|own| inode("/dev/stdout".as_ref()) == Some(own))
 }
 
 fn print(output: &str) -> Result<()> {

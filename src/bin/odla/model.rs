@@ -1,14 +1,14 @@
 //! What the subcommands share: loading a model and compiling it.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use odla_rs::{Computation, Context, Executable, Port, Tensor, cpu};
 
-use crate::code::CodeArgs;
-use crate::options::BuildArgs;
+use crate::code::{self, CodeArgs};
+use crate::options::{BuildArgs, TUNE_AND_CACHE};
 use crate::report::with_status;
 
 /// The model, and what to run it on.
@@ -56,6 +56,11 @@ impl Model {
         }
     }
 
+    /// Whether compiling and planning it times candidates.
+    pub fn tunes(&self) -> bool {
+        matches!(self, Self::Source(computation) if computation.tuning_mode() == TUNE_AND_CACHE)
+    }
+
     /// Compiles it, unless it was stored.
     pub fn compile(self) -> Result<Executable> {
         match self {
@@ -84,6 +89,7 @@ impl ModelArgs {
             true => self.code.load_stored(&self.model).map(Model::Compiled),
             false => self.code.load(&self.model).map(Model::Source),
         })?;
+        code::claim_libraries()?;
         match &mut model {
             Model::Source(computation) => self.build.apply(computation)?,
             Model::Compiled(_) => ensure!(
@@ -98,13 +104,5 @@ impl ModelArgs {
     /// The name of the model's file, without its folder.
     pub fn file_name(&self) -> String {
         self.model.file_name().unwrap_or_default().to_string_lossy().into()
-    }
-
-    /// Refuses a file to write that is the model's own.
-    pub fn protect_from(&self, output: &Path) -> Result<()> {
-        let is_same = |model| output.canonicalize().is_ok_and(|output| output == model);
-        let replaces = self.model.canonicalize().is_ok_and(is_same);
-        ensure!(!replaces, "{} is the model itself, and would be replaced", output.display());
-        Ok(())
     }
 }

@@ -2,12 +2,18 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use odla_rs::Computation;
+use odla_rs::{Computation, files};
 use serde_json::{Value, json};
 
 use crate::report::set_progress;
+use crate::usage::UsageError;
+
+const DISABLED: &str = "disabled";
+const USE_CACHE: &str = "use_cache";
+/// The mode of tuning in which candidates are timed.
+pub const TUNE_AND_CACHE: &str = "tune_and_cache";
 
 /// How to compile. Each flag replaces its key in the file that `ODLA_CONFIG` names.
 #[derive(clap::Args, Default, PartialEq, Eq)]
@@ -27,9 +33,9 @@ pub struct BuildArgs {
     outputs: Vec<String>,
     /// Whether to time the ways to compute each step, or to use the winners of an earlier timing.
     #[arg(long, value_name = "MODE")]
-    #[arg(value_parser = PossibleValuesParser::new(["disabled", "use_cache", "tune_and_cache"]))]
+    #[arg(value_parser = PossibleValuesParser::new([DISABLED, USE_CACHE, TUNE_AND_CACHE]))]
     tuning: Option<String>,
-    /// The file that keeps the winners of tuning.
+    /// The file that keeps the winners of tuning. Without --tuning, they are used.
     #[arg(long, value_name = "FILE")]
     cache_file: Option<String>,
     /// Write a Graphviz file and a listing into this folder after each pass.
@@ -43,17 +49,22 @@ pub struct BuildArgs {
 impl BuildArgs {
     /// Sets the options that were given, and has tuning move the progress bar.
     pub fn apply(&self, computation: &mut Computation) -> Result<()> {
+        let implies_use = self.cache_file.is_some() && computation.tuning_mode() == DISABLED;
+        let mode = self.tuning.as_deref().or(implies_use.then_some(USE_CACHE));
         let build = json!({
             "fusing": self.no_fusing.then_some(false),
             "optimize_data": self.no_optimize_data.then_some(false),
             "debug": self.debug.then_some(true),
             "outputs": self.trims().then_some(&self.outputs),
-            "tuning": {"mode": self.tuning, "cache_file": self.cache_file},
+            "tuning": {"mode": mode, "cache_file": self.cache_file},
             "graph_dumps_dir": self.graph_dumps_dir,
             "hints": self.hints.as_deref().map(read_hints).transpose().context("--hints")?,
         });
         if *self != Self::default() {
             computation.configure(&json!({"build": build}).to_string())?;
+        }
+        if mode.is_some() {
+            check_tuning(computation)?;
         }
         Ok(computation
             .on_tuning(|_, done, total| set_progress((done + 1) as f64 / total as f64))?)
@@ -63,17 +74,30 @@ impl BuildArgs {
     pub fn trims(&self) -> bool {
         !self.outputs.is_empty()
     }
+}
 
-    /// Whether candidates are to be timed.
-    pub fn tunes(&self) -> bool {
-        self.tuning.as_deref() == Some("tune_and_cache")
+/// Refuses a mode that lacks its file, in the words of the flags.
+fn check_tuning(computation: &Computation) -> Result<()> {
+    let mode = computation.tuning_mode();
+    match computation.tuning_cache_file() {
+        None => ensure!(
+            mode == DISABLED,
+            UsageError(format!("--tuning {mode} needs --cache-file FILE"))
+        ),
+        Some(path) => ensure!(
+            mode != USE_CACHE || path.try_exists().unwrap_or(true),
+            "{}: the file does not exist: --tuning {TUNE_AND_CACHE} makes it",
+            path.display()
+        ),
     }
+    Ok(())
 }
 
 fn read_hints(argument: &str) -> Result<Value> {
     if argument.trim_start().starts_with('{') {
         return serde_json::from_str(argument).context("this is not JSON");
     }
+    files::claim_input(argument, "the hints")?;
     let bytes = fs::read(argument).with_context(|| format!("{argument} cannot be read"))?;
     let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     serde_json::from_str(&text).with_context(|| format!("{argument} is not JSON"))

@@ -55,9 +55,13 @@ pub fn port_json(name: &str, ty: &TensorType) -> Value {
     json!({ "name": name, "type": ty.element_type().to_string(), "shape": ty.shape() })
 }
 
-/// A number of bytes.
+/// A number of bytes, in the unit that suits it.
 pub fn size(bytes: u64) -> String {
-    format!("{:.3} MiB", bytes as f64 / f64::from(1 << 20))
+    let mut units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)].into_iter();
+    match units.find(|&(_, unit)| bytes >= unit) {
+        Some((name, unit)) => format!("{:.3} {name}", bytes as f64 / unit as f64),
+        None => format!("{bytes} B"),
+    }
 }
 
 /// A time, in the unit that suits it.

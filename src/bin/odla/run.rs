@@ -26,7 +26,7 @@ pub struct Args {
     /// Save the outputs by name in FILE.npz, or the only one in FILE.npy.
     #[arg(short, long, value_name = "FILE")]
     #[arg(value_parser = PathBufValueParser::new().try_map(Destination::new))]
-    output: Option<Destination>,
+    pub output: Option<Destination>,
     #[command(flatten)]
     model: ModelArgs,
 }

@@ -4,6 +4,7 @@
 //! and [`import`] adds that model's nodes to a builder.
 
 mod export;
+mod external_data;
 mod growth;
 mod import;
 mod model;
@@ -17,6 +18,7 @@ pub use export::{store_bytes, store_file};
 pub(super) use import::Remainder;
 use read::Source;
 
+use super::file::claims;
 use crate::error::Result;
 use crate::graph::Graph;
 
@@ -27,6 +29,7 @@ pub fn load_file(path: &Path) -> Result<Graph> {
 
 /// Like [`load_file`], with a variable for each initializer that has one of the `names`.
 pub fn load_trainable_file(path: &Path, names: &[String]) -> Result<Graph> {
+    claims::read(path, "the model")?;
     let graph = Source::open(path).and_then(|source| load(&source, names));
     graph.map_err(|error| error.within(path.display()))
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 pub use graph::{Call, Entry, Node, TvmGraph};
 pub use params::{Param, read_params};
 
-use super::file;
+use super::file::{self, claims};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::plan::outside::Library;
@@ -19,6 +19,9 @@ use crate::plan::outside::tvm::{Module, TvmCall};
 /// The graph of a module. Its inputs are the arguments that `params` does not hold, and its
 /// outputs are `output0`, `output1` and so on. This runs the library's initialisers.
 pub fn load(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Graph> {
+    claims::read(graph, "the model")?;
+    claims::read(library, "the library")?;
+    params.map_or(Ok(()), |path| claims::read(path, "the weights"))?;
     let nodes = file::parse(graph, TvmGraph::parse)?;
     let weights = |path| file::parse(path, |bytes| import::weights(&nodes, &read_params(bytes)?));
     let weights = params.map(weights).transpose()?.unwrap_or_default();

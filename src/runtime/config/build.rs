@@ -9,6 +9,7 @@ use super::hints;
 use super::keys::{Key, count, expected, flag, one_of, section, text};
 use crate::compile::Hints;
 use crate::error::Result;
+use crate::formats::file::claims;
 use crate::runtime::draft::Selection;
 
 pub(super) const KEYS: &[Key] = &[
@@ -26,6 +27,7 @@ const TUNING_KEYS: &[Key] = &[
     ("cache_file", |c, v| path(v).map(|path| c.build.cache_file = path)),
 ];
 
+/// In the order of the variants.
 const TUNING_MODES: [(&str, Tuning); 3] = [
     ("disabled", Tuning::Disabled),
     ("use_cache", Tuning::UseCache),
@@ -41,6 +43,13 @@ pub(in crate::runtime) enum Tuning {
     UseCache,
     /// The cache file, and else timing.
     TuneAndCache,
+}
+
+impl Tuning {
+    /// What a configuration calls it.
+    pub fn name(self) -> &'static str {
+        TUNING_MODES[self as usize].0
+    }
 }
 
 /// The build options.
@@ -65,6 +74,18 @@ impl Default for Build {
             cache_file: None,
             graph_dumps_dir: None,
             hints: Arc::default(),
+        }
+    }
+}
+
+impl Build {
+    /// Claims the cache file, if tuning uses one.
+    pub fn claim_cache_file(&self) -> Result<()> {
+        const ROLE: &str = "the tuning cache";
+        match (self.tuning, &self.cache_file) {
+            (Tuning::UseCache, Some(path)) => claims::read(path, ROLE),
+            (Tuning::TuneAndCache, Some(path)) => claims::write(path, ROLE),
+            _ => Ok(()),
         }
     }
 }

@@ -22,6 +22,7 @@ use serde_json::Value;
 use stage_map::StageMap;
 
 use crate::error::{Result, error, invalid};
+use crate::formats::file::claims;
 
 /// Who runs a computation's requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,6 +109,7 @@ impl Config {
     }
 
     fn from_file(path: &Path, origin: String) -> Result<Self> {
+        claims::read(path, "the configuration")?;
         let json = fs::read(path).map_err(|cause| match cause.kind() {
             ErrorKind::NotFound => error!(FileNotFound, "the file does not exist"),
             _ => invalid!("the file cannot be read: {cause}"),

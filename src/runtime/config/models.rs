@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::Config;
 use crate::error::{Result, ensure, invalid};
+use crate::formats::file::claims;
 use crate::formats::onnx;
 use crate::graph::{Graph, Node, Port, Value};
 use crate::runtime::bounds::Room;
@@ -16,25 +17,28 @@ impl Config {
         built: Graph,
         signature: &mut Signature,
     ) -> Result<Graph> {
-        let origin = &self.origin;
-        // The copy is for people to look at, so the computation runs without it.
-        if self.save_model
-            && let Err(error) = onnx::store_file(&built, &self.save_model_path)
-        {
-            log::warn!("{origin}: \"save_model\": {error}");
-        }
-        if !self.load_onnx {
-            return Ok(built);
-        }
-        let path = self.load_onnx_path.as_ref();
-        let path = path.ok_or_else(|| invalid!("\"load_onnx_path\" is missing"));
-        path.and_then(|path| substitute(built, path, signature))
-            .map_err(|error| error.within(format_args!("{origin}: \"load_onnx\"")))
+        // Saving comes last, and so replaces neither a file that was loaded nor the tuning cache.
+        claims::job(|| {
+            self.build.claim_cache_file()?;
+            let (origin, path) = (&self.origin, self.load_onnx_path.as_deref());
+            let loaded =
+                self.load_onnx.then(|| substitute(built.clone(), path, signature)).transpose();
+            let loaded =
+                loaded.map_err(|error| error.within(format_args!("{origin}: \"load_onnx\"")))?;
+            // The copy is for people to look at, so the computation runs without it.
+            if self.save_model
+                && let Err(error) = onnx::store_file(&built, &self.save_model_path)
+            {
+                log::warn!("{origin}: \"save_model\": {error}");
+            }
+            Ok(loaded.unwrap_or(built))
+        })
     }
 }
 
 /// Makes the outputs of `graph` those of the model at `path`, computed from the same arguments.
-fn substitute(mut graph: Graph, path: &Path, signature: &mut Signature) -> Result<Graph> {
+fn substitute(mut graph: Graph, path: Option<&Path>, signature: &mut Signature) -> Result<Graph> {
+    let path = path.ok_or_else(|| invalid!("\"load_onnx_path\" is missing"))?;
     let (model, path) = (onnx::load_file(path)?, path.display());
     let argument = |(index, input): (usize, &Port)| {
         let name = &input.name;

@@ -1,11 +1,13 @@
 //! `odla inspect`.
 
 use std::collections::HashMap;
+use std::fmt;
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
-use std::{fmt, fs};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use odla_rs::files;
 use serde_json::Value;
 
 use crate::inputs::SampleArgs;
@@ -25,7 +27,7 @@ Examples:
 pub struct Args {
     /// Write one page that needs no other file, in place of the list.
     #[arg(long, value_name = "FILE")]
-    html: Option<PathBuf>,
+    pub html: Option<PathBuf>,
     #[command(flatten)]
     sample: SampleArgs,
     #[command(flatten)]
@@ -36,7 +38,6 @@ pub struct Args {
 
 /// Does the work, and returns what to print.
 pub fn inspect(Args { html, sample, repeat, model: args }: &Args, as_json: bool) -> Result<String> {
-    html.iter().try_for_each(|page| args.protect_from(page))?;
     let model = args.load()?;
     let inputs = sample.inputs(model.inputs(), &args.inputs)?;
     let mut context = model.context(&inputs)?;
@@ -46,8 +47,7 @@ pub fn inspect(Args { html, sample, repeat, model: args }: &Args, as_json: bool)
     info.add_times(&profile);
     info.0["model"] = args.file_name().into();
     let Some(page) = html else { return Ok(render(&info, as_json)) };
-    fs::write(page, info.page())
-        .with_context(|| format!("{} cannot be written", page.display()))?;
+    files::write(page, |file| file.write_all(info.page().as_bytes()))?;
     let written = format!("wrote {}\n", printable(&page.to_string_lossy()));
     Ok(if as_json { render(&info, true) } else { written })
 }

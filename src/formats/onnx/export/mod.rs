@@ -16,27 +16,36 @@ use std::path::Path;
 use prost::Message;
 use writer::Writer;
 
-use super::proto;
+use super::{external_data, proto};
 use crate::compile::{Variant, knows_training};
 use crate::error::{Result, ensure, error};
-use crate::formats::file;
+use crate::formats::file::{self, claims};
 use crate::graph::primitive::{Binary, Unary};
 use crate::graph::{Fact, Graph, Node, Op, Port, Value};
 use crate::ops::Training;
-use crate::tensor::{DType, try_with_capacity};
+use crate::tensor::{DType, Tensor, try_with_capacity};
 
 /// The most bytes that readers of protocol buffers accept.
 const MAX_MESSAGE: usize = i32::MAX as usize;
 
 /// Writes `graph` to `path`. If it is too large for one file, its weights go to `<path>.data`.
 pub fn store_file(graph: &Graph, path: &Path) -> Result<()> {
+    claims::write(path, "the saved model")?;
     let mut model = model(graph)?;
-    if model.encoded_len() > MAX_MESSAGE {
-        move_weights_out(&mut model, &path.with_added_extension("data"))?;
+    if model.encoded_len() <= MAX_MESSAGE {
+        return file::replace(path, [&encode(&model)?[..]]);
     }
+    let name = path.file_name().and_then(|name| name.to_str());
+    let name = name.ok_or_else(|| error!(Invalid, "the name of {path:?} is not UTF-8"))?;
+    let location = format!("{name}.data");
+    let weights = move_weights_out(&mut model, &location);
+    external_data::store(path, &encode(&model)?, &location, weights.iter().map(Tensor::bytes))
+}
+
+fn encode(model: &proto::Model) -> Result<Vec<u8>> {
     let mut bytes = try_with_capacity(model.encoded_len())?;
     model.encode_raw(&mut bytes);
-    file::replace(path, [&bytes[..]])
+    Ok(bytes)
 }
 
 /// Fills `buffer` with the model of `graph`.
@@ -61,11 +70,10 @@ pub fn store_bytes(graph: &Graph, mut buffer: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
-fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<()> {
+/// Takes the large tensors, which the model then expects one after another at `location`.
+fn move_weights_out(model: &mut proto::Model, location: &str) -> Vec<Tensor> {
     // Shape inference reads small tensors, and cannot if they are external.
     const KEPT: usize = 1024;
-    let location = path.file_name().and_then(|name| name.to_str());
-    let location = location.ok_or_else(|| error!(Invalid, "the name of {path:?} is not UTF-8"))?;
     let (mut moved, mut offset) = (Vec::new(), 0);
     for proto in model.graph.iter_mut().flat_map(|graph| &mut graph.initializers) {
         let Some(tensor) = proto.elements.take_if(|t| t.bytes().len() > KEPT) else { continue };
@@ -81,7 +89,7 @@ fn move_weights_out(model: &mut proto::Model, path: &Path) -> Result<()> {
         moved.push(tensor);
         offset += length;
     }
-    file::replace(path, moved.iter().map(|tensor| tensor.bytes()))
+    moved
 }
 
 fn model(graph: &Graph) -> Result<proto::Model> {

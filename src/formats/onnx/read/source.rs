@@ -21,18 +21,23 @@ pub enum Source<'a> {
 }
 
 /// Other files that people take for models: where each has which signature, and what it is.
-const LOOKALIKES: [(usize, &[u8], &str); 10] = [
+const LOOKALIKES: [(usize, &[u8], &str); 11] = [
     (0, b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),
     (0, b"PK\x03\x04", "a zip archive, such as PyTorch saves; export with torch.onnx.export"),
     (0, b"\x80\x02", "a Python pickle, such as PyTorch saves; export with torch.onnx.export"),
     (0, b"\x80\x04", "a Python pickle, such as PyTorch saves; export with torch.onnx.export"),
     (0, b"GGUF", "a GGUF file"),
     (0, b"\x89HDF", "an HDF5 file, such as Keras saves"),
+    (0, b"\x7fELF", "a shared library or a program"),
     (0, b"<", "an HTML or XML page"),
     (4, b"TFL3", "a TensorFlow Lite model"),
     (4, b"ORTM", "in ONNX Runtime's own format"),
     (5, b"\0\0\0{", "a safetensors file, which has weights but no graph"),
 ];
+
+/// What a file is that begins with a brace, and has none of those signatures.
+const JSON: &str = "JSON; if it is the graph of a TVM module, give its library too, to \
+                    odlax_LoadTvmModule or to the command with --tvm-library";
 
 impl<'a> Source<'a> {
     /// Opens a regular file.
@@ -72,7 +77,9 @@ impl<'a> Source<'a> {
         let mut start = vec![0; self.len().min(32)];
         self.read(0, &mut start).ok()?;
         let has = |at: usize, bytes| start.get(at..).is_some_and(|rest| rest.starts_with(bytes));
-        LOOKALIKES.iter().find(|(at, signature, _)| has(*at, signature)).map(|(.., what)| *what)
+        let known = LOOKALIKES.iter().find(|(at, signature, _)| has(*at, signature));
+        let is_json = || encoding_rs::UTF_8.decode(&start).0.trim_start().starts_with('{');
+        known.map(|(.., what)| *what).or_else(|| is_json().then_some(JSON))
     }
 
     /// The model, without the elements of its tensors.

@@ -1,12 +1,12 @@
 //! Reads the elements of tensors, wherever the file keeps them.
 
-use std::path::{Component, Path, PathBuf};
-
 use prost::encoding::decode_varint;
 
 use super::Source;
 use super::narrow::Narrow;
 use crate::error::{Result, ensure, invalid};
+use crate::formats::file::claims;
+use crate::formats::onnx::external_data::{entry, locate};
 use crate::formats::onnx::model::sizes;
 use crate::formats::onnx::proto::{self, TensorFields};
 use crate::tensor::{DType, Scalar, Tensor, shape, try_collect, try_concat};
@@ -138,34 +138,26 @@ fn external(
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor> {
-    let entry = |key: &str| fields.external_data.iter().find(|entry| entry.key == key);
     let number = |key: &str, default: usize| {
-        let Some(proto::Entry { value, .. }) = entry(key) else { return Ok(default) };
+        let Some(value) = entry(fields, key) else { return Ok(default) };
         value.parse().map_err(|_| invalid!("the {key} of external data is {value:?}, not a size"))
     };
-    let location = entry("location").ok_or_else(|| invalid!("external data has no location"))?;
-    let path = beside(model, Path::new(&location.value))?;
+    let location = entry(fields, "location");
+    let location = location.ok_or_else(|| invalid!("external data has no location"))?;
+    let Source::File { path: model, .. } = model else {
+        return Err(invalid!(
+            "the external data {location:?} needs the model to be loaded by its path"
+        ));
+    };
     let len = number("length", shape::element_count(shape)? * dtype.size())?;
-    let range = (number("offset", 0)?, len);
-    let tensor = Source::open(&path).and_then(|file| match file.lookalike() {
-        Some(what) if what.contains("LFS") => Err(invalid!("it is {what}")),
-        _ => raw(&file, &[range], dtype, shape),
-    });
-    tensor.map_err(|error| error.within(format_args!("external data {}", path.display())))
-}
-
-/// The path of `location`, which may not leave the model's folder. Links are followed, since model
-/// caches are made of them, and the folder is that of the model's link, not of its target.
-fn beside(model: &Source, location: &Path) -> Result<PathBuf> {
-    let plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    ensure!(
-        location.components().all(plain),
-        "the path of external data must be relative and without `..`, found {location:?}"
-    );
-    match model {
-        Source::File { path, .. } => Ok(path.parent().unwrap_or(path).join(location)),
-        Source::Memory(_) => {
-            Err(invalid!("the external data {location:?} needs the model to be loaded by its path"))
+    let (range, shown) = ((number("offset", 0)?, len), model.with_file_name(location));
+    let tensor = locate(model, location.as_ref()).and_then(|path| {
+        claims::read(&shown, "the weights")?;
+        let file = Source::open(&path)?;
+        match file.lookalike() {
+            Some(what) if what.contains("LFS") => Err(invalid!("it is {what}")),
+            _ => raw(&file, &[range], dtype, shape),
         }
-    }
+    });
+    tensor.map_err(|error| error.within(format_args!("external data {}", shown.display())))
 }
