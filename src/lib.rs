@@ -57,6 +57,8 @@ pub mod tensor;
 #[doc(hidden)]
 pub mod error;
 
+mod sys;
+
 /// Makes the manual's sample a test.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/rust.md")]

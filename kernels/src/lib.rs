@@ -45,7 +45,7 @@ pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedM
 pub use norm::Norm;
 pub use parts::Parts;
 pub use peak::peak_flops;
-pub use pool::{FloatMode, Pool, Seat, Team, generation, with_signals_blocked};
+pub use pool::{FloatMode, Pool, Seat, Spawn, Team, generation, with_signals_blocked};
 pub use pooling::{Pooling, PoolingAxis, PoolingKind};
 pub use recurrent::{Cell, Recurrent, RecurrentWeights, States};
 pub use reduce::{Reduce, Reduction};

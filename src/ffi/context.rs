@@ -122,7 +122,7 @@ pub extern "C" fn odla_SetRuntimeShape(
     value_shape: odla_value_shape,
 ) -> odla_status {
     boundary("odla_SetRuntimeShape", || {
-        Context::hold(context.handle())?.set_shape(&*value.get()?, value_shape.known()?)
+        Context::hold(context.handle())?.set_shape(&value.get()?, value_shape.known()?)
     })
 }
 

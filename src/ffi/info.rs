@@ -23,7 +23,8 @@ pub unsafe extern "C" fn odlax_GetCompilationInfo(
     json: *mut *const odla_char,
 ) -> odla_status {
     let describe = || {
-        INFO.set(c_string(Runnable::get(runnable)?.model()?.info()?));
+        let runnable = Runnable::get(runnable)?;
+        INFO.set(c_string(runnable.model()?.info(runnable.part())?));
         Ok(INFO.with_borrow(|text| text.as_ptr()))
     };
     // SAFETY: the result pointer is the caller's.

@@ -4,16 +4,15 @@ use std::ffi::{CStr, c_char, c_int};
 use std::io::Write;
 use std::mem::{self, MaybeUninit};
 use std::ptr;
-use std::sync::Once;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use once_cell::sync::Lazy;
 
 use super::abi::odla_log_level::*;
 use super::abi::*;
 use super::boundary::boundary;
 use crate::runtime::{c_string, machine};
+use crate::sys::{Lazy, OnceCell, without_forks};
 
 /// The caller's `odla_logging_func`, or NULL.
 static LOGGER: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
@@ -27,8 +26,9 @@ static STANDARD_ERROR: Lazy<env_logger::Logger> = Lazy::new(|| {
 
 /// Starts logging, unless a Rust program that links this crate has a logger of its own.
 pub(super) fn start() {
-    static START: Once = Once::new();
-    START.call_once(|| {
+    static START: OnceCell<()> = OnceCell::new();
+    // The `log` crate would wait in a child for a logger that is half set.
+    let install = || {
         if log::set_logger(&Forward).is_ok() {
             log::set_max_level(LevelFilter::Warn);
             let wanted = "off, error, warn, info, debug or trace";
@@ -36,7 +36,8 @@ pub(super) fn start() {
                 log::set_max_level(level);
             }
         }
-    });
+    };
+    START.get_or_init(|| without_forks(install));
 }
 
 struct Forward;
@@ -78,7 +79,9 @@ unsafe extern "C" fn to_standard_error(
         // SAFETY: a message is a C string.
         let message = unsafe { CStr::from_ptr(msg) }.to_string_lossy();
         let level = level.unwrap_or(Level::Error);
-        STANDARD_ERROR.log(&Record::builder().level(level).args(format_args!("{message}")).build());
+        let (logger, message) = (&*STANDARD_ERROR, format_args!("{message}"));
+        // Writing takes the standard library's lock on the stream.
+        without_forks(|| logger.log(&Record::builder().level(level).args(message).build()));
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::abi::{odla_context, odla_void};
 use super::convert::AsHandle;
 use crate::error::Result;
-use crate::runtime::{Computation, Context, Executable, Executor, Held, Model, singleton};
+use crate::runtime::{Computation, Context, Executable, Executor, Held, Model, Part, singleton};
 
 /// What a parameter named `runnable` stands for.
 pub(super) enum Runnable {
@@ -30,6 +30,14 @@ impl Runnable {
         match self {
             Self::Computation(computation) => computation.model(),
             Self::Executable(executable) => Ok(&executable.model),
+        }
+    }
+
+    /// The part of that which it runs, if not the whole.
+    pub fn part(&self) -> Option<&Part> {
+        match self {
+            Self::Computation(_) => None,
+            Self::Executable(executable) => executable.part.as_ref(),
         }
     }
 

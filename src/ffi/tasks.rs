@@ -3,14 +3,13 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};
 
-use once_cell::sync::Lazy;
-
 use super::abi::odla_status::ODLA_SUCCESS;
 use super::abi::*;
 use super::boundary::{boundary, producing};
 use super::convert::{self, AsHandle, check_optional};
 use crate::error::{Result, invalid};
 use crate::runtime::{Device, Tasks};
+use crate::sys::Lazy;
 
 /// The caller's `odla_async_executor`, or NULL.
 static EXECUTOR: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());

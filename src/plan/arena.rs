@@ -2,16 +2,16 @@
 
 use std::collections::VecDeque;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, ThreadId};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use odla_kernels::{Buffer, generation};
+use odla_kernels::Buffer;
 
 use super::Watcher;
 use super::swap::SwapFile;
 use crate::error::{Result, error};
+use crate::sys::{Condvar, Mutex, has_survived, this_thread};
 
 /// Bytes that start at a multiple of [`Arena::ALIGNMENT`], and are freed when this is dropped.
 pub type Block = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
@@ -76,30 +76,22 @@ struct Queue {
     /// The bytes that it held after the last turn.
     size: usize,
     /// It is the turn of the first.
-    threads: VecDeque<ThreadId>,
-    /// The process that they are threads of.
-    generation: usize,
+    threads: VecDeque<u64>,
 }
 
 impl SharedArena {
     /// How often a run that waits asks whether it is still wanted.
     const PATIENCE: Duration = Duration::from_millis(2);
 
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// The bytes that it held after the last turn.
     pub fn size(&self) -> usize {
-        self.queue().size
+        self.queue.lock().size
     }
 
     /// Waits for the arena, for as long as `watcher` allows.
     pub fn take_turn(&self, watcher: &mut dyn Watcher) -> Result<Turn<'_>> {
-        let (me, mut queue) = (thread::current().id(), self.queue());
-        if mem::replace(&mut queue.generation, generation()) != generation() {
-            queue.threads.clear();
-        }
+        let (me, mut queue) = (this_thread(), self.queue.lock());
+        queue.threads.retain(|&thread| has_survived(thread));
         if queue.threads.contains(&me) {
             return Err(error!(
                 Failure,
@@ -108,14 +100,26 @@ impl SharedArena {
         }
         queue.threads.push_back(me);
         while queue.threads.front() != Some(&me) {
-            if let Err(error) = watcher.before(None) {
-                queue.threads.retain(|&other| other != me);
+            drop(queue);
+            let is_wanted = watcher.before(None);
+            queue = self.queue.lock();
+            if let Err(error) = is_wanted {
+                self.leave(&mut queue);
                 return Err(error);
             }
-            let waited = self.has_moved.wait_timeout(queue, Self::PATIENCE);
-            (queue, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let must_wait = |queue: &Queue| queue.threads.front() != Some(&me);
+            queue = self.has_moved.wait_while(queue, Self::PATIENCE, must_wait);
         }
         Ok(Turn { arena: mem::take(&mut queue.arena), shared: self })
+    }
+
+    /// Takes the calling thread out of the queue, with those that a fork has left behind.
+    fn leave(&self, queue: &mut Queue) {
+        let me = this_thread();
+        queue.threads.retain(|&thread| thread != me && has_survived(thread));
+        if !queue.threads.is_empty() {
+            self.has_moved.notify_all();
+        }
     }
 }
 
@@ -148,12 +152,9 @@ impl DerefMut for Turn<'_> {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        let mut queue = self.shared.queue();
+        let mut queue = self.shared.queue.lock();
         mem::swap(&mut queue.arena, &mut self.arena);
         queue.size = queue.arena.size();
-        queue.threads.pop_front();
-        if !queue.threads.is_empty() {
-            self.shared.has_moved.notify_all();
-        }
+        self.shared.leave(&mut queue);
     }
 }

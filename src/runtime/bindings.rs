@@ -3,15 +3,19 @@
 //! A context does not know which computation it will run, so it keeps each binding under the id or
 //! value that the caller used. Matching those to ports is done once, and not in every run.
 
+use std::cmp::Reverse;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use rustc_hash::FxHashMap;
 
 use super::signature::Port;
-use super::{CallerMemory, Handle, Id, Partial, Value};
+use super::{CallerMemory, Handle, Id, Partial, Side, Value, process};
 use crate::error::{Result, invalid};
 use crate::tensor::DType;
+
+/// The bindings by id that are kept while no port has their id, since the next computation may.
+const KEPT_ORPHANS: usize = 256;
 
 /// Where an argument's elements are, or where an output's go.
 pub(crate) enum Target {
@@ -48,7 +52,8 @@ struct Slot {
 
 #[derive(Default)]
 pub(super) struct Bindings {
-    index: FxHashMap<Key<'static>, usize>,
+    /// The slot of each key, and the value if the key is that of one.
+    index: FxHashMap<Key<'static>, (usize, Weak<Value>)>,
     slots: Vec<Slot>,
     clock: u64,
     /// For each port, the slot that counts. Empty when it has to be worked out again.
@@ -59,8 +64,14 @@ pub(super) struct Bindings {
 
 impl Bindings {
     /// Binds or binds again, and says whether that may change the target of a port. Only a key that
-    /// is new allocates.
-    pub fn bind(&mut self, key: Key, target: Target) -> bool {
+    /// is new allocates. `value` is the one that the key is of, if any.
+    pub fn bind(
+        &mut self,
+        side: Side,
+        key: Key,
+        value: Option<&Arc<Value>>,
+        target: Target,
+    ) -> bool {
         self.clock += 1;
         let slot = Slot { target, time: self.clock, is_overruled: false, start: None };
         if let Some(known) = self.slot(&key) {
@@ -76,15 +87,43 @@ impl Bindings {
             Key::Value(serial) => Key::Value(serial),
             Key::Id(id) => Key::Id(id.owned()),
         };
-        self.index.insert(key, self.slots.len());
+        if self.slots.len() == self.slots.capacity() {
+            self.sweep(side);
+        }
+        self.index.insert(key, (self.slots.len(), value.map(Arc::downgrade).unwrap_or_default()));
         self.slots.push(slot);
         self.forget_routes();
         true
     }
 
+    /// Drops the bindings of ports that are gone, and leaves room for as many as remain.
+    fn sweep(&mut self, side: Side) {
+        let mut slots: Vec<_> = self.slots.drain(..).map(Some).collect();
+        let mut bindings: Vec<_> = (self.index.drain())
+            .filter_map(|(key, (slot, value))| Some((key, value, slots[slot].take()?)))
+            .collect();
+        bindings.sort_by_key(|(.., slot)| Reverse(slot.time));
+        let mut orphans = 0;
+        for (key, value, slot) in bindings {
+            let stays = match &key {
+                Key::Value(_) => value.strong_count() > 0,
+                Key::Id(id) if process::read().ports.may_be_empty(side, id).is_some() => true,
+                Key::Id(_) => {
+                    orphans += 1;
+                    orphans <= KEPT_ORPHANS
+                }
+            };
+            if stays {
+                self.index.insert(key, (self.slots.len(), value));
+                self.slots.push(slot);
+            }
+        }
+        self.slots.reserve(self.slots.len());
+    }
+
     fn slot(&self, key: &Key) -> Option<usize> {
         let index: &FxHashMap<Key, _> = &self.index;
-        index.get(key).copied()
+        index.get(key).map(|&(slot, _)| slot)
     }
 
     /// Must be called before routing to other ports than the last time.

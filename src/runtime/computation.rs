@@ -1,27 +1,28 @@
 //! A computation: a draft that is compiled on first use, or the first error in building it.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::config::Config;
 use super::engine_cache::EngineCache;
 use super::handle::{Handle, Object};
 use super::model::{Model, Settings};
 use super::shapes::Shapes;
-use super::{Draft, Executor, Side, Value, lock, process, stored, this_thread};
+use super::{Draft, Executor, Side, Value, process, stored};
 use crate::error::{Error, Result, ensure, error, invalid};
 use crate::graph::{Graph, ValueType};
 use crate::ops::Training;
+use crate::sys::{Lock, LockGuard, Mutex, OnceCell, this_thread, without_forks};
 
 /// What an `odla_computation` stands for.
 pub(crate) struct Computation {
     pub(super) handle: Handle,
-    draft: Mutex<Draft>,
+    draft: Lock<Draft>,
     settings: Mutex<Settings>,
-    model: OnceLock<Arc<Model>>,
+    model: OnceCell<Arc<Model>>,
     pub executor: Executor,
-    failure: OnceLock<Error>,
+    failure: OnceCell<Error>,
     has_output: AtomicBool,
     /// Whether `odla_CreateExecutable` compiled it, after which it does not run.
     compile_only: AtomicBool,
@@ -38,11 +39,11 @@ impl Computation {
         let cache = EngineCache::from_environment();
         Arc::new(Self {
             handle,
-            draft: Mutex::new(Draft::new(handle).selecting(&config.build.selection)),
+            draft: Lock::new(Draft::new(handle).selecting(&config.build.selection)),
             settings: Mutex::new(Settings { config, cache, ..Settings::default() }),
             executor: Executor::default(),
-            model: OnceLock::new(),
-            failure: OnceLock::new(),
+            model: OnceCell::new(),
+            failure: OnceCell::new(),
             has_output: AtomicBool::new(false),
             compile_only: AtomicBool::new(false),
             author: AtomicU64::new(0),
@@ -83,8 +84,12 @@ impl Computation {
     }
 
     /// The draft, for looking up its values and ports.
-    pub fn draft(&self) -> MutexGuard<'_, Draft> {
-        lock(&self.draft)
+    pub fn draft(&self) -> LockGuard<'_, Draft> {
+        self.draft.lock_or(|| {
+            let cause = "another thread was building or compiling it when this process was forked";
+            self.failure.get_or_init(|| error!(Failure, "{cause}"));
+            Draft::new(self.handle)
+        })
     }
 
     /// Adds to the graph. An error, once `describe` has named the call, fails the computation.
@@ -113,9 +118,19 @@ impl Computation {
         }
     }
 
+    /// What its items and configuration have set so far.
+    pub fn settings(&self) -> Settings {
+        self.settings.lock().clone()
+    }
+
     /// Changes the settings. Once the computation is compiled, only changing nothing is allowed.
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
-        let mut settings = lock(&self.settings);
+        self.configure_with(&self.draft(), change)
+    }
+
+    /// Holding the draft keeps it from being compiled meanwhile.
+    fn configure_with(&self, _: &Draft, change: impl FnOnce(&mut Settings)) -> Result<()> {
+        let mut settings = self.settings.lock();
         let mut changed = settings.clone();
         change(&mut changed);
         if changed != *settings {
@@ -130,16 +145,17 @@ impl Computation {
 
     /// Changes where its compiled form is kept. That changes no result, so it is never too late.
     pub fn set_cache(&self, change: impl FnOnce(&mut EngineCache)) {
-        change(&mut lock(&self.settings).cache);
+        change(&mut self.settings.lock().cache);
     }
 
     /// Sets the keys of its configuration that `json` has.
     pub fn read_config(&self, json: &[u8]) -> Result<()> {
-        let config = lock(&self.settings).config.clone();
+        let config = self.settings.lock().config.clone();
         let config = config.with(json)?.load_extensions(&config)?;
         let (mut draft, selection) = (self.draft(), config.build.selection.clone());
-        self.configure(|settings| settings.config = config)?;
-        if self.failure.get().is_none() { draft.select(&selection) } else { Ok(()) }
+        self.configure_with(&draft, |settings| settings.config = config)?;
+        let is_open = self.failure.get().is_none() && !self.is_compiled();
+        if is_open { draft.select(&selection) } else { Ok(()) }
     }
 
     /// Narrows the sizes that each dimension of an argument may have.
@@ -186,7 +202,7 @@ impl Computation {
         if let Some(model) = self.model.get() {
             return Ok(model);
         }
-        let (mut draft, settings) = (self.draft(), lock(&self.settings));
+        let mut draft = self.draft();
         if let Some(model) = self.model.get() {
             return Ok(model);
         }
@@ -196,8 +212,14 @@ impl Computation {
         Training::seal(&mut draft.builder)?;
         // Compiling consumes the graph, so there is no second try, not even after a panic.
         let (graph, signature) = draft.take_selected();
+        let settings = self.settings.lock().clone();
         match super::catching(|| Model::compile(graph, signature, &self.complete(&settings)?)) {
-            Ok(model) => Ok(self.model.get_or_init(|| model)),
+            // A child that finds the model finds the draft whole too.
+            Ok(model) => without_forks(|| {
+                let model = self.model.get_or_init(|| model);
+                drop(draft);
+                Ok(model)
+            }),
             Err(error) => Err(self.fail(&mut draft, error)),
         }
     }
@@ -222,7 +244,7 @@ impl Computation {
         // One that is not whole yet can still be finished, and run.
         let model =
             self.model().inspect_err(|_| self.compile_only.store(false, Ordering::Relaxed))?;
-        let path = lock(&self.settings).cache.file.clone();
+        let path = self.settings.lock().cache.file.clone();
         path.map_or(Ok(()), |path| model.image()?.write_file(&path)).map(|()| model)
     }
 

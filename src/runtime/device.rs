@@ -3,11 +3,11 @@
 use std::ffi::{CStr, CString};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Mutex;
 
 use super::handle::Object;
-use super::{Tasks, c_string, lock};
+use super::{Tasks, c_string};
 use crate::error::{Result, error};
+use crate::sys::Mutex;
 
 /// This CPU. Its strings live as long as it does.
 pub(crate) struct Device {
@@ -84,7 +84,7 @@ impl Device {
             stat.split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
         let total: u64 = ticks.iter().sum();
         let busy = total - ticks.iter().skip(3).take(2).sum::<u64>();
-        let mut load = lock(&self.load);
+        let mut load = self.load.lock();
         if total > load.total {
             let share = busy.saturating_sub(load.busy) as f32 / (total - load.total) as f32;
             *load = Load { busy, total, share: share.min(1.0) };

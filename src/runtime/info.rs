@@ -2,20 +2,26 @@
 
 use std::cell::Cell;
 
-use super::machine;
 use super::model::Model;
+use super::{Part, machine};
 use crate::error::Result;
 use crate::formats;
 
 impl Model {
     /// The compilation info, as JSON. What has fixed shapes is planned for it, if no run has been.
-    pub fn info(&self) -> Result<String> {
-        let graph = self.program.graph()?;
-        self.program.plan_ahead(&machine::pool().team(self.policy.threads))?;
+    pub fn info(&self, part: Option<&Part>) -> Result<String> {
+        let statics = self.statics.snapshot();
+        // Such requests pass through a pipeline whole, and read static arguments like any others.
+        let runs_alone = part.is_some() || self.trainer_for(false).is_some();
+        let (program, cuts) = match runs_alone {
+            true => (&self.program, None),
+            false => (statics.program(self)?, self.policy.cuts.as_ref()),
+        };
+        let graph = program.graph()?;
+        program.plan_ahead(&machine::pool().team(self.policy.threads))?;
         let spent = Cell::new(0);
-        let mut routes: Vec<_> =
-            self.policy.cuts.iter().flat_map(|cuts| cuts.rehearse(&spent)).collect();
-        let (survey, heirs) = (self.program.survey(&mut routes)?, &self.provenance.heirs);
-        Ok(formats::info(&graph, self.program.options(), &survey, heirs).to_string())
+        let mut routes: Vec<_> = cuts.iter().flat_map(|cuts| cuts.rehearse(&spent)).collect();
+        let (survey, heirs) = (program.survey(&mut routes)?, &self.provenance.heirs);
+        Ok(formats::info(&graph, program.options(), &survey, heirs).to_string())
     }
 }

@@ -1,7 +1,8 @@
 //! The instruction set and the thread pool of the process, as the environment caps them.
 
 use odla_kernels::{Isa, Pool};
-use once_cell::sync::{Lazy, OnceCell};
+
+use crate::sys::{self, Lazy, OnceCell};
 
 static ISA: Lazy<Isa> = Lazy::new(|| {
     let named = variable("ODLA_ISA", "portable, neon, avx2 or avx512", Isa::at_most);
@@ -18,14 +19,14 @@ pub fn pool() -> &'static Pool {
     pool_of(|| {
         let wanted = format!("a number from 1 to {}", Pool::MAX_THREADS);
         let count = |text: &str| text.parse().ok().filter(|n| (1..=Pool::MAX_THREADS).contains(n));
-        variable("ODLA_NUM_THREADS", &wanted, count).unwrap_or_else(Pool::default_threads)
+        variable("ODLA_NUM_THREADS", &wanted, count).unwrap_or_else(sys::default_threads)
     })
 }
 
 /// The same pool, which gets its size from `threads` if this is its first use.
 pub(crate) fn pool_of(threads: impl FnOnce() -> usize) -> &'static Pool {
     static POOL: OnceCell<Pool> = OnceCell::new();
-    POOL.get_or_init(|| Pool::new(threads()))
+    POOL.get_or_init(|| Pool::with_spawn(threads(), sys::spawn))
 }
 
 /// Reads an environment variable, in any letter case. What `parse` refuses is warned of.

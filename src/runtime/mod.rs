@@ -41,7 +41,6 @@ mod variables;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use bindings::{Name, Target};
 pub(crate) use computation::Computation;
@@ -74,19 +73,8 @@ pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Locks a mutex even if a panic has passed through it, so that one fault fails one call.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// A number above 0 that no other call returns.
 fn serial() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
-}
-
-/// A number that tells the calling thread from all others, past and present.
-fn this_thread() -> u64 {
-    thread_local!(static SERIAL: u64 = serial());
-    SERIAL.with(|serial| *serial)
 }

@@ -1,10 +1,7 @@
 //! What all threads share, behind one lock that a fork cannot leave held.
 
-use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
-
-use once_cell::sync::Lazy;
 
 use super::directory::Directory;
 use super::executor::Leaving;
@@ -12,6 +9,7 @@ use super::handle::{Handle, Objects};
 use super::interpreter::Names;
 use super::profiler::Event;
 use crate::plan::SharedArena;
+use crate::sys::{Lazy, held_across_forks};
 
 /// The tables of the process.
 ///
@@ -34,10 +32,7 @@ pub(crate) struct Process {
     pub(crate) allocations: HashSet<usize>,
 }
 
-static PROCESS: Lazy<RwLock<Process>> = Lazy::new(|| {
-    hold_across_forks();
-    RwLock::default()
-});
+static PROCESS: Lazy<&RwLock<Process>> = Lazy::new(|| held_across_forks(Process::default()));
 
 pub(crate) fn read() -> RwLockReadGuard<'static, Process> {
     PROCESS.read().unwrap_or_else(PoisonError::into_inner)
@@ -45,20 +40,4 @@ pub(crate) fn read() -> RwLockReadGuard<'static, Process> {
 
 pub(crate) fn write() -> RwLockWriteGuard<'static, Process> {
     PROCESS.write().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Makes a forking thread take the lock, so that the child gets whole tables and a free lock.
-#[expect(unsafe_code, reason = "only libc can watch forks")]
-fn hold_across_forks() {
-    thread_local! {
-        static HELD: Cell<Option<RwLockWriteGuard<'static, Process>>> = const { Cell::new(None) };
-    }
-    extern "C" fn before() {
-        let _ = HELD.try_with(|held| held.set(Some(write())));
-    }
-    extern "C" fn after() {
-        let _ = HELD.try_with(Cell::take);
-    }
-    // SAFETY: the handlers are plain functions, in a library that is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
 }

@@ -5,7 +5,7 @@ mod inputs;
 mod outputs;
 mod parts;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use inputs::{input, shape_of};
 pub(crate) use parts::Part;
@@ -52,7 +52,7 @@ pub(crate) struct Request {
     /// The part of its model that the call which holds it asks for, if not the whole.
     pub(super) part: Option<Part>,
     /// Each with the output that it waits for.
-    listeners: Vec<(Arc<Value>, Listener)>,
+    listeners: Vec<(Weak<Value>, Listener)>,
 }
 
 impl Request {
@@ -62,23 +62,29 @@ impl Request {
 
     /// Binds an argument or an output.
     pub fn bind(&mut self, side: Side, name: Name, target: Target) -> Result<()> {
-        let key = Self::key(side, name, &target).map_err(|error| self.first_cause(error))?;
-        self.is_prepared &= !self.bindings[side as usize].bind(key, target);
+        let (key, value) =
+            Self::key(side, name, &target).map_err(|error| self.first_cause(error))?;
+        self.is_prepared &= !self.bindings[side as usize].bind(side, key, value.as_ref(), target);
         Ok(())
     }
 
-    fn key<'a>(side: Side, name: Name<'a>, target: &Target) -> Result<Key<'a>> {
-        let (key, may_be_empty) = match name {
+    /// What a binding is kept under, and the value that names it if one does.
+    fn key<'a>(
+        side: Side,
+        name: Name<'a>,
+        target: &Target,
+    ) -> Result<(Key<'a>, Option<Arc<Value>>)> {
+        let (key, may_be_empty, value) = match name {
             Name::Id(id) => {
                 let listed = process::read().ports.may_be_empty(side, &id);
                 let may_be_empty = listed.ok_or_else(|| invalid!("no {side} has the id {id}"))?;
-                (Key::Id(id), may_be_empty)
+                (Key::Id(id), may_be_empty, None)
             }
             Name::Value(handle) => {
                 let value = handle.get::<Value>()?;
                 let place = value.port(side)?;
                 Computation::check_if_alive(place.computation)?;
-                (Key::Value(value.serial), signature::may_be_empty(&place.ty))
+                (Key::Value(value.serial), signature::may_be_empty(&place.ty), Some(value))
             }
         };
         match target {
@@ -88,7 +94,7 @@ impl Request {
             Target::Partial(partial) => partial.memory.expect_room(partial.count)?,
             Target::Value(value) => drop(value.data()?),
         }
-        Ok(key)
+        Ok((key, value))
     }
 
     /// A client that checks nothing while building needs the error that caused this one.
@@ -104,11 +110,11 @@ impl Request {
     }
 
     /// Sets the shape of an argument.
-    pub fn set_shape(&mut self, argument: &Value, shape: Shape) -> Result<()> {
+    pub fn set_shape(&mut self, argument: &Arc<Value>, shape: Shape) -> Result<()> {
         let ty = &argument.port(Side::Argument)?.ty;
         signature::expect_shape(ty, &shape)
             .map_err(|error| blame(Side::Argument, argument, error))?;
-        if self.shapes.set(argument.serial, shape) {
+        if self.shapes.set(argument, shape) {
             (self.has_results, self.is_prepared) = (false, false);
         }
         Ok(())
@@ -118,8 +124,10 @@ impl Request {
     pub fn listen(&mut self, output: &Arc<Value>, listener: Option<Listener>) -> Result<()> {
         output.port(Side::Output)?;
         self.is_prepared = false;
-        self.listeners.retain(|(known, _)| known.serial != output.serial);
-        self.listeners.extend(listener.map(|listener| (output.clone(), listener)));
+        self.listeners.retain(|(known, _)| {
+            known.upgrade().is_some_and(|known| known.serial != output.serial)
+        });
+        self.listeners.extend(listener.map(|listener| (Arc::downgrade(output), listener)));
         Ok(())
     }
 

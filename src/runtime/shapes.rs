@@ -1,5 +1,7 @@
 //! The shapes that a context gives to arguments whose types leave some sizes open.
 
+use std::sync::{Arc, Weak};
+
 use rustc_hash::FxHashMap;
 
 use super::Value;
@@ -13,26 +15,42 @@ use crate::tensor::{Shape, shape};
 #[derive(Default)]
 pub(super) struct Shapes {
     batch: Option<usize>,
-    /// By the serial number of the argument, with whether the batch size was set after it.
-    whole: FxHashMap<u64, (Shape, bool)>,
+    /// By the serial number of the argument.
+    whole: FxHashMap<u64, Whole>,
+}
+
+struct Whole {
+    argument: Weak<Value>,
+    shape: Shape,
+    /// Whether the batch size was set after it.
+    is_superseded: bool,
 }
 
 impl Shapes {
     /// Sets the batch size, and says whether that may have changed a shape.
     pub fn set_batch(&mut self, batch: usize) -> bool {
         let mut changed = self.batch.replace(batch) != Some(batch);
-        for (_, superseded) in self.whole.values_mut() {
-            changed |= !std::mem::replace(superseded, true);
+        for whole in self.whole.values_mut() {
+            changed |= !std::mem::replace(&mut whole.is_superseded, true);
         }
         changed
     }
 
     /// Sets the shape of an argument, and says whether that may have changed it.
-    pub fn set(&mut self, argument: u64, shape: Shape) -> bool {
-        let entry = (shape, false);
-        let changed = self.whole.get(&argument) != Some(&entry);
-        self.whole.insert(argument, entry);
-        changed
+    pub fn set(&mut self, argument: &Arc<Value>, shape: Shape) -> bool {
+        if let Some(known) = self.whole.get_mut(&argument.serial) {
+            let changed = known.is_superseded || known.shape != shape;
+            (known.shape, known.is_superseded) = (shape, false);
+            return changed;
+        }
+        // Before the table grows, it loses the arguments that are gone.
+        if self.whole.len() == self.whole.capacity() {
+            self.whole.retain(|_, whole| whole.argument.strong_count() > 0);
+            self.whole.reserve(self.whole.len());
+        }
+        let whole = Whole { argument: Arc::downgrade(argument), shape, is_superseded: false };
+        self.whole.insert(argument.serial, whole);
+        true
     }
 
     /// Writes the shape of an argument to `shape`, if all of it is known.
@@ -40,9 +58,9 @@ impl Shapes {
     fn resolve(&self, argument: u64, ty: &ValueType, shape: &mut Shape) -> Option<()> {
         shape.clear();
         let batch = self.batch.filter(|_| has_dynamic_batch(ty));
-        if let Some((whole, superseded)) = self.whole.get(&argument) {
-            shape.extend_from_slice(whole);
-            if let (Some(batch), true) = (batch, superseded) {
+        if let Some(whole) = self.whole.get(&argument) {
+            shape.extend_from_slice(&whole.shape);
+            if let (Some(batch), true) = (batch, whole.is_superseded) {
                 shape[0] = batch;
             }
             return Some(());

@@ -3,15 +3,15 @@
 //! Setting one makes a new [`Statics`], and changes none. A request keeps the one that it started
 //! with, so none sees half of a change and nothing waits for a request.
 
-use std::sync::{Arc, Mutex, OnceLock};
-
-use once_cell::sync::OnceCell;
+use std::sync::Arc;
 
 use super::model::Model;
-use super::{CallerMemory, Id, lock, machine, serial};
+use super::{CallerMemory, Id, machine, serial};
 use crate::compile::Program;
-use crate::error::{Result, invalid};
+use crate::error::{Result, ensure, invalid};
+use crate::graph::ValueType;
 use crate::plan::Input;
+use crate::sys::{Mutex, OnceCell};
 use crate::tensor::{DType, Tensor};
 
 /// The static arguments of a model at one moment.
@@ -27,7 +27,7 @@ struct Statics {
 
 /// Where a model keeps the latest. Until an argument is set, a run takes no lock.
 #[derive(Default)]
-pub(super) struct Latest(OnceLock<Mutex<Snapshot>>);
+pub(super) struct Latest(OnceCell<Mutex<Snapshot>>);
 
 /// The static arguments that one request runs with, if there are any.
 #[derive(Clone, Default)]
@@ -35,7 +35,7 @@ pub(super) struct Snapshot(Option<Arc<Statics>>);
 
 impl Latest {
     pub fn snapshot(&self) -> Snapshot {
-        self.0.get().map(|latest| lock(latest).clone()).unwrap_or_default()
+        self.0.get().map(|latest| latest.lock().clone()).unwrap_or_default()
     }
 }
 
@@ -84,8 +84,18 @@ impl Model {
         let shape = ty.known_shape().ok_or_else(|| invalid!("expected a fixed shape, found {ty}"));
         let tensor = shape.and_then(|shape| elements.read(ty.dtype, &shape));
         let tensor = tensor.map_err(|error| error.within(format_args!("argument {id}")))?;
+        self.replace_static(index, tensor)
+    }
+
+    /// Makes the argument with this index static.
+    pub(super) fn replace_static(&self, index: usize, tensor: Tensor) -> Result<()> {
+        let arguments = &self.signature.arguments;
+        let port =
+            arguments.get(index).ok_or_else(|| invalid!("no argument has the index {index}"))?;
+        let (id, ty, found) = (&port.value.id, &port.ty, ValueType::from(&tensor));
+        ensure!(*ty == found, "the static argument {id} is {ty}, found {found}");
         let nothing = Tensor::zeros(DType::U8, &[0])?;
-        let mut latest = lock(self.statics.0.get_or_init(Mutex::default));
+        let mut latest = self.statics.0.get_or_init(Mutex::default).lock();
         let mut tensors: Vec<_> =
             (0..arguments.len()).map(|at| latest.tensor(at).cloned()).collect();
         tensors[index] = Some(tensor);

@@ -20,6 +20,7 @@ use crate::formats::executable::{
 };
 use crate::graph::{self, Graph, ValueType};
 use crate::ops::Training;
+use crate::tensor::Tensor;
 
 /// All that is stored of a model besides its graph.
 struct About {
@@ -30,6 +31,8 @@ struct About {
     config: String,
     /// What the pipeline map came to, for the ids that the graph had when it was built.
     stages: Option<BTreeMap<Arc<str>, usize>>,
+    /// The index and the elements of each static argument.
+    statics: Vec<(usize, Tensor)>,
 }
 
 struct PortRecord {
@@ -43,7 +46,7 @@ struct PortRecord {
 }
 
 record! {
-    About { arguments, outputs, precision, items, config, stages }
+    About { arguments, outputs, precision, items, config, stages, statics = Vec::new() }
     Items { batches_per_step, processors }
     PortRecord { id, ids, ty as "type", limits, room, argument }
 }
@@ -138,6 +141,8 @@ impl Model {
     /// The model as a stored executable.
     pub fn image(&self) -> Result<Image> {
         let Signature { arguments, outputs } = &*self.signature;
+        let statics = self.statics.snapshot();
+        let elements = |index| Some((index, statics.tensor(index)?.clone()));
         let about = About {
             arguments: arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
             outputs: outputs.iter().map(|port| PortRecord::of(port, arguments)).collect(),
@@ -145,6 +150,7 @@ impl Model {
             items: self.settings.items,
             config: self.stored_config(),
             stages: self.policy.stages(),
+            statics: (0..arguments.len()).filter_map(elements).collect(),
         };
         let _between_steps = self.trainer.as_ref().map(Trainer::pause);
         let saver = Saver::new(self.settings.config.embed_extensions);
@@ -163,7 +169,8 @@ impl Model {
         let pool = machine::pool();
         let mut archive = Archive::open(source, &pool.team(pool.threads()))?;
         archive.trust = trust;
-        let About { arguments, outputs, precision, items, config, stages } = archive.about()?;
+        let About { arguments, outputs, precision, items, config, stages, statics } =
+            archive.about()?;
         let (config, heirs) = Config::from_stored(config.as_bytes())?;
         let policy = config.stored_policy(items, stages)?;
         let settings = Settings { precision, items, config, ..Settings::default() };
@@ -173,6 +180,9 @@ impl Model {
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
         let provenance = Provenance { source: archive.source(), heirs };
-        Self::new(Signature { arguments, outputs }, program, policy, settings, provenance)
+        let model =
+            Self::new(Signature { arguments, outputs }, program, policy, settings, provenance)?;
+        statics.into_iter().try_for_each(|(index, tensor)| model.replace_static(index, tensor))?;
+        Ok(model)
     }
 }

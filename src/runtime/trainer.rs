@@ -8,15 +8,13 @@
 
 use std::mem;
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 
-use once_cell::sync::OnceCell;
-
-use super::lock;
 use crate::compile::{Program, Variant, knows_training};
 use crate::error::{Result, invalid};
 use crate::ops::{Training, Variable};
 use crate::plan::{CallerBuffer, Input, Output};
+use crate::sys::{Lock, LockGuard, Mutex, OnceCell};
 use crate::tensor::Tensor;
 
 /// The variables of a model, and its program for each kind of run.
@@ -28,20 +26,24 @@ pub(super) struct Trainer {
     variables: Vec<Arc<Variable>>,
     /// For each output, whether it is the gradient of a variable.
     gradients: Vec<bool>,
+    /// The index of each variable that a step changes.
+    updated: Vec<usize>,
     /// Steps take turns by holding this.
-    spares: Mutex<Spares>,
-    /// Held for writing while the variables change.
-    moment: RwLock<()>,
+    spares: Lock<Spares>,
+    /// Held while the variables change, and by whoever keeps them from that for long.
+    pause: Lock<()>,
+    /// Held while they change, and while a run takes them.
+    moment: Mutex<()>,
 }
 
-/// The index of each variable that a step changes, and the tensor for its next elements.
-type Spares = Vec<(usize, Option<Tensor>)>;
+/// For each variable that a step changes, the tensor for its next elements.
+type Spares = Vec<Option<Tensor>>;
 
 /// One run's use of the variables.
 pub(super) struct Turn<'a> {
     trainer: &'a Trainer,
     /// If the run updates them.
-    spares: Option<MutexGuard<'a, Spares>>,
+    spares: Option<LockGuard<'a, Spares>>,
 }
 
 impl Trainer {
@@ -58,14 +60,17 @@ impl Trainer {
         let is_gradient = |found| matches!(found, Some((&Training::Gradient, _)));
         let gradients = behind.by_ref().take(own).map(is_gradient).collect();
         let updated = behind.flatten().filter(|(_, operands)| operands.len() == 2);
-        let spare = |(_, operands): (_, &[_])| {
+        let index = |(_, operands): (_, &[_])| {
             let index = values.binary_search(&operands[0]);
-            Ok((index.map_err(|_| invalid!("an update is not that of a variable"))?, None))
+            index.map_err(|_| invalid!("an update is not that of a variable"))
         };
-        let spares = Mutex::new(updated.map(spare).collect::<Result<_>>()?);
-        let (programs, moment) = Default::default();
+        let updated = updated.map(index).collect::<Result<_>>()?;
+        let (programs, spares, pause, moment) = Default::default();
         let program = whole.variant(Variant::Unattended)?;
-        Ok((program, Some(Self { whole, programs, variables, gradients, spares, moment })))
+        Ok((
+            program,
+            Some(Self { whole, programs, variables, gradients, updated, spares, pause, moment }),
+        ))
     }
 
     /// Whether a run needs the trainer. Inference without variables does not.
@@ -88,8 +93,8 @@ impl Trainer {
     }
 
     /// Keeps steps from changing the variables.
-    pub fn pause(&self) -> RwLockReadGuard<'_, ()> {
-        self.moment.read().unwrap_or_else(PoisonError::into_inner)
+    pub fn pause(&self) -> LockGuard<'_, ()> {
+        self.pause.lock()
     }
 
     /// The program that has the work of every kind of run.
@@ -104,7 +109,7 @@ impl Trainer {
 
     /// Begins a run. One that `updates` the variables waits for any other that does.
     pub fn take_turn(&self, updates: bool) -> Turn<'_> {
-        let spares = (updates && !self.variables.is_empty()).then(|| lock(&self.spares));
+        let spares = (updates && !self.variables.is_empty()).then(|| self.spares.lock());
         Turn { trainer: self, spares }
     }
 }
@@ -116,10 +121,12 @@ impl Turn<'_> {
         inputs: &mut Vec<Input>,
         outputs: &mut Vec<Output>,
     ) -> Result<()> {
-        let (variables, paused) = (&self.trainer.variables, self.trainer.pause());
+        let (variables, moment) = (&self.trainer.variables, self.trainer.moment.lock());
         inputs.extend(variables.iter().map(|variable| Input::Owned(variable.get())));
-        drop(paused);
-        for (index, spare) in self.spares.iter_mut().flat_map(|spares| spares.iter_mut()) {
+        drop(moment);
+        let Some(spares) = &mut self.spares else { return Ok(()) };
+        spares.resize(self.trainer.updated.len(), None);
+        for (index, spare) in self.trainer.updated.iter().zip(spares.iter_mut()) {
             outputs.push(output_into(spare, &variables[*index].get())?);
         }
         Ok(())
@@ -128,8 +135,9 @@ impl Turn<'_> {
     /// Makes the updates of a run that succeeded take effect, given the variables that it `read`.
     pub fn commit(self, read: &[Input]) {
         let Some(mut spares) = self.spares.filter(|spares| !spares.is_empty()) else { return };
-        let _moment = self.trainer.moment.write().unwrap_or_else(PoisonError::into_inner);
-        for (index, spare) in spares.iter_mut() {
+        let _pause = self.trainer.pause();
+        let _moment = self.trainer.moment.lock();
+        for (index, spare) in self.trainer.updated.iter().zip(spares.iter_mut()) {
             let mut current = self.trainer.variables[*index].lock();
             // A variable that was set during the step counts as set after it.
             if let (Some(next), Input::Owned(read)) = (spare, &read[*index])

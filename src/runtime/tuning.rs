@@ -1,14 +1,15 @@
 //! Connects a model's tuner to its cache file, and to whoever follows its progress.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::config::Tuning;
 use super::model::Settings;
-use super::{device, lock, machine};
+use super::{device, machine};
 use crate::compile::{Journal, Position, Tuner};
 use crate::error::{ErrorKind, Result, invalid};
 use crate::formats::TuningCache;
+use crate::sys::Lock;
 
 type Listen = dyn Fn(Position) + Send + Sync;
 
@@ -45,8 +46,8 @@ impl Journal for CacheWriter {
     /// The file is read again, for what other models and processes have added. This may happen in
     /// a run, which a cache must not fail.
     fn record(&self, problem: &str, winner: &str) {
-        static WRITING: Mutex<()> = Mutex::new(());
-        let _alone = lock(&WRITING);
+        static WRITING: Lock<()> = Lock::new(());
+        let _alone = WRITING.lock();
         let stored = load_or_create(&self.path).and_then(|mut cache| {
             cache.0.entry(self.machine.clone()).or_default().insert(problem.into(), winner.into());
             cache.store(&self.path)
@@ -65,6 +66,11 @@ fn load_or_create(path: &Path) -> Result<TuningCache> {
 }
 
 impl Settings {
+    /// The name of the tuning mode, and the cache file.
+    pub fn tuning(&self) -> (&'static str, Option<PathBuf>) {
+        (self.config.build.tuning.name(), self.config.build.cache_file.clone())
+    }
+
     /// The tuner that the configuration asks for, or that a stored executable came with.
     pub(super) fn tuner(&self) -> Result<Option<Tuner>> {
         let build = &self.config.build;
@@ -73,6 +79,7 @@ impl Settings {
         }
         let path = build.cache_file.as_ref();
         let path = path.ok_or_else(|| invalid!("this \"mode\" needs a \"cache_file\""))?;
+        build.claim_cache_file()?;
         let is_timing = build.tuning == Tuning::TuneAndCache;
         let mut cache = if is_timing { load_or_create(path) } else { TuningCache::load(path) }?;
         let machine = machine_key();

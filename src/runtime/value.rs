@@ -1,15 +1,16 @@
 //! What a value handle stands for: a place in a graph, or data of its own.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use super::handle::{Handle, Object};
 use super::memory::{CallerMemory, Texts};
 use super::model::Model;
-use super::{Id, Side, lock, serial};
+use super::{Id, Side, serial};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{self, ValueType};
 use crate::ops::Variable;
+use crate::sys::{Mutex, MutexGuard, OnceCell};
 use crate::tensor::{DType, Tensor};
 
 /// A value as callers know it.
@@ -19,7 +20,7 @@ pub(crate) struct Value {
     pub(super) serial: u64,
     pub(super) body: Body,
     /// The elements, if it is the place of a variable.
-    pub(super) variable: OnceLock<Arc<Variable>>,
+    pub(super) variable: OnceCell<Arc<Variable>>,
 }
 
 impl Object for Value {
@@ -39,14 +40,14 @@ pub(super) struct Place {
     pub value: graph::Value,
     pub ty: ValueType,
     /// The model that it is an output of, once that is compiled.
-    pub model: OnceLock<Weak<Model>>,
+    pub model: OnceCell<Weak<Model>>,
     /// Whether it is an argument, and whether an output.
     sides: [AtomicBool; 2],
 }
 
 impl Place {
     pub fn new(draft: u64, computation: Handle, value: graph::Value, ty: ValueType) -> Self {
-        Self { draft, computation, value, ty, model: OnceLock::new(), sides: Default::default() }
+        Self { draft, computation, value, ty, model: OnceCell::new(), sides: Default::default() }
     }
 
     pub fn is(&self, side: Side) -> bool {
@@ -109,7 +110,7 @@ fn copy(tensor: &Tensor) -> Result<Tensor> {
 
 impl Value {
     pub(super) fn new(id: &Id, body: Body) -> Arc<Self> {
-        Arc::new(Self { id: id.owned(), serial: serial(), body, variable: OnceLock::new() })
+        Arc::new(Self { id: id.owned(), serial: serial(), body, variable: OnceCell::new() })
     }
 
     pub(super) fn with_data(id: &Id, tensor: Tensor, source: Source) -> Arc<Self> {
@@ -121,7 +122,7 @@ impl Value {
     pub fn ty(&self) -> ValueType {
         match &self.body {
             Body::Place(place) => place.ty.clone(),
-            Body::Data(data) => (&lock(data).tensor).into(),
+            Body::Data(data) => (&data.lock().tensor).into(),
         }
     }
 
@@ -150,7 +151,7 @@ impl Value {
 
     pub(super) fn data(&self) -> Result<MutexGuard<'_, Data>> {
         match &self.body {
-            Body::Data(data) => Ok(lock(data)),
+            Body::Data(data) => Ok(data.lock()),
             Body::Place(_) if self.has_data() => Err(invalid!(
                 "the variable {} has no fixed address: use odla_GetValueData",
                 self.id

@@ -9,7 +9,7 @@ import pytest
 SOURCES = abi.ROOT / "src"
 # Each uses only those after it. The fronts do not use one another.
 FRONTS = ["api", "ffi"]
-LAYERS = ["runtime", "formats", "compile", "plan", "ops", "graph", "tensor", "error"]
+LAYERS = ["runtime", "formats", "compile", "plan", "ops", "graph", "tensor", "error", "sys"]
 MODULES = FRONTS + LAYERS
 
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{hint, ptr};
 
 use super::job::{Job, Queue};
-use super::{FloatMode, os};
+use super::{FloatMode, Spawn, os};
 
 /// How long an idle worker spins: enough to bridge serial steps and back-to-back runs.
 const SPIN_TIME: Duration = Duration::from_micros(500);
@@ -27,15 +27,16 @@ const DISMISSED: u8 = 4;
 #[derive(Debug)]
 pub(super) struct Crew {
     generation: usize,
+    spawn: Spawn,
     /// Seated callers and leased workers.
     busy: AtomicUsize,
     pub workers: Box<[Worker]>,
 }
 
 impl Crew {
-    pub fn new(threads: usize) -> Arc<Self> {
+    pub fn new(threads: usize, spawn: Spawn) -> Arc<Self> {
         let workers = (1..threads).map(|_| Worker::default()).collect();
-        Arc::new(Self { generation: os::generation(), busy: AtomicUsize::new(0), workers })
+        Arc::new(Self { generation: os::generation(), spawn, busy: AtomicUsize::new(0), workers })
     }
 
     pub fn is_of_this_process(&self) -> bool {
@@ -64,9 +65,9 @@ impl Crew {
         if worker.thread.get().is_none() {
             let crew = Arc::clone(self);
             let builder = thread::Builder::new().name(format!("odla-worker-{index}"));
-            let spawn = || builder.spawn(move || crew.workers[index].serve());
+            let serve = Box::new(move || crew.workers[index].serve());
             // A worker that cannot start stays marked as leased, so that nobody tries again.
-            let handle = os::with_signals_blocked(spawn).ok()?;
+            let handle = (self.spawn)(builder, serve).ok()?;
             worker.thread.get_or_init(|| handle.thread().clone());
         }
         self.enter();

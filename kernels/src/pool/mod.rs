@@ -10,20 +10,24 @@ mod os;
 mod team;
 
 use std::cell::Cell;
-use std::num::NonZero;
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::thread::{Builder, JoinHandle};
+use std::{io, ptr};
 
 use crew::Crew;
 pub use float_mode::FloatMode;
 pub use os::{generation, with_signals_blocked};
 pub use team::Team;
 
+/// Starts a worker's thread.
+pub type Spawn = fn(Builder, Box<dyn FnOnce() + Send>) -> io::Result<JoinHandle<()>>;
+
 /// A budget of threads, shared by everything that runs on it. Workers start on first use.
 #[derive(Debug)]
 pub struct Pool {
     threads: usize,
+    spawn: Spawn,
     /// From `Arc::into_raw`. A forked child replaces it and leaks the old one.
     crew: AtomicPtr<Crew>,
 }
@@ -36,15 +40,15 @@ impl Pool {
     ///
     /// The count is clamped to between 1 and [`Self::MAX_THREADS`].
     pub fn new(threads: usize) -> Self {
-        os::watch_forks();
-        let threads = threads.clamp(1, Self::MAX_THREADS);
-        let crew = Arc::into_raw(Crew::new(threads)).cast_mut();
-        Self { threads, crew: AtomicPtr::new(crew) }
+        Self::with_spawn(threads, |builder, body| with_signals_blocked(|| builder.spawn(body)))
     }
 
-    /// The number of cores that the affinity mask and the cgroup quota let this process use.
-    pub fn default_threads() -> usize {
-        std::thread::available_parallelism().map_or(1, NonZero::get)
+    /// Like [`Self::new`], with workers that `spawn` starts.
+    pub fn with_spawn(threads: usize, spawn: Spawn) -> Self {
+        os::watch_forks();
+        let threads = threads.clamp(1, Self::MAX_THREADS);
+        let crew = Arc::into_raw(Crew::new(threads, spawn)).cast_mut();
+        Self { threads, spawn, crew: AtomicPtr::new(crew) }
     }
 
     /// The budget.
@@ -81,7 +85,7 @@ impl Pool {
             if crew.is_of_this_process() {
                 return crew;
             }
-            let fresh = Arc::into_raw(Crew::new(self.threads)).cast_mut();
+            let fresh = Arc::into_raw(Crew::new(self.threads, self.spawn)).cast_mut();
             let swap =
                 self.crew.compare_exchange(current, fresh, Ordering::AcqRel, Ordering::Acquire);
             if swap.is_err() {

@@ -17,9 +17,11 @@ pub(super) fn watch_forks() {
     extern "C" fn in_child() {
         FORKS.fetch_add(1, Ordering::Relaxed);
     }
-    if !WATCHING.swap(true, Ordering::Relaxed) {
+    // Threads that race add a handler each, which is harmless. None goes on before there is one.
+    if !WATCHING.load(Ordering::Acquire) {
         // SAFETY: the handler only touches an atomic, which is allowed in a forked child.
         unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        WATCHING.store(true, Ordering::Release);
     }
 }
 

@@ -1,9 +1,10 @@
 //! Keeps what was made for recent operands, so that a run with the same ones makes nothing.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use super::Operand;
 use crate::error::Result;
+use crate::sys::{Mutex, OnceCell};
 use crate::tensor::{Shape, Tensor};
 
 /// What was made, and the operands that it was made for.
@@ -28,16 +29,15 @@ pub struct Cache<T> {
     /// For each operand, whether its elements are part of the key.
     by_value: Vec<bool>,
     capacity: usize,
-    /// Oldest first. No run waits for the lock, which a fork may have left held: at worst it makes
-    /// its own entry.
+    /// Oldest first.
     entries: Mutex<Vec<Arc<Entry<T>>>>,
-    /// The entries of a cache that can make no more, which a run must find without the lock.
-    frozen: OnceLock<Vec<Arc<Entry<T>>>>,
+    /// The entries of a cache that can make no more.
+    frozen: OnceCell<Vec<Arc<Entry<T>>>>,
 }
 
 impl<T> Cache<T> {
     pub fn new(by_value: Vec<bool>, capacity: usize) -> Self {
-        Self { by_value, capacity, entries: Mutex::default(), frozen: OnceLock::new() }
+        Self { by_value, capacity, entries: Mutex::default(), frozen: OnceCell::new() }
     }
 
     /// The entry for these operands, which is left in `last` for the next run to try first.
@@ -71,7 +71,7 @@ impl<T> Cache<T> {
 
     /// The entry that was last made or looked for.
     pub fn latest(&self) -> Option<Arc<Entry<T>>> {
-        self.entries.lock().ok()?.last().cloned()
+        self.entries.lock().last().cloned()
     }
 
     /// Whether the shapes of the operands alone choose an entry.
@@ -81,8 +81,7 @@ impl<T> Cache<T> {
 
     /// Keeps the present entries for good.
     pub fn freeze(&self) {
-        self.frozen
-            .get_or_init(|| self.entries.lock().unwrap_or_else(PoisonError::into_inner).clone());
+        self.frozen.get_or_init(|| self.entries.lock().clone());
     }
 
     /// What a frozen cache has for all operands of these shapes.
@@ -96,18 +95,17 @@ impl<T> Cache<T> {
         if let Some(entries) = self.frozen.get() {
             return entries.iter().find(|entry| fits(entry)).cloned();
         }
-        let mut entries = self.entries.try_lock().ok()?;
+        let mut entries = self.entries.lock();
         let position = entries.iter().rposition(fits)?;
         entries[position..].rotate_left(1);
         entries.last().cloned()
     }
 
     fn insert(&self, entry: Arc<Entry<T>>) {
-        if let Ok(mut entries) = self.entries.try_lock() {
-            if entries.len() == self.capacity {
-                entries.remove(0);
-            }
-            entries.push(entry);
-        }
+        let mut entries = self.entries.lock();
+        let _oldest = (entries.len() == self.capacity).then(|| entries.remove(0));
+        entries.push(entry);
+        // Freeing it takes time, which other runs need not wait for.
+        drop(entries);
     }
 }

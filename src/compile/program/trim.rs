@@ -1,6 +1,6 @@
 //! Lets a program give up its graphs, and go on with the plans that it has.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use odla_kernels::Team;
 
@@ -9,26 +9,27 @@ use super::segment::Segment;
 use super::stages::{Source, Stage, Work};
 use crate::error::{Result, error};
 use crate::graph::{Graph, ValueType};
+use crate::sys::Mutex;
 use crate::tensor::Shape;
 
 /// A graph, until it is freed.
 #[derive(Debug)]
-pub struct Blueprint(RwLock<Option<Arc<Graph>>>);
+pub struct Blueprint(Mutex<Option<Arc<Graph>>>);
 
 impl Blueprint {
     pub fn new(graph: impl Into<Arc<Graph>>) -> Self {
-        Self(RwLock::new(Some(graph.into())))
+        Self(Mutex::new(Some(graph.into())))
     }
 
     pub fn get(&self) -> Result<Arc<Graph>> {
-        let graph = self.0.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let graph = self.0.lock().clone();
         graph.ok_or_else(|| {
             error!(Failure, "the executable was trimmed, and only runs the shapes that it had run")
         })
     }
 
     pub fn free(&self) {
-        let _graph = self.0.write().unwrap_or_else(PoisonError::into_inner).take();
+        let _graph = self.0.lock().take();
     }
 }
 

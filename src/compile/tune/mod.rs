@@ -8,12 +8,12 @@ mod race;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use odla_kernels::{Algorithm, Blocks, Team};
 
 use crate::error::Result;
 use crate::plan::Kernel;
+use crate::sys::{Mutex, MutexGuard};
 
 /// The name of the fastest candidate, by the description of its problem.
 pub type Winners = BTreeMap<String, String>;
@@ -76,7 +76,7 @@ pub struct Tuner {
 impl Tuner {
     /// A tuner that knows `winners`. Given a journal, it times the problems that are not among them.
     pub fn new(winners: Winners, journal: Option<Box<dyn Journal>>) -> Self {
-        let (winners, defaults, timed) = (winners.into(), Blocks::default(), 0.into());
+        let (winners, defaults, timed) = (Mutex::new(winners), Blocks::default(), 0.into());
         Self { winners, journal, defaults, timed }
     }
 
@@ -102,8 +102,8 @@ impl Tuner {
     }
 
     /// The winners that it knows.
-    pub fn winners(&self) -> MutexGuard<'_, Winners> {
-        self.winners.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn winners(&self) -> MutexGuard<'_, Winners> {
+        self.winners.lock()
     }
 
     /// The winner of a problem, if it is one of `candidates`.

@@ -1,10 +1,11 @@
 //! The elements of a variable, which outlast a run.
 
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::graph::ValueType;
+use crate::sys::{Mutex, MutexGuard};
 use crate::tensor::{DType, Tensor};
 
 /// A tensor that changes between runs, and keeps its type.
@@ -29,8 +30,8 @@ impl Variable {
     }
 
     /// The tensor, to be replaced by another of the same type.
-    pub fn lock(&self) -> MutexGuard<'_, Tensor> {
-        self.tensor.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Tensor> {
+        self.tensor.lock()
     }
 }
 

@@ -10,10 +10,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 use super::registry::text;
 use crate::error::{Error, Result, error};
+use crate::sys::{Mutex, MutexGuard};
 use crate::tensor::try_with_capacity;
 
 /// Tells a file from one that has taken its place: the device, the inode, and when it was written.
@@ -30,7 +31,7 @@ struct Loaded {
 
 fn loaded() -> MutexGuard<'static, Loaded> {
     static LOADED: Mutex<Loaded> = Mutex::new(Loaded { files: Vec::new(), copies: Vec::new() });
-    LOADED.lock().unwrap_or_else(PoisonError::into_inner)
+    LOADED.lock()
 }
 
 /// A loaded shared library.

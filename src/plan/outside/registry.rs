@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::mem::{self, MaybeUninit};
 use std::path::Path;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
@@ -12,6 +12,7 @@ use super::attributes::{Declaration, RawAttribute};
 use super::dlpack::DlTensor;
 use super::{Attribute, Library};
 use crate::error::{Error, ErrorKind, Result, ensure, invalid};
+use crate::sys::Mutex;
 
 /// `ODLAX_KERNEL_VERSION`.
 const VERSION: u32 = 1;
@@ -22,7 +23,7 @@ const MAX_KERNELS: usize = 1 << 16;
 /// The room that a kernel has for a message.
 const MESSAGE_SIZE: usize = 512;
 
-static OPERATORS: RwLock<BTreeMap<String, Arc<Operator>>> = RwLock::new(BTreeMap::new());
+static OPERATORS: Mutex<BTreeMap<String, Arc<Operator>>> = Mutex::new(BTreeMap::new());
 
 /// `odlax_kernel_function`.
 pub(super) type Function = unsafe extern "C" fn(*const RawCall) -> *const c_char;
@@ -187,7 +188,7 @@ pub fn load_extension(path: &Path) -> Result<()> {
 }
 
 fn insert(operators: Vec<Operator>) {
-    let mut table = OPERATORS.write().unwrap_or_else(PoisonError::into_inner);
+    let mut table = OPERATORS.lock();
     let add = |operator: Operator| table.insert(operator.name.clone(), Arc::new(operator));
     // These may unload a library, whose destructors should not run under the lock.
     let _replaced: Vec<_> = operators.into_iter().filter_map(add).collect();
@@ -196,5 +197,5 @@ fn insert(operators: Vec<Operator>) {
 
 /// The kernel that was last registered under `name`.
 pub fn find(name: &str) -> Option<Arc<Operator>> {
-    OPERATORS.read().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
+    OPERATORS.lock().get(name).cloned()
 }

@@ -1,7 +1,7 @@
 //! What a caller asks of a context's requests, and what other threads may do to one under way.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use odla_kernels::generation;
@@ -9,7 +9,7 @@ use odla_kernels::generation;
 use super::station::in_callback;
 use crate::error::{Error, Result, error};
 use crate::plan::{Step, Watcher};
-use crate::runtime::lock;
+use crate::sys::{Condvar, Mutex};
 
 /// Tells the caller how a request ended. It is given the argument of the context's terms.
 pub(crate) type Callback = Arc<dyn Fn(usize, Result<()>) + Send + Sync>;
@@ -61,12 +61,12 @@ impl Flight {
 
     /// Notes that a request goes on in the background.
     pub(super) fn begin(&self) {
-        lock(&self.status).pending = Some(generation());
+        self.status.lock().pending = Some(generation());
     }
 
     /// Ends that request. Whoever sees the context that `release` frees also sees the outcome.
     pub(super) fn end(&self, outcome: &Result<()>, was_accepted: bool, release: impl FnOnce()) {
-        let (mut status, failure) = (lock(&self.status), outcome.clone().err());
+        let (mut status, failure) = (self.status.lock(), outcome.clone().err());
         let first_failure =
             status.first_failure.take().or(failure.clone().filter(|_| was_accepted));
         *status = Status { pending: None, failure, first_failure };
@@ -90,7 +90,7 @@ impl Flight {
         timeout: Option<Duration>,
         failure: fn(&mut Status) -> Option<Error>,
     ) -> Option<Result<()>> {
-        let status = lock(&self.status);
+        let status = self.status.lock();
         if status.pending.is_some_and(|born| born != generation()) {
             return Some(Err(error!(
                 Failure,
@@ -99,8 +99,7 @@ impl Flight {
         }
         // The request may be queued behind the callback.
         let timeout = if in_callback() { Duration::ZERO } else { timeout.unwrap_or(Duration::MAX) };
-        let waited = self.has_ended.wait_timeout_while(status, timeout, |s| s.pending.is_some());
-        let (mut status, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut status = self.has_ended.wait_while(status, timeout, |s| s.pending.is_some());
         status.pending.is_none().then(|| failure(&mut status).map_or(Ok(()), Err))
     }
 }

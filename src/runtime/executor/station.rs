@@ -7,11 +7,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender};
-use odla_kernels::{generation, with_signals_blocked};
+use odla_kernels::generation;
 
 use super::handshake::{Handshake, Patience, Refusal};
 use crate::error::{Result, error};
 use crate::runtime::{Handle, Object, machine, process};
+use crate::sys;
 
 /// Callbacks and tasks expect the stack that a C thread has.
 const STACK_SIZE: usize = 8 << 20;
@@ -63,7 +64,7 @@ impl<T: Send + 'static> Line<T> {
             body();
         };
         let builder = thread::Builder::new().name(name.into()).stack_size(STACK_SIZE);
-        let thread = with_signals_blocked(|| builder.spawn(work));
+        let thread = sys::spawn(builder, work);
         // The system does not say whether it lacks room for the stack or for one more thread.
         let lacking = |cause| error!(OutOfMemory, "cannot start the thread {name}: {cause}");
         self.handshake.enlist(thread.map_err(lacking)?);

@@ -1,6 +1,6 @@
 //! Says where the outputs of a run go, and hands them to the caller afterwards.
 
-use std::sync::{Arc, Weak};
+use std::sync::Weak;
 
 use super::{Request, blame};
 use crate::compile::Listener;
@@ -16,8 +16,8 @@ use crate::runtime::{CallerMemory, Computation, Side, Target, Value, model};
 impl Request {
     /// Turns the bindings of the outputs into those of a run, and says who listens to each.
     pub(super) fn prepare_outputs(&mut self, signature: &Signature) -> Result<()> {
-        let placed = |(output, listener): &(Arc<Value>, Listener)| {
-            Some((signature.output_index(output)?, listener.clone()))
+        let placed = |(output, listener): &(Weak<Value>, Listener)| {
+            Some((signature.output_index(&*output.upgrade()?)?, listener.clone()))
         };
         self.workspace.listen(self.listeners.iter().filter_map(placed));
         let outputs = &mut self.bindings[Side::Output as usize];

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use once_cell::sync::OnceCell;
-
 use super::{Request, input};
 use crate::compile::{Parts, Variant};
 use crate::error::{Result, ensure, invalid};
 use crate::plan::{Input, Watcher};
 use crate::runtime::model::Model;
+use crate::sys::OnceCell;
 use crate::tensor::{DType, Tensor};
 
 /// One of the parts that a model was cut into.

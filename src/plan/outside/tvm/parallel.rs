@@ -6,11 +6,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{hint, thread};
 
-use odla_kernels::{FloatMode, Pool, with_signals_blocked};
+use odla_kernels::{FloatMode, Pool};
 
 use super::host::{self, fail};
 use super::workspace::Loan;
 use crate::error::{Error, error, invalid};
+use crate::sys::as_library;
 
 /// Polls at the barrier between offers of the core to other threads.
 const POLLS: usize = 256;
@@ -67,7 +68,7 @@ impl Launch {
                     self.run(index, count);
                 };
                 let builder = thread::Builder::new().name("odla-tvm-task".into());
-                if let Err(cause) = with_signals_blocked(|| builder.spawn_scoped(scope, work)) {
+                if let Err(cause) = as_library(|| builder.spawn_scoped(scope, work)) {
                     self.end(Some(error!(Failure, "cannot start task {index}: {cause}")));
                 }
             }

@@ -1,0 +1,23 @@
+//! What is particular to the operating system: forks, the locks that survive them, and threads.
+
+mod affinity;
+mod fork;
+mod lock;
+mod mutex;
+
+pub(crate) use affinity::{as_library, default_threads, spawn};
+pub(crate) use fork::{has_survived, held_across_forks, this_thread, without_forks};
+pub(crate) use lock::{Lazy, Lock, LockGuard, OnceCell};
+pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
+
+/// Has the loader call an `extern "C" fn()` before the host can call the library. Each use lies
+/// beside a static that the function fills, so a linker takes both from an archive or neither.
+macro_rules! at_load {
+    ($function:ident) => {
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_LOAD: extern "C" fn() = $function;
+    };
+}
+
+use at_load;
