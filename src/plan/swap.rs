@@ -4,15 +4,16 @@
 
 #![expect(unsafe_code, reason = "only libc has the limit on files, and advice on reading")]
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use odla_kernels::Exec;
+use tempfile::tempfile_in;
 
 use super::Kernel;
 use crate::error::{Error, Result, error};
@@ -92,21 +93,10 @@ impl SwapFile {
         let suits = |open: &Open| open.process == process && open.directory == *directory;
         let open = match self.0.take().filter(suits) {
             Some(open) => open,
-            None => Open { file: nameless(directory)?, directory: directory.clone(), process },
+            None => Open { file: tempfile_in(directory)?, directory: directory.clone(), process },
         };
         Ok(&self.0.insert(open).file)
     }
-}
-
-fn nameless(directory: &Path) -> io::Result<File> {
-    let mut options = File::options();
-    options.read(true).write(true).mode(0o600);
-    options.clone().custom_flags(libc::O_TMPFILE).open(directory).or_else(|_| {
-        // Some file systems have no such files. There it has a name for a moment.
-        let path = directory.join(format!(".odla-swap-{:016x}", fastrand::u64(..)));
-        let file = options.create_new(true).open(&path)?;
-        fs::remove_file(&path).map(|()| file)
-    })
 }
 
 fn spill(file: &File, value: &[u8], bytes: &Range<usize>) -> io::Result<()> {
