@@ -102,8 +102,6 @@ static void bad_enums_and_result_pointers_are_refused(void) {
   model m = build_model(3, 1);
   REFUSED(odla_ExecuteComputation(m.computation, new_context(), (odla_compute_mode)-1, NULL),
           ODLA_INVALID_PARAM, "odla_compute_mode from 0 to 2, found -1");
-  REFUSED(odla_SetComputationItem(m.computation, (odla_item_type)99, NULL), ODLA_INVALID_PARAM,
-          "found 99");
   REFUSED(odla_CreateContext(NULL), ODLA_INVALID_PARAM, "found NULL");
 }
 

@@ -152,6 +152,8 @@ FUNCTION(odla_value, odla_HardSigmoid, odla_value, odla_float32, odla_float32, o
 FUNCTION(odla_value, odla_HardSwish, odla_value, odla_value_id)
 FUNCTION(odla_value, odla_Hardmax, odla_value, odla_int32, odla_value_id)
 FUNCTION(odla_status, odla_InitDevice, odla_device, odla_device_config)
+FUNCTION(odla_status, odla_InitValue, odla_computation, odla_value, odla_element_type,
+         odla_value_shape)
 FUNCTION(odla_value, odla_InstanceNormalization, odla_value, odla_memory_layout, odla_float32,
          odla_value, odla_value, odla_float32, odla_float32, odla_value_id)
 FUNCTION(odla_value, odla_Inverse, odla_value, odla_value_id)
@@ -183,6 +185,8 @@ FUNCTION(odla_value, odla_Mean, odla_values, odla_value_id)
 FUNCTION(odla_value, odla_Min, odla_value, odla_value, odla_value_id)
 FUNCTION(odla_value, odla_Mod, odla_value, odla_value, odla_int64, odla_value_id)
 FUNCTION(odla_value, odla_Mul, odla_value, odla_value, odla_value_id)
+FUNCTION(odla_value, odla_MultiHeadAttention, odla_value, odla_value, odla_value, odla_value,
+         odla_value, odla_value, odla_value, odla_value, odla_value_id)
 FUNCTION(odla_value, odla_NMS, odla_value, odla_value, odla_uint32, odla_float32, odla_float32,
          odla_value_type, odla_value_id)
 FUNCTION(odla_value, odla_Neg, odla_value, odla_value_id)

@@ -110,6 +110,36 @@ static void no_item_that_would_change_results_is_ignored(void) {
   OK(run(c, new_context(), X, y));
 }
 
+// Programs try the items of other backends, and tell this status from a mistake.
+static void an_unknown_item_is_unsupported(void) {
+  const odla_item_type unknown = (odla_item_type)1002;
+  const odla_status unsupported = ODLA_UNSUPPORTED_DATATYPE;
+  odla_computation c = build_model(3, 1).computation;
+  odla_value x;
+  OK(odla_GetArgFromComputationByIdx(c, 0, &x));
+  REFUSED(odla_SetComputationItem(c, unknown, NULL), unsupported, "item 1002");
+  REFUSED(odla_SetContextItem(new_context(), unknown, NULL), unsupported, "item 1002");
+  REFUSED(odla_SetValueShapeInfo(x, unknown, shape_of(1, 3, 0)), unsupported, "item 1002");
+  REFUSED(odla_SetInputValueInfo(x, unknown, NULL), unsupported, "item 1002");
+  float y[3];
+  OK(run(c, new_context(), X, y));
+}
+
+// HALO announces each value before the call that sets its variable.
+static void a_value_may_be_announced(void) {
+  const odla_value_type type = {ODLA_FLOAT32, shape_of(1, 3, 0)};
+  odla_computation c;
+  OK(odla_CreateComputation(&c));
+  odla_value x = odla_CreateArgument(type, ID("x")), y = (odla_value)&c;
+  OK(odla_InitValue(c, y, ODLA_FLOAT32, type.shape));
+  REFUSED(odla_InitValue(c, y, (odla_element_type)99, type.shape), ODLA_INVALID_PARAM, "found 99");
+  y = odla_Relu(x, ID("y"));
+  OK(odla_SetValueAsOutput(y));
+  float found[3];
+  OK(run(c, new_context(), X, found));
+  FLOATS(found, 0, 0, 2);
+}
+
 // The product of 1 and a weight of 1 / 3, under these modes.
 static float third(char fp16, odla_bf16_mode bf16) {
   const float one = 1, weight = 1.0f / 3;
@@ -136,5 +166,6 @@ int main(void) {
   return RUN(the_batch_changes_between_runs) + RUN(a_batch_size_that_nothing_follows_is_refused) +
          RUN(shapes_stay_within_their_limits) + RUN(the_later_of_shape_and_batch_counts) +
          RUN(an_empty_tensor_needs_no_buffer) + RUN(no_item_that_would_change_results_is_ignored) +
+         RUN(an_unknown_item_is_unsupported) + RUN(a_value_may_be_announced) +
          RUN(the_16_bit_modes_round_the_weights);
 }

@@ -643,7 +643,7 @@ odla_status odla_AllocateDevice(odla_vendor vendor,
 
 // Answers a question about this machine. A string lives as long as the device.
 //
-// Power is not measured: asking for it gives ODLA_UNSUPPORTED_DATATYPE.
+// Power is not measured: its usage and its limit are 0 watts.
 odla_status odla_GetDeviceInfo(odla_device device,
                                odla_device_info info_type,
                                odla_scalar_value *info_value);
@@ -883,6 +883,22 @@ odla_value odla_Hardmax(odla_value input, odla_int32 axis, odla_value_id value_i
 // make up for it. In inference the result is the input.
 odla_value odla_Dropout(odla_value input, odla_float32 dropout_prob, odla_value_id value_id);
 
+// Self-attention of `input`, as [batch, length, heads, head size].
+//
+// The input is [batch, length, width], or has those elements in another shape if the mask's last
+// size is the length. Each weight is [heads * head size, width], and each bias may be NULL. The
+// optional mask broadcasts to [batch, heads, length, length], and -10000 * (1 - mask) is added to
+// the scores. A head has 64 elements, unless the mask has an entry for each of several heads.
+odla_value odla_MultiHeadAttention(odla_value input,
+                                   odla_value mask,
+                                   odla_value query_weight,
+                                   odla_value query_bias,
+                                   odla_value key_weight,
+                                   odla_value key_bias,
+                                   odla_value value_weight,
+                                   odla_value value_bias,
+                                   odla_value_id value_id);
+
 // lhs + rhs. Like all operators of two operands it broadcasts as numpy does, and integers wrap.
 odla_value odla_Add(odla_value lhs, odla_value rhs, odla_value_id value_id);
 
@@ -907,7 +923,8 @@ odla_value odla_Max(odla_value lhs, odla_value rhs, odla_value_id value_id);
 // The lesser of each pair, or NaN if either is.
 odla_value odla_Min(odla_value lhs, odla_value rhs, odla_value_id value_id);
 
-// input * slope where `input` is negative, and `input` elsewhere.
+// input * slope where `input` is negative, and `input` elsewhere. A vector of slopes that is as
+// long as dimension 1, and not as the last, has one for each channel, as in Caffe.
 odla_value odla_PRelu(odla_value input, odla_value slope, odla_value_id value_id);
 
 // The bits of each integer shifted. Those that leave are lost, and a right shift keeps the sign.
@@ -1111,7 +1128,9 @@ odla_value odla_Xor(odla_value lhs, odla_value rhs, odla_value_id value_id);
 // Whether each element is false. Any number but 0 is true.
 odla_value odla_Not(odla_value input, odla_value_id value_id);
 
-// `a` where the condition is true, and `b` elsewhere. All three broadcast.
+// `a` where the condition is true, and `b` elsewhere. All three broadcast. A vector of
+// conditions that is as long as the first dimension, and not as the last, picks whole rows, as in
+// TensorFlow.
 odla_value odla_Select(odla_value condition,
                        odla_value a,
                        odla_value b,
@@ -1420,8 +1439,8 @@ odla_value odla_ReduceL2(odla_value input,
                          odla_value_id value_id);
 
 // The input resampled to `output_dims`, in which -1 keeps a size. Bit 0 of `axes_mask` lets the
-// last dimension change, bit 1 the one before it, and so on. The nearest element of a tie is the
-// lower, and cubic interpolation has a = -0.75.
+// last dimension change, bit 1 the one before it, and so on, and a mask of 0 lets any change. The
+// nearest element of a tie is the lower, and cubic interpolation has a = -0.75.
 odla_value odla_Resize(odla_value input,
                        odla_interpolation_mode interpolation,
                        odla_resize_coordinate_mode mode,
@@ -1439,7 +1458,8 @@ odla_value odla_ResizeDynamic(odla_value input,
                               odla_value_shape output_dims,
                               odla_value_id value_id);
 
-// The sizes of the input, as a vector of ODLA_INT64.
+// The sizes of the input, as a vector of ODLA_INT64. Where they, or what is computed from them,
+// meet an operand of ODLA_INT32, they take that type.
 odla_value odla_Shape(odla_value input, odla_value_shape output_dims, odla_value_id value_id);
 
 // The same elements in the shape `output_dims`. Its last -1 stands for the rest, and each earlier
@@ -1471,7 +1491,7 @@ odla_value odla_Broadcast(odla_value input, odla_value_shape output_shape, odla_
 // The same as `odla_Broadcast`.
 odla_value odla_ExpandDims(odla_value input, odla_value_shape output_dims, odla_value_id value_id);
 
-// The inputs joined along an axis.
+// The inputs joined along an axis. A scalar counts as a vector of one element.
 odla_value odla_Concat(odla_values inputs,
                        odla_int32 axis,
                        odla_value_shape output_shape,
@@ -1527,7 +1547,8 @@ odla_value odla_SliceDynamic(odla_value input,
 
 // A copy of the integer vector `input`, with element `axes[i]` replaced by `original[i]`. An int64
 // that goes into an int32 is first held within 2^30 - 1 either way, so that it stays a far bound
-// of a slice.
+// of a slice. If an argument has an open size, a -1 in a constant `input` stands for that size,
+// and becomes such a bound too.
 odla_value odla_DimsExpand(odla_value input,
                            odla_value original,
                            odla_value axes,
@@ -1691,7 +1712,7 @@ odla_value odla_DeConv(odla_value input,
                        odla_value_id value_id);
 
 // The greatest element of each window. The padding takes no part. The arrays are as in
-// `odla_Conv`.
+// `odla_Conv`. If `output_dims` has the sizes of ceil mode, a last window may overhang the padding.
 odla_value odla_MaxPool(odla_value input,
                         odla_memory_layout input_layout,
                         const odla_uint32 *window_dims,
@@ -1702,7 +1723,7 @@ odla_value odla_MaxPool(odla_value input,
                         odla_value_id value_id);
 
 // The mean of each window. With `padding_included` the padding counts as zeros, and else it takes
-// no part. The arrays are as in `odla_Conv`.
+// no part. An overhang never does. The rest is as in `odla_MaxPool`.
 odla_value odla_AveragePool(odla_value input,
                             odla_memory_layout input_layout,
                             const odla_uint32 *window_dims,
@@ -1905,6 +1926,15 @@ odla_value odla_CreateConstant(odla_value_type value_type,
 //
 // It is an operand in interpret mode, or is bound to an argument or an output.
 odla_value odla_CreateValue(odla_value_type value_type, odla_value_id value_id);
+
+// Accepts the type that generated code announces for a value before it builds that value.
+//
+// Each operator works out its own result's type and storage, so this only checks the computation,
+// which may be NULL, and the type. `value` is not set yet, and is not read.
+odla_status odla_InitValue(odla_computation computation,
+                           odla_value value,
+                           odla_element_type element_type,
+                           odla_value_shape shape);
 
 // Creates a value with the elements of another, under a new id.
 odla_value odla_CloneValue(odla_value src_value, odla_value_id value_id);

@@ -5,16 +5,15 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use once_cell::sync::Lazy;
-
 use super::abi::odla_device_info::*;
 use super::abi::odla_device_name::*;
 use super::abi::odla_element_type::*;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{AsHandle, check_optional, put};
-use crate::error::{Result, ensure, error};
+use crate::error::{Result, ensure};
 use crate::runtime::{Device, Handle, Object, c_string, machine};
+use crate::sys::Lazy;
 
 static VERSION: Lazy<CString> = Lazy::new(|| {
     let own = env!("CARGO_PKG_VERSION");
@@ -117,7 +116,7 @@ pub unsafe extern "C" fn odla_AllocateDevice(
 
 /// Answers a question about this machine. A string lives as long as the device.
 ///
-/// Power is not measured: asking for it gives ODLA_UNSUPPORTED_DATATYPE.
+/// Power is not measured: its usage and its limit are 0 watts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_GetDeviceInfo(
     device: odla_device,
@@ -135,7 +134,7 @@ fn describe(device: &Device, question: odla_device_info) -> Result<odla_scalar_v
     let text = |text: &CStr| scalar(ODLA_STRING, ScalarUnion { val_str: text.as_ptr() });
     let count = |val_int32| scalar(ODLA_INT32, ScalarUnion { val_int32 });
     let bytes = |val_int64| scalar(ODLA_INT64, ScalarUnion { val_int64 });
-    let share = |val_fp32| scalar(ODLA_FLOAT32, ScalarUnion { val_fp32 });
+    let float = |val_fp32| scalar(ODLA_FLOAT32, ScalarUnion { val_fp32 });
     Ok(match question {
         ODLA_DEVICE_INFO_ODLA_LIB_VERSION | ODLA_DEVICE_INFO_SDK_VERSION => text(&VERSION),
         ODLA_DEVICE_INFO_DEV_COUNT => count(1),
@@ -143,16 +142,14 @@ fn describe(device: &Device, question: odla_device_info) -> Result<odla_scalar_v
         ODLA_DEVICE_INFO_DEV_TYPE => text(device.model()),
         ODLA_DEVICE_INFO_DEV_UUID => text(device.fingerprint()),
         ODLA_DEVICE_INFO_DRIVER_VERSION => text(device.kernel()),
-        ODLA_DEVICE_INFO_PROCESSOR_UTIL => share(device.utilisation()?),
+        ODLA_DEVICE_INFO_PROCESSOR_UTIL => float(device.utilisation()?),
         ODLA_DEVICE_INFO_MEMORY_UTIL => {
             let memory = device.memory()?;
-            share(memory.used as f32 / memory.total as f32)
+            float(memory.used as f32 / memory.total as f32)
         }
         ODLA_DEVICE_INFO_TOTAL_MEMORY => bytes(device.memory()?.total),
         ODLA_DEVICE_INFO_USED_MEMORY => bytes(device.memory()?.used),
-        ODLA_DEVICE_INFO_POWER_USAGE | ODLA_DEVICE_INFO_POWER_LIMIT => {
-            return Err(error!(UnsupportedType, "{question:?} is not measured on a CPU"));
-        }
+        ODLA_DEVICE_INFO_POWER_USAGE | ODLA_DEVICE_INFO_POWER_LIMIT => float(0.0),
     })
 }
 

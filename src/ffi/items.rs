@@ -54,6 +54,13 @@ impl Item {
     }
 }
 
+/// The type of an item. One that we do not know may be another backend's, and so is no bad value.
+unsafe fn known_type(raw: MaybeUninit<odla_item_type>) -> Result<odla_item_type> {
+    // SAFETY: passed on to the caller.
+    let (known, number) = unsafe { (CEnum::read(raw), CEnum::number(raw)) };
+    known.map_err(|_| error!(UnsupportedType, "the item {number} is not known"))
+}
+
 fn misplaced(ty: odla_item_type, owner: &str) -> Error {
     error!(UnsupportedType, "{ty:?} is not an item of {owner}")
 }
@@ -73,7 +80,7 @@ pub unsafe extern "C" fn odla_SetComputationItem(
             computation.set_cache(|cache| cache.file = Some(path));
             return Ok(());
         }
-        set_on_computation(&computation, Item { ty: CEnum::read(item_type)?, value })
+        set_on_computation(&computation, Item { ty: known_type(item_type)?, value })
     })
 }
 
@@ -148,7 +155,7 @@ pub unsafe extern "C" fn odla_SetContextItem(
     // SAFETY: the type and the value are the caller's.
     boundary("odla_SetContextItem", || unsafe {
         let mut request = Context::hold(context.handle())?;
-        let item = Item { ty: CEnum::read(item_type)?, value };
+        let item = Item { ty: known_type(item_type)?, value };
         match item.ty {
             ODLA_RUN_BATCH_SIZE => item.count(0).map(|batch| request.set_batch(batch)),
             ODLA_AGGREGATE_OPS => Ok(()),
@@ -178,7 +185,7 @@ pub unsafe extern "C" fn odla_SetValueShapeInfo(
         let value = value.get::<Value>()?;
         let sizes = value_shape.entries()?.iter().map(|&size| usize::try_from(size).ok());
         // SAFETY: the type came from C.
-        let limits: Vec<_> = match unsafe { CEnum::read(item_type) }? {
+        let limits: Vec<_> = match unsafe { known_type(item_type) }? {
             ODLA_MIN_SHAPE => sizes.map(|size| size.unwrap_or(0)..=usize::MAX).collect(),
             ODLA_MAX_SHAPE => sizes.map(|size| 0..=size.unwrap_or(usize::MAX)).collect(),
             ODLA_OPT_SHAPE => return Ok(()),
@@ -200,7 +207,7 @@ pub unsafe extern "C" fn odla_SetInputValueInfo(
     // SAFETY: the type and the value are the caller's.
     boundary("odla_SetInputValueInfo", || unsafe {
         value.get::<Value>()?;
-        let item = Item { ty: CEnum::read(item_type)?, value: value_input };
+        let item = Item { ty: known_type(item_type)?, value: value_input };
         match item.ty {
             ODLA_MIN_VALUE | ODLA_MAX_VALUE | ODLA_OPT_VALUE => item.read::<i32>().map(drop),
             other => Err(misplaced(other, "an argument's elements")),

@@ -1,6 +1,7 @@
 //! Creating, finding, reading and releasing values.
 
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::abi::*;
@@ -8,7 +9,7 @@ use super::boundary::{boundary, producing};
 use super::convert::{self, AsHandle, dtype, put};
 use super::operator::{building, operator};
 use crate::error::{Result, error};
-use crate::runtime::{CallerMemory, Context, Handle, Id, Value, singleton};
+use crate::runtime::{CallerMemory, Computation, Context, Handle, Id, Value, singleton};
 
 /// Adds an argument to the current computation. A size of -1 is set for each run.
 #[unsafe(no_mangle)]
@@ -51,6 +52,24 @@ pub unsafe extern "C" fn odla_CreateValue(
     let create = || singleton::create_value(dtype?, &value_type.shape.known()?, &id);
     let created = producing("odla_CreateValue", || create().map_err(|error| error.within(&id)));
     created.unwrap_or_default().pointer()
+}
+
+/// Accepts the type that generated code announces for a value before it builds that value.
+///
+/// Each operator works out its own result's type and storage, so this only checks the computation,
+/// which may be NULL, and the type. `value` is not set yet, and is not read.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odla_InitValue(
+    computation: odla_computation,
+    #[expect(unused_variables, reason = "the header shows this name")] value: odla_value,
+    element_type: MaybeUninit<odla_element_type>,
+    shape: odla_value_shape,
+) -> odla_status {
+    boundary("odla_InitValue", || {
+        convert::check_optional::<Computation>(computation)?;
+        // SAFETY: the element type came from C.
+        unsafe { odla_value_type { element_type, shape }.read() }.map(drop)
+    })
 }
 
 /// Creates a value with the elements of another, under a new id.

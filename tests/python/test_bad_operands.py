@@ -11,6 +11,7 @@ from reference import ints, normal
 ROW, MATRIX, IMAGE, KERNEL = normal(3), normal(2, 3), normal(1, 4, 5, 5), normal(2, 4, 3, 3)
 FIRST, HUGE = "CHANNELS_FIRST", 2**31 - 1
 RNN = (normal(2, 1, 3), "RNN_LDGOI", None, normal(1, 2, 3), normal(1, 2, 2), None)
+HALVING, PROJECTIONS = ([2, 2], [2, 2], None, None), (normal(3, 3), None) * 3
 
 # The status without ODLA_, a part of the message, the operator and its arguments.
 CASES: list[tuple[Any, ...]] = [
@@ -44,6 +45,10 @@ CASES: list[tuple[Any, ...]] = [
     ("INVALID_PARAM", "found ODLA_OIS", "Conv", IMAGE, "OIS", 1, KERNEL, "OIS"),
     ("INVALID_PARAM", "the bias", "Conv", IMAGE, FIRST, 1, KERNEL, "OIS", *[None] * 4, ROW),
     ("INVALID_PARAM", "does not fit", "MaxPool", IMAGE, FIRST, [6, 6]),
+    ("INVALID_PARAM", "output_dims", "MaxPool", IMAGE, FIRST, *HALVING, [1, 4, 4, 4]),
+    ("INVALID_PARAM", "do not broadcast", "PRelu", IMAGE, ROW),
+    ("INVALID_PARAM", "heads of 64", "MultiHeadAttention", normal(1, 2, 3), None, *PROJECTIONS),
+    ("INVALID_PARAM", "without a mask", "MultiHeadAttention", MATRIX, None, *PROJECTIONS),
     ("INVALID_PARAM", "3 groups", "GroupNormalization", IMAGE, FIRST, 3, 0, None, None, 1, 0),
     ("INVALID_PARAM", "positive", "LRN", IMAGE, FIRST, 0, 1, 1, 1),
     ("INVALID_PARAM", "the weights", "RNN", *RNN, None, None, 3, 0, 0),

@@ -1,8 +1,17 @@
 //! Functions of two or more elements. Their operands broadcast as in numpy.
 
+use super::frameworks::{align_vector, narrow_sizes};
+use crate::error::Result;
 use crate::ffi::abi::*;
-use crate::ffi::operator::operator;
+use crate::ffi::operator::{Call, operator};
+use crate::graph::Value;
 use crate::graph::primitive::{Binary, Unary};
+
+/// Two operands that must have one element type.
+fn alike(call: &mut Call, operands: [odla_value; 2]) -> Result<[Value; 2]> {
+    let mut operands = call.operands(operands)?;
+    narrow_sizes(call, &mut operands).map(|()| operands)
+}
 
 unsafe fn binary(
     name: &'static str,
@@ -13,7 +22,7 @@ unsafe fn binary(
     // SAFETY: passed on to the caller.
     unsafe {
         operator(name, value_id, |call| {
-            let operands = call.operands(operands)?;
+            let operands = alike(call, operands)?;
             call.apply(function, &operands)
         })
     }
@@ -85,7 +94,12 @@ pub unsafe extern "C" fn odla_Pow(
     value_id: odla_value_id,
 ) -> odla_value {
     // SAFETY: the id is the caller's.
-    unsafe { binary("odla_Pow", Binary::Pow, [base, exponent], value_id) }
+    unsafe {
+        operator("odla_Pow", value_id, |call| {
+            let operands = call.operands([base, exponent])?;
+            call.apply(Binary::Pow, &operands)
+        })
+    }
 }
 
 /// The greater of each pair, or NaN if either is.
@@ -110,7 +124,8 @@ pub unsafe extern "C" fn odla_Min(
     unsafe { binary("odla_Min", Binary::Min, [lhs, rhs], value_id) }
 }
 
-/// input * slope where `input` is negative, and `input` elsewhere.
+/// input * slope where `input` is negative, and `input` elsewhere. A vector of slopes that is as
+/// long as dimension 1, and not as the last, has one for each channel, as in Caffe.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_PRelu(
     input: odla_value,
@@ -118,7 +133,14 @@ pub unsafe extern "C" fn odla_PRelu(
     value_id: odla_value_id,
 ) -> odla_value {
     // SAFETY: the id is the caller's.
-    unsafe { binary("odla_PRelu", Binary::PRelu, [input, slope], value_id) }
+    unsafe {
+        operator("odla_PRelu", value_id, |call| {
+            let [input, slope] = call.operands([input, slope])?;
+            let dims = call.dims(input)?;
+            let slope = align_vector(call, slope, &dims, 1)?;
+            call.apply(Binary::PRelu, &[input, slope])
+        })
+    }
 }
 
 /// The bits of each integer shifted. Those that leave are lost, and a right shift keeps the sign.
@@ -146,7 +168,7 @@ pub unsafe extern "C" fn odla_SquaredDifference(
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_SquaredDifference", value_id, |call| {
-            let [lhs, rhs] = call.operands([lhs, rhs])?;
+            let [lhs, rhs] = alike(call, [lhs, rhs])?;
             let difference = call.sub(lhs, rhs)?;
             call.mul(difference, difference)
         })
@@ -159,7 +181,8 @@ pub unsafe extern "C" fn odla_Mean(inputs: odla_values, value_id: odla_value_id)
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_Mean", value_id, |call| {
-            let inputs = call.list(&inputs)?;
+            let mut inputs = call.list(&inputs)?;
+            narrow_sizes(call, &mut inputs)?;
             call.mean(&inputs)
         })
     }
@@ -186,7 +209,7 @@ pub unsafe extern "C" fn odla_NotEqual(
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_NotEqual", value_id, |call| {
-            let operands = call.operands([lhs, rhs])?;
+            let operands = alike(call, [lhs, rhs])?;
             let equal = call.apply(Binary::Equal, &operands)?;
             call.apply(Unary::Not, &[equal])
         })

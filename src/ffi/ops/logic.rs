@@ -1,10 +1,11 @@
 //! Logic, in which any number but 0 is true. A result is 0 or 1 in the type of the operands.
 
+use super::frameworks::{align_vector, narrow_sizes};
 use crate::error::Result;
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, operator};
-use crate::graph::Value;
 use crate::graph::primitive::{Binary, Unary};
+use crate::graph::{Value, broadcast};
 use crate::tensor::DType;
 
 fn truth(call: &mut Call, x: Value) -> Result<Value> {
@@ -67,7 +68,9 @@ pub unsafe extern "C" fn odla_Not(input: odla_value, value_id: odla_value_id) ->
     }
 }
 
-/// `a` where the condition is true, and `b` elsewhere. All three broadcast.
+/// `a` where the condition is true, and `b` elsewhere. All three broadcast. A vector of
+/// conditions that is as long as the first dimension, and not as the last, picks whole rows, as in
+/// TensorFlow.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_Select(
     condition: odla_value,
@@ -79,8 +82,16 @@ pub unsafe extern "C" fn odla_Select(
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_Select", value_id, |call| {
-            let [condition, a, b] = call.operands([condition, a, b])?;
-            let condition = truth(call, condition)?;
+            let [condition, mut choices @ ..] = call.operands([condition, a, b])?;
+            narrow_sizes(call, &mut choices)?;
+            let (mut condition, [a, b]) = (truth(call, condition)?, choices);
+            let dims = broadcast(&call[a].dims, &call[b].dims)?;
+            // The condition stretches a last size of 1, unless the caller declares that it stays.
+            let stays_one = matches!(output_dims.entries(), Ok([.., 1]));
+            if dims.last().and_then(|last| last.known()).is_some_and(|last| last != 1 || stays_one)
+            {
+                condition = align_vector(call, condition, &dims, 0)?;
+            }
             let result = call.select(condition, a, b)?;
             call.declared(result, &output_dims)
         })

@@ -1,11 +1,13 @@
 //! The entry points of the operators, written with [`super::operator`].
 
 mod activations;
+mod attention;
 mod binary;
 mod control;
 mod custom;
 mod detection;
 mod elements;
+mod frameworks;
 mod indexing;
 mod logic;
 mod matrices;
@@ -22,6 +24,7 @@ mod unary;
 mod windows;
 
 pub use activations::*;
+pub use attention::*;
 pub use binary::*;
 pub use control::*;
 pub(super) use custom::custom_op;

@@ -31,8 +31,8 @@ unsafe fn method(
 }
 
 /// The input resampled to `output_dims`, in which -1 keeps a size. Bit 0 of `axes_mask` lets the
-/// last dimension change, bit 1 the one before it, and so on. The nearest element of a tie is the
-/// lower, and cubic interpolation has a = -0.75.
+/// last dimension change, bit 1 the one before it, and so on, and a mask of 0 lets any change. The
+/// nearest element of a tie is the lower, and cubic interpolation has a = -0.75.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_Resize(
     input: odla_value,
@@ -51,7 +51,11 @@ pub unsafe extern "C" fn odla_Resize(
             let mut ty = call[input].ty.clone();
             let mut sizes = Vec::new();
             for (axis, &size) in entries.iter().enumerate().filter(|(_, size)| **size != -1) {
-                if axes_mask >> (entries.len() - 1 - axis) & 1 == 1 {
+                let is_resized = match axes_mask {
+                    0 => ty.dims[axis] != Dim::int(size),
+                    mask => mask >> (entries.len() - 1 - axis) & 1 == 1,
+                };
+                if is_resized {
                     sizes.push((axis as i64, size));
                     ty.dims[axis] = Dim::int(size);
                 }

@@ -1,15 +1,17 @@
 //! Operators that give elements another shape.
 
+use super::frameworks::narrow_sizes;
 use super::parameters::{batch_size, caller_knows_size, open_type, shape_list, signed_list};
 use crate::error::Result;
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, operator};
-use crate::graph::primitive::{Pad, Reshape};
+use crate::graph::primitive::Pad;
 use crate::graph::{Dim, Dims, Value};
 use crate::ops::{Builder, Late};
 use crate::tensor::Shape;
 
-/// The sizes of the input, as a vector of ODLA_INT64.
+/// The sizes of the input, as a vector of ODLA_INT64. Where they, or what is computed from them,
+/// meet an operand of ODLA_INT32, they take that type.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_Shape(
     input: odla_value,
@@ -61,7 +63,7 @@ pub unsafe extern "C" fn odla_ReshapeDynamic(
     unsafe {
         operator("odla_ReshapeDynamic", value_id, |call| {
             let operands = call.operands([input, output_shape])?;
-            let result = call.apply(Reshape { zero_copies: true }, &operands)?;
+            let result = call.reshape_copying(operands[0], operands[1])?;
             caller_knows_size(call, result, operands[0]);
             Ok(result)
         })
@@ -159,7 +161,7 @@ pub unsafe extern "C" fn odla_ExpandDims(
     unsafe { operator("odla_ExpandDims", value_id, |call| broadcast(call, input, &output_dims)) }
 }
 
-/// The inputs joined along an axis.
+/// The inputs joined along an axis. A scalar counts as a vector of one element.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_Concat(
     inputs: odla_values,
@@ -170,7 +172,13 @@ pub unsafe extern "C" fn odla_Concat(
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_Concat", value_id, |call| {
-            let inputs = call.list(&inputs)?;
+            let mut inputs = call.list(&inputs)?;
+            narrow_sizes(call, &mut inputs)?;
+            for input in &mut inputs {
+                if call.rank(*input)? == 0 {
+                    *input = call.ravel(*input)?;
+                }
+            }
             let result = call.concat(&inputs, axis.into())?;
             call.declared(result, &output_shape)
         })
@@ -188,7 +196,8 @@ pub unsafe extern "C" fn odla_Stack(
     // SAFETY: the id is the caller's.
     unsafe {
         operator("odla_Stack", value_id, |call| {
-            let inputs = call.list(&inputs)?;
+            let mut inputs = call.list(&inputs)?;
+            narrow_sizes(call, &mut inputs)?;
             let result = call.stack(&inputs, axis.into())?;
             call.declared(result, &output_shape)
         })

@@ -1,12 +1,16 @@
 //! Operators that take ranges of elements.
 
 use super::parameters::{batch_size, caller_knows_size, open_type, signed_list};
-use crate::error::ensure;
+use crate::error::{Result, ensure};
 use crate::ffi::abi::*;
 use crate::ffi::operator::{operator, operators};
-use crate::graph::primitive::{ScatterElements, Slice};
+use crate::graph::Value;
+use crate::graph::primitive::{Binary, ScatterElements, Slice};
 use crate::ops::{Builder, Late};
 use crate::tensor::DType;
+
+/// Beyond the end of any dimension, and small enough to add a start to in int32.
+const FAR_BOUND: i32 = i32::MAX / 2;
 
 /// The elements from `start` up to `end` in steps of `stride`, each with an entry for each
 /// dimension. A NULL stride is all ones.
@@ -95,7 +99,8 @@ pub unsafe extern "C" fn odla_SliceDynamic(
 
 /// A copy of the integer vector `input`, with element `axes[i]` replaced by `original[i]`. An int64
 /// that goes into an int32 is first held within 2^30 - 1 either way, so that it stays a far bound
-/// of a slice.
+/// of a slice. If an argument has an open size, a -1 in a constant `input` stands for that size,
+/// and becomes such a bound too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_DimsExpand(
     input: odla_value,
@@ -114,16 +119,29 @@ pub unsafe extern "C" fn odla_DimsExpand(
             let (mut original, axes) = (call.ravel(original)?, call.ravel(axes)?);
             let dtype = call[input].dtype;
             if (call[original].dtype, dtype) == (DType::I64, DType::I32) {
-                let [low, high] =
-                    [-1, 1].map(|sign| call.scalar(DType::I64, sign * (i32::MAX / 2)));
+                let [low, high] = [-1, 1].map(|sign| call.scalar(DType::I64, sign * FAR_BOUND));
                 original = call.clip(original, Some(low?), Some(high?))?;
             }
-            let original = call.cast(original, dtype)?;
+            let (input, original) =
+                (open_sizes_as_bounds(call, input)?, call.cast(original, dtype)?);
             let result =
                 call.apply(ScatterElements { axis: 0, combine: None }, &[input, axes, original])?;
             call.declared(result, &output_dims)
         })
     }
+}
+
+/// For the axes that a slice leaves whole, HALO passes the sizes that it knows, and -1 for the
+/// others. As the size of a slice, that would drop the last element.
+fn open_sizes_as_bounds(call: &mut Builder, sizes: Value) -> Result<Value> {
+    let is_dynamic = call.inputs().iter().any(|port| call[port.value].known_shape().is_none());
+    let holds_bounds = matches!(call[sizes].dtype, DType::I32 | DType::I64);
+    if !(is_dynamic && holds_bounds && call[sizes].is_constant()) {
+        return Ok(sizes);
+    }
+    let is_open = call.with_scalar(Binary::Equal, sizes, -1)?;
+    let far = call.scalar_like(sizes, FAR_BOUND)?;
+    call.select(is_open, far, sizes)
 }
 
 /// The input cut into `num_split` parts along the axis that the single integer `split_dim` names.

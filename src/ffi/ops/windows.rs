@@ -7,9 +7,10 @@ use super::parameters::{image_layout, shape_list};
 use crate::error::{Result, ensure, invalid};
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, array, operator};
-use crate::graph::Value;
 use crate::graph::primitive::{Conv, ConvTranspose, Padding, Pool, Pooling, Window};
-use crate::ops::KernelLayout;
+use crate::graph::{Dim, Dims, Value, ValueType};
+use crate::ops::{KernelLayout, Layout};
+use crate::tensor::DType;
 
 /// The window that slides over `image`. Each list has an entry for each spatial dimension.
 unsafe fn window(
@@ -31,10 +32,60 @@ unsafe fn window(
     })
 }
 
-unsafe fn pool(kind: Pooling, window_dims: *const odla_uint32, window: Window) -> Result<Pool> {
+/// Carries out a pool, whose lists are the window's sizes, the strides and both paddings.
+unsafe fn pool(
+    call: &mut Call,
+    kind: Pooling,
+    (input, input_layout): (odla_value, MaybeUninit<odla_memory_layout>),
+    [window_dims, strides, front, back]: [*const odla_uint32; 4],
+    output_dims: &odla_value_shape,
+) -> Result<Value> {
+    let input = call.operand(input)?;
     // SAFETY: passed on to the caller.
-    let taps = unsafe { array(window_dims, window.strides.len(), "the window") }?;
-    Ok(Pool { kind, taps: taps.iter().map(|&size| size as usize).collect(), window })
+    let (window, taps, layout) = unsafe {
+        let window = window(call, input, [strides, ptr::null(), front, back])?;
+        let taps = array(window_dims, window.strides.len(), "the window")?;
+        (window, taps, image_layout(input_layout)?)
+    };
+    let mut pool = Pool { kind, taps: taps.iter().map(|&size| size as usize).collect(), window };
+    let declared = output_dims.entries().unwrap_or_default();
+    pool.window.ceil = declares_ceil_mode(&pool, layout, &call[input].dims, declared);
+    let result = call.pool(pool, layout, input)?;
+    declared_images(call, result, output_dims)
+}
+
+/// Whether the `declared` result of pooling `image` has the pixels of ceil mode, and not those of
+/// floor mode. Nothing else in a call tells the two apart.
+fn declares_ceil_mode(pool: &Pool, layout: Layout, image: &[Dim], declared: &[i64]) -> bool {
+    let first = 1 + usize::from(layout == Layout::ChannelsFirst);
+    let pixels = first..first + pool.taps.len();
+    let taps: Dims = pool.taps.iter().map(|&taps| taps.into()).collect();
+    let one_channel = [&[Dim::ONE], &image[pixels.clone()], &[Dim::ONE]].concat();
+    let one_channel = ValueType::new(DType::F32, one_channel);
+    let agrees = |ceil| {
+        let result = Window { ceil, ..pool.window.clone() }.result(&one_channel, &taps, Dim::ONE);
+        let is_declared = |(dim, &size): (&Dim, &i64)| size < 0 || dim.may_equal(Dim::int(size));
+        result.is_ok_and(|ty| ty.dims[1..].iter().zip(&declared[pixels.clone()]).all(is_declared))
+    };
+    declared.len() == image.len() && !agrees(false) && agrees(true)
+}
+
+/// [`Call::declared`], which an open batch does not keep from checking the size of each image.
+fn declared_images(
+    call: &mut Call,
+    result: Value,
+    output_dims: &odla_value_shape,
+) -> Result<Value> {
+    let ty = &call[result].ty;
+    if let Ok(entries @ [-1, image @ ..]) = output_dims.entries()
+        && entries.len() == ty.rank()
+        && image.iter().all(|&size| size >= 0)
+    {
+        let declared: Dim = image.iter().map(|&size| Dim::int(size)).product();
+        let agrees = declared.may_equal(ty.dims[1..].iter().copied().product());
+        ensure!(agrees, "output_dims is {entries:?}, but the operands give {ty}");
+    }
+    call.declared(result, output_dims)
 }
 
 unsafe fn kernel_order(raw: MaybeUninit<odla_memory_layout>) -> Result<KernelLayout> {
@@ -82,7 +133,7 @@ pub unsafe extern "C" fn odla_Conv(
             let (_, channels) = call.channel_axis(input, layout)?;
             let weights = call.conv_weights(kernel, order, channels, groups)?;
             let result = call.conv(Conv { window, groups }, layout, [input, weights], bias)?;
-            call.declared(result, &output_dims)
+            declared_images(call, result, &output_dims)
         })
     }
 }
@@ -117,7 +168,7 @@ pub unsafe extern "C" fn odla_DeConv(
             let (_, channels) = call.channel_axis(input, layout)?;
             let weights = call.conv_transpose_weights(kernel, order, channels, groups)?;
             let result = call.conv(transposed(window, groups)?, layout, [input, weights], bias)?;
-            call.declared(result, &output_dims)
+            declared_images(call, result, &output_dims)
         })
     }
 }
@@ -136,7 +187,7 @@ fn transposed(window: Window, groups: usize) -> Result<ConvTranspose> {
 }
 
 /// The greatest element of each window. The padding takes no part. The arrays are as in
-/// `odla_Conv`.
+/// `odla_Conv`. If `output_dims` has the sizes of ceil mode, a last window may overhang the padding.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_MaxPool(
     input: odla_value,
@@ -151,18 +202,14 @@ pub unsafe extern "C" fn odla_MaxPool(
     // SAFETY: the arrays, the enums and the id are the caller's.
     unsafe {
         operator("odla_MaxPool", value_id, |call| {
-            let input = call.operand(input)?;
-            let window =
-                window(call, input, [strides, ptr::null(), paddings_front, paddings_back])?;
-            let pool = pool(Pooling::Max, window_dims, window)?;
-            let result = call.pool(pool, image_layout(input_layout)?, input)?;
-            call.declared(result, &output_dims)
+            let lists = [window_dims, strides, paddings_front, paddings_back];
+            pool(call, Pooling::Max, (input, input_layout), lists, &output_dims)
         })
     }
 }
 
 /// The mean of each window. With `padding_included` the padding counts as zeros, and else it takes
-/// no part. The arrays are as in `odla_Conv`.
+/// no part. An overhang never does. The rest is as in `odla_MaxPool`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_AveragePool(
     input: odla_value,
@@ -178,16 +225,9 @@ pub unsafe extern "C" fn odla_AveragePool(
     // SAFETY: the arrays, the enums and the id are the caller's.
     unsafe {
         operator("odla_AveragePool", value_id, |call| {
-            let input = call.operand(input)?;
-            let window =
-                window(call, input, [strides, ptr::null(), paddings_front, paddings_back])?;
-            let pool = pool(
-                Pooling::Average { count_padding: padding_included != 0 },
-                window_dims,
-                window,
-            )?;
-            let result = call.pool(pool, image_layout(input_layout)?, input)?;
-            call.declared(result, &output_dims)
+            let kind = Pooling::Average { count_padding: padding_included != 0 };
+            let lists = [window_dims, strides, paddings_front, paddings_back];
+            pool(call, kind, (input, input_layout), lists, &output_dims)
         })
     }
 }

@@ -47,7 +47,7 @@ pub static CALLS: &[fn(&mut Session)] = steps! {
     (_, _, _, _):
         odla_Selu odla_HardSigmoid odla_Shrink odla_Mod odla_Shift odla_EndLoop odla_Einsum
         odla_Transpose odla_Concat odla_Stack odla_Tile odla_TileDynamic odla_Split odla_Clamp
-        odla_IsInf odla_ExecuteComputation odla_AsyncExecuteComputation;
+        odla_IsInf odla_ExecuteComputation odla_AsyncExecuteComputation odla_InitValue;
     (_, _, _, _, _):
         odla_Gather odla_GatherElements odla_GatherND odla_Compress odla_Select odla_CumSum
         odla_Squeeze odla_Pad odla_DimsExpand;
@@ -62,7 +62,7 @@ pub static CALLS: &[fn(&mut Session)] = steps! {
     (_, _, _, _, _, _, _, _):
         odla_ROIMaxPool odla_InstanceNormalization odla_LpNormalize odla_TopK odla_MaxPool;
     (_, _, _, _, _, _, _, _, _):
-        odla_Gemm odla_GroupNormalization odla_AveragePool;
+        odla_Gemm odla_GroupNormalization odla_AveragePool odla_MultiHeadAttention;
     (_, _, _, _, _, _, _, _, _, _):
         odla_BatchNormalization;
     (_, _, _, _, _, _, _, _, _, _, _):
