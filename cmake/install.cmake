@@ -36,6 +36,15 @@ install(DIRECTORY include/ODLA TYPE INCLUDE)
 install(FILES LICENSE README.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN CMakeLists.txt EXCLUDE)
 
+# The names of other backends, in a folder that the loader searches only when it is told to. They are
+# links, so a process holds one library whichever it asks for. A program that is linked through one
+# asks for our SONAME, which is therefore here too.
+file(MAKE_DIRECTORY "${staging}/compat")
+foreach(name dnnl.so dnnl_interpreter.so popart.so tensorrt.so rs.so.0)
+  file(CREATE_LINK ../../libodla_rs.so.0 "${staging}/compat/libodla_${name}" SYMBOLIC)
+endforeach()
+install(DIRECTORY "${staging}/compat" DESTINATION "${CMAKE_INSTALL_LIBDIR}/odla_rs")
+
 install(PROGRAMS "${library_dir}/odla" TYPE BIN ${made_by_cargo})
 # CMake strips only what it linked itself.
 install(CODE "

@@ -54,6 +54,21 @@ cc user/classify.c -I prefix/include "$cargo_library" -o unversioned
 needs unversioned libodla_rs.so
 LD_LIBRARY_PATH=$libdir ./unversioned "$model"
 
+echo "The names of other backends"
+compat=$libdir/odla_rs/compat
+mkdir other
+cc -c user/classify.c -I prefix/include
+cc -c -fPIC user/other_backend.c
+for name in odla_{dnnl,dnnl_interpreter,popart,tensorrt}; do
+  [[ ! -e $libdir/lib$name.so ]]
+  cc -shared other_backend.o -Wl,-soname,"lib$name.so" -o "other/lib$name.so"
+  cc classify.o -L other -l"$name" -Wl,--enable-new-dtags,-rpath,"$work/other" -o existing
+  [[ $(./existing "$model" 2>&1 || true) == "another backend" ]]
+  LD_LIBRARY_PATH=$compat ./existing "$model"
+  cc classify.o -L "$compat" -L other -l"$name" -Wl,-rpath,"$work/other:$compat" -o relinked
+  ./relinked "$model"
+done
+
 echo "The C++ headers"
 c++ -fsyntax-only -x c++ -I prefix/include - <<<"#include <ODLA/odla.hpp>"
 
