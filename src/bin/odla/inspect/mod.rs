@@ -92,6 +92,7 @@ impl Inspection {
             info = self.0.to_string().replace('<', "\\u003c"),
             script = [
                 include_str!("model.js"),
+                include_str!("names.js"),
                 include_str!("charts.js"),
                 include_str!("graph.js"),
                 include_str!("page.js"),

@@ -99,6 +99,8 @@ function goTo(step, block = "center") {
   if (!step) return;
   choose(step);
   step.row.scrollIntoView({ block });
+  // On a narrow window the details are below the graph.
+  byId("details").scrollIntoView({ block: "nearest" });
 }
 
 function search(text) {
@@ -161,12 +163,16 @@ function listen() {
   byId("search").addEventListener("keydown", ({ key }) => {
     if (key === "Enter") goTo(matches.find((step) => step.index > chosen.index) ?? matches[0]);
   });
-  addEventListener("resize", () => drawCharts(shown));
+  addEventListener("resize", () => {
+    drawCharts(shown);
+    fitNames();
+  });
 }
 
 drawHeader();
 drawRankings();
 drawGraph();
 drawCharts(steps);
+fitNames();
 listen();
 if (steps.length) choose(steps.find((step) => step.seconds === longestTime) ?? steps[0]);
