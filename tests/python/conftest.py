@@ -1,9 +1,11 @@
 """The fixtures: clients that end their computation after each test, and seeded numbers."""
 
+import subprocess
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
+import abi
 import pytest
 import reference
 from client import MODES, Client
@@ -32,3 +34,14 @@ def _seeded() -> None:
 def scratch_folder(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     """Makes an empty folder the working directory."""
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def modules(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A folder with the libraries of ctests/modules."""
+    folder = tmp_path_factory.mktemp("modules")
+    for name in ("extension", "tvm_module"):
+        source, library = abi.ROOT / f"ctests/modules/{name}.c", folder / f"{name}.so"
+        flags = ["-shared", "-fPIC", f"-I{abi.ROOT / 'include'}"]
+        subprocess.run(["cc", *flags, "-o", library, source], check=True)
+    return folder

@@ -154,10 +154,16 @@ def test_names_stay_text(name: str) -> None:
         ("run model.onnx all.npz x=x.npy", 1, 'input "x" is given twice'),
         ("run model.onnx x=absent.npy", 1, "absent.npy: No such file"),
         ("run model.onnx all.npz -o out.npy", 1, "the model has 2 outputs"),
-        ("run model.onnx all.npz -o absent/out.npz", 1, "cannot write absent/out.npz"),
+        ("run model.onnx all.npz -o absent/out.npz", 1, "absent/out.npz has no such folder"),
         ("run model.onnx all.npz -o out.txt", 2, ".npz or .npy"),
         ("run absent.onnx", 1, "absent.onnx"),
         ("run x.npy", 1, "not an ONNX model"),
+        ("model.onnx", 2, "use 'odla run model.onnx'"),
+        ("bench.onnx x.npy", 2, "use 'odla run bench.onnx'"),
+        ("bnch model.onnx", 2, "a similar subcommand exists: 'bench'"),
+        ("bench model.onnx --tuning use_cache", 2, "--tuning use_cache needs --cache-file FILE"),
+        ("bench model.onnx --tuning tune_and_cache", 2, "needs --cache-file FILE"),
+        ("bench model.onnx --cache-file absent.json", 1, "--tuning tune_and_cache makes it"),
         ("bench model.onnx --threads 0", 2, "--threads"),
         ("bench model.onnx --seconds nan", 2, "--seconds"),
         ("bench model.onnx --shape 2xq", 2, "such as 1x128"),
@@ -170,6 +176,52 @@ def test_names_stay_text(name: str) -> None:
 def test_mistakes_are_named(arguments: str, status: int, message: str) -> None:
     np.save("double.npy", np.zeros(8))
     assert message in odla(*arguments.split(), status=status)
+
+
+@pytest.mark.parametrize("start", ["", "\n  ", "\ufeff"])
+def test_a_tvm_graph_asks_for_its_library(start: str) -> None:
+    Path("graph.json").write_text(start + '{"nodes": [], "arg_nodes": [], "heads": []}')
+    assert "--tvm-library" in odla("run", "graph.json", status=1)
+
+
+def test_tuning_flags_complete_each_other_and_the_configuration(
+    monkeypatch: pytest.MonkeyPatch,
+) -> None:
+    text = "g (float[1, 24, 20, 20] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }"
+    model, cache = write_model(text, w=normal(24, 24, 3, 3)), Path("cache.json")
+
+    def timed(config: object, *flags: object) -> int:
+        Path("config.json").write_text(json.dumps({"build": {"tuning": config}}))
+        monkeypatch.setenv("ODLA_CONFIG", "config.json")
+        cache.unlink(missing_ok=True)
+        return int(odla_json("compile", model, "-o", "m.odla", *flags)["timed_candidates"])
+
+    assert timed({"mode": "tune_and_cache"}, "--cache-file", cache) > 0
+    assert timed({"cache_file": str(cache)}, "--tuning", "tune_and_cache") > 0
+    monkeypatch.delenv("ODLA_CONFIG")
+    winners = json.loads(cache.read_text())
+    for own in winners["machines"].values():
+        own.update(dict.fromkeys(own, "winograd tile=2 rows=17 depth=32"))
+    cache.write_text(json.dumps(winners))
+
+    def blocks(*flags: object) -> list[object]:
+        return [
+            step["blocks"] for step in odla_json("inspect", model, "--runs", 1, *flags)["steps"]
+        ]
+
+    tuned = blocks("--tuning", "use_cache", "--cache-file", cache)
+    assert blocks("--cache-file", cache) == tuned != blocks()
+    assert blocks("--tuning", "disabled", "--cache-file", cache) == blocks()
+
+
+@pytest.mark.parametrize(("rows", "unit"), [(1, "B"), (64, "KiB"), (1 << 15, "MiB")])
+def test_a_size_has_the_unit_that_suits_it(rows: int, unit: str) -> None:
+    text = "g (float[n, 16] x) => (y) { a = Softmax(x) y = ReduceMax(a) }"
+    arguments = write_model(text), "--shape", f"{rows}x16", "--runs", 1
+    expected = odla_json("bench", *arguments)["arena_bytes"] / 1024 ** "BKM".index(unit[0])
+    for command in ("bench", "inspect"):
+        [(number, found)] = re.findall(r"(?m)^arena +(\S+) (\w+)", odla(command, *arguments))
+        assert (float(number), found) == (pytest.approx(expected, 1e-3), unit)
 
 
 def test_an_unsupported_operator_has_its_own_status() -> None:

@@ -26,17 +26,6 @@ RESULTS = [np.tile(2 * X + 1, 2), np.array(3)]
 MODULE_RESULTS = [2 * X[::-1] + X + 1]
 
 
-@pytest.fixture(scope="module")
-def modules(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """A folder with the libraries of ctests/modules."""
-    folder = tmp_path_factory.mktemp("modules")
-    for name in ("extension", "tvm_module"):
-        source, library = abi.ROOT / f"ctests/modules/{name}.c", folder / f"{name}.so"
-        flags = ["-shared", "-fPIC", f"-I{abi.ROOT / 'include'}"]
-        subprocess.run(["cc", *flags, "-o", library, source], check=True)
-    return folder
-
-
 @pytest.fixture
 def extended(compiled: Client, modules: Path) -> Client:
     abi.call("odlax_LoadExtension", str(modules / "extension.so"))

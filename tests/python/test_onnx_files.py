@@ -28,18 +28,38 @@ def refused(client: Client, model: onnx.ModelProto | bytes | Path, message: str)
 
 def test_external_data_behind_the_links_of_a_cache(compiled: Client, tmp_path: Path) -> None:
     x, w = normal(2, 16), normal(16, 32)
-    blobs, snapshot = (
-        save_external(tmp_path / "blobs", parse(LINEAR, w=w)).parent,
-        tmp_path / "модель",
-    )
-    snapshot.mkdir()
+    blobs = save_external(tmp_path / "blobs", parse(LINEAR, w=w)).parent
+    (snapshot := tmp_path / "snapshots/модель/onnx").mkdir(parents=True)
     for name, blob in [("m.onnx", "1"), ("w.bin", "2")]:
         (blobs / name).rename(blobs / blob)
-        (snapshot / name).symlink_to(f"../blobs/{blob}")
+        (snapshot / name).symlink_to(f"../../../blobs/{blob}")
     compiled.load(snapshot / "m.onnx")
     for target in blobs.iterdir():
         target.write_bytes(b"")
     assert_close(compiled.infer([x])[0], x @ w)
+
+
+@pytest.mark.parametrize("location", ["w.bin", "linked/w.bin"])
+@pytest.mark.parametrize("target", ["a/inner", "a-outer"])
+def test_links_to_external_data_must_stay_in_the_folder(
+    compiled: Client, tmp_path: Path, location: str, target: str
+) -> None:
+    x, w = normal(2, 16), normal(16, 32)
+    path = save_external(tmp_path / "a", parse(LINEAR, w=w))
+    model = onnx.load(path, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location
+    path.write_bytes(model.SerializeToString())
+    (folder := tmp_path / target).mkdir()
+    path.with_name("w.bin").rename(folder / "w.bin")
+    path.with_name("w.bin").symlink_to(folder / "w.bin")
+    path.with_name("linked").symlink_to(folder)
+    (tmp_path / "alias").symlink_to("a")
+    for given in (path, tmp_path / "alias/m.onnx"):
+        if folder.parent == path.parent:
+            compiled.load(given)
+            assert_close(compiled.infer([x])[0], x @ w)
+        else:
+            refused(compiled, given, "a link leads out of the model's folder, to .*a-outer/w.bin")
 
 
 def test_bad_external_data(compiled: Client, tmp_path: Path) -> None:
@@ -94,6 +114,8 @@ def test_every_value_of_the_narrow_types(compiled: Client, code: int) -> None:
         (b"PK\x03\x04\0\0\x08\x08" + bytes(40), "PyTorch"),
         (pickle.dumps({"weight": [1.0]}, 2), "PyTorch"),
         (b"<!DOCTYPE html>", "HTML"),
+        (b"\x7fELF\x02\x01\x01", "a shared library"),
+        (b'{"nodes": []}', "odlax_LoadTvmModule"),
         (b"some plain text", "not an ONNX model"),
     ],
 )

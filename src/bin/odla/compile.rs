@@ -1,6 +1,7 @@
 //! `odla compile`.
 
 use std::fmt;
+use std::fs::Metadata;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -36,7 +37,8 @@ pub struct Args {
 /// What was stored.
 pub struct Stored {
     path: PathBuf,
-    bytes: u64,
+    /// A device or a pipe has no size.
+    bytes: Option<u64>,
     timed_candidates: u64,
     time: Duration,
 }
@@ -55,7 +57,7 @@ pub fn compile(Args { output, sample, model: args }: &Args) -> Result<Stored> {
     with_status("storing", || executable.store(output))?;
     Ok(Stored {
         path: output.clone(),
-        bytes: output.metadata()?.len(),
+        bytes: output.metadata().ok().filter(Metadata::is_file).map(|file| file.len()),
         timed_candidates: info["timed_candidates"].as_u64().unwrap_or(0),
         time: start.elapsed(),
     })
@@ -65,7 +67,7 @@ impl fmt::Display for Stored {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rows = [
             ("stored", self.path.display().to_string()),
-            ("size", size(self.bytes)),
+            ("size", self.bytes.map_or("unknown".into(), size)),
             ("tuning", format!("{} candidates timed", self.timed_candidates)),
             ("time", time(self.time)),
         ];
