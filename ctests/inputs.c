@@ -37,23 +37,34 @@ static void static_arguments_serve_every_context_until_they_are_replaced(void) {
   }
 }
 
-static void an_executable_takes_them_even_if_it_was_stored(void) {
+static void a_stored_executable_keeps_them_and_takes_others(void) {
+  static char memory[1 << 14];
   odla_computation computation = build_layer();
-  odla_executable executables[2];
-  OK(odla_CompileComputation(computation, NULL, &executables[0]));
+  odla_executable original, copies[2];
+  OK(odla_CompileComputation(computation, NULL, &original));
   set_scale(computation, 2);
-  OK(odla_StoreExecutable(at_path("layer"), executables[0]));
   OK(odla_DestroyComputation(computation));
-  executables[1] = loaded("layer");
+  odla_resource_location places[] = {at_path("layer"), in_memory(memory, sizeof memory)};
+  for (int i = 0; i < 2; i++) {
+    // The second is a copy of the first.
+    OK(odla_StoreExecutable(places[i], i ? copies[0] : original));
+    OK(odla_LoadExecutable(places[i], NULL, &copies[i]));
+  }
+  memset(memory, 0, sizeof memory);
   client c;
   join(&c, NULL, 3);
-  OK(odla_BindToArgumentById(ID("bias"), (float[]){10, 20}, c.context));
-  REFUSED(odla_LaunchExecutable(executables[1], c.context), ODLA_INVALID_PARAM, "\"w\"");
-  set_scale(executables[1], 4);
-  OK(odla_LaunchExecutable(executables[0], c.context));
+  REFUSED(odla_LaunchExecutable(copies[0], c.context), ODLA_INVALID_PARAM, "\"bias\"");
+  float bias[] = {10, 20};
+  OK(odla_BindToArgumentById(ID("bias"), bias, c.context));
+  for (int i = 0; i < 2; i++) {
+    OK(odla_LaunchExecutable(copies[i], c.context));
+    FLOATS(c.y, 16, 22);
+    set_scale(copies[i], 4);
+    OK(odla_LaunchExecutable(copies[i], c.context));
+    FLOATS(c.y, 22, 24);
+  }
+  OK(odla_LaunchExecutable(original, c.context));
   FLOATS(c.y, 16, 22);
-  OK(odla_LaunchExecutable(executables[1], c.context));
-  FLOATS(c.y, 22, 24);
 }
 
 static void a_request_sees_one_set_of_elements(void) {
@@ -127,7 +138,7 @@ static void the_rest_of_a_partial_argument_is_made_up(void) {
 int main(void) {
   setenv("ODLA_LOG", "off", 1);
   return RUN_IN_EVERY_MODE(static_arguments_serve_every_context_until_they_are_replaced) +
-         RUN_IN_FOLDER(an_executable_takes_them_even_if_it_was_stored) +
+         RUN_IN_FOLDER(a_stored_executable_keeps_them_and_takes_others) +
          RUN_IN_EVERY_MODE(a_request_sees_one_set_of_elements) +
          RUN(a_bad_static_argument_changes_nothing) +
          RUN_IN_EVERY_MODE(the_rest_of_a_partial_argument_is_made_up);

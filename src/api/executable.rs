@@ -21,8 +21,8 @@ pub struct Executable {
 
 impl Executable {
     pub(super) fn new(inner: runtime::Executable) -> Result<Self> {
-        let ports = |side| Port::list(|index| inner.port(side, index));
-        let (inputs, outputs) = (ports(Side::Argument)?.into(), ports(Side::Output)?.into());
+        let inputs = Port::list(|index| inner.input(index))?.into();
+        let outputs = Port::list(|index| inner.port(Side::Output, index))?.into();
         Ok(Self { inner: Arc::new(inner), inputs, outputs })
     }
 
@@ -75,7 +75,7 @@ impl Executable {
         })
     }
 
-    /// What the model takes.
+    /// What the model takes, without the static arguments that were stored with it.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
     }

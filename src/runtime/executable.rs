@@ -92,6 +92,12 @@ impl Executable {
         self.ports[side as usize].len()
     }
 
+    /// The handle of each argument that a run needs a binding for, by its index among those.
+    pub fn input(&self, index: usize) -> Option<Handle> {
+        let (statics, all) = (self.model.statics.snapshot(), 0..self.port_count(Side::Argument));
+        self.port(Side::Argument, all.filter(|&at| statics.tensor(at).is_none()).nth(index)?)
+    }
+
     /// The handle of an argument or output, in the order of creation.
     pub fn port(&self, side: Side, index: usize) -> Option<Handle> {
         self.ports[side as usize].get(index).map(|owned| owned.0)

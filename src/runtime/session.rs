@@ -21,9 +21,9 @@ impl Session {
         Self { executable, request: Request::default(), arena_size: 0 }
     }
 
-    /// Binds the argument with this index.
+    /// Binds the [input](Executable::input) with this index.
     pub fn bind(&mut self, index: usize, tensor: Tensor) -> Result<()> {
-        let argument = self.executable.port(Side::Argument, index);
+        let argument = self.executable.input(index);
         let argument = argument.ok_or_else(|| invalid!("no argument has the index {index}"))?;
         let value = Value::with_data(&Id::None, tensor, Source::Caller);
         self.request.bind(Side::Argument, Name::Value(argument), Target::Value(value))

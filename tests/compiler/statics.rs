@@ -1,7 +1,9 @@
 //! Programs whose inputs are made constants after they were compiled.
 
 use odla_kernels::{Isa, Team};
+use odla_rs::Executable;
 use odla_rs::compile::Workspace;
+use odla_rs::formats::executable::seal;
 use odla_rs::graph::primitive::{Binary, MatMul, Unary};
 use odla_rs::graph::{Graph, Node, Value, ValueType};
 use odla_rs::tensor::{DType, Tensor};
@@ -67,4 +69,37 @@ fn static_weights_get_the_steps_of_constant_ones() {
     let expected = check(&graph, &x, || false);
     assert_eq!(expected.len(), 2);
     assert_eq!(check(&graph, &x, || true), expected);
+}
+
+/// y = w x + bias on two floats, stored while its first argument `w` was static and [2, 3].
+const STORED: &[u8] = include_bytes!("../fixtures/version1-statics.odla");
+
+#[test]
+fn a_stored_executable_brings_its_static_arguments() {
+    let first = Executable::from_bytes(STORED).unwrap();
+    for executable in [Executable::from_bytes(&first.to_bytes().unwrap()).unwrap(), first] {
+        let names: Vec<_> = executable.inputs().iter().map(|port| port.name()).collect();
+        assert_eq!(names, ["x", "bias"]);
+        let mut context = executable.context();
+        for (name, elements) in [("x", [5.0_f32, 7.0]), ("bias", [100.0, 200.0])] {
+            context.bind(name, &odla_rs::Tensor::new(&[2], &elements).unwrap()).unwrap();
+        }
+        context.run().unwrap();
+        assert_eq!(context.output("y").unwrap().as_slice::<f32>().unwrap(), [110.0, 221.0]);
+    }
+}
+
+#[test]
+fn a_stored_static_argument_must_fit_its_port() {
+    let text = String::from_utf8_lossy(&STORED[128..]);
+    let statics = text.find(r#""statics":[["#).unwrap();
+    let cases =
+        [("[[", b'7', "no argument has the index 7"), (r#""shape":["#, b'1', "found float32[1]")];
+    for (before, digit, message) in cases {
+        let mut bytes = STORED.to_vec();
+        bytes[128 + statics + text[statics..].find(before).unwrap() + before.len()] = digit;
+        seal(&mut bytes).unwrap();
+        let error = Executable::from_bytes(&bytes).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
 }
