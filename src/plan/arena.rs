@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use odla_kernels::Buffer;
+use odla_kernels::{Buffer, generation};
 
 use super::Watcher;
 use super::swap::SwapFile;
 use crate::error::{Result, error};
-use crate::sys::{Condvar, Mutex, has_survived, this_thread};
+use crate::sys::{Condvar, Mutex, this_thread};
 
 /// Bytes that start at a multiple of [`Arena::ALIGNMENT`], and are freed when this is dropped.
 pub type Block = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;
@@ -77,6 +77,8 @@ struct Queue {
     size: usize,
     /// It is the turn of the first.
     threads: VecDeque<u64>,
+    /// The process that they are threads of.
+    generation: usize,
 }
 
 impl SharedArena {
@@ -91,7 +93,9 @@ impl SharedArena {
     /// Waits for the arena, for as long as `watcher` allows.
     pub fn take_turn(&self, watcher: &mut dyn Watcher) -> Result<Turn<'_>> {
         let (me, mut queue) = (this_thread(), self.queue.lock());
-        queue.threads.retain(|&thread| has_survived(thread));
+        if mem::replace(&mut queue.generation, generation()) != generation() {
+            queue.threads.clear();
+        }
         if queue.threads.contains(&me) {
             return Err(error!(
                 Failure,
@@ -113,10 +117,10 @@ impl SharedArena {
         Ok(Turn { arena: mem::take(&mut queue.arena), shared: self })
     }
 
-    /// Takes the calling thread out of the queue, with those that a fork has left behind.
+    /// Takes the calling thread out of the queue.
     fn leave(&self, queue: &mut Queue) {
         let me = this_thread();
-        queue.threads.retain(|&thread| thread != me && has_survived(thread));
+        queue.threads.retain(|&thread| thread != me);
         if !queue.threads.is_empty() {
             self.has_moved.notify_all();
         }

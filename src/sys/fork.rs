@@ -28,11 +28,13 @@ static FIRST_THREAD: AtomicU64 = AtomicU64::new(0);
 /// The one of those that made the last fork.
 static FORKING_THREAD: AtomicU64 = AtomicU64::new(0);
 
-// None has a destructor, so exit handlers can still use them.
+/// It has no destructor, so exit handlers can still use it.
+type Kept<T> = Cell<Option<ManuallyDrop<T>>>;
+
 thread_local! {
     static DEPTH: Cell<usize> = const { Cell::new(0) };
-    static SHARE: Cell<Option<ManuallyDrop<RwLockReadGuard<'static, ()>>>> = const { Cell::new(None) };
-    static HELD: Cell<Option<ManuallyDrop<Vec<Box<dyn Any>>>>> = const { Cell::new(None) };
+    static SHARE: Kept<RwLockReadGuard<'static, ()>> = const { Cell::new(None) };
+    static HELD: Kept<Vec<Box<dyn Any>>> = const { Cell::new(None) };
 }
 
 /// A stay inside the gate. One thread's stays may overlap, and end in any order.
@@ -76,7 +78,7 @@ pub fn this_thread() -> u64 {
 }
 
 /// Whether no fork has left the thread with this number behind.
-pub fn has_survived(thread: u64) -> bool {
+pub(super) fn has_survived(thread: u64) -> bool {
     thread >= FIRST_THREAD.load(Relaxed) || thread == FORKING_THREAD.load(Relaxed)
 }
 

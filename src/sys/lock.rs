@@ -9,7 +9,8 @@ use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 use std::{fmt, mem};
 
-use super::{Condvar, Mutex, has_survived, this_thread, without_forks};
+use super::fork::has_survived;
+use super::{Condvar, Mutex, this_thread, without_forks};
 
 /// A lock whose holder may take any time, and call the host's code.
 #[derive(Default)]

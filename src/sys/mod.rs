@@ -6,7 +6,7 @@ mod lock;
 mod mutex;
 
 pub(crate) use affinity::{as_library, default_threads, spawn};
-pub(crate) use fork::{has_survived, held_across_forks, this_thread, without_forks};
+pub(crate) use fork::{held_across_forks, this_thread, without_forks};
 pub(crate) use lock::{Lazy, Lock, LockGuard, OnceCell};
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
 

@@ -35,6 +35,17 @@ def test_a_module_uses_only_those_below_it(module: str) -> None:
         assert used & set(MODULES) <= set(below), file
 
 
+def test_locks_are_those_that_survive_a_fork() -> None:
+    # No child waits for these: a fork takes them, they are only tried, or they serve one run or
+    # the threads of one process.
+    exempt = {"runtime/process.rs", "runtime/micro.rs", "runtime/executor/mod.rs"}
+    exempt |= {"plan/kernels/failure.rs", "plan/outside/tvm/parallel.rs"}
+    lock = re.compile(r"once_cell|std::sync::[^;]*\b(Mutex|RwLock|Condvar|Once|OnceLock|LazyLock)")
+    files = [file for file in SOURCES.glob("**/*.rs") if lock.search(file.read_text())]
+    names = {str(file.relative_to(SOURCES)) for file in files}
+    assert {name for name in names if not name.startswith(("sys/", "bin/"))} <= exempt
+
+
 def test_the_command_uses_only_the_rust_api() -> None:
     files = list(SOURCES.glob("bin/**/*.rs"))
     used = {name for file in files for name in modules_named(file, "odla_rs::")}

@@ -25,14 +25,13 @@ mod windows;
 use std::collections::HashMap;
 use std::ptr;
 
-use once_cell::sync::Lazy;
-
 use super::{Call, Importer, Item};
 use crate::error::Result;
 use crate::formats::onnx::model::Node;
 use crate::formats::onnx::proto::TRAINING_DOMAIN;
 use crate::graph::{Dim, Value, ValueType, Values};
 use crate::ops::Builder;
+use crate::sys::Lazy;
 
 /// The families of each domain.
 const DOMAINS: &[(&str, &[&[Operator]])] = &[
