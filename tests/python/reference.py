@@ -1,6 +1,6 @@
 """Seeded inputs, and ONNX Runtime as a reference that shares no code with the library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,12 +33,17 @@ def serialise(graph: Any, opset: int = 21) -> bytes:
     return bytes(helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString())
 
 
-def run_onnxruntime(model: bytes, inputs: Sequence[Array]) -> list[Array]:
+def onnxruntime_runner(model: bytes) -> Callable[[Sequence[Array]], list[Array]]:
+    """Loads a model, for any number of runs."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    feeds = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
-    return list(session.run(None, feeds))
+    names = [port.name for port in session.get_inputs()]
+    return lambda inputs: list(session.run(None, dict(zip(names, inputs, strict=True))))
+
+
+def run_onnxruntime(model: bytes, inputs: Sequence[Array]) -> list[Array]:
+    return onnxruntime_runner(model)(inputs)
 
 
 def onnx_results(

@@ -2,8 +2,8 @@
 
 mod sampling;
 
-use sampling::Stretch;
 pub use sampling::{Coordinates, Interpolation, Rounding};
+use sampling::{Stretch, fraction};
 
 use super::Builder;
 use crate::error::{Result, ensure, error};
@@ -169,7 +169,7 @@ impl Builder {
             let input = self.size(x, axis)?;
             let (output, ratio) = match extent {
                 Extent::Scales(scales) => {
-                    ((scales[at] * input as f32) as usize, [scales[at].into(), 1.0])
+                    ((scales[at] * input as f32) as usize, fraction(scales[at]))
                 }
                 Extent::Sizes(sizes) | Extent::Within(sizes) | Extent::Covering(sizes) => {
                     let unknown = || error!(Unresolved, "the new sizes are not known yet");
@@ -178,7 +178,8 @@ impl Builder {
                 }
             };
             ensure!(input > 0 || output == 0, "cannot resize the empty axis {axis} to {output}");
-            stretches.push(Stretch { axis: index, input, output, ratio, region });
+            let by_scale = matches!(extent, Extent::Scales(_));
+            stretches.push(Stretch { axis: index, input, output, ratio, by_scale, region });
         }
         stretches.sort_by(|a, b| a.scale().total_cmp(&b.scale()).then(b.axis.cmp(&a.axis)));
         let common = match extent {
@@ -192,6 +193,10 @@ impl Builder {
                 stretch.output = (common.scale() * stretch.input as f64).round() as usize;
             }
         }
+        // Scales that change no size change nothing, as in PyTorch and ONNX Runtime.
+        if stretches.iter().all(|it| it.output == it.input && it.region == [0.0, 1.0]) {
+            stretches.clear();
+        }
         element_count(&stretches.iter().map(|stretch| stretch.output).collect::<Vec<_>>())?;
         Ok(stretches)
     }
@@ -202,8 +207,7 @@ impl Builder {
                 _ if stretch.output == 0 => self.slice(x, stretch.axis as i64, [0, 0, 1])?,
                 Interpolation::Nearest(rounding) => {
                     let sources = self.table(stretch, DType::I64, 0, |position| {
-                        let source = rounding.apply(stretch.source(&how.coordinates, position));
-                        source.clamp(0.0, stretch.last())
+                        stretch.nearest(&how.coordinates, rounding, position)
                     })?;
                     self.gather(x, sources, stretch.axis as i64)?
                 }

@@ -14,10 +14,11 @@ pub enum Rounding {
 }
 
 impl Rounding {
-    pub(super) fn apply(self, position: f64) -> f64 {
+    /// A position within `slack` of the middle is a tie.
+    fn apply(self, position: f64, slack: f64) -> f64 {
         match self {
-            Self::HalfDown => (position - 0.5).ceil(),
-            Self::HalfUp => (position + 0.5).floor(),
+            Self::HalfDown => (position - 0.5 - slack).ceil(),
+            Self::HalfUp => (position + 0.5 + slack).floor(),
             Self::Floor => position.floor(),
             Self::Ceil => position.ceil(),
         }
@@ -89,7 +90,20 @@ pub(super) struct Stretch {
     pub output: usize,
     /// The scale as a fraction, so that a position which is a tie in theory is one in practice.
     pub ratio: [f64; 2],
+    /// Whether the scale was given, and does not follow from the sizes.
+    pub by_scale: bool,
     pub region: [f64; 2],
+}
+
+/// The simple fraction that `scale` was rounded from, such as 1/3 or 6/5: the first convergent of
+/// its continued fraction that rounds to it.
+pub(super) fn fraction(scale: f32) -> [f64; 2] {
+    let (mut rest, mut before, mut ratio) = (f64::from(scale), [0.0, 1.0], [1.0, 0.0]);
+    while (ratio[0] / ratio[1]) as f32 != scale {
+        (before, ratio) = (ratio, [0, 1].map(|part| rest.floor() * ratio[part] + before[part]));
+        rest = rest.fract().recip();
+    }
+    ratio
 }
 
 impl Stretch {
@@ -102,23 +116,61 @@ impl Stretch {
         self.input as f64 - 1.0
     }
 
+    /// The element of the source that the one at `position` is a copy of.
+    ///
+    /// Where a position falls just on the border between two elements, the last bit of the
+    /// arithmetic picks one. So this rounds as the programs do that models were made with.
+    pub fn nearest(&self, coordinates: &Coordinates, rounding: Rounding, position: usize) -> f64 {
+        /// How far from the middle ONNX Runtime still sees a tie.
+        const SLACK: f64 = 1e-6;
+        let (scale, step) = (self.scale() as f32, (self.ratio[1] / self.ratio[0]) as f32);
+        let exact = rounding.apply(self.source(coordinates, position), 0.0);
+        let element = match (coordinates, rounding) {
+            _ if scale.fract() == 0.0 => exact,
+            // The one mode of PyTorch, and the first of TensorFlow. Both multiply in float32.
+            (Coordinates::Asymmetric, Rounding::Floor) => (position as f32 * step).floor().into(),
+            (Coordinates::HalfPixelSymmetric | Coordinates::Crop { .. }, _) => exact,
+            _ if self.by_scale => {
+                let source = self.locate(coordinates, position, |x| (x as f32 / scale).into());
+                rounding.apply(source, SLACK)
+            }
+            _ => exact,
+        };
+        element.clamp(0.0, self.last())
+    }
+
     /// Where in the source the element at `position` comes from.
     pub fn source(&self, coordinates: &Coordinates, position: usize) -> f64 {
-        let unscale = |x: f64| x * self.ratio[1] / self.ratio[0];
+        self.locate(coordinates, position, |x| x * self.ratio[1] / self.ratio[0])
+    }
+
+    /// The same, with `unscale` dividing by the scale.
+    fn locate(
+        &self,
+        coordinates: &Coordinates,
+        position: usize,
+        unscale: impl Fn(f64) -> f64,
+    ) -> f64 {
         let (x, steps) = (position as f64, self.output as f64 - 1.0);
-        let [start, end] = self.region.map(|fraction| fraction * self.last());
         match coordinates {
             Coordinates::AlignCorners | Coordinates::PytorchHalfPixel if self.output == 1 => 0.0,
-            Coordinates::Crop { .. } if self.output == 1 => (start + end) / 2.0,
-            Coordinates::AlignCorners | Coordinates::Crop { .. } => {
-                start + x * (end - start) / steps
-            }
+            Coordinates::AlignCorners => x * self.last() / steps,
+            Coordinates::Crop { .. } if self.output == 1 => self.in_region(0.5),
+            Coordinates::Crop { .. } => self.in_region(x / steps),
             Coordinates::Asymmetric => unscale(x),
             Coordinates::TfHalfPixel => unscale(x + 0.5),
             Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => unscale(x + 0.5) - 0.5,
-            Coordinates::HalfPixelSymmetric => {
-                (self.input as f64 - unscale(self.output as f64)) / 2.0 + unscale(x + 0.5) - 0.5
-            }
+            Coordinates::HalfPixelSymmetric => self.last() / 2.0 + unscale(x - steps / 2.0),
         }
+    }
+
+    /// The position at a `share` of the way through the region. Its bounds were rounded to float32,
+    /// so what misses an element or a tie by no more than that hits it.
+    fn in_region(&self, share: f64) -> f64 {
+        let [start, end] = self.region.map(|fraction| fraction * self.last());
+        let position = start + share * (end - start);
+        let error = start.abs().max(end.abs()) * f64::from(f32::EPSILON) / 2.0;
+        let border = (2.0 * position).round() / 2.0;
+        if (position - border).abs() <= error { border } else { position }
     }
 }

@@ -16,7 +16,7 @@ pub const OPERATORS: &[Operator] = &[
     one("NonMaxSuppression", suppress),
     one("Resize", resize).foreseen(same_rank),
     one("RoiAlign", roi_align).foreseen(same_rank),
-    one("Upsample", upsample).foreseen(same_rank),
+    one("Upsample", |b, n| by_scales(b, n, Rounding::Floor)).foreseen(same_rank),
 ];
 
 fn floats(b: &Builder, x: Value) -> Result<Vec<f64>> {
@@ -34,15 +34,15 @@ fn interpolation(n: &Call, rounding: Rounding) -> Result<Interpolation> {
     n.choice("mode", &modes)
 }
 
-/// Upsample, and the Resize of opset 10, which rounds up along the axes that shrink.
-fn upsample(b: &mut Builder, n: &Call) -> Result<Value> {
+/// Upsample and the Resize of opset 10, which differ in how they round along axes that shrink.
+fn by_scales(b: &mut Builder, n: &Call, when_shrinking: Rounding) -> Result<Value> {
     let mut x = n.input(0)?;
     let scales = match n.get::<&[f32]>("scales")? {
         Some(listed) => listed.iter().copied().map(f64::from).collect(),
         None => floats(b, n.input(1)?)?,
     };
     let axes: Vec<i64> = (0..b.rank(x)? as i64).collect();
-    for (shrinking, rounding) in [(true, Rounding::Ceil), (false, Rounding::Floor)] {
+    for (shrinking, rounding) in [(true, when_shrinking), (false, Rounding::Floor)] {
         let how = Resize {
             interpolation: interpolation(n, rounding)?,
             coordinates: Coordinates::Asymmetric,
@@ -74,7 +74,7 @@ fn coordinates(b: &Builder, n: &Call) -> Result<Coordinates> {
 
 fn resize(b: &mut Builder, n: &Call) -> Result<Value> {
     if n.opset < 11 {
-        return upsample(b, n);
+        return by_scales(b, n, Rounding::Ceil);
     }
     let roundings = [
         ("round_prefer_floor", Rounding::HalfDown),
