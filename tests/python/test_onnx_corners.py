@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 import pytest
+from abi import OdlaError
 from client import Client
 from models import assert_all_close, check, parse
+from onnx import helper
 from reference import ints, normal, run_onnxruntime, uniform
 
 
@@ -92,3 +94,52 @@ def test_an_integer_gemm_rounds_once(compiled: Client) -> None:
     x, w, c = (np.array(rows, "i") for rows in ([[1, 2], [3, 4]], [[1, 1], [0, 1]], [2, -3]))
     found = compiled.run_model(parse(text, w=w, c=c).SerializeToString(), [x])
     assert_all_close(found, [(0.5 * (x @ w) + 0.25 * c).astype("i")])
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+@pytest.mark.parametrize("domain", ["", "ai.onnx"])
+@pytest.mark.parametrize("versions", [(11, 13), (13, 11)])
+def test_of_two_default_opsets_the_highest_counts(
+    compiled: Client, in_function: bool, domain: str, versions: tuple[int, int]
+) -> None:
+    text = f"""g (float[1, 2, 3] x) => (float[1, 2, 3] y) {{
+        y = {"local.f" if in_function else "Softmax"}(x)
+    }}
+    <domain: "local", opset_import: ["": {versions[0]}]> f (a) => (b) {{ b = Softmax(a) }}"""
+    model, x = parse(text, versions[0]), normal(1, 2, 3)
+    importer = model.functions[0] if in_function else model
+    importer.opset_import.append(helper.make_opsetid(domain, versions[1]))
+    expected = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    assert_all_close(compiled.run_model(model.SerializeToString(), [x]), [expected])
+
+
+@pytest.mark.parametrize("bounds", ["", "<min = 0.0>", "<max = 6.0>"])
+def test_clip_has_finite_default_bounds_before_opset_11(compiled: Client, bounds: str) -> None:
+    text = f"g (float[4] x) => (float[4] y) {{ y = Clip{bounds}(x) }}"
+    check(compiled, parse(text, 10), [np.array([-np.inf, -1, 7, np.inf], "f")])
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_volume_that_is_too_shallow_for_its_filter(compiled: Client, depth: int) -> None:
+    text = "g (float[1, 2, d, h, w] x) => (float[1, 3, ?, ?, ?] y) { y = Conv(x, filters) }"
+    check(compiled, parse(text, filters=normal(3, 2, 3, 2, 2)), [normal(1, 2, 3, 4, 4)])
+    with pytest.raises(OdlaError, match="a window of 3 does not fit"):
+        compiled.infer([normal(1, 2, depth, 4, 4)])
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize(("left", "right"), [("B", "b"), ("b", "B"), ("b", "b"), ("B", "B")])
+def test_products_of_extreme_bytes_do_not_saturate(
+    compiled: Client, constant: bool, left: str, right: str
+) -> None:
+    """Instructions that add pairs of products in 16 bits would."""
+    x, w = (
+        np.where(normal(*shape) > 1, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        for shape, dtype in [((9, 700), left), ((700, 33), right)]
+    )
+    text = f"""g ({x.dtype}[9, 700] x, {w.dtype}[700, 33] w) => (int32[9, 33] y) {{
+        y = MatMulInteger(x, w)
+    }}"""
+    model, inputs = (parse(text, w=w), [x]) if constant else (parse(text), [x, w])
+    found = compiled.run_model(model.SerializeToString(), inputs)
+    assert_all_close(found, [x.astype("i") @ w.astype("i")])

@@ -40,8 +40,10 @@ pub fn main_graph<'a>(
     .body(graph, &root)
 }
 
+/// The version of the default domain. Of several imports, the highest counts.
 fn default_opset(opsets: &[proto::Opset]) -> Result<Option<i64>> {
-    match opsets.iter().find(|opset| matches!(&*opset.domain, "" | "ai.onnx")).map(|o| o.version) {
+    let imports = opsets.iter().filter(|opset| matches!(&*opset.domain, "" | "ai.onnx"));
+    match imports.map(|opset| opset.version).max() {
         Some(version) if version > NEWEST_OPSET => Err(error!(
             UnsupportedOp,
             "the model uses opset {version}, and the newest that is supported is {NEWEST_OPSET}"

@@ -114,9 +114,16 @@ fn bit_shift(b: &mut Builder, n: &Call) -> Result<Value> {
     binary(b, n, n.choice("direction", &directions)?)
 }
 
+/// Before opset 11 the bounds are attributes, whose defaults are the last finite float32 numbers.
 fn clip(b: &mut Builder, n: &Call) -> Result<Value> {
-    let (low, high) = (n.scalar(b, 1, "min")?, n.scalar(b, 2, "max")?);
-    b.clip(n.input(0)?, low, high)
+    let x = n.input(0)?;
+    let has_defaults = n.opset < 11 && b[x].dtype.is_float();
+    let mut bound = |position, name, default: f32| match n.scalar(b, position, name)? {
+        None if has_defaults => b.scalar_like(x, default).map(Some),
+        given => Ok(given),
+    };
+    let (low, high) = (bound(1, "min", f32::MIN)?, bound(2, "max", f32::MAX)?);
+    b.clip(x, low, high)
 }
 
 fn is_inf(b: &mut Builder, n: &Call) -> Result<Value> {
