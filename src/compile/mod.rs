@@ -15,7 +15,7 @@ pub use hints::{Hint, Hints, KernelHint};
 pub use lineage::{Heirs, Lineage};
 pub use lower::Unassembled;
 use odla_kernels::{Isa, Precision};
-pub use passes::{Variant, knows_training};
+pub use passes::{Variant, knows_training, unfold_byte_convolutions};
 pub use program::{
     Allocation, Job, Listener, Merger, Parts, Program, Progress, Route, Survey, SurveyedStep,
     SurveyedTensor, Workspace, foresee, output_type,

@@ -41,6 +41,16 @@ def test_nodes_find_their_kernels_and_are_exported_as_such(extended: Client) -> 
     assert_all_close(extended.infer([X]), RESULTS)
 
 
+@pytest.mark.parametrize("factor", [1e300, 1e-300])
+def test_an_attribute_that_onnx_cannot_hold_is_not_exported(
+    extended: Client, factor: float
+) -> None:
+    [y] = extended.CustomOp([X], "Scale", None, ["y"], factor, 1)
+    abi.call("odla_SetValueAsOutput", y)
+    with pytest.raises(abi.OdlaError, match=r"an attribute of 1e-?300 cannot be written"):
+        extended.store(Path("m.onnx"))
+
+
 def test_a_node_can_wait_for_its_rank_and_be_stored_so(modules: Path) -> None:
     model = """late (float[1, 3] x, int64[k] axes) => (float[3] y) {
         flat = Squeeze(x, axes)

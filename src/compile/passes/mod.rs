@@ -29,7 +29,7 @@ pub use training::{Variant, knows_training};
 use super::Options;
 use super::lower::pack_weights;
 use crate::error::{ErrorKind, Result};
-use crate::graph::{Graph, Node, Value, Values};
+use crate::graph::{Graph, Node, Op, Value, Values};
 use crate::ops::Builder;
 
 /// Gives a value that equals the one that was just computed, or declines.
@@ -87,6 +87,14 @@ pub fn optimise(mut graph: Graph, options: &Options, team: &Team) -> Result<Grap
     }
     pack_weights(&mut graph, options, team)?;
     after("pack", prune(graph)?)
+}
+
+/// Makes products of the convolutions of bytes, as [`optimise`] does, and changes nothing else.
+pub fn unfold_byte_convolutions(graph: Graph) -> Result<Graph> {
+    apply_rule(graph, |builder, value| match pattern::source(builder, value) {
+        Some((Op::Conv(_), _)) => quantized::recognise(builder, value),
+        _ => Ok(None),
+    })
 }
 
 /// Builds the graph again without its dead nodes, with `add` adding each of the others.

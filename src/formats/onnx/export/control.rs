@@ -68,11 +68,18 @@ pub fn recurrent(w: &mut Writer, layer: &Recurrent, s: &Site) -> Result<Vec<Stri
     inputs
         .insert(4, lengths.first().map_or_else(String::new, |lengths| w.cast(lengths, DType::I32)));
     let results = w.node(op_type, &inputs, settings.into_iter().chain(setting), count);
-    Ok(results
-        .iter()
-        .zip([1, 0, 0])
-        .map(|(result, axis)| w.with_ints("Squeeze", result, &[axis]))
-        .collect())
+    let squeezed =
+        results.iter().zip([1, 0, 0]).map(|(x, axis)| w.with_ints("Squeeze", x, &[axis]));
+    let mut results: Vec<String> = squeezed.collect();
+    if !lengths.is_empty() {
+        // ONNX does not say in which state a sequence of length 0 ends, and runtimes differ.
+        let (column, zero) = (w.with_ints("Unsqueeze", &inputs[4], &[1]), w.scalar(DType::I32, 0)?);
+        let is_empty = w.op("Equal", &[column, zero]);
+        for (last, initial) in results[1..].iter_mut().zip(&operands[4..]) {
+            *last = w.op("Where", &[&is_empty, initial, last]);
+        }
+    }
+    Ok(results)
 }
 
 fn activations(activations: &[Unary]) -> Result<Vec<Setting<'static>>> {

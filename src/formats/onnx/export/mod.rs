@@ -4,6 +4,7 @@ mod control;
 mod custom;
 mod deferred;
 mod elementwise;
+mod integers;
 mod layers;
 mod others;
 mod training;
@@ -17,10 +18,10 @@ use prost::Message;
 use writer::Writer;
 
 use super::{external_data, proto};
-use crate::compile::{Variant, knows_training};
+use crate::compile::{Variant, knows_training, unfold_byte_convolutions};
 use crate::error::{Result, ensure, error};
 use crate::formats::file::{self, claims};
-use crate::graph::primitive::{Binary, Unary};
+use crate::graph::primitive::{Binary, Pool, Pooling, Unary};
 use crate::graph::{Fact, Graph, Node, Op, Port, Value};
 use crate::ops::Training;
 use crate::tensor::{DType, Tensor, try_with_capacity};
@@ -150,6 +151,8 @@ fn port_names(graph: &Graph) -> [Vec<String>; 2] {
 
 /// Writes the nodes of `graph`, whose inputs have these names, and gives the names of its outputs.
 fn write_graph(w: &mut Writer, graph: &Graph, inputs: &[String]) -> Result<Vec<String>> {
+    // In this form they reach the integer kernels again when the model is loaded.
+    let graph = &unfold_byte_convolutions(graph.clone())?;
     let mut names: HashMap<Value, String> =
         graph.inputs().iter().map(|port| port.value).zip(inputs.to_vec()).collect();
     let name = |w: &mut Writer, names: &mut HashMap<Value, String>, value: Value| {
@@ -213,7 +216,8 @@ fn carrier(op: &Op, dtype: DType) -> DType {
         }
         Op::Unary(Unary::Floor | Unary::Ceil | Unary::Round) if dtype.is_integer() => return dtype,
         Op::Unary(unary) => !matches!(unary, Abs | Neg | Sign | Clamp { .. }),
-        Op::Conv(_) | Op::ConvTranspose(_) | Op::Pool(_) => true,
+        Op::Pool(pool) if dtype.is_integer() && is_exact_in_f32(pool, dtype) => return DType::F32,
+        Op::Pool(pool) => pool.kind != Pooling::Max,
         Op::Normalize(_) | Op::Attention(_) | Op::Range(_) if dtype == DType::F16 => {
             return DType::F32;
         }
@@ -221,11 +225,20 @@ fn carrier(op: &Op, dtype: DType) -> DType {
     };
     match dtype {
         DType::BF16 => DType::F32,
-        _ if real && !dtype.is_float() => DType::F32,
+        _ if real && !dtype.is_float() => DType::F64,
         DType::Bool | DType::I8 | DType::U8 | DType::I16 | DType::U16 => DType::I32,
         DType::U32 => DType::I64,
         _ => dtype,
     }
+}
+
+/// Whether float32 holds every maximum or sum that `pool` can make of integers of type `dtype`.
+fn is_exact_in_f32(pool: &Pool, dtype: DType) -> bool {
+    let terms = match pool.kind {
+        Pooling::Max => 1.0,
+        Pooling::Average { .. } => pool.taps.iter().map(|&taps| taps as f64).product(),
+    };
+    terms.log2() + 8.0 * dtype.size() as f64 <= f32::MANTISSA_DIGITS.into()
 }
 
 fn write_node(
@@ -283,6 +296,9 @@ fn primitive(w: &mut Writer, op: &Op, s: &Site) -> Result<Vec<String>> {
         Op::TopK(top) => return Ok(layers::top_k(w, *top, s)),
         Op::MatMul(matmul) => layers::matmul(w, *matmul, s),
         Op::IntegerMatMul(_) => layers::integer_matmul(w, s),
+        Op::Conv(conv) if s.dtype.is_integer() => integers::conv(w, conv, s)?,
+        Op::ConvTranspose(conv) if s.dtype.is_integer() => integers::conv_transpose(w, conv, s)?,
+        Op::Pool(pool) if s.dtype.is_integer() => integers::max_pool(w, pool, s)?,
         Op::Conv(conv) => layers::conv(w, conv, s)?,
         Op::ConvTranspose(conv) => layers::conv_transpose(w, conv, s),
         Op::Pool(pool) => layers::pool(w, pool, s)?,

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use super::writer::Writer;
+use super::writer::{Setting, Writer};
 use super::{Site, custom, training, unsupported};
 use crate::error::Result;
 use crate::formats::onnx::proto;
@@ -16,7 +16,7 @@ use crate::tensor::DType;
 pub fn write(w: &mut Writer, primitive: &dyn Primitive, s: &Site) -> Result<Vec<String>> {
     let any: &dyn Any = primitive;
     if let Some(node) = any.downcast_ref() {
-        return Ok(custom::write(w, node, s));
+        return custom::write(w, node, s);
     }
     if let Some(&Distinct { sorted }) = any.downcast_ref() {
         let settings = [("axis", 0.into()), ("sorted", sorted.into())];
@@ -38,9 +38,8 @@ pub fn write(w: &mut Writer, primitive: &dyn Primitive, s: &Site) -> Result<Vec<
     } else if let Some(how) = any.downcast_ref() {
         roi_align(w, how, s)
     } else if let Some(&RoiMaxPool { bins, scale }) = any.downcast_ref() {
-        let regions = w.cast(&s.inputs[1], s.dtype);
         let settings = [("pooled_shape", bins[..].into()), ("spatial_scale", scale.into())];
-        w.op_with("MaxRoiPool", &[&s.inputs[0], &regions], settings)
+        pool_regions(w, "MaxRoiPool", s, None, settings)
     } else if let Some(how) = any.downcast_ref() {
         random(w, how, s)
     } else if let Some(op) = any.downcast_ref() {
@@ -109,8 +108,23 @@ fn roi_align(w: &mut Writer, how: &RoiAlign, s: &Site) -> String {
         ("coordinate_transformation_mode", coordinates.into()),
         ("mode", if how.max { "max" } else { "avg" }.into()),
     ];
-    let inputs = [s.inputs[0].clone(), w.cast(&s.inputs[1], s.dtype), s.indices(w, 2)];
-    w.op_with("RoiAlign", &inputs, settings)
+    let indices = s.indices(w, 2);
+    pool_regions(w, "RoiAlign", s, Some(indices), settings)
+}
+
+/// ONNX has one type for the image and the regions, and 16 bits would move the regions.
+fn pool_regions<'a>(
+    w: &mut Writer,
+    op_type: &str,
+    s: &Site,
+    indices: Option<String>,
+    settings: impl IntoIterator<Item = Setting<'a>>,
+) -> String {
+    let wide = if s.dtype == DType::F64 { DType::F64 } else { DType::F32 };
+    let inputs: Vec<String> =
+        s.inputs[..2].iter().map(|x| w.cast(x, wide)).chain(indices).collect();
+    let pooled = w.op_with(op_type, &inputs, settings);
+    w.cast(&pooled, s.dtype)
 }
 
 fn random(w: &mut Writer, how: &Random, s: &Site) -> String {
@@ -123,8 +137,11 @@ fn random(w: &mut Writer, how: &Random, s: &Site) -> String {
         }
     };
     let like = w.op("ConstantOfShape", &s.inputs);
+    // Every type is rounded from float64, so going through that changes no number.
+    let drawn = if how.dtype == DType::F32 { DType::F32 } else { DType::F64 };
+    let parameters = parameters.into_iter().chain(how.seed.map(|seed| ("seed", seed)));
     let settings = parameters.map(|(name, value)| (name, proto::Attribute::from(value)));
-    let mut numbers = w.op_with(op_type, &[like], settings);
+    let mut numbers = w.op_with(op_type, &[like], settings.chain([("dtype", drawn.into())]));
     if how.dtype.is_integer() {
         numbers = w.op("Floor", &[numbers]);
     }

@@ -54,6 +54,11 @@ impl Writer {
         Ok(self.nodes.try_reserve(64)?)
     }
 
+    /// What the nodes that are being added are named after.
+    pub fn source(&self) -> Arc<str> {
+        self.source.clone()
+    }
+
     /// A name that no value has.
     pub fn name(&mut self) -> String {
         self.count += 1;
