@@ -58,7 +58,7 @@ pub use recurrent::{Direction, RecurrentLayer};
 pub use reductions::Summary;
 pub use resize::{Coordinates, Extent, Interpolation, Resize, Rounding};
 pub use sampling::{Filter, Outside};
-pub use text::{Case, Text};
+pub use text::{Case, Pattern, Text};
 pub use training::{Optimiser, Training, Variable};
 pub use unique::Distinct;
 pub use weights::KernelLayout;

@@ -3,10 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use regex_lite::Regex;
-
 use super::{Json, Restorer, Saver, Stored, record, variants};
-use crate::error::{Result, error, invalid};
+use crate::error::{Result, error};
 use crate::formats::onnx::Remainder;
 use crate::graph::primitive::*;
 use crate::graph::{Op, Primitive};
@@ -204,13 +202,13 @@ impl Stored for Arc<Variable> {
     }
 }
 
-impl Stored for Regex {
+impl Stored for Pattern {
     fn save(&self, _: &mut Saver) -> Result<Json> {
         Ok(self.as_str().into())
     }
 
     fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
-        Self::new(&String::restore(json, from)?).map_err(|cause| invalid!("{cause}"))
+        Self::stored(&String::restore(json, from)?)
     }
 }
 

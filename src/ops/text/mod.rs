@@ -1,9 +1,11 @@
 //! Operators on strings.
 
-use regex_lite::Regex;
+mod pattern;
+
+pub use pattern::Pattern;
 
 use super::Builder;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
 use crate::graph::{
     Dim, Fact, Op, Primitive, Sizing, Value, ValueType, Values, broadcast, operands,
 };
@@ -18,7 +20,7 @@ pub enum Text {
     /// Whether each string matches. See [`Text::full_match`].
     Match {
         /// It is anchored at both ends.
-        regex: Regex,
+        regex: Pattern,
     },
     /// The parts of each string, along a new last axis that empty ones fill up, and their numbers.
     Split {
@@ -61,12 +63,9 @@ impl Case {
 }
 
 impl Text {
-    /// Tests whether the whole of each string matches `pattern`.
+    /// Tests whether the whole of each string matches `pattern`, which is in the syntax of RE2.
     pub fn full_match(pattern: &str) -> Result<Self> {
-        let regex = Regex::new(pattern).and_then(|_| Regex::new(&format!(r"\A(?:{pattern})\z")));
-        Ok(Self::Match {
-            regex: regex.map_err(|error| invalid!("the pattern is not valid: {error}"))?,
-        })
+        Ok(Self::Match { regex: Pattern::anchored(pattern)? })
     }
 }
 
