@@ -27,7 +27,7 @@ struct Bench<'a> {
 fn main() {
     let mut arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     let threads = arguments.next().map_or(1, |text| text.parse().expect("a number of threads"));
-    let (pool, _mode) = (Pool::new(threads), FloatMode::enter());
+    let (pool, _mode) = (Pool::new(threads), FloatMode::IEEE.enter());
     let mut input = Buffer::zeroed(ROOM).expect("memory");
     input.iter_mut().enumerate().for_each(|(at, x)| *x = (at % 53) as f32 / 265.0 - 0.1);
     let word = arguments.next().unwrap_or_default();
@@ -132,6 +132,7 @@ impl Bench<'_> {
             output: RowStrides { row: width, ..merged },
             mask: Some(MaskStrides { rows: RowStrides::default(), column: 1 }),
             zero_masked_rows: false,
+            zero_nan_rows: false,
         };
         let [query, key, value] = [0, 1, 2].map(|part| &self.input[part * width..]);
         let inputs = AttentionInputs { query, key, value, mask: query };

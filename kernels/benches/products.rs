@@ -83,7 +83,7 @@ struct Bench<'a> {
 fn main() {
     let mut arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with('-'));
     let threads = arguments.next().map_or(1, |text| text.parse().expect("a number of threads"));
-    let (pool, isa, _mode) = (Pool::new(threads), Isa::best(), FloatMode::enter());
+    let (pool, isa, _mode) = (Pool::new(threads), Isa::best(), FloatMode::IEEE.enter());
     let peak = peak_flops(isa) * threads as f64;
     println!("{isa:?}, {threads} threads, peak {:.1} GFLOP/s", peak / 1e9);
     let word = arguments.next().unwrap_or_default();

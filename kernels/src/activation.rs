@@ -5,7 +5,7 @@ use crate::simd::*;
 use crate::vector::map_in_place;
 use crate::{Isa, math};
 
-/// A function of one value. NaN gives NaN.
+/// A function of one value. NaN gives NaN, unless it is snapped.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Activation {
     /// `x`.
@@ -42,7 +42,8 @@ pub enum Activation {
         /// The value at zero.
         beta: f32,
     },
-    /// `clamp(round(x / step), low, high) * step`: what is left of `x` once it is quantised.
+    /// `clamp(round(x / step), low, high) * step`: what is left of `x` once it is quantised. NaN
+    /// gives the least result.
     Snap {
         /// The distance between results.
         step: f32,
@@ -81,7 +82,7 @@ impl Activation {
                 map_in_place!(simd, values, x => x.simd_lt(0.0).select(x * alpha, x))
             }
             Self::Snap { step, low, high } => {
-                map_in_place!(simd, values, x => math::clamp(simd, (x / step).round_ties_even(), low, high) * step);
+                map_in_place!(simd, values, x => math::snap(simd, x / step, [low, high], step));
             }
             Self::Gelu => map_in_place!(simd, values, x => math::gelu(simd, x)),
             Self::GeluTanh => map_in_place!(simd, values, x => math::gelu_tanh(simd, x)),

@@ -2,7 +2,7 @@
 //!
 //! A kernel is a plain-data descriptor with a `run` method. A run never allocates, accepts any
 //! contents in its scratch and any element-aligned buffers, and panics on a slice of the wrong
-//! length. Under a [`FloatMode`], the bits of its result do not depend on the number of threads.
+//! length. In [`FloatMode::IEEE`], the bits of its result do not depend on the number of threads.
 
 mod activation;
 mod attention;
@@ -12,6 +12,7 @@ mod cache;
 mod conv;
 mod copy;
 mod exec;
+mod guard;
 mod integer;
 mod isa;
 mod map;
@@ -45,7 +46,9 @@ pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedM
 pub use norm::Norm;
 pub use parts::Parts;
 pub use peak::peak_flops;
-pub use pool::{FloatMode, Pool, Seat, Spawn, Team, generation, with_signals_blocked};
+pub use pool::{
+    FloatMode, FloatModeGuard, Pool, Seat, Spawn, Team, generation, with_signals_blocked,
+};
 pub use pooling::{Pooling, PoolingAxis, PoolingKind};
 pub use recurrent::{Cell, Recurrent, RecurrentWeights, States};
 pub use reduce::{Reduce, Reduction};

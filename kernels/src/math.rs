@@ -1,4 +1,4 @@
-//! Elementary functions of a vector. All of them propagate NaN and treat denormals as zero.
+//! Elementary functions of a vector. All of them propagate NaN, unless they say otherwise.
 //!
 //! The polynomials are minimax fits, listed from the constant term up.
 
@@ -36,6 +36,22 @@ pub(crate) fn clamp<S: Simd>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32
     at_most(simd, at_least(simd, x, splat(simd, low)), splat(simd, high))
 }
 
+/// A whole number of `steps`, held between the bounds, times `step`. NaN gives the least, and zero
+/// has no sign, as with integers.
+#[inline(always)]
+pub(crate) fn snap<S: Simd>(simd: S, steps: S::f32s, [low, high]: [f32; 2], step: f32) -> S::f32s {
+    saturate(simd, steps.round_ties_even(), low, high).mul_add(step, 0.0)
+}
+
+/// Like [`clamp`], but NaN gives `low`.
+#[inline(always)]
+pub(crate) fn saturate<S: Simd>(simd: S, x: S::f32s, low: f32, high: f32) -> S::f32s {
+    let low = splat(simd, low);
+    let raised =
+        if cfg!(target_arch = "x86_64") { x.max(low) } else { x.simd_gt(low).select(x, low) };
+    raised.min(high)
+}
+
 /// The greater of two values, or NaN if either is.
 #[inline(always)]
 pub(crate) fn maximum<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
@@ -62,20 +78,35 @@ pub(crate) fn polynomial<S: Simd, V: Floats<S>, const N: usize>(
     sum
 }
 
-/// e^x for x below 89, within 3e-7 relative. Results below 2e-38 are zero.
+/// e^x for x up to 70, within 3e-7 relative.
 #[inline(always)]
 pub(crate) fn exp_bounded<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     exps_bounded(simd, [x])[0]
 }
 
-/// [`exp_bounded`] of several vectors, a stage at a time. One alone is a chain of operations that is
-/// too long for the processor to overlap with the next.
+/// [`exp_bounded`] of several vectors.
 #[inline(always)]
-pub(crate) fn exps_bounded<S: Simd, const N: usize>(simd: S, mut x: [S::f32s; N]) -> [S::f32s; N] {
-    // e^x = 2 e^r * 2^(n - 1): with the exponent one short, n = 128 fits and n = -126 gives zero.
-    const BIASED: f32 = ROUNDER + 126.0;
-    const TWICE_EXP: [f32; 6] = [2.0, 1.9999994, 0.99998296, 0.33335274, 0.08379626, 0.016580594];
-    let (mut rounded, mut sums) = (x, [splat(simd, TWICE_EXP[5]); N]);
+pub(crate) fn exps_bounded<S: Simd, const N: usize>(simd: S, x: [S::f32s; N]) -> [S::f32s; N] {
+    exps::<S, N, 25>(simd, x)
+}
+
+/// e^x for any x, but results below 2e-38 are zero.
+#[inline(always)]
+fn exp_normal<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    exps::<S, 1, -1>(simd, [at_most(simd, x, splat(simd, 89.0))])[0]
+}
+
+/// e^x as 2^-`SHIFT` e^r times 2^(n + `SHIFT`). The exponent of the second factor must fit a float,
+/// and its least one gives zero. So the shift chooses between the greatest results and denormals.
+///
+/// It takes several vectors a stage at a time: one alone is a chain of operations that is too long
+/// for the processor to overlap with the next.
+#[inline(always)]
+fn exps<S: Simd, const N: usize, const SHIFT: i32>(simd: S, mut x: [S::f32s; N]) -> [S::f32s; N] {
+    const EXP: [f32; 6] = [1.0, 0.9999997, 0.49999148, 0.16667637, 0.04189813, 0.008290297];
+    let (biased, least) = (ROUNDER + (127 + SHIFT) as f32, -(126.9 + SHIFT as f32) / LOG2_E);
+    let scale = f32::from_bits((127 - SHIFT).cast_unsigned() << 23);
+    let (mut rounded, mut sums) = (x, [splat(simd, EXP[5] * scale); N]);
     macro_rules! stage {
         ($target:ident[$at:ident] = $value:expr) => {
             for $at in 0..N {
@@ -83,29 +114,33 @@ pub(crate) fn exps_bounded<S: Simd, const N: usize>(simd: S, mut x: [S::f32s; N]
             }
         };
     }
-    stage!(x[i] = at_least(simd, x[i], splat(simd, -87.3)));
-    stage!(rounded[i] = x[i].mul_add(LOG2_E, BIASED));
-    stage!(x[i] = (rounded[i] - BIASED).mul_add(-LN_2_HIGH, x[i]));
-    stage!(x[i] = (rounded[i] - BIASED).mul_add(-LN_2_LOW, x[i]));
+    stage!(x[i] = at_least(simd, x[i], splat(simd, least)));
+    stage!(rounded[i] = x[i].mul_add(LOG2_E, biased));
+    stage!(x[i] = (rounded[i] - biased).mul_add(-LN_2_HIGH, x[i]));
+    stage!(x[i] = (rounded[i] - biased).mul_add(-LN_2_LOW, x[i]));
     for term in (0..5).rev() {
-        stage!(sums[i] = sums[i].mul_add(x[i], TWICE_EXP[term]));
+        stage!(sums[i] = sums[i].mul_add(x[i], EXP[term] * scale));
     }
     stage!(sums[i] = sums[i] * rounded[i].shift_bits(23));
     sums
 }
 
-/// e^x; see [`exp_bounded`].
+/// e^x.
 #[inline(always)]
 pub(crate) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    exp_bounded(simd, at_most(simd, x, splat(simd, 89.0)))
+    let (is_tiny, normal) = (x.simd_lt(-86.0), exp_normal(simd, x));
+    if is_tiny.all_false() { normal } else { is_tiny.select(exp_bounded(simd, x), normal) }
 }
 
 /// The n and f for which a positive x is 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
 #[inline(always)]
-pub(crate) fn split_exponent<S: Simd>(_: S, x: S::f32s) -> (S::f32s, S::f32s) {
-    let bits = x.to_bits();
+pub(crate) fn split_exponent<S: Simd>(simd: S, x: S::f32s) -> (S::f32s, S::f32s) {
+    // The bits of a denormal count its multiples of 2^-149.
+    let is_denormal = x.simd_lt(f32::MIN_POSITIVE);
+    let bits = is_denormal.select(x.to_bits().to_float(), x).to_bits();
     let n = (bits - FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
-    (n.to_float(), (bits - (n << 23)).reinterpret() - 1.0)
+    let shift = is_denormal.select(splat(simd, 149.0), splat(simd, 0.0));
+    (n.to_float() - shift, (bits - (n << 23)).reinterpret() - 1.0)
 }
 
 /// The natural logarithm.
@@ -125,7 +160,7 @@ pub(crate) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let result =
         n.mul_add(LN_2_HIGH, (f * f).mul_add(polynomial(simd, f, SERIES), n.mul_add(LN_2_LOW, f)));
     let result = x.simd_lt(f32::INFINITY).select(result, x);
-    let result = x.simd_lt(f32::MIN_POSITIVE).select(splat(simd, f32::NEG_INFINITY), result);
+    let result = x.simd_eq(0.0).select(splat(simd, f32::NEG_INFINITY), result);
     x.simd_lt(0.0).select(splat(simd, f32::NAN), result)
 }
 
@@ -138,7 +173,13 @@ pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 /// `x * sigmoid(gate)`.
 #[inline(always)]
 pub(crate) fn gated<S: Simd>(simd: S, x: S::f32s, gate: S::f32s) -> S::f32s {
-    x / (exp(simd, -gate) + 1.0)
+    x / (exp_normal(simd, -gate) + 1.0)
+}
+
+/// max(x, 0), but minus infinity gives NaN, as it does in a product with a gate that has closed.
+#[inline(always)]
+fn ramp<S: Simd>(_: S, x: S::f32s) -> S::f32s {
+    x.mul_add(0.5, x.abs() * 0.5)
 }
 
 /// `x * sigmoid(x)`, within 7e-7 absolute.
@@ -152,7 +193,7 @@ pub(crate) fn silu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let root = polynomial(simd, size, EIGHTH_ROOT);
     let square = root * root;
     let fourth = square * square;
-    x.max(0.0) - size / fourth.mul_add(fourth, 1.0)
+    ramp(simd, x) - size / fourth.mul_add(fourth, 1.0)
 }
 
 /// The hyperbolic tangent.
@@ -203,7 +244,7 @@ pub(crate) fn erf<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 #[inline(always)]
 pub(crate) fn gelu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let size = at_most(simd, x.abs(), splat(simd, TAIL_END));
-    (-size).mul_add(normal_tail(simd, size), x.max(0.0))
+    (-size).mul_add(normal_tail(simd, size), ramp(simd, x))
 }
 
 /// The tanh approximation of [`gelu`].

@@ -8,6 +8,8 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
+use odla_kernels::FloatMode;
+
 use super::abi::*;
 use super::boundary::boundary;
 use super::computation::check_run;
@@ -68,7 +70,9 @@ impl Drop for Lent {
     fn drop(&mut self) {
         let argument = ptr::with_exposed_provenance_mut(self.argument);
         // SAFETY: the block came from the function that goes with this one, and goes back once.
-        unsafe { (self.free)(argument, self.start.as_ptr().cast(), self.size) }
+        FloatMode::call_host(|| unsafe {
+            (self.free)(argument, self.start.as_ptr().cast(), self.size)
+        });
     }
 }
 
@@ -85,8 +89,9 @@ unsafe fn allocator(
     Ok(Some(Arc::new(move |size| {
         let alignment = Arena::ALIGNMENT;
         // SAFETY: the function and its argument are the caller's.
-        let start =
-            unsafe { allocate(ptr::with_exposed_provenance_mut(argument), size, alignment) };
+        let start = FloatMode::call_host(|| unsafe {
+            allocate(ptr::with_exposed_provenance_mut(argument), size, alignment)
+        });
         let start = NonNull::new(start.cast::<u8>())
             .ok_or_else(|| error!(OutOfMemory, "the caller's allocator refused {size} bytes"))?;
         let lent = Lent { start, size, free, argument };

@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use odla_kernels::FloatMode;
 
 use super::abi::odla_log_level::*;
 use super::abi::*;
@@ -59,7 +60,9 @@ impl Log for Forward {
         let (file, module) = (c_string(record.file().unwrap_or("")), c_string(record.target()));
         let (line, message) = (record.line().unwrap_or(0) as c_int, c_string(record.args()));
         // SAFETY: whoever set the logger promised a function that takes these arguments.
-        unsafe { logger(file.as_ptr(), line, module.as_ptr(), level, message.as_ptr()) };
+        FloatMode::call_host(|| unsafe {
+            logger(file.as_ptr(), line, module.as_ptr(), level, message.as_ptr())
+        });
     }
 
     fn flush(&self) {}

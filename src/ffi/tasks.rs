@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};
 
+use odla_kernels::FloatMode;
+
 use super::abi::odla_status::ODLA_SUCCESS;
 use super::abi::*;
 use super::boundary::{boundary, producing};
@@ -22,6 +24,8 @@ struct Call {
     function: unsafe extern "C" fn(odla_device, odla_values, odla_values),
     device: odla_device,
     task: odla_task,
+    /// That of whoever asked for it.
+    mode: FloatMode,
 }
 
 // SAFETY: its pointers are handles, which are numbers.
@@ -34,12 +38,15 @@ impl Call {
             convert::listed(&list.values, list.size)?;
         }
         let function = task.func.ok_or_else(|| invalid!("expected a function, found NULL"))?;
-        Ok(Self { function, device, task })
+        Ok(Self { function, device, task, mode: FloatMode::of_host() })
     }
 
     unsafe fn run(self) {
+        let _mode = self.mode.enter();
         // SAFETY: the caller vouches for the function.
-        unsafe { (self.function)(self.device, self.task.inputs, self.task.outputs) }
+        FloatMode::call_host(|| unsafe {
+            (self.function)(self.device, self.task.inputs, self.task.outputs)
+        });
     }
 }
 
@@ -62,7 +69,9 @@ pub unsafe extern "C" fn odla_RunTaskAsync(device: odla_device, task: odla_task)
         if let Some(executor) = unsafe { mem::transmute::<*mut (), odla_async_executor>(executor) }
         {
             // SAFETY: the executor is the caller's.
-            return Ok(unsafe { executor(Some(odla_RunTask), device, task) });
+            return Ok(FloatMode::call_host(|| unsafe {
+                executor(Some(odla_RunTask), device, task)
+            }));
         }
         // SAFETY: the function is the caller's.
         let run = move || unsafe { call.run() };

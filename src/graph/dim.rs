@@ -83,6 +83,13 @@ impl Dim {
         Some(Self { factor: self.factor / divisor.factor, symbols })
     }
 
+    /// Whether it is certain to be 0 whenever `other` is.
+    pub fn is_zero_with(self, other: Self) -> bool {
+        let is_shared = |symbol| self.symbols().any(|own| own == symbol);
+        self.factor == 0
+            || (other != Self::UNKNOWN && other.factor != 0 && other.symbols().all(is_shared))
+    }
+
     /// Whether the two could be the same size.
     pub fn may_equal(self, other: Self) -> bool {
         self.as_int().zip(other.as_int()).is_none_or(|(a, b)| a == b)

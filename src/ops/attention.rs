@@ -71,7 +71,8 @@ impl Builder {
                 operands.iter().map(|&x| self.group_heads(x, groups)).collect::<Result<_>>()?;
         }
         let scale = self.attention_scale(scoring, q)?;
-        let result = self.apply(Attention { scale, zero_masked_rows: true }, &operands)?;
+        let attention = Attention { scale, zero_masked_rows: true, zero_nan_rows: false };
+        let result = self.apply(attention, &operands)?;
         if heads == groups {
             Ok(result)
         } else {

@@ -25,18 +25,24 @@ impl Builder {
         self.cast(result, self[x].dtype)
     }
 
-    /// The floats `x` in the type `to`. An integer type gets the nearest value that it holds.
+    /// The floats `x` in the type `to`. An integer type gets the nearest value that it holds, and
+    /// its least for NaN.
     pub fn saturate(&mut self, x: Value, to: DType) -> Result<Value> {
         if !to.is_integer() {
             return self.cast(x, to);
         }
         let x = if to.size() > 2 { self.cast(x, DType::F64)? } else { self.widen(x)? };
+        if self[x].dtype == DType::F32 {
+            let whole = self.apply(Unary::saturating(to), &[x])?;
+            return self.cast(whole, to);
+        }
         let (low, high) = to.limits();
         // The greatest 64-bit integers round up to a float that they cannot hold.
         let high = if to.size() == 8 { high.float().next_down() } else { high.float() };
         let (low, high) = (self.scalar_like(x, low)?, self.scalar_like(x, high)?);
-        let rounded = self.apply(Unary::Round, &[x])?;
+        let (rounded, is_nan) = (self.apply(Unary::Round, &[x])?, self.apply(Unary::IsNan, &[x])?);
         let bounded = self.clip(rounded, Some(low), Some(high))?;
-        self.cast(bounded, to)
+        let whole = self.select(is_nan, low, bounded)?;
+        self.cast(whole, to)
     }
 }

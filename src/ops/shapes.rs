@@ -25,6 +25,31 @@ impl Builder {
         self.apply(Reshape { zero_copies: false }, &[x, sizes])
     }
 
+    /// `x` in the shape that an integer vector holds, in which 0 stands for the size that `x` has
+    /// along that axis, and -1 for the rest.
+    ///
+    /// Sizes that were all read from `x` are taken at their word, as they are by the frameworks that
+    /// export them. They can be 0 only if `x` is empty, and later shapes follow from knowing them.
+    pub fn reshape_copying(&mut self, x: Value, sizes: Value) -> Result<Value> {
+        let copying = Reshape { zero_copies: true };
+        let own = self[x].dims.clone();
+        let mut dims = self[sizes].elements().unwrap_or_default();
+        let is_read_from_x = |size: &Dim| {
+            let is_own = |symbol| own.iter().any(|dim| dim.symbols().any(|own| own == symbol));
+            size.as_int().is_some() || (size.factor() > 0 && size.symbols().all(is_own))
+        };
+        let may_copy = |(axis, size): (usize, &Dim)| {
+            size.as_int().is_none() && copying.may_copy(*size, own.get(axis))
+        };
+        if !dims.iter().enumerate().any(may_copy) || !dims.iter().all(is_read_from_x) {
+            return self.apply(copying, &[x, sizes]);
+        }
+        for (axis, size) in dims.iter_mut().enumerate().filter(|(_, size)| size.factor() == 0) {
+            *size = self.dim(x, axis as i64)?;
+        }
+        self.reshape(x, &dims)
+    }
+
     /// `x` without the given axes, whose size must be 1.
     pub fn squeeze(&mut self, x: Value, axes: &[i64]) -> Result<Value> {
         let mut dims = self.dims(x)?;

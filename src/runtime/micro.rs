@@ -8,7 +8,7 @@
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::{ptr, slice};
 
-use odla_kernels::{Buffer, FloatMode};
+use odla_kernels::Buffer;
 
 use super::{Object, machine};
 use crate::error::{Error, Result, error, invalid};
@@ -140,7 +140,7 @@ impl MicroRuntime {
         if let Some((_, error)) = state.refused.first() {
             return Err(error.clone().within("an input was refused"));
         }
-        let (_mode, _loan) = (FloatMode::enter(), Loan::begin());
+        let _loan = Loan::begin();
         let team = machine::pool().team(usize::MAX);
         for Step { node, function, arguments, .. } in &state.steps {
             // SAFETY: each buffer is aligned, has room for all its entries, and is held by us.

@@ -104,8 +104,9 @@ impl DType {
             Self::I16 | Self::U16 => put(bytes, index, value.int() as u16),
             Self::I32 | Self::U32 => put(bytes, index, value.int() as u32),
             Self::I64 | Self::U64 => put(bytes, index, value.int() as u64),
-            Self::F16 => put(bytes, index, f16::from_f64(value.float())),
-            Self::BF16 => put(bytes, index, bf16::from_f64(value.float())),
+            // `from_f64` drops the low bits first, and so takes some numbers for ties.
+            Self::F16 => put(bytes, index, f16::from_f32(value.float() as f32)),
+            Self::BF16 => put(bytes, index, bf16::from_f32(value.float() as f32)),
             Self::F32 => put(bytes, index, value.float() as f32),
             Self::F64 => put(bytes, index, value.float()),
             Self::Bool => put(bytes, index, u8::from(value.is_true())),

@@ -17,7 +17,20 @@ const TYPES: [DType; 11] = [Bool, U8, I8, I16, I32, U32, I64, U64, F16, F32, F64
 
 /// The limits of `dtype`, and numbers at the edges of other types. Zero is last.
 fn edges(dtype: DType) -> Vec<Scalar> {
-    let floats = [f64::NAN, 1e30, -1e30, 2_f64.powi(63), -2_f64.powi(63), 3e9, 300.7, -1.5, 0.5];
+    let floats = [
+        f64::NAN,
+        f64::INFINITY,
+        1e-310,
+        3e-40,
+        1e30,
+        -1e30,
+        2_f64.powi(63),
+        -2_f64.powi(63),
+        3e9,
+        300.7,
+        -1.5,
+        0.5,
+    ];
     let floats = floats.into_iter().filter(|_| dtype.is_float()).map(Scalar::Float);
     let ints = [1, -1, 7, -7, 3, (1 << 31) + 5, (1 << 53) + 1].map(Scalar::Int);
     let all = floats.chain(ints).chain(<[_; 2]>::from(dtype.limits()));
@@ -38,9 +51,8 @@ fn graph(
         b.input(format!("x{at}"), &ValueType::fixed(x.dtype(), x.shape())).unwrap()
     };
     let values: Vec<Value> = inputs.iter().enumerate().map(input).collect();
-    // An operator that does not take the type is left out.
-    for output in build(&mut b, &values).into_iter().flatten() {
-        b.output("y", output);
+    for output in build(&mut b, &values) {
+        b.output("y", output.unwrap());
     }
     b.finish()
 }
@@ -89,12 +101,23 @@ fn operators_and_casts_are_exact_at_the_edges_of_each_type() {
             continue;
         }
         check_exactly(&inputs, |b, x| {
-            let total = [Add, Sub, Mul, Max, Min, And, Or, Xor, Equal, Less, LessOrEqual];
             let clamp = Unary::Clamp { low: -2.0, high: 5.0 };
-            let unary = [Unary::Abs, Unary::Neg, Unary::Sign, Unary::Not, Unary::RELU, clamp];
-            let mut results = Vec::from(total.map(|op| b.apply(op, &[x[0], x[1]])));
-            results.extend([Div, Rem, Mod].map(|op| b.apply(op, &[x[0], x[2]])));
-            results.extend(unary.map(|op| b.apply(op, &[x[1]])));
+            let (mut total, mut partial, mut unary) =
+                (vec![Equal, Max, Min, Less, LessOrEqual], vec![], vec![]);
+            if dtype == Bool {
+                unary.push(Unary::Not);
+            } else {
+                total.extend([Add, Sub, Mul]);
+                partial.extend([Div, Rem, Mod]);
+                unary.extend([Unary::Abs, Unary::Neg, Unary::Sign, Unary::RELU, clamp]);
+            }
+            if !dtype.is_float() {
+                total.extend([And, Or, Xor]);
+            }
+            let mut results: Vec<_> =
+                total.into_iter().map(|op| b.apply(op, &[x[0], x[1]])).collect();
+            results.extend(partial.into_iter().map(|op| b.apply(op, &[x[0], x[2]])));
+            results.extend(unary.into_iter().map(|op| b.apply(op, &[x[1]])));
             results
         });
     }
@@ -209,4 +232,15 @@ fn series_and_tests_for_nan_join_one_map() {
     };
     let graph = graph(&inputs, |b, x| vec![chain(b, x[0])]);
     assert_eq!(check(&graph, &[inputs], &Pool::new(3)).len(), 1);
+}
+
+#[test]
+fn a_number_just_past_a_tie_rounds_up_to_16_bits() {
+    for (dtype, ulp) in [(F16, 1.0 / 1024.0), (BF16, 1.0 / 128.0)] {
+        let tie = 1.0_f32 + ulp / 2.0;
+        let inputs = [Tensor::from_slice(&[2], &[tie, tie.next_up()]).unwrap()];
+        let found =
+            outputs(&graph(&inputs, |b, x| vec![b.cast(x[0], dtype)]), &inputs, &Team::solo());
+        assert_eq!(found.unwrap()[0].to_floats().unwrap(), [1.0, 1.0 + f64::from(ulp)]);
+    }
 }

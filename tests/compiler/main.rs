@@ -2,6 +2,7 @@
 
 mod api;
 mod elementwise;
+mod expected;
 mod generate;
 mod gradients;
 mod lines;

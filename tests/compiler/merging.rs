@@ -9,8 +9,9 @@ use odla_rs::ops::Builder;
 use odla_rs::plan::{Input, Step};
 use odla_rs::tensor::{DType, Tensor};
 
-use crate::generate::Generator;
-use crate::support::{Dice, agree, compile, run};
+use crate::expected::Expected;
+use crate::generate::{Generator, with_outliers};
+use crate::support::{Dice, compile, run};
 
 fn owned(tensors: &[Tensor]) -> Vec<Input> {
     tensors.iter().cloned().map(Input::Owned).collect()
@@ -34,9 +35,7 @@ fn merges(graph: &Graph, runs: &[Vec<Tensor>]) -> bool {
     let outcomes = merger.run(&program, &mut jobs, &Team::solo(), &mut ()).unwrap();
     assert!(outcomes.iter().all(Result::is_ok));
     for (run, workspace) in runs.iter().zip(&workspaces) {
-        let (found, expected) = (outputs(workspace), graph.evaluate(run).unwrap());
-        assert_eq!(found.len(), expected.len());
-        assert!(found.iter().zip(&expected).all(|(a, b)| agree(a, b)), "{graph:?}");
+        Expected::new(graph, run).check(&outputs(workspace), String::new);
     }
     true
 }
@@ -44,9 +43,10 @@ fn merges(graph: &Graph, runs: &[Vec<Tensor>]) -> bool {
 #[test]
 fn random_graphs_are_merged_only_if_that_changes_no_result() {
     let merged = (0..300).filter(|&seed| {
-        let (graph, [a, mut b]) = Generator::new(seed).grow(1 + seed as usize % 6);
-        b[1..].clone_from_slice(&a[1..]);
-        graph.evaluate(&b).is_ok() && merges(&graph, &[a.clone(), b, a])
+        let (graph, [a, b]) = Generator::new(seed).grow(1 + seed as usize % 6);
+        let mut spoilt = a.clone();
+        spoilt[0] = with_outliers(&a[0], &mut Dice::new(seed));
+        merges(&graph, &[a, spoilt, b])
     });
     assert!(merged.count() > 50);
 }

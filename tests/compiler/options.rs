@@ -1,7 +1,6 @@
 //! The property test of the build options: under every combination, any graph computes what the
 //! reference evaluator does. Each graph goes through ONNX, which gives its values names.
 
-use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,8 +9,9 @@ use odla_rs::tensor::Tensor;
 use odla_rs::{Computation, ErrorKind, Result};
 use serde_json::{Value, json};
 
+use crate::expected::Expected;
 use crate::generate::Generator;
-use crate::support::{Dice, agree};
+use crate::support::Dice;
 
 /// Of `fusing`, `optimize_data`, `debug`, `outputs`, `graph_dumps_dir` and `hints`.
 const SWITCHES: usize = 6;
@@ -20,7 +20,8 @@ const SWITCHES: usize = 6;
 struct Case {
     path: PathBuf,
     names: Vec<String>,
-    runs: [HashMap<String, Tensor>; 2],
+    /// The outputs of each run, in the order of the names.
+    runs: [Expected; 2],
 }
 
 impl Case {
@@ -37,10 +38,7 @@ impl Case {
         let named = [graph.take_labels(), graph.inputs().to_vec()].concat();
         named.into_iter().for_each(|port| graph.output(port.name, port.value));
         let names: Vec<_> = graph.outputs().iter().map(|port| port.name.to_string()).collect();
-        let expect = |inputs: Vec<Tensor>| {
-            names.iter().cloned().zip(graph.evaluate(&inputs).unwrap()).collect()
-        };
-        Some(Self { path, runs: runs.map(expect), names })
+        Some(Self { path, runs: runs.map(|inputs| Expected::new(&graph, &inputs)), names })
     }
 
     /// Compares every output in both runs, and gives the compilation info.
@@ -49,17 +47,18 @@ impl Case {
         computation.configure(&json!({"build": build}).to_string())?;
         let executable = computation.compile()?;
         let mut context = executable.context();
+        let index = |name: &str| self.names.iter().position(|own| own == name).unwrap();
         for expected in &self.runs {
             for port in executable.inputs() {
-                let (ty, x) = (port.ty().element_type(), &expected[port.name()]);
+                let (ty, x) = (port.ty().element_type(), &expected.outputs[index(port.name())]);
                 context
                     .bind(port.name(), &odla_rs::Tensor::from_bytes(ty, x.shape(), x.bytes())?)?;
             }
             context.run()?;
             for name in executable.outputs().iter().map(|port| port.name()) {
-                let (found, expected) = (context.output(name)?, &expected[name]);
-                let found = Tensor::from_bytes(expected.dtype(), found.shape(), found.bytes())?;
-                assert!(agree(&found, expected), "{name} of {:?} with {build}", self.path);
+                let (found, dtype) = (context.output(name)?, expected.outputs[index(name)].dtype());
+                let found = Tensor::from_bytes(dtype, found.shape(), found.bytes())?;
+                expected.check_one(index(name), &found, || format!("{name} with {build}"));
             }
         }
         Ok(serde_json::from_str(&executable.info()?).unwrap())

@@ -8,7 +8,8 @@ use odla_rs::graph::{Graph, ValueType};
 use odla_rs::ops::{Builder, Layout};
 use odla_rs::tensor::{DType, Tensor};
 
-use crate::support::{Dice, agree, run};
+use crate::expected::Expected;
+use crate::support::{Dice, run};
 
 /// A matrix product, or for weights of rank 3 a convolution and then a depthwise one.
 fn layer(x: &Tensor, weights: Tensor) -> Result<Graph> {
@@ -32,13 +33,13 @@ fn check(x: Tensor, weights: Tensor, precision: Precision, dtype: DType) -> Resu
     let rounded = weights.scalars().map(|weight| dtype.round(weight));
     let rounded = Tensor::from_scalars(DType::F32, weights.shape(), rounded)?;
     let (inputs, pool) = ([x], Pool::new(2));
-    let expected = layer(&inputs[0], rounded)?.evaluate(&inputs)?;
+    let expected = Expected::new(&layer(&inputs[0], rounded)?, &inputs);
     for isa in Isa::available() {
         let options = Options { isa, threads: 2, precision, ..Options::default() };
         let program =
             Program::compile(layer(&inputs[0], weights.clone())?, &options, &Team::solo())?;
         let (found, _) = run(&program, &inputs, &mut Workspace::default(), &pool.team(2))?;
-        assert!(agree(&found[0], &expected[0]), "{precision:?} on {isa:?}, {:?}", weights.shape());
+        expected.check(&found, || format!("{precision:?} on {isa:?}"));
     }
     Ok(())
 }

@@ -4,8 +4,8 @@ use odla_kernels::Pool;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::generate::Generator;
-use crate::support::check;
+use crate::generate::{Generator, with_outliers};
+use crate::support::{Dice, check};
 
 proptest! {
     #![proptest_config(ProptestConfig {
@@ -17,7 +17,14 @@ proptest! {
 
     #[test]
     fn plans_match_the_reference_on_every_instruction_set(seed: u64, layers in 1..14_usize) {
-        let (graph, runs) = Generator::new(seed).grow(layers);
-        check(&graph, &runs, &Pool::new(3));
+        let (graph, [first, second]) = Generator::new(seed).grow(layers);
+        let (dice, mut spoilt) = (&mut Dice::new(seed), first.clone());
+        for (port, input) in graph.inputs().iter().zip(&mut spoilt) {
+            // Whether a filter's infinity meets the zeros of padding is not defined.
+            if &*port.name == "x" || (&*port.name != "filter" && dice.below(4) == 0) {
+                *input = with_outliers(input, dice);
+            }
+        }
+        check(&graph, &[first, second, spoilt], &Pool::new(3));
     }
 }

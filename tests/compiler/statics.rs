@@ -8,8 +8,9 @@ use odla_rs::graph::primitive::{Binary, MatMul, Unary};
 use odla_rs::graph::{Graph, Node, Value, ValueType};
 use odla_rs::tensor::{DType, Tensor};
 
+use crate::expected::Expected;
 use crate::generate::Generator;
-use crate::support::{Dice, agree, compile, run};
+use crate::support::{Dice, compile, run};
 
 /// Compiles `graph` with an input for each constant that is `chosen`, and then makes those inputs
 /// static. Checks the outputs, and gives the names of the steps.
@@ -34,13 +35,7 @@ fn check(graph: &Graph, given: &[Tensor], mut chosen: impl FnMut() -> bool) -> V
     let zeros = statics.iter().flatten().map(|t| Tensor::zeros(t.dtype(), t.shape()).unwrap());
     let inputs: Vec<_> = given.iter().cloned().chain(zeros).collect();
     let (found, steps) = run(&program, &inputs, &mut Workspace::default(), &Team::solo()).unwrap();
-    for (found, expected) in found.iter().zip(&graph.evaluate(given).unwrap()) {
-        assert!(
-            agree(found, expected),
-            "{found:?}\n{expected:?}\n{opened:?}\n{:?}",
-            program.graph()
-        );
-    }
+    Expected::new(graph, given).check(&found, || format!("{opened:?}\n{:?}", program.graph()));
     steps
 }
 

@@ -9,8 +9,9 @@ use odla_rs::formats::executable::{Archive, Image, Json, Saver, Source, seal};
 use odla_rs::graph::Graph;
 use odla_rs::tensor::Tensor;
 
+use crate::expected::Expected;
 use crate::generate::Generator;
-use crate::support::{Dice, agree, run};
+use crate::support::{Dice, run};
 
 fn store(graph: &Graph, options: &Options) -> (Program, Vec<u8>) {
     let program = Program::compile(graph.clone(), options, &Team::solo()).unwrap();
@@ -55,9 +56,7 @@ fn another_instruction_set_compiles_it_again() {
         let mut archive = open(&bytes).unwrap();
         assert_eq!(archive.compiled(&here, &team).unwrap().is_ok(), here.isa == there.isa);
         let (found, _) = results(&archive.program(&here, &team).unwrap(), &runs[0]).unwrap();
-        let expected = graph.evaluate(&runs[0]).unwrap();
-        assert_eq!(found.len(), expected.len());
-        assert!(found.iter().zip(&expected).all(|(a, b)| agree(a, b)), "{graph:?}");
+        Expected::new(&graph, &runs[0]).check(&found, String::new);
     }
 }
 

@@ -9,6 +9,8 @@ use odla_rs::tensor::{DType, Tensor};
 use proptest::prelude::{Rng, RngExt};
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
+use crate::expected::Expected;
+
 /// A seeded source of choices and data.
 pub struct Dice(TestRng);
 
@@ -29,9 +31,14 @@ impl Dice {
         options[self.below(options.len())].clone()
     }
 
+    /// A number from `-size` to `size`.
+    pub fn number(&mut self, size: f64) -> f64 {
+        self.0.random_range(-size..size)
+    }
+
     /// Numbers from `-size` to `size`.
     pub fn tensor(&mut self, shape: &[usize], size: f64) -> Tensor {
-        Tensor::from_fn(DType::F32, shape, |_| Ok(self.0.random_range(-size..size).into())).unwrap()
+        Tensor::from_fn(DType::F32, shape, |_| Ok(self.number(size).into())).unwrap()
     }
 }
 
@@ -67,40 +74,34 @@ pub fn run(
     Ok(((0..).map_while(|output| workspace.output(output).cloned()).collect(), names.0))
 }
 
-/// Whether all elements agree within a small share of the largest.
-pub fn agree(found: &Tensor, expected: &Tensor) -> bool {
-    if !expected.dtype().is_float() {
-        return found == expected;
-    }
-    let sizes = expected.scalars().map(|x| x.float().abs()).filter(|size| size.is_finite());
-    let share = if expected.dtype().size() == 2 { 2e-2 } else { 2e-4 };
-    let tolerance = share * sizes.fold(1.0, f64::max);
-    let close = |a: f64, b: f64| a == b || (a - b).abs() <= tolerance || (a.is_nan() && b.is_nan());
-    (found.dtype(), found.shape()) == (expected.dtype(), expected.shape())
-        && found.scalars().zip(expected.scalars()).all(|(a, b)| close(a.float(), b.float()))
-}
-
 /// Runs `graph` on each set of inputs in turn, on every instruction set, with one thread and with
 /// three. Gives the names of the steps of the last run.
 pub fn check(graph: &Graph, runs: &[Vec<Tensor>], pool: &Pool) -> Vec<String> {
-    let expected: Vec<_> = runs.iter().map(|inputs| graph.evaluate(inputs).unwrap()).collect();
+    let expected: Vec<_> = runs.iter().map(|inputs| Expected::new(graph, inputs)).collect();
     let mut steps = Vec::new();
     for isa in Isa::available() {
         let (program, workspace) = (compile(graph, isa), &mut Workspace::default());
         for (inputs, expected) in runs.iter().zip(&expected) {
             let (alone, _) = run(&program, inputs, workspace, &Team::solo()).unwrap();
             let (together, names) = run(&program, inputs, workspace, &pool.team(3)).unwrap();
-            assert_eq!(alone, together, "the bits depend on the threads\n{graph:?}");
-            assert_eq!(alone.len(), expected.len());
-            for (output, (found, expected)) in alone.iter().zip(expected).enumerate() {
-                assert!(
-                    agree(found, expected),
-                    "output {output} on {isa:?}\n{found:?}\n{expected:?}\n{graph:?}\n{:?}{names:?}",
-                    program.graph()
-                );
-            }
+            let settled = |outputs: &[Tensor]| outputs.iter().map(with_one_nan).collect::<Vec<_>>();
+            assert_eq!(
+                settled(&alone),
+                settled(&together),
+                "the bits depend on the threads\n{graph:?}"
+            );
+            expected.check(&alone, || format!("{isa:?}\n{:?}{names:?}", program.graph()));
             steps = names;
         }
     }
     steps
+}
+
+/// The sign of a NaN depends on the order of operands, which nothing promises.
+fn with_one_nan(x: &Tensor) -> Tensor {
+    if !x.dtype().is_float() {
+        return x.clone();
+    }
+    let plain = x.scalars().map(|x| if x.is_nan() { f64::NAN } else { x.float() });
+    Tensor::from_scalars(x.dtype(), x.shape(), plain).unwrap()
 }

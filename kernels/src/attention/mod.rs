@@ -5,7 +5,7 @@ mod tiled;
 
 use crate::axes::{self, Axis};
 use crate::exec::even_block;
-use crate::{Disjoint, Exec, Isa};
+use crate::{Disjoint, Exec, FloatMode, Isa};
 
 /// The most queries that share one pass over the keys.
 const GROUP: usize = 256;
@@ -61,6 +61,8 @@ pub struct Attention {
     pub mask: Option<MaskStrides>,
     /// Whether a row whose scores are all minus infinity gives zeros, and not NaN.
     pub zero_masked_rows: bool,
+    /// Whether a row with a score that is NaN or infinity has weights of zero, and not of NaN.
+    pub zero_nan_rows: bool,
 }
 
 /// What [`Attention`] reads.
@@ -104,6 +106,7 @@ impl Attention {
         let per_task = TASK_WORK.div_ceil(work.max(1));
         let output = Disjoint::new(output);
         exec.for_each(groups.div_ceil(per_task), self.slot_len(), |task, scratch| {
+            let _mode = FloatMode::FLUSHING.enter();
             for index in task * per_task..groups.min((task + 1) * per_task) {
                 let first = index % per_matrix * group_len;
                 let queries = group_len.min(self.queries - first);
@@ -181,23 +184,32 @@ impl Attention {
         };
         Group { shape: self, queries, inputs, output, output_start: o + first * self.output.row }
     }
-
-    /// What turns a row's weighted sum of values into their weighted mean.
-    #[inline(always)]
-    fn normaliser(&self, total_weight: f32) -> f32 {
-        let gives_zeros = self.zero_masked_rows || self.keys == 0;
-        if total_weight == 0.0 && gives_zeros { 0.0 } else { total_weight.recip() }
-    }
 }
 
 impl Group<'_> {
-    /// Calls `fill` with the output row of one of the group's queries.
+    /// Has `fill` write the output row of one of the group's queries. It is given the factor that
+    /// turns a weighted sum of values into their weighted mean.
     #[inline(always)]
-    fn write_row(&self, query: usize, fill: impl FnOnce(&mut [f32])) {
+    fn write_row(&self, query: usize, total_weight: f32, fill: impl FnOnce(f32, &mut [f32])) {
         assert!(query < self.queries);
-        let start = self.output_start + query * self.shape.output.row;
+        let (shape, start) = (self.shape, self.output_start + query * self.shape.output.row);
         // SAFETY: output rows do not overlap, and each belongs to one group, which one task runs.
-        fill(unsafe { self.output.slice(start..start + self.shape.value_depth) });
+        let row = unsafe { self.output.slice(start..start + shape.value_depth) };
+        if total_weight.is_nan() && shape.zero_nan_rows {
+            return self.weigh_by_zeros(row);
+        }
+        let gives_zeros = total_weight == 0.0 && (shape.zero_masked_rows || shape.keys == 0);
+        fill(if gives_zeros { 0.0 } else { total_weight.recip() }, row);
+    }
+
+    /// The sum of the values with weights of zero, which is zero only where they are all finite.
+    #[cold]
+    fn weigh_by_zeros(&self, row: &mut [f32]) {
+        row.fill(0.0);
+        for key in 0..self.shape.keys {
+            let values = &self.inputs.value[key * self.shape.value.row..];
+            row.iter_mut().zip(values).for_each(|(sum, value)| *sum += 0.0 * value);
+        }
     }
 }
 

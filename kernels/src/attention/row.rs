@@ -11,8 +11,8 @@ pub(super) fn attend(isa: Isa, group: &Group, scores: &mut [f32]) {
     dispatch!(isa, simd => for query in 0..group.queries {
         score(simd, group, query, scores);
         let peak = softmax::peak(simd, scores).max(f32::MIN);
-        let factor = group.shape.normaliser(softmax::exponentiate(simd, scores, peak));
-        group.write_row(query, #[inline(always)] |output| mix(simd, group, scores, factor, output));
+        let total = softmax::exponentiate(simd, scores, peak);
+        group.write_row(query, total, #[inline(always)] |factor, output| mix(simd, group, scores, factor, output));
     });
 }
 

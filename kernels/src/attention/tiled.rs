@@ -286,12 +286,11 @@ impl<'a> Panel<'a> {
     }
 
     fn finish(&mut self, isa: Isa, buffer: &mut [f32]) {
-        let (shape, len) = (self.group.shape, self.group.shape.value_depth);
+        let len = self.group.shape.value_depth;
         transpose(isa, (self.queries.len(), len), (self.output, self.width), (buffer, len));
         let rows = self.queries.clone().zip(buffer.chunks_exact(len)).zip(&*self.totals);
         dispatch!(isa, simd => for ((query, row), &total) in rows {
-            let factor = shape.normaliser(total);
-            self.group.write_row(query, #[inline(always)] |output| {
+            self.group.write_row(query, total, #[inline(always)] |factor, output| {
                 for_spans!(simd, span in 0..len => span.store(span.load(row) * factor, output));
             });
         });

@@ -13,7 +13,7 @@ use crate::matmul::grid::share;
 use crate::matmul::matrix::Matrix;
 use crate::matmul::tile::{Strip, panel_width, tile_vectors};
 use crate::simd::*;
-use crate::{Disjoint, Exec, Isa, Reduce, Reduction};
+use crate::{Disjoint, Exec, FloatMode, Isa, Reduce, Reduction};
 
 /// Pixels that are multiplied at a time. It is an odd number of cache lines, so that the rows of a
 /// tile fall in different cache sets.
@@ -107,6 +107,7 @@ impl FilterGradient {
         let target = Disjoint::new(if parts > 1 { &mut *partial } else { &mut *out });
         let cut = |index: usize, size: usize, len: usize| index * size..len.min((index + 1) * size);
         exec.for_each(parts * across * down, self.task_lens().iter().sum(), |task, scratch| {
+            let _mode = FloatMode::FLUSHING.enter();
             let part = task / down / across;
             let block = Block {
                 outputs: cut(task % down, outputs, filter.out_channels),

@@ -102,8 +102,8 @@ impl Finish {
             Activation::Snap { step, low, high } if may_activate && step.recip().is_normal() => {
                 let per_step = step.recip();
                 let snapped = inlined!(|sum, at| {
-                    let steps: S::f32s = scaled(sum, at) * per_step;
-                    math::clamp(simd, steps.round_ties_even(), low, high) * step
+                    let real: S::f32s = scaled(sum, at);
+                    math::snap(simd, real * per_step, [low, high], step)
                 });
                 self.correct(simd, sums, terms, out, snapped);
                 Activation::None

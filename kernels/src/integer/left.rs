@@ -12,7 +12,7 @@ use crate::vector::{load, to_bytes};
 /// How far ahead of the quantising its source is fetched.
 const FLOATS_AHEAD: usize = 512;
 
-/// Floats that stand for the bytes `round(x / step) + zero_point`, saturated. NaN gives byte 0.
+/// Floats that stand for the bytes `round(x / step) + zero_point`, saturated. NaN gives the least.
 #[derive(Clone, Copy, Debug)]
 pub struct Quantizing<'a> {
     /// The elements.
@@ -95,7 +95,7 @@ impl Quantizing<'_> {
         let mut codes = [math::splat(simd, 0.0); 4];
         for (index, code) in codes.iter_mut().enumerate() {
             let steps = load(simd, floats, index * S::f32s::LEN) / self.step;
-            *code = math::clamp(simd, steps.round_ties_even() + zero, low, high);
+            *code = math::saturate(simd, steps.round_ties_even() + zero, low, high);
         }
         to_bytes(simd, codes)
     }

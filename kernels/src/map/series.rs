@@ -149,7 +149,7 @@ pub(super) fn pow<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
     let size = a.abs();
     let (n, f) = split_exponent(simd, size);
     let n = size.simd_lt(f32::INFINITY).select(n, size);
-    let n = size.simd_lt(f32::MIN_POSITIVE).select(splat(simd, f32::NEG_INFINITY), n);
+    let n = size.simd_eq(0.0).select(splat(simd, f32::NEG_INFINITY), n);
     let (ns, fs, bs) = (n.widen(), f.widen(), b.widen());
     let power = S::f32s::narrow([
         wide_power(simd, ns[0], fs[0], bs[0]),

@@ -31,7 +31,7 @@ pub(crate) struct Claims<'a> {
 
 impl<'a> Claims<'a> {
     /// All of `columns`, as one unit.
-    pub(super) fn whole(columns: Range<usize>) -> Self {
+    pub fn whole(columns: Range<usize>) -> Self {
         Self { unit: columns.len(), all: columns, tally: None, backwards: false, count: 1 }
     }
 

@@ -4,9 +4,9 @@ use std::ptr;
 
 use crate::raw::{prefetch, read, read_some, write, write_some};
 use crate::simd::*;
-use crate::{Activation, Disjoint, Isa, math};
+use crate::{Activation, Disjoint, FloatMode, Isa, math};
 
-/// `out = activation(sum + bias + residual)`.
+/// `out = activation(sum + bias + residual)`. Within that sum of floats, denormals are zero.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Epilogue<'a> {
     /// A value for each column or output channel.
@@ -52,6 +52,7 @@ impl Epilogue<'_> {
     ) {
         let activation = self.late_activation();
         if activation != Activation::None {
+            let _mode = FloatMode::IEEE.enter();
             let (runs, len) = if columns == stride { (1, rows * columns) } else { (rows, columns) };
             for start in (0..runs).map(|run| start + run * stride) {
                 // SAFETY: the caller's contract.
@@ -63,7 +64,10 @@ impl Epilogue<'_> {
     /// The part that is applied in registers.
     pub(crate) fn ending(&self) -> Ending {
         let clamp = match self.activation {
-            Activation::Clamp { low, high } => Some((low, high)),
+            // A denormal bound would be zero there.
+            Activation::Clamp { low, high } if !low.is_subnormal() && !high.is_subnormal() => {
+                Some((low, high))
+            }
             _ => None,
         };
         Ending { addend: self.residual.map_or(ptr::null(), <[f32]>::as_ptr), clamp }

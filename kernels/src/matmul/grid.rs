@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::claims::{Claims, Tally};
-use crate::Exec;
+use crate::{Exec, FloatMode};
 
 /// Multiply-adds, some two microseconds' worth, below which a thread costs more than it saves.
 const WORK_PER_THREAD: usize = 100_000;
@@ -57,6 +57,19 @@ struct Cut {
 }
 
 impl Work {
+    /// Like [`Self::for_each`], for sums of products of floats, in which denormals are zero.
+    pub fn for_each_flushing(
+        &self,
+        exec: &mut Exec,
+        scratch_len: usize,
+        body: impl Fn(Block, &mut [f32]) + Sync,
+    ) {
+        self.for_each(exec, scratch_len, &|block, scratch| {
+            let _mode = FloatMode::FLUSHING.enter();
+            body(block, scratch);
+        });
+    }
+
     /// Calls `body(block, scratch)` for blocks that cover each output once.
     ///
     /// Blocks are in row-major order, so that a thread tends to get the rows it wrote before.

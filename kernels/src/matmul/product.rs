@@ -172,7 +172,7 @@ impl Blocking {
             column_cost: 8,
             crossing_cost: CROSSING_COST,
         };
-        work.for_each(exec, self.task_scratch_len(), body);
+        work.for_each_flushing(exec, self.task_scratch_len(), body);
     }
 }
 

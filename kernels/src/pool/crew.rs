@@ -126,7 +126,7 @@ impl Worker {
     }
 
     fn serve(&self) {
-        let _mode = FloatMode::enter();
+        let _mode = FloatMode::IEEE.enter();
         loop {
             self.wait();
             match self.state.compare_exchange(POSTED, RUNNING, Acquire, Relaxed) {

@@ -16,7 +16,7 @@ use std::thread::{Builder, JoinHandle};
 use std::{io, ptr};
 
 use crew::Crew;
-pub use float_mode::FloatMode;
+pub use float_mode::{FloatMode, FloatModeGuard};
 pub use os::{generation, with_signals_blocked};
 pub use team::Team;
 

@@ -9,7 +9,7 @@ use crate::matmul::grid::share;
 use crate::matmul::tile::{Strip, panel_width, panels_at_once};
 use crate::simd::*;
 use crate::vector::{for_spans, inlined};
-use crate::{Disjoint, Exec, PackedMatrix};
+use crate::{Disjoint, Exec, FloatMode, PackedMatrix};
 
 /// Units that are computed together: whole panels on every instruction set.
 const BLOCK: usize = 128;
@@ -93,7 +93,7 @@ impl Step<'_> {
 
     /// Fills the `[batch, gate, BLOCK]` products of `units`, which start a panel.
     fn multiply(&self, units: Range<usize>, products: &mut [f32]) {
-        let hidden = self.weights.hidden();
+        let (hidden, _mode) = (self.weights.hidden(), FloatMode::FLUSHING.enter());
         assert!(
             self.factor.len() == self.batch * hidden && products.len() >= scratch_len(self.batch)
         );

@@ -31,6 +31,7 @@ fn reference(kernel: &Attention, inputs: AttentionInputs, output: &mut [f64]) {
                 continue;
             }
             for (key, weight) in softmax(&scores).into_iter().enumerate() {
+                let weight = if kernel.zero_nan_rows && weight.is_nan() { 0.0 } else { weight };
                 let v = &inputs.value[start(kernel.value, key)..];
                 row.iter_mut().zip(v).for_each(|(sum, &v)| *sum += weight * f64::from(v));
             }
@@ -68,6 +69,7 @@ fn check_shape(
             (Some(MaskStrides { rows, column }), len)
         });
     let mask = random.pick(&[(None, 0), masks[0], masks[1], masks[1], masks[2]]);
+    let zero_masked_rows = random.flip();
     let kernel = Attention {
         batch,
         queries,
@@ -80,11 +82,13 @@ fn check_shape(
         value: value.0,
         output: output.0,
         mask: mask.0,
-        zero_masked_rows: random.flip(),
+        zero_masked_rows,
+        zero_nan_rows: zero_masked_rows && random.flip(),
     };
     let [mut query, key, value] = [query.1, key.1, value.1].map(|len| random.floats(len, 2.0));
     if keys > 0 {
-        query.iter_mut().skip(999).take(1).for_each(|x| *x = f32::NAN);
+        let odd = random.pick(&[f32::NAN, f32::INFINITY]);
+        query.iter_mut().skip(99).step_by(900).for_each(|x| *x = odd);
     }
     let mask = mask_values(random, mask.1);
     let inputs = AttentionInputs { query: &query, key: &key, value: &value, mask: &mask };

@@ -163,6 +163,51 @@ fn winograd_convolutions_are_right_at_any_size() {
 }
 
 #[test]
+fn a_pixel_reaches_only_the_outputs_whose_window_holds_it() {
+    let dice = &mut support::Random(17);
+    for case in 0..120 {
+        let filter =
+            filter(dice.pick(&[[16, 16, 1], [21, 35, 1], [100, 8, 1], [70, 42, 2]]), [3, 3]);
+        let size = [dice.within(1..=9), dice.pick(&[1, 2, 3, 5, 7, 8, 10, 41])];
+        let pads = [(); 4].map(|()| dice.pick(&[1, 1, 1, 0, 2, 4]));
+        let blocks = Blocks { tile: dice.pick(&[2, 4]), ..Blocks::default() };
+        let conv = Convolution { blocks, ..images(2, size, pads) };
+        let mut input = dice.floats(2 * size[0] * size[1] * filter.in_channels, 1.0);
+        let odd = dice.pick(&[1e4, 1e6, 1e30, f32::INFINITY, f32::NAN]);
+        for index in 0..dice.pick(&[1, 1, 2, 40]) {
+            let at = dice.within(0..=input.len() - 1);
+            input[at] = if index % 2 == 0 { odd } else { -odd };
+        }
+        let weights = dice.floats(filter.weights_len(), 0.1);
+        let absolute: Vec<f32> = input.iter().map(|x| x.abs()).collect();
+        let sums = convolve(&filter, &conv, &input, &weights);
+        let sizes = convolve(&filter, &conv, &absolute, &vec![0.1; weights.len()]);
+        let packed = |isa| {
+            PackedFilter::pack(isa, &POOL.team(1), &weights, &filter, Algorithm::Winograd).unwrap()
+        };
+        let activation = Activation::LeakyRelu { alpha: 0.5 };
+        support::check_each(
+            (case, odd, filter, conv),
+            sums.len(),
+            |at, found| {
+                let expected = sums[at].max(sums[at] / 2.0);
+                support::is_close(found, expected, 1e-5, sizes[at]).then_some(()).ok_or(expected)
+            },
+            |isa, threads| conv.scratch_len(&packed(isa), threads),
+            |isa, exec, out| {
+                conv.run(
+                    exec,
+                    &input,
+                    &packed(isa),
+                    Epilogue { activation, ..Epilogue::default() },
+                    out,
+                );
+            },
+        );
+    }
+}
+
+#[test]
 fn any_blocks_are_right() {
     let most = usize::MAX;
     for [tile, rows, depth] in [[1, 1, 1], [2, 7, 33], [4, 5, 17], [most, most, most]] {

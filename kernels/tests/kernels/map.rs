@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
-use odla_kernels::{Activation, Binary, Exec, FloatMode, Isa, Map, MapStep, Operand, Team, Unary};
+use odla_kernels::{Activation, Binary, Exec, Isa, Map, MapStep, Operand, Team, Unary};
 
 use crate::support::{Random, check, is_close, maximum, offset, sigmoid};
 
@@ -11,13 +11,12 @@ fn activation(op: Activation, x: f64) -> f64 {
         Activation::None => x,
         Activation::Clamp { low, high } => x.clamp(low.into(), high.into()),
         Activation::LeakyRelu { alpha } => binary(Binary::Prelu, x, alpha.into()),
-        Activation::Gelu | Activation::Silu if x == f64::NEG_INFINITY => 0.0,
         Activation::Gelu => x * libm::erfc(-x * FRAC_1_SQRT_2) / 2.0,
         Activation::GeluTanh => {
             x * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh()) / 2.0
         }
         Activation::Snap { step, low, high } => {
-            f64::from((x as f32 / step).round_ties_even().clamp(low, high) * step)
+            f64::from((x as f32 / step).round_ties_even().max(low).min(high) * step)
         }
         Activation::Silu => x * sigmoid(x),
         Activation::Sigmoid => sigmoid(x),
@@ -79,6 +78,8 @@ fn binary(op: Binary, a: f64, b: f64) -> f64 {
 
 const BINARIES: [Binary; 7] =
     [Binary::Add, Binary::Sub, Binary::Mul, Binary::Max, Binary::Min, Binary::Prelu, Binary::Div];
+/// Below it, errors are held to the spacing of denormals.
+const LEAST_NORMAL: f64 = f32::MIN_POSITIVE as f64;
 const SPECIAL: [f32; 9] =
     [0.0, -0.0, 1.0, -2.5, f32::NAN, f32::INFINITY, f32::NEG_INFINITY, f32::MAX, f32::MIN];
 
@@ -86,29 +87,29 @@ const SPECIAL: [f32; 9] =
 fn each_function_is_accurate_everywhere() {
     use {Activation as A, Unary as U};
     let sweep = (-12_000..12_000).map(|step| step as f32 / 128.0);
-    let magnitudes = (-1200..1200).map(|step| 1.07f32.powi(step)).flat_map(|x| [x, -x]);
+    let magnitudes = (-1520..1300).map(|step| 1.07f64.powi(step) as f32).flat_map(|x| [x, -x]);
     let values: Vec<f32> = sweep.chain(magnitudes).chain(SPECIAL).collect();
     // These are held to a relative error, and the others to an absolute one below 1.
     let relative = [U::Neg, U::Abs, U::Exp, U::Log, U::Sqrt, U::Rsqrt, U::Reciprocal, U::Erf];
-    let relative = relative.into_iter().chain([A::Sigmoid, A::Tanh].map(U::Activation));
+    let relative = relative.into_iter().chain([U::Activation(A::Tanh)]);
+    let relative =
+        relative.map(|op| (op, LEAST_NORMAL)).chain([(U::Activation(A::Sigmoid), 1e-31)]);
     let (leaky, hard) = (A::LeakyRelu { alpha: 0.1 }, A::HardSigmoid { alpha: 0.2, beta: 0.5 });
     let snap = A::Snap { step: 0.3, low: -7.0, high: 248.0 };
     let absolute =
         [A::None, snap, A::RELU, leaky, A::Gelu, A::GeluTanh, A::Silu, A::HardSwish, hard];
     let absolute = absolute.map(U::Activation).into_iter().chain([U::Floor, U::Ceil, U::Round]);
-    for (op, floor) in relative.map(|op| (op, 1e-31)).chain(absolute.map(|op| (op, 1.0))) {
+    for (op, floor) in relative.chain(absolute.map(|op| (op, 1.0))) {
         let tolerance = if floor < 1.0 { 4e-7 } else { 7e-7 };
         let map = Map::new(&[values.len()], &[[1]], &[MapStep::Unary(op, Operand::Input(0))]);
         for isa in Isa::available() {
             let mut output = vec![0.0; values.len()];
-            let mode = FloatMode::enter();
             map.run(
                 isa,
                 &mut Exec { team: &Team::solo(), scratch: &mut [] },
                 &[&values],
                 &mut output,
             );
-            drop(mode);
             for (&x, found) in values.iter().zip(output) {
                 let expected = unary(op, x.into());
                 assert!(
@@ -120,8 +121,7 @@ fn each_function_is_accurate_everywhere() {
     }
 }
 
-/// Checks one step on dense inputs to a relative `tolerance`, with the signs of zeros. A result
-/// that is too small for a normal `f32`, or nearly, may be zero.
+/// Checks one step on dense inputs to a relative `tolerance`, with the signs of zeros.
 fn check_accuracy(step: MapStep, inputs: &[&[f32]], tolerance: f64) {
     let len = inputs[0].len();
     let map = Map::new(&[len], &vec![[1]; inputs.len()], &[step]);
@@ -133,15 +133,12 @@ fn check_accuracy(step: MapStep, inputs: &[&[f32]], tolerance: f64) {
     let expected: Vec<f64> = (0..len).map(reference).collect();
     for isa in Isa::available() {
         let mut output = vec![0.0; len];
-        let mode = FloatMode::enter();
         map.run(isa, &mut Exec { team: &Team::solo(), scratch: &mut [] }, inputs, &mut output);
-        drop(mode);
         for (at, (&found, &expected)) in output.iter().zip(&expected).enumerate() {
-            let is_flushed = found == 0.0 && expected.abs() < 2e-38;
             let signs_agree =
                 found.is_nan() || found.is_sign_negative() == expected.is_sign_negative();
             assert!(
-                signs_agree && (is_flushed || is_close(found, expected, tolerance, 0.0)),
+                signs_agree && is_close(found, expected, tolerance, LEAST_NORMAL),
                 "{isa:?}: {step:?} of {:?} is {found:e}, not {expected:e}",
                 inputs.iter().map(|input| input[at]).collect::<Vec<_>>()
             );

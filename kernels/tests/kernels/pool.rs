@@ -8,7 +8,7 @@ use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use odla_kernels::{FloatMode, Pool, Team};
+use odla_kernels::{Pool, Team};
 
 /// Runs `body` on each of the team's threads at once; hangs unless the team has them all.
 fn on_every_thread(team: &Team, body: impl Fn(usize) + Sync) {
@@ -138,13 +138,7 @@ fn a_forked_child_gets_workers_of_its_own() {
 }
 
 #[test]
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-fn denormals_are_flushed_on_every_thread_until_the_guard_drops() {
-    let flushes = || black_box(black_box(f32::MIN_POSITIVE) * black_box(0.5)).to_bits() == 0;
-    let pool = Pool::new(2);
-    on_every_thread(&pool.team(2), |slot| assert_eq!(flushes(), slot > 0));
-    let mode = FloatMode::enter();
-    on_every_thread(&pool.team(2), |_| assert!(flushes()));
-    drop(mode);
-    assert!(!flushes());
+fn every_thread_has_denormals() {
+    let half = || black_box(black_box(f32::MIN_POSITIVE) * black_box(0.5));
+    on_every_thread(&Pool::new(2).team(2), |_| assert!(half().is_subnormal()));
 }

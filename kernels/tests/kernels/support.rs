@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::sync::LazyLock;
 
-use odla_kernels::{Exec, FloatMode, Isa, Pool};
+use odla_kernels::{Exec, Isa, Pool};
 
 /// Large enough that tests which run side by side still get workers.
 pub static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::new(16));
@@ -114,20 +114,35 @@ pub fn check(
     scratch_len: impl Fn(Isa, usize) -> usize,
     run: impl Fn(Isa, &mut Exec, &mut [f32]),
 ) {
+    let judge = |at: usize, found| {
+        is_close(found, expected[at], tolerance, 1.0).then_some(()).ok_or(expected[at])
+    };
+    check_each(case, expected.len(), judge, scratch_len, run);
+}
+
+/// Like [`check`], with a `judge` of each of `len` elements, which gives the right value if it
+/// refuses one.
+pub fn check_each(
+    case: impl Debug,
+    len: usize,
+    judge: impl Fn(usize, f32) -> Result<(), f64>,
+    scratch_len: impl Fn(Isa, usize) -> usize,
+    run: impl Fn(Isa, &mut Exec, &mut [f32]),
+) {
     for isa in Isa::available() {
         let outputs = [1, 2, 3].map(|threads| {
-            let _mode = FloatMode::enter();
             let mut scratch = Guarded::new(scratch_len(isa, threads));
-            let mut output = Guarded::new(expected.len());
+            let mut output = Guarded::new(len);
             run(isa, &mut Exec { team: &POOL.team(threads), scratch: &mut scratch }, &mut output);
             output
         });
-        for (at, (&found, &expected)) in outputs[0].iter().zip(expected).enumerate() {
-            assert!(
-                is_close(found, expected, tolerance, 1.0),
-                "{isa:?}, element {at}: expected {expected}, found {found} in {case:?}"
-            );
-            let is_same = |output: &Guarded| output[at].to_bits() == found.to_bits();
+        for (at, &found) in outputs[0].iter().enumerate() {
+            if let Err(expected) = judge(at, found) {
+                panic!("{isa:?}, element {at}: expected {expected}, found {found} in {case:?}");
+            }
+            let is_same = |output: &Guarded| {
+                output[at].to_bits() == found.to_bits() || output[at].is_nan() && found.is_nan()
+            };
             assert!(outputs.iter().all(is_same), "{isa:?}: threads change {at} in {case:?}");
         }
     }

@@ -65,7 +65,9 @@ impl Expression {
         };
         matches!(
             self.steps.last(),
-            Some(MapStep::Unary(kernels::Unary::Activation(Activation::Clamp { low, high }), _))
+            Some(MapStep::Unary(kernels::Unary::Activation(
+                Activation::Clamp { low, high } | Activation::Snap { step: 1.0, low, high }
+            ), _))
                 if [low, high].iter().all(|bound| (least..=most).contains(*bound))
         )
     }

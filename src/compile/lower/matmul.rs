@@ -129,6 +129,7 @@ impl Lowering<'_> {
                 .get(3)
                 .map(|mask| MaskStrides { rows: rows(mask), column: mask.steps()[rank + 1] }),
             zero_masked_rows: attention.zero_masked_rows,
+            zero_nan_rows: attention.zero_nan_rows,
         };
         self.draft.step(OnIsa(self.draft.isa, kernel), &views, &[&result]);
         Ok(Some(result))

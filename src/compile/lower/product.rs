@@ -149,6 +149,11 @@ impl Lowering<'_> {
         let Some(Product { shape, bias, residual, .. }) = self.open_product(value) else {
             return Ok(None);
         };
+        // A guard such as 1e-38 would be zero as a term of the kernel's sums.
+        let numbers = self.graph[term].constant().and_then(|tensor| tensor.as_slice::<f32>());
+        if numbers.is_some_and(|numbers| numbers.iter().any(|number| number.is_subnormal())) {
+            return Ok(None);
+        }
         let term_shape = self.graph[term].shape()?;
         // The kernel adds the bias first, which must not reorder a sum.
         let as_bias =

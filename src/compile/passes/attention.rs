@@ -35,7 +35,8 @@ pub fn recognise(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
         true => k,
         false => transpose(builder, k, &Transpose::moving(rank, rank - 1, rank - 2))?,
     };
-    let attention = Attention { scale, zero_masked_rows: guarded.is_some() };
+    let is_guarded = guarded.is_some();
+    let attention = Attention { scale, zero_masked_rows: is_guarded, zero_nan_rows: is_guarded };
     let plain = builder.apply(attention, &[q, k, v]).ok();
     let is_zero = |mask: Value| {
         // Without an early exit the loop uses vectors.

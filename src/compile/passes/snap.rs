@@ -22,14 +22,14 @@ fn with_number(builder: &Builder, op: Binary, value: Value) -> Option<(Value, f6
     Some((x, number(builder, operand, x)?))
 }
 
-/// The activation and x, if `value` is (clamp(round(x / step) + zero) − zero) · step.
+/// The activation and x, if `value` is (saturate(round(x / step) + zero) − zero) · step.
 fn round_trip(builder: &Builder, value: Value) -> Option<(Unary, Value)> {
     let (centred, step) = with_number(builder, Binary::Mul, value)?;
     let (code, zero) = with_number(builder, Binary::Sub, centred).unwrap_or((centred, 0.0));
-    let (&Op::Unary(Unary::Clamp { low, high }), &[whole]) = source(builder, code)? else {
+    let (&Op::Unary(Unary::Snap { step: 1.0, low, high }), &[shifted]) = source(builder, code)?
+    else {
         return None;
     };
-    let shifted = unary(builder, Unary::Round, whole)?;
     let (steps, added) = match with_number(builder, Binary::Add, shifted) {
         Some((rounded, added)) => (unary(builder, Unary::Round, rounded)?, added),
         None => (shifted, 0.0),
@@ -38,6 +38,6 @@ fn round_trip(builder: &Builder, value: Value) -> Option<(Unary, Value)> {
     let exact =
         [zero, low.into(), high.into()].iter().all(|n| n.fract() == 0.0 && n.abs() <= EXACT);
     let (low, high) = (low - zero as f32, high - zero as f32);
-    (exact && added == zero && divisor == step)
+    (exact && added == zero && divisor == step && step.is_finite() && step > 0.0)
         .then_some((Unary::Snap { step: step as f32, low, high }, x))
 }

@@ -4,21 +4,20 @@ use std::iter::repeat;
 
 use super::pattern::source;
 use crate::error::Result;
-use crate::graph::primitive::{Conv, ConvTranspose, Pad, Padding, Pool, Pooling, Window};
-use crate::graph::{Dim, Dims, Op, Value};
+use crate::graph::primitive::{Conv, Pad, Padding, Pool, Pooling, Window};
+use crate::graph::{Dim, Op, Value};
 use crate::ops::Builder;
-use crate::tensor::{DType, Scalar, Shape, Tensor};
+use crate::tensor::{DType, Scalar, Shape};
 
 /// A window with more taps than this is left to the reference evaluator, since the rewrites grow
 /// with it.
-const MAX_EXTENT: usize = 1 << 12;
+pub const MAX_EXTENT: usize = 1 << 12;
 
 pub fn flatten(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     let Some(node) = builder.producer(value).cloned() else { return Ok(None) };
     match (&node.op, &node.inputs[..]) {
         _ if builder[value].dtype != DType::F32 => Ok(None),
         _ if node.inputs.iter().any(|&x| builder[x].element_count() == Dim::int(0)) => Ok(None),
-        (Op::ConvTranspose(op), &[x, weights]) => by_phases(builder, op, [x, weights]),
         (Op::Conv(op), &[x, weights]) if builder[x].rank() == 5 => {
             by_planes(builder, op, [x, weights])
         }
@@ -82,76 +81,6 @@ fn padded(builder: &Builder, conv: &Conv, x: Value) -> Option<(Conv, Value)> {
         own.iter_mut().zip(spatial).for_each(|(own, amount)| *own += amount);
     }
     Some((conv, image))
-}
-
-/// A transposed convolution with stride s writes s interleaved phases, each of which is a plain
-/// convolution with every s-th tap. All phases are computed at once, as more output channels.
-fn by_phases(
-    builder: &mut Builder,
-    op: &ConvTranspose,
-    [x, weights]: [Value; 2],
-) -> Result<Option<Value>> {
-    let (shape, ConvTranspose { strides, dilations, crops, groups }) =
-        (builder.shape(weights)?, op);
-    let (rank, width) = (strides.len(), shape[1]);
-    let extents: Shape =
-        (0..rank).map(|axis| (shape[axis + 2] - 1) * dilations[axis] + 1).collect();
-    if extents.iter().chain(strides).any(|&extent| extent > MAX_EXTENT) {
-        return Ok(None);
-    }
-    let taps: Shape = extents.iter().zip(strides).map(|(extent, &s)| extent.div_ceil(s)).collect();
-    let weights = phase_weights(builder, op, weights, &taps)?;
-    let reach: Shape = taps.iter().map(|taps| taps - 1).collect();
-    let padding = Padding::Explicit { front: reach.clone(), back: reach };
-    let conv = Conv { window: Window { padding, ..Window::dense(rank) }, groups: *groups };
-    let phases = builder.apply(conv, &[x, weights])?;
-    let phases = flatten(builder, phases)?.unwrap_or(phases);
-
-    let image = &builder.dims(phases)?[..=rank];
-    let channels = [*groups].into_iter().chain(strides.iter().copied()).chain([width]);
-    let split: Dims = image.iter().copied().chain(channels.map(Dim::from)).collect();
-    let interleaved = (1..=rank).flat_map(|axis| [axis, rank + 1 + axis]);
-    let order: Shape = [0].into_iter().chain(interleaved).chain([rank + 1, 2 * rank + 2]).collect();
-    let sizes = image.iter().zip([1].iter().chain(strides)).map(|(&size, &s)| size * s.into());
-    let merged: Dims = sizes.chain([Dim::from(groups * width)]).collect();
-    let split = builder.reshape(phases, &split)?;
-    let moved = builder.transpose(split, &order)?;
-    let whole = builder.reshape(moved, &merged)?;
-    let crop = |axis: usize| {
-        let (at, [front, back]) = (axis.checked_sub(1)?, crops.get(axis - 1)?.map(i64::from));
-        Some([-front, -back - (taps[at] * strides[at] - extents[at]) as i64])
-    };
-    pad_with_zeros(builder, whole, |axis| crop(axis).unwrap_or_default()).map(Some)
-}
-
-/// Weights of [groups · phases · out, in, taps..] from those of [groups · in, out, all taps..].
-fn phase_weights(
-    builder: &mut Builder,
-    op: &ConvTranspose,
-    weights: Value,
-    taps: &[usize],
-) -> Result<Value> {
-    let (shape, rank) = (builder.shape(weights)?, taps.len());
-    // A tap that a phase lacks is read from a zero behind the others.
-    let mut picked = pad_with_zeros(builder, weights, |axis| [0, i64::from(axis >= 2)])?;
-    for axis in (0..rank).rev() {
-        let (stride, dilation, zero) = (op.strides[axis], op.dilations[axis], shape[axis + 2]);
-        let table = Tensor::from_fn(DType::I64, &[stride, taps[axis]], |at| {
-            let landing = at[0] + (taps[axis] - 1 - at[1]) * stride;
-            Ok(if landing.is_multiple_of(dilation) { zero.min(landing / dilation) } else { zero }
-                .into())
-        })?;
-        let table = builder.constant(table);
-        picked = builder.gather(picked, table, axis as i64 + 2)?;
-    }
-    let (groups, depth) = (Dim::from(op.groups), Dim::from(shape[0] / op.groups));
-    let grouped =
-        builder.reshape(picked, &[&[groups, depth], &builder.dims(picked)?[1..]].concat())?;
-    let phases = (0..rank).map(|axis| 3 + 2 * axis);
-    let order = [0].into_iter().chain(phases.clone()).chain([2, 1]).chain(phases.map(|at| at + 1));
-    let moved = builder.transpose(grouped, &order.collect::<Shape>())?;
-    let dims = [Dim::int(-1), depth].into_iter().chain(taps.iter().map(|&taps| taps.into()));
-    builder.reshape(moved, &dims.collect::<Dims>())
 }
 
 /// The window along some of its axes.

@@ -64,7 +64,7 @@ impl Program {
                 slice::from_raw_parts_mut(written.as_mut_ptr().cast(), written.len()),
             )
         };
-        let (_mode, plan) = (FloatMode::enter(), &plan.made);
+        let (_mode, plan) = (FloatMode::leave_host(), &plan.made);
         let steps = 0..plan.steps().len();
         let done = watcher.planned(plan);
         Some(done.and_then(|()| plan.run(steps, read, written, arena, team, watcher)).inspect_err(

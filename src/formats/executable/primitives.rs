@@ -79,7 +79,7 @@ const RECIPES: &[Kind<Arc<dyn Recipe>>] =
 record! {
     ArgReduce { axis, greatest, last }
     AtMaxima { pool, spreads }
-    Attention { scale, zero_masked_rows }
+    Attention { scale, zero_masked_rows, zero_nan_rows = false }
     Backward { forward, wanted, given }
     BitCast { to }
     Broadcast {}

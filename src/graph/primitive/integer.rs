@@ -60,9 +60,9 @@ impl Primitive for IntegerMatMul {
     }
 }
 
-/// The byte that `x` stands for. NaN gives 0.
+/// The byte that `x` stands for. NaN gives the least.
 fn quantize(x: Scalar, step: &Tensor, zero: &Tensor) -> i128 {
     let (low, high) = zero.dtype().limits();
     let steps = f64::from(x.float() as f32 / step.get(0).float() as f32).round_ties_even();
-    (steps + zero.get(0).float()).clamp(low.float(), high.float()) as i128
+    (steps + zero.get(0).float()).max(low.float()).min(high.float()) as i128
 }

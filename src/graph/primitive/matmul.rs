@@ -58,6 +58,8 @@ pub struct Attention {
     pub scale: f32,
     /// Whether a query whose scores are all −∞ gives zeros, and not NaN.
     pub zero_masked_rows: bool,
+    /// Whether a query with a score that is NaN or +∞ has weights of zero, and not of NaN.
+    pub zero_nan_rows: bool,
 }
 
 impl Primitive for Attention {
@@ -91,10 +93,18 @@ impl Primitive for Attention {
                     // Rounding decides whether a huge mask swallows the score.
                     dtype.round((f64::from(self.scale) * dot + mask.unwrap_or(0.0)).into()).float()
                 }));
-                if self.zero_masked_rows && weights.iter().all(|&w| w == f64::NEG_INFINITY) {
-                    return Ok(());
+                let is_zeroed = match weights.iter().all(|&w| w == f64::NEG_INFINITY) {
+                    true => self.zero_masked_rows,
+                    false => {
+                        self.zero_nan_rows
+                            && weights.iter().any(|&w| w.is_nan() || w == f64::INFINITY)
+                    }
+                };
+                if is_zeroed {
+                    weights.fill(0.0)
+                } else {
+                    Softmax::rescale(&mut weights, false)
                 }
-                Softmax::rescale(&mut weights, false);
                 for column in 0..width {
                     let terms =
                         weights.iter().enumerate().map(|(key, w)| w * v(key, column).float());

@@ -61,7 +61,8 @@ pub enum Unary {
         low: f32,
         high: f32,
     },
-    /// The nearest multiple of `step`, from `low` to `high` times it. It divides in `f32`.
+    /// The nearest multiple of `step`, from `low` to `high` times it. It divides in `f32`, and NaN
+    /// gives the least, as in quantising.
     Snap {
         step: f32,
         low: f32,
@@ -76,6 +77,12 @@ pub enum Unary {
 impl Unary {
     /// max(x, 0).
     pub const RELU: Self = Self::Clamp { low: 0.0, high: f32::INFINITY };
+
+    /// Gives the nearest number that an integer type of up to 16 bits holds.
+    pub fn saturating(dtype: DType) -> Self {
+        let (low, high) = dtype.limits();
+        Self::Snap { step: 1.0, low: low.float() as f32, high: high.float() as f32 }
+    }
 
     #[inline(always)]
     pub(super) fn result_dtype(self, operand: DType) -> DType {
@@ -143,7 +150,8 @@ impl Unary {
             Self::Clamp { low, high } => clamp(x, low, high),
             Self::Snap { step, low, high } => {
                 let steps = (x as f32 / step).round_ties_even();
-                clamp(steps.into(), low, high) * f64::from(step)
+                // Integers have no negative zero.
+                f64::from(steps.max(low).min(high)) * f64::from(step) + 0.0
             }
             Self::Not => f64::from(x == 0.0),
             Self::IsNan => f64::from(x.is_nan()),

@@ -14,6 +14,13 @@ pub struct Reshape {
     pub zero_copies: bool,
 }
 
+impl Reshape {
+    /// Whether an open `size` could be 0, and then stand for an `own` size that is not.
+    pub fn may_copy(self, size: Dim, own: Option<&Dim>) -> bool {
+        self.zero_copies && own.is_some_and(|own| !own.is_zero_with(size))
+    }
+}
+
 impl Primitive for Reshape {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
         let [x, sizes] = operands(inputs)?;
@@ -26,6 +33,7 @@ impl Primitive for Reshape {
                 Some(-1) if rest.replace(axis).is_none() => Dim::ONE,
                 Some(..0) => return Err(misfit()),
                 _ if size.factor() < 0 => Dim::UNKNOWN,
+                None if self.may_copy(size, x.dims.get(axis)) => Dim::UNKNOWN,
                 _ => size,
             });
         }

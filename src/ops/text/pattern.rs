@@ -4,14 +4,13 @@
 //! assertion, `[a&&b]` an intersection and `\d` a digit of any script. So each token is first
 //! respelled in a way that has only one reading.
 
-use std::sync::LazyLock;
-
 use regex_automata::meta;
 use regex_lite::Regex;
 use regex_syntax::ast::ClassAsciiKind;
 use regex_syntax::hir::{Hir, HirKind};
 
 use crate::error::{Error, Result, ensure, error, invalid};
+use crate::sys::{Lazy, without_forks};
 
 /// How often RE2 lets counted repetitions repeat anything, nested ones together.
 const MAX_COUNT: u32 = 1000;
@@ -62,7 +61,8 @@ impl Pattern {
     pub fn is_match(&self, text: &str) -> bool {
         match &self.matcher {
             Matcher::Re2(regex) => regex.is_match(text),
-            Matcher::Lite(regex) => regex.is_match(text),
+            // It has a lock inside.
+            Matcher::Lite(regex) => without_forks(|| regex.is_match(text)),
         }
     }
 }
@@ -82,7 +82,7 @@ fn copies(hir: &Hir) -> u32 {
 
 macro_rules! tokens {
     ($($name:ident = $syntax:literal;)+) => {
-        $(static $name: LazyLock<Regex> = LazyLock::new(|| {
+        $(static $name: Lazy<Regex> = Lazy::new(|| {
             Regex::new(concat!(r"\A(?s:", $syntax, ")")).expect("the token is well formed")
         });)+
     };
@@ -132,7 +132,7 @@ impl<'a> Respelling<'a> {
     }
 
     fn take(&mut self, token: &Regex) -> Option<&'a str> {
-        let groups = token.captures(self.rest)?;
+        let groups = without_forks(|| token.captures(self.rest))?;
         self.rest = &self.rest[groups[0].len()..];
         groups.get(1).map(|group| group.as_str())
     }

@@ -15,7 +15,7 @@ pub mod tvm;
 pub use attributes::{Attribute, AttributeKind};
 pub use custom::Custom;
 pub use library::Library;
-use odla_kernels::{Exec, FloatMode, Team};
+use odla_kernels::{Exec, Team};
 
 use super::Kernel;
 use crate::error::Result;
@@ -27,7 +27,6 @@ const USUAL_OPERANDS: usize = 64;
 
 /// Runs a step's kernel on tensors, as the reference evaluation of its primitive.
 fn evaluate(kernel: &dyn Kernel, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-    let _mode = FloatMode::enter();
     let tensors = results.iter().map(|ty| Tensor::zeros(ty.dtype, &ty.shape()?));
     let mut tensors = tensors.collect::<Result<Vec<_>>>()?;
     let outputs =

@@ -6,6 +6,7 @@ use std::mem::{self, MaybeUninit};
 use std::path::Path;
 use std::sync::Arc;
 
+use odla_kernels::FloatMode;
 use smallvec::SmallVec;
 
 use super::attributes::{Declaration, RawAttribute};
@@ -136,7 +137,7 @@ impl Operator {
         };
         // SAFETY: the call is as the header describes it, so the result is null or a C string.
         unsafe {
-            let failure = function(&call);
+            let failure = FloatMode::call_host(|| function(&call));
             if failure.is_null() { Ok(()) } else { Err(text(failure)) }
         }
     }

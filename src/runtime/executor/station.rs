@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::{self, JoinHandle};
 
 use crossbeam_channel::{Receiver, Sender};
+use odla_kernels::FloatMode;
 use odla_kernels::generation;
 
 use super::handshake::{Handshake, Patience, Refusal};
@@ -32,7 +33,7 @@ pub(super) fn in_callback() -> bool {
 /// Calls the caller's code from a thread that others may be waiting for.
 pub(crate) fn as_callback(call: impl FnOnce()) {
     let outer = IN_CALLBACK.replace(true);
-    call();
+    FloatMode::call_host(call);
     IN_CALLBACK.set(outer);
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::Sender;
+use odla_kernels::FloatMode;
 
 use super::Counters;
 use super::flight::{Limits, after};
@@ -20,13 +21,20 @@ pub(super) struct Ticket {
     pub deadline: Option<Instant>,
     /// Whether the call that made it has succeeded, and so could not return its error.
     was_accepted: bool,
+    /// That of the call, in which the caller's own code runs on any thread.
+    mode: FloatMode,
 }
 
 impl Ticket {
     /// Starts the request's time.
     pub fn new(held: Held) -> Self {
         held.context().flight.renew();
-        Self { deadline: after(held.terms.timeout), held, was_accepted: false }
+        Self {
+            deadline: after(held.terms.timeout),
+            held,
+            was_accepted: false,
+            mode: FloatMode::of_host(),
+        }
     }
 
     pub fn parts(&mut self) -> (&mut Request, Limits<'_>) {
@@ -39,6 +47,7 @@ impl Ticket {
         &mut self,
         work: impl FnOnce(&mut Request, Limits) -> Result<T>,
     ) -> Result<T> {
+        let _mode = self.mode.enter();
         let (request, limits) = self.parts();
         limits.check()?;
         catching(|| work(request, limits))
@@ -57,6 +66,7 @@ impl Ticket {
     /// Like [`Ticket::release`], and then calls the context's callback.
     pub fn call_back(self, outcome: Result<()>) {
         let (callback, argument) = (self.held.terms.callback.clone(), self.held.terms.argument);
+        let _mode = self.mode.enter();
         self.release(&outcome);
         if let Some(callback) = callback {
             as_callback(|| callback(argument, outcome));

@@ -17,7 +17,7 @@ fn products_and_attention() {
             b.apply(MatMul { transposed: true }, x)
         });
     }
-    let op = Attention { scale: 0.7, zero_masked_rows: true };
+    let op = Attention { scale: 0.7, zero_masked_rows: true, zero_nan_rows: false };
     check("self-attention", &[&[2, 3, 4]], &|b, x| b.apply(op, &[x[0]; 3]));
     check("a masked row", &[&[2, 2, 4], &[1, 3, 4], &[2, 3, 2], &[2, 3]], &|b, x| {
         let hidden = |at: &[usize]| if at[0] == 0 || at[1] == 1 { f64::NEG_INFINITY } else { 0.0 };

@@ -136,7 +136,7 @@ impl<'a> Depthwise<'a> {
             crossing_cost: CROSSING_COST,
         };
         let image_len = input.len() / images.batch;
-        work.for_each(exec, self.task_scratch_len(), &|block, scratch| {
+        work.for_each_flushing(exec, self.task_scratch_len(), |block, scratch| {
             let input = &input[block.output * image_len..];
             let band = Band { of: self, input, image: block.output, lines: block.rows };
             // SAFETY: the caller's contract, and each block goes to one task.

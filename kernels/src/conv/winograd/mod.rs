@@ -4,6 +4,7 @@
 //! Transformed weights would be four times as large, and the layers that have most of them have so
 //! few pixels that fetching them would take longer than transforming them does.
 
+mod fallback;
 mod lead;
 mod patches;
 mod products;
@@ -171,7 +172,8 @@ impl Winograd {
     }
 
     pub fn task_scratch_len(&self) -> usize {
-        task::scratch_lens(self, self.max_tiles).iter().sum()
+        let fast = task::scratch_lens(self, self.max_tiles).iter().sum();
+        self.max_tiles + self.fallback().task_scratch_len().max(fast)
     }
 
     /// # Safety
@@ -196,7 +198,7 @@ impl Winograd {
             // A tile has fewer pixels than points.
             crossing_cost: CROSSING_COST / 4,
         };
-        work.for_each(exec, self.task_scratch_len(), &|block, scratch| {
+        work.for_each_flushing(exec, self.task_scratch_len(), |block, scratch| {
             let Block { output: group, rows: tiles, columns } = block;
             let task = Task {
                 of: self,
@@ -210,9 +212,9 @@ impl Winograd {
             // SAFETY: the caller's contract, and each block goes to one task.
             unsafe {
                 if self.tile == 4 {
-                    task.run::<4>(columns, scratch)
+                    task.run::<4, 6>(columns, scratch)
                 } else {
-                    task.run::<2>(columns, scratch)
+                    task.run::<2, 4>(columns, scratch)
                 }
             }
         });

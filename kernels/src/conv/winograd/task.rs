@@ -12,9 +12,9 @@ use crate::matmul::claims::Claims;
 use crate::matmul::tile::panel_width;
 use crate::matmul::tiling::{Interleaved, TILE_ROWS};
 use crate::simd::*;
-use crate::{Activation, Disjoint, Epilogue};
+use crate::{Activation, Disjoint, Epilogue, FloatMode};
 
-/// The parts of a task's scratch:
+/// The parts of a task's scratch, before a mark for each tile:
 /// - transformed inputs of the leading tiles, by block of channels, point, tile and channel;
 /// - those of the other tiles, likewise;
 /// - transformed weights for a row of points, by point, input channel and output channel;
@@ -46,9 +46,16 @@ pub(super) struct Task<'a> {
 
 // Every unsafe method has the contract of `run`, and takes the parts of `scratch_lens`.
 impl Task<'_> {
+    /// A tile has `TILE` outputs along a side, and its patch `SPAN` pixels.
+    ///
     /// # Safety
     /// The operands fit the geometry, and nothing else uses this part of the output.
-    pub unsafe fn run<const TILE: usize>(&self, mut columns: Claims, scratch: &mut [f32]) {
+    pub unsafe fn run<const TILE: usize, const SPAN: usize>(
+        &self,
+        mut columns: Claims,
+        scratch: &mut [f32],
+    ) {
+        let (scratch, marks) = scratch.split_at_mut(scratch.len() - self.tiles.len());
         let isa = self.of.isa;
         let lens = scratch_lens(self.of, self.tiles.len());
         let (leading, rest) = scratch.split_at_mut(lens[0]);
@@ -62,7 +69,7 @@ impl Task<'_> {
         }
         // SAFETY: the caller's contract, and the scratch has the lengths that each step expects.
         unsafe {
-            dispatch!(isa, simd => self.transform_inputs::<_, TILE>(simd, zeros, leading, others));
+            dispatch!(isa, simd => self.transform_inputs::<_, TILE, SPAN>(simd, zeros, [leading, others], marks));
             let (of, weights, tiles) = (self.of, self.weights, self.tiles.len());
             let products = Products { of, weights, tiles, leading, others };
             columns.for_each_panel(panel_width(isa), |panel, next| {
@@ -70,12 +77,15 @@ impl Task<'_> {
                 dispatch!(isa, simd => self.transform_sums::<_, TILE>(simd, panel.start, sums));
             });
             self.activate(columns.claimed());
+            if marks.iter().any(|&mark| mark != 0.0) {
+                self.redo(marks, columns.claimed(), scratch);
+            }
         }
     }
 
     /// The image and the first output pixel of each tile.
     #[inline(always)]
-    fn corners(&self) -> impl Iterator<Item = [usize; 3]> {
+    pub(super) fn corners(&self) -> impl Iterator<Item = [usize; 3]> {
         let Winograd { tile, grid: [down, across], .. } = *self.of;
         let first = self.tiles.start;
         let first = [first / across / down, first / across % down * tile, first % across * tile];
@@ -89,13 +99,14 @@ impl Task<'_> {
         std::iter::successors(Some(first), next).take(self.tiles.len())
     }
 
+    /// Also marks the tiles that must be computed again, with 1.
     #[inline(always)]
-    unsafe fn transform_inputs<S: Simd, const TILE: usize>(
+    unsafe fn transform_inputs<S: Simd, const TILE: usize, const SPAN: usize>(
         &self,
         simd: S,
         zeros: &[f32],
-        leading: &mut [f32],
-        others: &mut [f32],
+        [leading, others]: [&mut [f32]; 2],
+        marks: &mut [f32],
     ) {
         let Winograd { geometry, depth, lead, .. } = self.of;
         let (channels, lanes) = (geometry.filter.group_inputs(), S::f32s::LEN);
@@ -114,6 +125,7 @@ impl Task<'_> {
                     }
                 }
             }
+            let patch = pixels;
             for (block, first) in (0..channels).step_by(*depth).enumerate() {
                 let end = channels.min(first + depth);
                 let (to, point_stride, spread) = match place {
@@ -141,6 +153,8 @@ impl Task<'_> {
                     }
                 }
             }
+            // SAFETY: each pixel has every channel.
+            marks[tile] = unsafe { self.of.is_swamped::<TILE, SPAN>(&patch, [top, left]) }.into();
         }
     }
 
@@ -202,6 +216,8 @@ impl Task<'_> {
         if self.epilogue.late_activation() == Activation::None {
             return;
         }
+        // One change of mode serves all the lines.
+        let _mode = FloatMode::IEEE.enter();
         for [image, top, left] in self.corners() {
             let size = [tile.min(geometry.output[1] - left), columns.len()];
             for y in top..geometry.output[0].min(top + tile) {

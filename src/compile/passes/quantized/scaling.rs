@@ -96,7 +96,5 @@ fn before_narrowing(builder: &Builder, bytes: Value) -> Option<Value> {
 fn before_saturating(builder: &Builder, bytes: Value) -> Option<Value> {
     let dtype = Some(builder[bytes].dtype).filter(|&dtype| is_byte(dtype))?;
     let floats = cast_from(builder, bytes).filter(|&x| builder[x].dtype == DType::F32)?;
-    let (low, high) = dtype.limits();
-    let saturate = Unary::Clamp { low: low.float() as f32, high: high.float() as f32 };
-    unary(builder, Unary::Round, unary(builder, saturate, floats)?)
+    unary(builder, Unary::saturating(dtype), floats)
 }

@@ -34,10 +34,11 @@ pub fn unary(w: &mut Writer, op: Unary, x: &str, dtype: DType) -> Result<String>
             w.op("Clip", &[x, &low, &high])
         }
         Unary::Snap { step, low, high } => {
-            let step = w.scalar(dtype, step)?;
+            let (step, least) = (w.scalar(dtype, step)?, w.scalar(dtype, low)?);
             let steps = w.op("Div", &[x, &step]);
-            let rounded = w.op("Round", &[steps]);
+            let (is_nan, rounded) = (w.op("IsNaN", &[&steps]), w.op("Round", &[&steps]));
             let bounded = unary(w, Unary::Clamp { low, high }, &rounded, dtype)?;
+            let bounded = w.op("Where", &[is_nan, least, bounded]);
             w.op("Mul", &[&bounded, &step])
         }
         Unary::IsNan => w.op("IsNaN", &[x]),

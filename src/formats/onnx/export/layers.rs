@@ -195,7 +195,10 @@ pub fn attention(w: &mut Writer, op: Attention, s: &Site) -> Result<String> {
         scores = w.op("Add", &[&scores, mask]);
     }
     let mut weights = w.op("Softmax", &[&scores]);
-    if op.zero_masked_rows && s.inputs.len() > 3 {
+    if op.zero_nan_rows {
+        let (is_nan, zero) = (w.op("IsNaN", &[&weights]), w.scalar(s.dtype, 0)?);
+        weights = w.op("Where", &[is_nan, zero, weights]);
+    } else if op.zero_masked_rows && s.inputs.len() > 3 {
         let (nothing, zero) = (w.scalar(s.dtype, f64::NEG_INFINITY)?, w.scalar(s.dtype, 0)?);
         let masked = w.op("Equal", &[scores, nothing]);
         weights = w.op("Where", &[masked, zero, weights]);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr;
 
-use odla_kernels::Team;
+use odla_kernels::{FloatMode, Team};
 
 use crate::error::{Error, Result, error};
 use crate::plan::outside::registry::text;
@@ -20,7 +20,7 @@ thread_local! {
 #[inline]
 pub(super) fn serve(team: Option<&Team>, code: impl FnOnce() -> c_int) -> Result<()> {
     let outer = TEAM.replace(team.map_or(ptr::null(), ptr::from_ref).cast());
-    let status = code();
+    let status = FloatMode::call_host(code);
     TEAM.set(outer);
     // It is taken after a success too, or it would be blamed for a later failure.
     let last = LAST_ERROR.try_with(Cell::take).unwrap_or_default();

@@ -29,6 +29,8 @@ pub struct Environment {
 struct Launch {
     task: Task,
     data: *mut c_void,
+    /// That of the kernel, which its tasks share.
+    mode: FloatMode,
     /// The tasks that wait at the barrier.
     waiting: AtomicUsize,
     /// How often the barrier has opened.
@@ -43,7 +45,7 @@ unsafe impl Sync for Launch {}
 
 impl Launch {
     fn run(&self, index: usize, count: usize) {
-        let _loan = Loan::begin();
+        let (_loan, _mode) = (Loan::begin(), self.mode.enter());
         let mut environment = Environment { launch: self, task_count: count as c_int };
         // SAFETY: `launch` was promised that the task takes this data.
         let task = || unsafe { (self.task)(index as c_int, &mut environment, self.data) };
@@ -63,10 +65,7 @@ impl Launch {
     fn run_with_extra_threads(&self, first: usize, count: usize) {
         thread::scope(|scope| {
             for index in first..count {
-                let work = move || {
-                    let _mode = FloatMode::enter();
-                    self.run(index, count);
-                };
+                let work = move || self.run(index, count);
                 let builder = thread::Builder::new().name("odla-tvm-task".into());
                 if let Err(cause) = as_library(|| builder.spawn_scoped(scope, work)) {
                     self.end(Some(error!(Failure, "cannot start task {index}: {cause}")));
@@ -111,7 +110,8 @@ pub unsafe extern "C" fn launch(task: Option<Task>, data: *mut c_void, count: c_
         ));
     };
     let (waiting, round, is_short, failure) = Default::default();
-    let launch = Launch { task, data, waiting, round, is_short, failure };
+    let launch =
+        Launch { task, data, mode: FloatMode::current(), waiting, round, is_short, failure };
     let work = |index, threads| match asked.max(threads) {
         count if index == 0 && count > threads => launch.run_with_extra_threads(threads, count),
         count => launch.run(index, count),

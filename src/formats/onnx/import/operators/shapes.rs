@@ -59,8 +59,11 @@ pub fn flattened(b: &mut Builder, x: Value, axis: i64) -> Result<Value> {
 }
 
 fn reshape(b: &mut Builder, n: &Call) -> Result<Value> {
-    let sizes = n.vector(b, 1, "shape")?;
-    b.apply(Reshape { zero_copies: !n.flag("allowzero")? }, &[n.input(0)?, sizes])
+    let (x, sizes) = (n.input(0)?, n.vector(b, 1, "shape")?);
+    match n.flag("allowzero")? {
+        true => b.apply(Reshape { zero_copies: false }, &[x, sizes]),
+        false => b.reshape_copying(x, sizes),
+    }
 }
 
 fn shape(b: &mut Builder, n: &Call) -> Result<Value> {
