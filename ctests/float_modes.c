@@ -12,10 +12,11 @@ static void flush_denormals(void) { _mm_setcsr(_mm_getcsr() | 0x8040); }
 static void flush_denormals(void) { __builtin_aarch64_set_fpcr(__builtin_aarch64_get_fpcr() | 1 << 24); }
 #endif
 
-// The calling thread's rounding, and whether it has denormals.
+// Whether the calling thread rounds up, and whether it has denormals. On x86, fegetround() would
+// tell of `long double` instead.
 static int float_mode(void) {
-  volatile float least = FLT_MIN, half = least / 2;
-  return 2 * fegetround() + (half != 0);
+  volatile float least = FLT_MIN, half = least / 2, sum = 1 + least;
+  return 2 * (sum > 1) + (half != 0);
 }
 
 static int callers_mode, calls;
@@ -26,7 +27,7 @@ static void called_back(void) {
 }
 
 // Copies its input, and leaves the thread in another mode.
-static const char *copy(const odlax_kernel_call *call) {
+static const char *copy(const odlax_call *call) {
   called_back();
   memcpy(call->outputs[0].data, call->inputs[0].data, 2 * sizeof(float));
   flush_denormals();

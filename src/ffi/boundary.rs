@@ -3,8 +3,6 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
-use odla_kernels::FloatMode;
-
 use super::abi::odla_status::{self, *};
 use super::logging;
 use crate::error::{Error, ErrorKind, Result};
@@ -24,7 +22,6 @@ pub(crate) fn producing<T>(
     call: &'static str,
     body: impl FnOnce() -> Result<T>,
 ) -> Result<T, odla_status> {
-    let _mode = FloatMode::leave_host();
     logging::start();
     catching(body).map_err(|error| report(error.within(call), log::Level::Error))
 }

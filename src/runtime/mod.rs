@@ -64,8 +64,10 @@ pub(crate) use value::Value;
 
 use crate::error::{Result, error};
 
-/// Runs `body`, and turns a panic into an error.
+/// The way in from the host's code: runs `body` in the library's floating-point mode, and turns a
+/// panic into an error.
 pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _mode = odla_kernels::FloatMode::leave_host();
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         let formatted = payload.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());

@@ -10,9 +10,11 @@ TINY = np.array(1e-38, "f")
 NAN, INF = float("nan"), float("inf")
 
 
-def compare(client: Client, text: str, inputs: list[Array], atol: float = 0, **weights: Array) -> None:
+def compare(
+    client: Client, text: str, inputs: list[Array], atol: float = 0, **weights: Array
+) -> None:
     """Holds each element to its own size, and NaN and infinities to their places."""
-    model = parse(text, **weights).SerializeToString()
+    model = parse(text, 21, **weights).SerializeToString()
     pairs = zip(client.run_model(model, inputs), run_onnxruntime(model, inputs), strict=True)
     for found, expected in pairs:
         np.testing.assert_allclose(found, expected, 1e-3, atol, strict=True)
@@ -64,7 +66,9 @@ def test_functions_take_and_give_denormals(compiled: Client, name: str, dtype: s
         ("ConvTranspose<strides = [4, 3]>", 2),
     ],
 )
-def test_a_pixel_reaches_only_its_own_outputs(compiled: Client, node: str, taps: int, value: float) -> None:
+def test_a_pixel_reaches_only_its_own_outputs(
+    compiled: Client, node: str, taps: int, value: float
+) -> None:
     x = normal(2, 32, 13, 14)
     x[1, 3, 9, 9] = x[0, 31, 0, 13] = value
     text = f"g (float[2, 32, 13, 14] x) => (float[] y) {{ y = {node}(x, w) }}"

@@ -26,7 +26,7 @@ pub use legs::{Progress, Route};
 use listeners::Audience;
 pub use listeners::Listener;
 pub use merge::{Job, Merger};
-use odla_kernels::{FloatMode, Team};
+use odla_kernels::Team;
 pub(super) use partition::partition;
 pub use parts::Parts;
 pub use specialise::{foresee, output_type};
@@ -103,14 +103,12 @@ impl Operand<'_> {
 impl Program {
     /// Optimises `graph` and packs its weights, with the help of `team`.
     pub fn compile(graph: Graph, options: &Options, team: &Team) -> Result<Self> {
-        let _mode = FloatMode::leave_host();
         let graph = odla_kernels::recycle_pages(|| passes::optimise(graph, options, team))?;
         Self::new(Arc::new(graph), &Options { observer: None, ..options.clone() })
     }
 
     /// The program of a graph that was optimised with these options, and then stored.
     pub fn assemble(mut graph: Graph, options: &Options, team: &Team) -> Result<Self> {
-        let _mode = FloatMode::leave_host();
         super::lower::assemble_weights(&mut graph, options, team)?;
         Self::new(Arc::new(graph), options)
     }
@@ -215,7 +213,6 @@ impl Program {
         watcher: &mut dyn Watcher,
         leg: Option<(&mut Progress, &mut dyn Route)>,
     ) -> Result<bool> {
-        let _mode = FloatMode::leave_host();
         let mut turn = workspace.take_turn(self.options.memory.shared.as_ref(), watcher)?;
         let Workspace { arena, state, outputs: results, listeners, .. } = workspace;
         let arena = turn.as_deref_mut().unwrap_or(arena);

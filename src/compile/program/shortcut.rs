@@ -5,7 +5,7 @@
 
 use std::{ptr, slice};
 
-use odla_kernels::{FloatMode, Team};
+use odla_kernels::Team;
 
 use super::stages::{Source, Stage, Work};
 use super::{Job, Program, Workspace};
@@ -64,7 +64,7 @@ impl Program {
                 slice::from_raw_parts_mut(written.as_mut_ptr().cast(), written.len()),
             )
         };
-        let (_mode, plan) = (FloatMode::leave_host(), &plan.made);
+        let plan = &plan.made;
         let steps = 0..plan.steps().len();
         let done = watcher.planned(plan);
         Some(done.and_then(|()| plan.run(steps, read, written, arena, team, watcher)).inspect_err(

@@ -90,7 +90,6 @@ impl Program {
 
     /// Plans each segment whose shapes are the same in every run.
     pub fn plan_ahead(&self, team: &Team) -> Result<()> {
-        let _mode = odla_kernels::FloatMode::leave_host();
         self.stages.iter().try_for_each(|stage| match &stage.work {
             Work::Segment(segment) => segment.plan_ahead(&self.options, team),
             _ => Ok(()),
