@@ -1,13 +1,13 @@
 """Compares each model's arena with the largest set of values that are alive at once."""
 
-import ctypes
 import json
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
-from engines import Arrays, Odla
+from engines import Arrays, odla_session
 
 HEADING = [
     *("model", "arena, KiB"),
@@ -58,11 +58,10 @@ def most_alive(model: onnx.ModelProto, inputs: Arrays) -> int:
 
 
 def measure(model: Path, threads: int) -> list[str]:
-    loaded, inputs = Odla(model, threads), dict(np.load(model.with_suffix(".npz")))
-    loaded.bind(inputs)
-    arguments = loaded.handle, loaded.context, "COMPUTE_DEFAULT", None
-    report = json.loads(loaded.abi.get("odlax_DescribeArena", ctypes.c_char_p(), *arguments).value)
-    loaded.abi.call("odla_DestroyComputation", loaded.handle)
+    inputs = dict(np.load(model.with_suffix(".npz")))
+    with closing(odla_session(model, threads)) as session:
+        session.bind_by_id(inputs)
+        report = json.loads(session.describe_arena())
     row = [model.stem, f"{report['bytes'] / 1024:.1f}"]
     in_file = most_alive(onnx.load(model), inputs)
     for alive in in_file, report["peak_bytes"], report["peak_value_bytes"]:

@@ -1,6 +1,5 @@
 """The engines that are compared. Each has its inputs bound once, and keeps its outputs."""
 
-import ctypes
 import importlib
 import os
 from collections.abc import Callable
@@ -56,58 +55,17 @@ def load_openvino(model: Path, inputs: Arrays, threads: int) -> Loaded:
     )
 
 
-class Odla:
-    """One computation or stored executable, and its context, through the C API."""
-
-    def __init__(self, model: Path, threads: int) -> None:
-        os.environ["ODLA_NUM_THREADS"] = str(threads)
-        self.abi = abi = importlib.import_module("abi")
-        self.context = abi.get("odla_CreateContext", ctypes.c_void_p())
-        # `abi.call` converts its arguments slowly, so in a run it only describes a failure.
-        library, path = ctypes.CDLL(abi.LIBRARY_PATH), abi.location(model)
-        if model.suffix == ".odla":
-            self.kind, self.execute = "Executable", library.odla_LaunchExecutable
-            self.handle = abi.get("odla_LoadExecutable", ctypes.c_void_p(), path, None)
-            self.arguments: tuple[Any, ...] = self.handle, self.context
-        else:
-            self.kind, self.execute = "Computation", library.odla_ExecuteComputation
-            self.handle = abi.get("odla_LoadComputation", ctypes.c_void_p(), path)
-            self.arguments = self.handle, self.context, 0, None
-
-    def bind(self, inputs: Arrays) -> None:
-        """The caller keeps `inputs` alive."""
-        abi = self.abi
-        for argument in abi.ports("Arg", self.kind, self.handle):
-            array = inputs[abi.get("odla_GetValueId", ctypes.c_char_p(), argument).value.decode()]
-            abi.call("odla_SetRuntimeShape", self.context, argument, array.shape)
-            abi.call("odla_BindToArgument", argument, array.ctypes, self.context)
-
-    def run(self) -> None:
-        if self.execute(*self.arguments):
-            self.abi.call(self.execute.__name__, *self.arguments)
-
-    def store(self, path: Path) -> None:
-        """Compiles the computation, and stores its executable."""
-        abi = self.abi
-        executable = abi.get("odla_CompileComputation", ctypes.c_void_p(), self.handle, None)
-        abi.call("odla_StoreExecutable", abi.location(path), executable)
-
-    def output(self, value: Any) -> np.ndarray:
-        abi = self.abi
-        found = abi.get("odla_GetRuntimeValueType", abi.ValueType(), self.context, value)
-        element = abi.ENUMS["odla_element_type"][found.element_type].removeprefix("ODLA_")
-        array = np.empty(found.shape.dims[: found.shape.size], element.lower())
-        abi.call("odla_GetValueData", value, array.ctypes, self.context)
-        return array
-
-    def outputs(self) -> list[np.ndarray]:
-        return [self.output(value) for value in self.abi.ports("Output", self.kind, self.handle)]
+def odla_session(model: Path, threads: int) -> Any:
+    """The `Session` of an ONNX model or a stored executable."""
+    os.environ["ODLA_NUM_THREADS"] = str(threads)
+    session = importlib.import_module("session").Session
+    return session.load_executable(model) if model.suffix == ".odla" else session.load(model)
 
 
 def load_odla(model: Path, inputs: Arrays, threads: int) -> Loaded:
-    loaded = Odla(model, threads)
-    loaded.bind(inputs)
-    return Loaded(loaded.run, loaded.outputs)
+    session = odla_session(model, threads)
+    session.bind_by_id(inputs)
+    return Loaded(session.runner(), session.results)
 
 
 @dataclass
@@ -119,7 +77,7 @@ class Engine:
 
 OURS, REFERENCE = "odla-rs", "ONNX Runtime"
 ENGINES = {
-    OURS: Engine("abi", load_odla),
+    OURS: Engine("session", load_odla),
     REFERENCE: Engine("onnxruntime", load_onnxruntime),
     "OpenVINO": Engine("openvino", load_openvino),
 }

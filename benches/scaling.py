@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import onnx
 from contest import paired_ratio
-from engines import Odla
+from engines import odla_session
 from onnx import helper, numpy_helper
 from worker import memory
 
@@ -91,13 +91,14 @@ def graph_sizes(folder: Path, laps: int) -> Row:
 
 
 def changing_shapes(model: Path) -> Iterator[Row]:
-    encoder, names = Odla(model, threads=1), list(np.load(model.with_suffix(".npz")))
+    encoder, names = odla_session(model, threads=1), list(np.load(model.with_suffix(".npz")))
+    encode = encoder.runner()
 
     def time(*shape: int) -> float:
         ones = np.ones(shape, np.int64)
-        encoder.bind(dict.fromkeys(names, ones))
+        encoder.bind_by_id(dict.fromkeys(names, ones))
         start = perf_counter()
-        encoder.run()
+        encode()
         return perf_counter() - start
 
     time(1, 1)

@@ -10,7 +10,7 @@ from statistics import median
 
 import numpy as np
 from contest import HERE, Failure, Worker, paired_ratio
-from engines import OURS, PEERS, Odla
+from engines import OURS, PEERS, odla_session
 from presentation import rounded
 
 STORED = "stored"
@@ -76,4 +76,4 @@ def compare(model: Path, threads: int, laps: int) -> list[str]:
 
 
 if __name__ == "__main__":
-    Odla(Path(sys.argv[1]), 1).store(Path(sys.argv[2]))
+    odla_session(Path(sys.argv[1]), 1).compile().store(Path(sys.argv[2]))

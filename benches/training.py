@@ -15,7 +15,7 @@ import abi
 import numpy as np
 import timm
 import torch
-from abi import get
+from session import Session
 from torch import nn
 from torch.nn import functional
 
@@ -71,28 +71,19 @@ class Ours:
     """A module as a computation in which its weights and statistics are variables."""
 
     def __init__(self, module: nn.Module, batch: tuple[torch.Tensor, ...]) -> None:
-        file, self.batch = io.BytesIO(), batch
+        file = io.BytesIO()
         # Left to fold constants, the exporter would merge the batch norms into the weights.
         options: dict[str, Any] = {"do_constant_folding": False, "dynamo": False}
         with warnings.catch_warnings(action="ignore"):
             torch.onnx.export(copy.deepcopy(module).eval(), batch, file, **options)
-        source = file.getvalue()
-        model = abi.location(source)
-        names = (ctypes.c_char_p * 1)(b"network.*")
-        self.computation = get("odlax_LoadTrainableComputation", ctypes.c_void_p(), model, names, 1)
-        self.loss = get("odla_GetOutputFromComputationByIdx", abi.Value(), self.computation, 0)
-        self.context = get("odla_CreateContext", ctypes.c_void_p())
-        for argument, tensor in zip(abi.ports("Arg", "Computation", self.computation), batch):
-            abi.call("odla_BindToArgument", argument, tensor.numpy().ctypes, self.context)
-
-    def read(self, value: abi.Value, shape: tuple[int, ...]) -> np.ndarray:
-        array = np.empty(shape, np.float32)
-        abi.call("odla_GetValueData", value, array.ctypes, self.context)
-        return array
+        self.session = Session.load_trainable(file.getvalue(), ["network.*"])
+        self.loss, self.train = self.session.outputs()[0], self.session.runner("COMPUTE_TRAINING")
+        for argument, tensor in zip(self.session.arguments(), batch):
+            self.session.bind(argument, tensor.numpy())
 
     def step(self) -> float:
-        abi.call("odla_ExecuteComputation", self.computation, self.context, "COMPUTE_TRAINING")
-        return float(self.read(self.loss, ()))
+        self.train()
+        return float(self.session.read(self.loss))
 
 
 def randomised(network: nn.Module) -> Classifier:
@@ -107,7 +98,7 @@ def randomised(network: nn.Module) -> Classifier:
 def gradient_error(network: nn.Module, x: torch.Tensor) -> float:
     module, batch = randomised(network), (x, torch.randint(10, [len(x)]))
     ours = Ours(module, batch)
-    abi.call("odla_DifferentiateComputation", ours.computation)
+    abi.call("odla_DifferentiateComputation", ours.session.handle)
     ours.step()
     module(*batch).backward()
     errors = []
@@ -115,7 +106,7 @@ def gradient_error(network: nn.Module, x: torch.Tensor) -> float:
         # The gradient of a bias before a batch norm is rounding alone.
         layer = module.get_submodule(name.rpartition(".")[0])
         size = max(np.abs(np.asarray(each.grad)).max() for each in layer.parameters())
-        found = ours.read(get("odla_FindValueById", abi.Value(), f"{name}:grad"), weights.shape)
+        found = ours.session.read(abi.get("odla_FindValueById", abi.Value(), f"{name}:grad"))
         errors.append(np.abs(found - np.asarray(weights.grad)).max() / size)
     return float(np.max(errors))
 
@@ -141,7 +132,7 @@ def time_steps(threads: int, laps: int) -> bool:
     module = randomised(timm.create_model("resnet18", zero_init_last=False))
     batch = torch.randn(8, 3, 224, 224), torch.randint(1000, [8])
     ours = Ours(module, batch)
-    abi.call("odlax_Configure", ours.computation, f'{{"threads": {threads}}}')
+    abi.call("odlax_Configure", ours.session.handle, f'{{"threads": {threads}}}')
     rate = abi.call("odla_CreateConstant", ("FLOAT32", ()), ctypes.byref(ctypes.c_float(RATE)))
     abi.call("odlax_MinimizeWithSgd", ours.loss, rate, MOMENTUM, 0)
     torch.set_num_threads(threads)

@@ -15,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache
 from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
@@ -107,34 +106,27 @@ def tvm_results(folder: Path) -> tuple[Arrays, Arrays]:
 
 def as_computation(folder: Path, config: str, outputs: Arrays) -> None:
     import abi
+    from session import Session
 
-    computation, context, inputs = ctypes.c_void_p(), ctypes.c_void_p(), inputs_of(folder)
-    files = [str(folder / name) for name in ("graph.json", "lib.so", "model.params")]
-    abi.call("odlax_LoadTvmModule", *files, ctypes.byref(computation))
-    abi.call("odlax_Configure", computation, config)
-    abi.call("odla_CreateContext", ctypes.byref(context))
-    for name, array in inputs.items():
-        abi.call("odla_BindToArgumentById", name, ctypes.c_void_p(array.ctypes.data), context)
-    for index, array in enumerate(outputs):
-        address = ctypes.c_void_p(array.ctypes.data)
-        abi.call("odla_BindToOutputById", f"output{index}", address, context)
-    abi.call("odla_ExecuteComputation", computation, context, "COMPUTE_INFERENCE")
+    files = (folder / name for name in ("graph.json", "lib.so", "model.params"))
+    session = Session.load_tvm_module(*files)
+    abi.call("odlax_Configure", session.handle, config)
+    session.bind_by_id(inputs_of(folder))
+    for output, array in zip(session.outputs(), outputs, strict=True):
+        session.bind_output(output, array)
+    run = session.runner("COMPUTE_INFERENCE")
+    run()
     mode = abi.ENUMS["odla_compute_mode"].index("ODLA_COMPUTE_INFERENCE")
-    CALLS["request"] = [[odla_library().odla_ExecuteComputation, computation, context, mode]]
-    KEPT.append((inputs, outputs))
-
-
-@cache
-def odla_library() -> ctypes.CDLL:
-    import abi
-
-    library = ctypes.CDLL(str(abi.LIBRARY_PATH))
-    library.UTVMRuntimeDSOModuleCreate.restype = library.UTVMRuntimeCreate.restype = abi.Value
-    return library
+    execute = abi.LIBRARY.odla_ExecuteComputation
+    CALLS["request"] = [[execute, session.handle, session.context, mode]]
+    KEPT.append(session)
 
 
 def as_standalone(folder: Path, arguments: Arrays, outputs: Arrays) -> None:
-    library, path = odla_library(), bytes(folder / "lib.so")
+    import abi
+
+    library, path = abi.LIBRARY, bytes(folder / "lib.so")
+    library.UTVMRuntimeDSOModuleCreate.restype = library.UTVMRuntimeCreate.restype = abi.Value
     text = (folder / "graph.json").read_bytes()
     module = library.UTVMRuntimeDSOModuleCreate(path, ctypes.c_size_t(len(path)))
     runtime = library.UTVMRuntimeCreate(text, ctypes.c_size_t(len(text)), module)

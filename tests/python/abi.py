@@ -6,6 +6,7 @@ ODLA_LIBRARY names the library. Without it, that is cargo's debug build.
 import ctypes
 import os
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ ROOT = Path(__file__).parents[2]
 _HEADER = re.sub(r"//.*", "", (ROOT / "include/ODLA/odla.h").read_text())
 _TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 LIBRARY_PATH = Path(os.environ.get("ODLA_LIBRARY", _TARGET / "debug/libodla_rs.so")).absolute()
-_LIBRARY = ctypes.CDLL(str(LIBRARY_PATH))
+LIBRARY = ctypes.CDLL(str(LIBRARY_PATH))
 
 ENUMS = {
     name: re.findall(r"\w+", members)
@@ -98,18 +99,24 @@ def _interned(text: str) -> ctypes.c_char_p:
     return ctypes.c_char_p(text.encode())
 
 
-def call(function: str, *arguments: Any) -> Any:
-    """Calls `function`, and raises OdlaError if it fails. Missing arguments are NULL or empty."""
+def _resolve(function: str, arguments: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """The function's symbol, and the arguments as its C types."""
     types = parameter_types(function)
     if types[-1] == "...":
         types[-1:] = [""] * (len(arguments) - len(types) + 1)
     padded = [*arguments, *[None] * (len(types) - len(arguments))]
-    symbol = _LIBRARY[function]
+    symbol = LIBRARY[function]
     symbol.restype = _RETURNS[_FUNCTIONS[function][0]]
-    result = symbol(*(_to_c(*pair) for pair in zip(types, padded, strict=True)))
+    return symbol, tuple(_to_c(*pair) for pair in zip(types, padded, strict=True))
+
+
+def call(function: str, *arguments: Any) -> Any:
+    """Calls `function`, and raises OdlaError if it fails. Missing arguments are NULL or empty."""
+    symbol, converted = _resolve(function, arguments)
+    result = symbol(*converted)
     if isinstance(result, int):
         if result != 0:
-            raise OdlaError(f"{ENUMS['odla_status'][result]}: {_last_error()}")
+            raise _failure(result)
         return None
     if isinstance(result, List):
         result = [Value(item.value) for item in result.items[: result.size]]
@@ -124,10 +131,15 @@ def get(function: str, result: Any, *arguments: Any) -> Any:
     return result
 
 
-def ports(side: str, kind: str, handle: Any) -> list[Value]:
-    """The values on the side "Arg" or "Output" of a "Computation" or an "Executable"."""
-    count = get(f"odla_GetNumOf{side}sFrom{kind}", ctypes.c_uint32(), handle).value
-    return [get(f"odla_Get{side}From{kind}ByIdx", Value(), handle, at) for at in range(count)]
+def prepare(function: str, *arguments: Any) -> Callable[[], None]:
+    """A `call` of a function that returns a status, with the slow conversions done beforehand."""
+    symbol, converted = _resolve(function, arguments)
+
+    def prepared() -> None:
+        if status := symbol(*converted):
+            raise _failure(status)
+
+    return prepared
 
 
 def location(place: Any) -> Location:
@@ -139,6 +151,10 @@ def location(place: Any) -> Location:
     return Location(kinds.index("ODLA_LOCATION_MEMORY"), start, len(place))
 
 
+def _failure(status: int) -> OdlaError:
+    return OdlaError(f"{ENUMS['odla_status'][status]}: {_last_error()}")
+
+
 def _last_error() -> str:
-    _LIBRARY.odlax_GetLastError.restype = ctypes.c_char_p
-    return str(_LIBRARY.odlax_GetLastError().decode())
+    LIBRARY.odlax_GetLastError.restype = ctypes.c_char_p
+    return str(LIBRARY.odlax_GetLastError().decode())

@@ -1,22 +1,13 @@
-"""A client of the C API that speaks numpy."""
+"""Builds computations from numpy arrays in each of several modes, and checks their results."""
 
-import ctypes
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import ml_dtypes
 import numpy as np
-from abi import ENUMS, Value, ValueType, call, location, parameter_types, ports
+from abi import Value, call, parameter_types
+from session import Array, Session, decode, element_type, pointer_to, value_id
 
-Array: TypeAlias = np.ndarray[Any, Any]
-
-FLOATS: list[Any] = [np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
-SIGNED: list[Any] = [np.int8, np.int16, np.int32, np.int64]
-INTEGERS: list[Any] = [*SIGNED, np.uint8, np.uint16, np.uint32, np.uint64]
-_NAMES = {np.dtype(t): np.dtype(t).name.upper() for t in [*FLOATS, *INTEGERS, bool]}
-_NAMES[np.dtype(object)] = "STRING"
-_DTYPES = {f"ODLA_{name}": dtype for dtype, name in _NAMES.items()}
 _TOLERANCES = {"FLOAT64": 1e-6, "FLOAT32": 1e-4, "FLOAT16": 4e-3, "BFLOAT16": 3e-2}
 _GUARD = 64
 
@@ -29,22 +20,9 @@ MODES = {
 }
 
 
-def element_type(dtype: Any) -> str:
-    return _NAMES[np.dtype(dtype)]
-
-
-def _buffer(array: Array) -> Any:
-    if array.dtype == object:
-        return (ctypes.c_char_p * array.size)(*(text.encode() for text in array.flat))
-    return ctypes.create_string_buffer(array.tobytes())
-
-
-def _decode(buffer: Any, dtype: Any, shape: Sequence[int]) -> Array:
-    count = int(np.prod(shape))
-    if dtype == np.dtype(object):
-        pointers = (ctypes.c_char_p * count).from_buffer(buffer)
-        return np.char.decode(np.array(pointers[:], bytes)).astype(object).reshape(shape)
-    return np.frombuffer(buffer, dtype, count).reshape(shape)
+def _copy(array: Array) -> Any:
+    """The library gets no array from which a test computes what it expects."""
+    return pointer_to(np.array(array))
 
 
 def assert_close(found: Array, expected: Array, dtype: Any = None) -> None:
@@ -64,8 +42,7 @@ class Client:
 
     def __init__(self, mode: str = "weights") -> None:
         self.mode, self.compute_mode = mode, "COMPUTE_INFERENCE"
-        self._computation = ctypes.c_void_p()
-        self._context = ctypes.c_void_p()
+        self.session = Session()
         self._arguments: list[tuple[Value, Array]] = []
 
     def __getattr__(self, operator: str) -> Callable[..., Any]:
@@ -88,8 +65,8 @@ class Client:
         return self.constant(np.asarray(given))
 
     def _begin(self) -> None:
-        if self.mode != "interpret" and not self._computation:
-            call("odla_CreateComputation", ctypes.byref(self._computation))
+        if self.mode != "interpret" and not self.session.handle:
+            self.session = Session.create()
 
     def argument(self, array: Array, open_axes: Sequence[int] = ()) -> Value:
         """A value that will be bound to `array`. The sizes of `open_axes` are declared as -1."""
@@ -97,7 +74,7 @@ class Client:
         value: Value
         if self.mode == "interpret":
             value = call("odla_CreateValue", (element_type(array.dtype), array.shape))
-            call("odla_SetValueData", value, _buffer(array))
+            call("odla_SetValueData", value, _copy(array))
         else:
             dims = [-1 if axis in open_axes else size for axis, size in enumerate(array.shape)]
             value = call("odla_CreateArgument", (element_type(array.dtype), dims))
@@ -105,26 +82,20 @@ class Client:
         return value
 
     def constant(self, array: Array) -> Value:
-        value: Value = self.CreateConstant((element_type(array.dtype), array.shape), _buffer(array))
+        value: Value = self.CreateConstant((element_type(array.dtype), array.shape), _copy(array))
         return value
 
-    def variable(self, array: Array, value_id: str) -> Value:
-        value: Value = self.CreateVariable((element_type(array.dtype), array.shape), value_id)
-        call("odla_SetValueData", value, _buffer(array))
+    def variable(self, array: Array, name: str) -> Value:
+        value: Value = self.CreateVariable((element_type(array.dtype), array.shape), name)
+        call("odla_SetValueData", value, _copy(array))
         return value
 
     def variables(self) -> dict[str, Array]:
         """The elements of each variable, by its id."""
-        count, value, name, found = ctypes.c_uint32(), Value(), ctypes.c_char_p(), {}
-        call("odlax_GetNumOfVariables", self._computation, ctypes.byref(count))
-        for index in range(count.value):
-            call("odlax_GetVariableByIdx", self._computation, index, ctypes.byref(value))
-            call("odla_GetValueId", value, ctypes.byref(name))
-            found[(name.value or b"").decode()] = self._read(value)
-        return found
+        return {value_id(value): self.session.read(value) for value in self.session.variables()}
 
     def differentiate(self) -> None:
-        call("odla_DifferentiateComputation", self._computation)
+        call("odla_DifferentiateComputation", self.session.handle)
 
     def rebind(self, argument: Value, array: Array) -> None:
         """Gives an argument other data for the runs that follow."""
@@ -133,45 +104,28 @@ class Client:
     def execute(self, outputs: Sequence[Value], bind: bool = True) -> list[Array]:
         """Runs with the outputs unbound, and with `bind` again into guarded buffers."""
         if self.mode == "interpret":
-            return [self._read(output) for output in outputs]
-        if not self._context:
-            call("odla_CreateContext", ctypes.byref(self._context))
-        buffers = [_buffer(array) for _, array in self._arguments]
-        for (value, array), buffer in zip(self._arguments, buffers, strict=True):
-            call("odla_SetRuntimeShape", self._context, value, array.shape)
-            call("odla_BindToArgument", value, buffer, self._context)
+            return [self.session.read(output) for output in outputs]
+        for value, array in self._arguments:
+            self.session.bind(value, np.array(array))
         self._execute()
-        results = [self._read(output) for output in outputs]
+        results = [self.session.read(output) for output in outputs]
         if bind:
             self._check_bound(outputs, results)
         return results
 
     def _execute(self) -> None:
-        call("odla_ExecuteComputation", self._computation, self._context, self.compute_mode)
-
-    def _read(self, output: Value) -> Array:
-        found = ValueType()
-        if self._context:
-            call("odla_GetRuntimeValueType", self._context, output, found)
-        else:
-            call("odla_GetValueType", output, found)
-        dtype = _DTYPES[ENUMS["odla_element_type"][found.element_type]]
-        shape = found.shape.dims[: found.shape.size]
-        buffer = ctypes.create_string_buffer(int(np.prod(shape)) * dtype.itemsize)
-        call("odla_GetValueData", output, buffer, self._context)
-        return _decode(buffer, dtype, shape)
+        run = self.session.runner(self.compute_mode)
+        run()
 
     def _check_bound(self, outputs: Sequence[Value], results: list[Array]) -> None:
         buffers = [np.full(result.nbytes + 2 * _GUARD, 0xA5, np.uint8) for result in results]
         for output, buffer in zip(outputs, buffers, strict=True):
-            start = ctypes.c_void_p(buffer.ctypes.data + _GUARD)
-            call("odla_BindToOutput", output, start, self._context)
+            self.session.bind_output(output, buffer[_GUARD:])
         self._execute()
         for result, buffer in zip(results, buffers, strict=True):
             assert (buffer[:_GUARD] == 0xA5).all() and (buffer[-_GUARD:] == 0xA5).all()
-            assert_close(_decode(buffer[_GUARD:], result.dtype, result.shape), result)
-        call("odla_DestroyContext", self._context)
-        self._context = ctypes.c_void_p()
+            assert_close(decode(buffer[_GUARD:], result.dtype, result.shape), result)
+        self.session.drop_context()
 
     def run(self, results: Value | Sequence[Value], bind: bool = True) -> list[Array]:
         """Makes `results` the outputs, computes them and ends the computation."""
@@ -191,23 +145,26 @@ class Client:
     def load(self, model: bytes | Path) -> None:
         """Makes an ONNX model the computation."""
         self.close()
-        call("odla_LoadComputation", location(model), ctypes.byref(self._computation))
+        self.session = Session.load(model)
 
     def load_trainable(self, model: bytes | Path, names: Sequence[str]) -> None:
         """Like `load`, with variables for the weights that have these names."""
         self.close()
-        texts = (ctypes.c_char_p * len(names))(*(name.encode() for name in names))
-        result = ctypes.byref(self._computation)
-        call("odlax_LoadTrainableComputation", location(model), texts, len(names), result)
+        self.session = Session.load_trainable(model, names)
+
+    def load_executable(self, stored: bytes | Path) -> None:
+        """Puts a stored executable in the place of the computation."""
+        self.close()
+        self.session = Session.load_executable(stored)
 
     def store(self, target: Any) -> None:
         """Writes the computation as ONNX, to a path or a ctypes buffer."""
-        call("odla_StoreComputation", location(target), self._computation)
+        self.session.store(target)
 
     def infer(self, inputs: Iterable[Array], bind: bool = False) -> list[Array]:
         """Computes the outputs of a loaded model."""
-        self._arguments = list(zip(self._ports("Arg"), inputs, strict=True))
-        return self.execute(self._ports("Output"), bind)
+        self._arguments = list(zip(self.session.arguments(), inputs, strict=True))
+        return self.execute(self.session.outputs(), bind)
 
     def run_model(self, model: bytes, inputs: Iterable[Array], bind: bool = False) -> list[Array]:
         """Loads an ONNX model and computes its outputs."""
@@ -216,13 +173,7 @@ class Client:
         self.close()
         return arrays
 
-    def _ports(self, side: str) -> list[Value]:
-        return ports(side, "Computation", self._computation)
-
     def close(self) -> None:
         """Ends the computation, so that the next call starts another."""
-        if self._context:
-            call("odla_DestroyContext", self._context)
-        if self._computation:
-            call("odla_DestroyComputation", self._computation)
-        self._computation, self._context, self._arguments = ctypes.c_void_p(), ctypes.c_void_p(), []
+        self.session.close()
+        self.session, self._arguments = Session(), []

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 import onnx
-from client import Array, Client, assert_close
+from client import Client, assert_close
 from onnx import numpy_helper, parser
 from reference import run_onnxruntime
+from session import Array
 
 
 def parse(text: str, opset: int = 21, **weights: Array) -> onnx.ModelProto:

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 from abi import LIBRARY_PATH
-from client import Array
 from models import parse
 from reference import serialise
+from session import Array
 
 ODLA = LIBRARY_PATH.with_name("odla")
 

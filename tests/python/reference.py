@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from client import Array
 from onnx import helper
+from session import Array
 
 _generator = np.random.default_rng()
 

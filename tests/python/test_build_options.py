@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-from client import Array
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import odla, write_model
 from reference import normal, run_onnxruntime
+from session import Array
 
 NET = """net (float[1, 24, 20, 20] x, float[1, 24, 20, 20] other) => (float[480, 70] y) {
     [left] l = Conv<pads = [1, 1, 1, 1]>(x, w)

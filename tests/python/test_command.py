@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 import pytest
-from client import Array
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx import TensorProto, helper
 from programs import ODLA, launch, odla, write_identity, write_model
 from reference import normal
+from session import Array
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pytest
 from abi import OdlaError, Value
-from client import Array, Client
+from client import Client
 from reference import ints, normal, onnx_result, uniform
+from session import Array
 from test_elementwise import gelu_by_tanh
 
 

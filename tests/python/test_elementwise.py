@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from client import FLOATS, INTEGERS, SIGNED, Array, Client, element_type
+from client import Client
 from reference import ints, normal, onnx_result, uniform
+from session import FLOATS, INTEGERS, SIGNED, Array, element_type
 
 erf = np.vectorize(math.erf, otypes=[float])
 

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-from client import Array, Client
+from client import Client
 from models import assert_all_close, parse
 from reference import ints, normal, run_onnxruntime, uniform
+from session import Array
 from test_storage import results_of
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")

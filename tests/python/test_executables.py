@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import pytest
-from abi import ROOT, OdlaError, Value, call, location, ports
-from client import Array, Client
+from abi import ROOT, OdlaError, call
+from client import Client
 from models import assert_all_close, parse
 from reference import ints, normal, run_onnxruntime
+from session import Array
 from test_onnx_graphs import SEQUENCES
 from test_storage import example
 
@@ -44,46 +45,19 @@ def first_model() -> bytes:
     return bytes(parse(FIRST, 21, **weights).SerializeToString())
 
 
-class Launcher(Client):
-    """Runs a stored executable in place of a computation."""
-
-    def __init__(self) -> None:
-        super().__init__("arguments")
-        self._executable = ctypes.c_void_p()
-
-    def load(self, model: Any) -> None:
-        """Loads an executable, from a path or from bytes."""
-        self.close()
-        call("odla_LoadExecutable", location(model), None, ctypes.byref(self._executable))
-
-    def _ports(self, side: str) -> list[Value]:
-        return ports(side, "Executable", self._executable)
-
-    def _execute(self) -> None:
-        call("odla_LaunchExecutable", self._executable, self._context)
-
-    def close(self) -> None:
-        super().close()
-        if self._executable:
-            call("odla_DestroyExecutable", self._executable)
-        self._executable = ctypes.c_void_p()
-
-
 @pytest.fixture
-def launcher() -> Iterator[Launcher]:
-    with closing(Launcher()) as client:
+def launcher() -> Iterator[Client]:
+    with closing(Client()) as client:
         yield client
 
 
 def stored(client: Client) -> bytes:
     """The client's computation as an executable."""
-    executable = ctypes.c_void_p()
-    call("odla_CompileComputation", client._computation, None, ctypes.byref(executable))
-    with pytest.raises(OdlaError, match="needs") as refusal:
-        call("odla_StoreExecutable", location(b""), executable)
-    memory = ctypes.create_string_buffer(int(re.findall(r"needs (\d+)", str(refusal.value))[0]))
-    call("odla_StoreExecutable", location(memory), executable)
-    call("odla_DestroyExecutable", executable)
+    with closing(client.session.compile()) as executable:
+        with pytest.raises(OdlaError, match="needs") as refusal:
+            executable.store(b"")
+        memory = ctypes.create_string_buffer(int(re.findall(r"needs (\d+)", str(refusal.value))[0]))
+        executable.store(memory)
     return memory.raw
 
 
@@ -97,17 +71,17 @@ def assert_same_bits(found: Sequence[Array], expected: Sequence[Array]) -> None:
 @pytest.mark.parametrize(
     "name", ["images", "sequences", "integers", "quantised", "loop", "branches", "scan"]
 )
-def test_a_model_gives_the_same_bits(compiled: Client, launcher: Launcher, name: str) -> None:
+def test_a_model_gives_the_same_bits(compiled: Client, launcher: Client, name: str) -> None:
     model, inputs = example(name)
     compiled.load(model.SerializeToString())
-    launcher.load(stored(compiled))
+    launcher.load_executable(stored(compiled))
     assert_same_bits(launcher.infer(inputs), compiled.infer(inputs))
 
 
-def test_nodes_that_wait_for_a_run_are_stored(compiled: Client, launcher: Launcher) -> None:
+def test_nodes_that_wait_for_a_run_are_stored(compiled: Client, launcher: Client) -> None:
     source = parse(SEQUENCES).SerializeToString()
     compiled.load(source)
-    launcher.load(stored(compiled))
+    launcher.load_executable(stored(compiled))
     for inputs in (
         [normal(3, 2), np.array(1), np.array(2)],
         [normal(5, 2), np.array(-1), np.array(0)],
@@ -115,23 +89,23 @@ def test_nodes_that_wait_for_a_run_are_stored(compiled: Client, launcher: Launch
         assert_all_close(launcher.infer(inputs), run_onnxruntime(source, inputs))
 
 
-def test_calls_that_wait_for_a_run_are_stored(compiled: Client, launcher: Launcher) -> None:
+def test_calls_that_wait_for_a_run_are_stored(compiled: Client, launcher: Client) -> None:
     x, axis, counts = normal(2, 3), np.array(1), ints(2, 1)
     values = [compiled.argument(array) for array in (x, axis, counts)]
     call("odla_SetValueAsOutput", compiled.CumSum(values[0], values[1], 0, 0))
     call("odla_SetValueAsOutput", compiled.TileDynamic(values[0], values[2]))
-    launcher.load(stored(compiled))
+    launcher.load_executable(stored(compiled))
     assert_all_close(launcher.infer([x, axis, counts]), [x.cumsum(1), np.tile(x, counts)])
 
 
-def test_a_file_of_version_1_still_runs(launcher: Launcher) -> None:
-    launcher.load(ROOT / "tests/fixtures/version1.odla")
+def test_a_file_of_version_1_still_runs(launcher: Client) -> None:
+    launcher.load_executable(ROOT / "tests/fixtures/version1.odla")
     for inputs in [normal(2, 4, 6, 6), ints(2)], [normal(3, 4, 6, 6), ints(2, 3)]:
         assert_all_close(launcher.infer(inputs), run_onnxruntime(first_model(), inputs))
 
 
 def test_a_large_file_is_checked_where_it_is_used(
-    compiled: Client, launcher: Launcher, tmp_path: Path
+    compiled: Client, launcher: Client, tmp_path: Path
 ) -> None:
     x, weights = normal(1, 2100), normal(2100, 2100)
     call("odla_SetValueAsOutput", compiled.Gemm(x, 0, weights, 0, 1, 1))
@@ -141,7 +115,7 @@ def test_a_large_file_is_checked_where_it_is_used(
     def load_with_a_flip(at: int) -> None:
         launcher.close()
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
-        launcher.load(path)
+        launcher.load_executable(path)
 
     with pytest.raises(OdlaError, match="damaged"):
         load_with_a_flip(len(whole) // 4)

@@ -11,9 +11,10 @@ import abi
 import numpy as np
 import onnx
 import pytest
-from client import Array, Client, assert_close
+from client import Client, assert_close
 from models import assert_all_close, parse
 from programs import odla, write_model
+from session import Array
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import pytest
 from abi import OdlaError
-from client import Array, Client
+from client import Client
 from reference import ints, normal, onnx_result, uniform
+from session import Array
 
 FIRST, LAST = "CHANNELS_FIRST", "CHANNELS_LAST"
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from client import FLOATS, Array, Client
+from client import Client
 from reference import ints, normal, onnx_result, uniform
+from session import FLOATS, Array
 
 each_layout = pytest.mark.parametrize("layout", ["CHANNELS_FIRST", "CHANNELS_LAST"])
 

@@ -6,9 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from client import Array, Client
+from client import Client
 from models import assert_all_close, check, parse
 from reference import ints, normal, onnxruntime_runner
+from session import Array
 
 SCALES = sorted({Fraction(top, bottom) for bottom in (3, 7, 10) for top in range(1, 24)})
 LENGTHS = [5, 36, 120]

@@ -12,10 +12,11 @@ import numpy as np
 import onnx
 import pytest
 from abi import OdlaError
-from client import Array, Client
+from client import Client
 from onnx.backend.test.case.node import collect_testcases
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from reference import run_onnxruntime
+from session import Array
 
 # The element types from float to uint64, and bfloat16.
 PORT_TYPES = {*range(1, 14), onnx.TensorProto.BFLOAT16}

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pytest
 from abi import OdlaError
-from client import Array, Client
+from client import Client
 from models import check, parse
 from onnx import helper
 from reference import ints, normal, uniform
+from session import Array
 
 
 def fused(

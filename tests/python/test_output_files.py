@@ -139,7 +139,7 @@ def test_the_library_does_not_save_over_the_model_that_it_loads(compiled: Client
     compiled.load(parse(LINEAR, w=normal(16, 32)).SerializeToString())
     keys = {"load_onnx": True, "load_onnx_path": "m.onnx"}
     keys |= {"save_model": True, "save_model_path": "./m.onnx"}
-    call("odlax_Configure", compiled._computation, json.dumps(keys))
+    call("odlax_Configure", compiled.session.handle, json.dumps(keys))
     assert_allclose(compiled.infer([np.load("x.npy")])[0], np.load("y.npy"), atol=1e-4)
     assert contents() == before
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from client import Array, Client
+from client import Client
 from reference import ints, normal, onnx_results
+from session import Array
 
 STEPS, BATCH, WIDTH, HIDDEN = 5, 3, 4, 6
 GATES = {"RNN": "U", "GRU": "URO", "LSTM": "IOFC"}

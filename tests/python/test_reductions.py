@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from client import FLOATS, INTEGERS, Client, element_type
+from client import Client
 from reference import ints, normal, onnx_result, uniform
+from session import FLOATS, INTEGERS, element_type
 
 REDUCTIONS: dict[str, Callable[..., Any]] = {
     "Sum": np.sum,

@@ -11,7 +11,6 @@ from client import Client, assert_close
 from models import parse
 from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 from reference import run_onnxruntime
-from test_executables import Launcher
 
 LETTERS = "abAkK\u212asſéÉ<>-&~ :,1٣[]{}\n\v_"
 PAIRS = ["".join(pair) for pair in itertools.product("abÉ<-\n]{ 1", repeat=2)]
@@ -87,7 +86,7 @@ def test_random_patterns(compiled: Client) -> None:
 
 def test_a_stored_executable_keeps_what_re2_lacks_and_corrects_the_rest() -> None:
     r"""The file is of version 1, and has the patterns `(?x) \w b`, `\<a\>` and `(?i)é`."""
-    with closing(Launcher()) as launcher:
-        launcher.load(ROOT / "tests/fixtures/version1-regex.odla")
+    with closing(Client()) as launcher:
+        launcher.load_executable(ROOT / "tests/fixtures/version1-regex.odla")
         found = launcher.infer([np.array(["ab", "<a>", "É", "éb"], object)])
     assert_close(np.array(found), np.eye(3, 4, dtype=bool))

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from abi import OdlaError, call
-from client import Array, Client
+from client import Client
 from models import check, parse
 from reference import ints, normal, run_onnxruntime, uniform
+from session import Array
 
 
 def test_float64_keeps_its_precision(compiled: Client) -> None:

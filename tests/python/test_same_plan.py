@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pytest
 from abi import call
-from client import Array, Client, assert_close
+from client import Client, assert_close
 from onnx import TensorProto, helper, numpy_helper
 from reference import normal, run_onnxruntime, serialise, uniform
+from session import Array
 
 FIRST = "CHANNELS_FIRST"
 # The layers are those of ResNet-50. Fewer channels and pixels keep an unoptimised build quick.

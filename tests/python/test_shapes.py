@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from client import Array, Client
+from client import Client
 from reference import ints, normal, onnx_result, uniform
+from session import Array
 
 
 @pytest.fixture(params=[np.float32, np.float16, np.int8, np.int64, bool, object])

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from client import Array, Client
+from client import Client
 from models import parse
 from reference import ints, normal, run_onnxruntime
+from session import Array
 
 TINY = np.array(1e-38, "f")
 NAN, INF = float("nan"), float("inf")

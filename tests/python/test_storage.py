@@ -10,9 +10,10 @@ import numpy as np
 import onnx
 import pytest
 from abi import OdlaError, call
-from client import Array, Client, assert_close
+from client import Client, assert_close
 from models import assert_all_close, parse
 from reference import ints, normal, run_onnxruntime, uniform
+from session import Array
 from test_onnx_graphs import BRANCHES, LOOP, SCAN
 
 IMAGES = """g (float[n, 4, 8, 8] x) => (float[n, 5] y) {

@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 import pytest
 from abi import OdlaError, Value, call
-from client import Array, Client, assert_close
+from client import Client, assert_close
 from models import assert_all_close, parse
 from reference import normal, run_onnxruntime
+from session import Array
 
 RATE, DECAY = 0.1, 0.01
 NETWORK = """
