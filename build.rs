@@ -6,8 +6,8 @@ use std::path::Path;
 use std::{env, fs, io};
 
 /// What decides how a graph is optimised and how its weights are packed.
-const SOURCES: [&str; 6] =
-    ["kernels/src", "src/compile", "src/graph", "src/ops", "src/plan", "src/tensor"];
+const SOURCES: [&str; 7] =
+    ["kernels/src", "src/backend", "src/graph", "src/ops", "src/passes", "src/plan", "src/tensor"];
 
 fn digest(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if path.is_file() {

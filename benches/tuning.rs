@@ -8,10 +8,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use odla_kernels::{Algorithm, Blocks, Convolution, Filter, Isa, Pool, Team};
-use odla_rs::compile::{
-    Choice, Hint, Hints, Journal, KernelHint, Options, Position, Program, Tuner, Winners, Workspace,
-};
+use odla_kernels::{Algorithm, Blocks, Convolution, Filter, Isa};
+use odla_rs::backend::cpu::{self, Choice, Cpu};
+use odla_rs::backend::{Hint, Hints, Journal, KernelHint, Options, Position, Tuner, Winners};
+use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Conv, MatMul, Padding, Window};
 use odla_rs::graph::{Graph, Op, ValueType};
@@ -107,19 +107,20 @@ impl Layer {
     fn compile(
         &self,
         tuner: impl Into<Arc<Tuner>>,
+        blocks: Blocks,
         algorithm: Option<Algorithm>,
-        team: &Team,
+        threads: usize,
     ) -> Result<Program> {
-        let kernel = algorithm.map(|algorithm| KernelHint::Conv(algorithm, None));
+        let kernel = algorithm.map(|algorithm| KernelHint::Conv(algorithm.name()));
         let hints = Arc::new(Hints([(NODE.into(), Hint { kernel, ..Hint::default() })].into()));
-        let (threads, tuner) = (team.threads(), Some(tuner.into()));
-        let options = Options { threads, hints, tuner, ..Options::default() };
-        let program = Program::compile(self.graph.clone(), &options, team)?;
-        program.plan_ahead(team).map(|()| program)
+        let (host, tuner) = (Arc::new(Cpu { blocks, ..Cpu::default() }), Some(tuner.into()));
+        let options = Options { host, threads, hints, tuner, ..Options::default() };
+        let program = Program::compile(self.graph.clone(), &options)?;
+        program.plan_ahead().map(|()| program)
     }
 
     /// The fastest run of each program, in seconds. They take turns, in changing order.
-    fn time(&self, programs: &[Program], turns: usize, team: &Team) -> Result<Vec<f64>> {
+    fn time(&self, programs: &[Program], turns: usize) -> Result<Vec<f64>> {
         let mut workspaces: Vec<_> = programs.iter().map(|_| Workspace::default()).collect();
         let mut times = vec![f64::MAX; programs.len()];
         let mut order: Vec<_> = programs.iter().zip(&mut workspaces).zip(&mut times).collect();
@@ -128,7 +129,7 @@ impl Layer {
             for ((program, workspace), time) in &mut order {
                 for _ in 0..3 {
                     let start = Instant::now();
-                    program.run(std::slice::from_ref(&self.input), &[], workspace, team)?;
+                    program.run(std::slice::from_ref(&self.input), &[], workspace)?;
                     **time = time.min(start.elapsed().as_secs_f64());
                 }
             }
@@ -137,34 +138,39 @@ impl Layer {
     }
 
     /// A program that runs the choice of the formulas, or the given one.
-    fn force(&self, algorithm: Option<Algorithm>, blocks: Blocks, team: &Team) -> Result<Program> {
-        self.compile(Tuner::new(Winners::new(), None).starting_from(blocks), algorithm, team)
+    fn force(
+        &self,
+        algorithm: Option<Algorithm>,
+        blocks: Blocks,
+        threads: usize,
+    ) -> Result<Program> {
+        self.compile(Tuner::new(Winners::new(), None), blocks, algorithm, threads)
     }
 
     /// The candidates that a first timing finds fastest.
-    fn finalists(&self, team: &Team) -> Result<Vec<Choice>> {
-        let force = |choice: &Choice| self.force(Some(choice.algorithm), choice.blocks, team);
+    fn finalists(&self, threads: usize) -> Result<Vec<Choice>> {
+        let force = |choice: &Choice| self.force(Some(choice.algorithm), choice.blocks, threads);
         let programs = self.candidates.iter().map(force).collect::<Result<Vec<_>>>()?;
         let mut ranking: Vec<_> =
-            self.time(&programs, 3, team)?.into_iter().zip(&self.candidates).collect();
+            self.time(&programs, 3)?.into_iter().zip(&self.candidates).collect();
         ranking.sort_by(|a, b| a.0.total_cmp(&b.0));
         Ok(ranking.into_iter().take(3).map(|(_, &choice)| choice).collect())
     }
 
     /// The times with the bad defaults, the formulas, tuning and the best candidate.
-    fn measure(&self, team: &Team) -> Result<[f64; 4]> {
+    fn measure(&self, threads: usize) -> Result<[f64; 4]> {
         let timing = Tuner::new(Winners::new(), Some(Box::new(Silent)));
-        let tuner = Arc::new(timing.starting_from(BAD_DEFAULTS));
-        let (finalists, mut programs) = (self.finalists(team)?, Vec::new());
+        let tuner = Arc::new(timing);
+        let (finalists, mut programs) = (self.finalists(threads)?, Vec::new());
         for _ in 0..COPIES {
-            programs.push(self.force(None, BAD_DEFAULTS, team)?);
-            programs.push(self.force(None, Blocks::default(), team)?);
-            programs.push(self.compile(tuner.clone(), None, team)?);
+            programs.push(self.force(None, BAD_DEFAULTS, threads)?);
+            programs.push(self.force(None, Blocks::default(), threads)?);
+            programs.push(self.compile(tuner.clone(), BAD_DEFAULTS, None, threads)?);
             for choice in &finalists {
-                programs.push(self.force(Some(choice.algorithm), choice.blocks, team)?);
+                programs.push(self.force(Some(choice.algorithm), choice.blocks, threads)?);
             }
         }
-        let (times, contenders) = (self.time(&programs, 5, team)?, 3 + finalists.len());
+        let (times, contenders) = (self.time(&programs, 5)?, 3 + finalists.len());
         let mean =
             |first: usize| times[first..].iter().step_by(contenders).sum::<f64>() / COPIES as f64;
         let best = (3..contenders).chain([1]).map(mean).fold(f64::MAX, f64::min);
@@ -174,14 +180,14 @@ impl Layer {
 
 fn main() -> Result<()> {
     let threads = std::env::args().find_map(|word| word.parse().ok()).unwrap_or(1);
-    let pool = Pool::new(threads);
+    cpu::size_pool(threads);
     let layers =
         CONVOLUTIONS.map(Layer::convolution).into_iter().chain(PRODUCTS.map(Layer::product));
     println!("Times over that of the best candidate, on {:?} with {threads} threads", Isa::best());
     println!("{:32} candidates  best, ms     bad   usual   tuned", "layer");
     for layer in layers {
         let layer = layer?;
-        let times = layer.measure(&pool.team(threads))?;
+        let times = layer.measure(threads)?;
         let [bad, usual, tuned] = [0, 1, 2].map(|at| times[at] / times[3]);
         let (name, count, best) = (layer.name, layer.candidates.len(), times[3] * 1e3);
         println!("{name:32} {count:10} {best:9.3} {bad:7.2} {usual:7.2} {tuned:7.2}");

@@ -34,16 +34,22 @@ pub use api::*;
 pub mod ffi;
 
 #[doc(hidden)]
-pub mod runtime;
+pub mod odla;
 
 #[doc(hidden)]
 pub mod formats;
 
 #[doc(hidden)]
-pub mod compile;
+pub mod engine;
+
+#[doc(hidden)]
+pub mod backend;
 
 #[doc(hidden)]
 pub mod plan;
+
+#[doc(hidden)]
+pub mod passes;
 
 #[doc(hidden)]
 pub mod ops;

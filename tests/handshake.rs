@@ -7,7 +7,7 @@ use handshake::{Handshake, Patience, Refusal};
 use loom::sync::{Arc, Condvar, Mutex, MutexGuard};
 use loom::thread::{self, JoinHandle};
 
-#[path = "../src/runtime/executor/handshake.rs"]
+#[path = "../src/odla/executor/handshake.rs"]
 mod handshake;
 
 const FOREVER: Patience = Patience::Until(None);

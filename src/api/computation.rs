@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::{Executable, Port, Result, files};
+use crate::backend::external::registry;
 use crate::formats::{onnx, tvm};
 use crate::graph::Graph;
-use crate::plan::outside::registry;
-use crate::runtime::{self, Handle, Listener, Side, catching, singleton};
+use crate::odla::{self, Handle, Listener, Side, catching, singleton};
 
 /// A model that has been loaded, and can be configured and compiled.
 ///
@@ -16,7 +16,7 @@ use crate::runtime::{self, Handle, Listener, Side, catching, singleton};
 /// of the C API.
 pub struct Computation {
     handle: Handle,
-    inner: Arc<runtime::Computation>,
+    inner: Arc<odla::Computation>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
 }
@@ -50,7 +50,7 @@ impl Computation {
 
     fn new(read: impl FnOnce() -> Result<Graph>) -> Result<Self> {
         let handle = singleton::adopt(read)?;
-        let inner = handle.get::<runtime::Computation>()?;
+        let inner = handle.get::<odla::Computation>()?;
         let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
         computation.list_ports().map(|()| computation)
     }
@@ -101,7 +101,7 @@ impl Computation {
 
     /// Optimises the model and packs its weights.
     pub fn compile(self) -> Result<Executable> {
-        catching(|| Executable::new(runtime::Executable::new(self.inner.model()?.clone())))
+        catching(|| Executable::new(odla::Executable::new(self.inner.model()?.clone())))
     }
 }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::{Executable, Port, Result, Tensor, TensorType};
 use crate::error::invalid;
+use crate::odla::{Session, catching};
 use crate::plan::{self, Watcher};
-use crate::runtime::{Session, catching};
 
 /// The inputs, working memory and results of one run at a time.
 ///

@@ -1,13 +1,11 @@
 //! The processor, and the one pool of threads that all models of a process share.
 
-use odla_kernels::Pool;
-
 use super::Result;
+use crate::backend::cpu;
 use crate::error::ensure;
-use crate::runtime::machine;
 
 /// The most threads that the pool can have.
-pub const MAX_THREADS: usize = Pool::MAX_THREADS;
+pub const MAX_THREADS: usize = cpu::MAX_THREADS;
 
 /// Gives the pool `count` threads, whatever `ODLA_NUM_THREADS` and the number of cores say.
 ///
@@ -18,17 +16,17 @@ pub fn set_threads(count: usize) -> Result<()> {
         (1..=MAX_THREADS).contains(&count),
         "expected 1 to {MAX_THREADS} threads, found {count}"
     );
-    let size = machine::pool_of(|| count).threads();
+    let size = cpu::size_pool(count);
     ensure!(size == count, "the pool has {size} threads already, and cannot get {count}");
     Ok(())
 }
 
 /// The instruction set that the kernels use, as `ODLA_ISA` would name it.
 pub fn instruction_set() -> &'static str {
-    machine::isa().name()
+    cpu::instruction_set()
 }
 
 /// Measures the floating-point operations a second that one core reaches at best.
 pub fn peak_flops() -> f64 {
-    odla_kernels::peak_flops(machine::isa())
+    cpu::peak_flops()
 }

@@ -8,19 +8,19 @@ use std::sync::Arc;
 
 use super::{Context, Port, Result, files};
 use crate::formats::executable::{MAGIC, Source, Trust};
-use crate::runtime::{self, Model, Side, catching};
+use crate::odla::{self, Model, Side, catching};
 use crate::tensor::try_with_capacity;
 
 /// A compiled model. Clones and contexts share its weights, on any thread.
 #[derive(Clone)]
 pub struct Executable {
-    pub(super) inner: Arc<runtime::Executable>,
+    pub(super) inner: Arc<odla::Executable>,
     inputs: Arc<[Port]>,
     outputs: Arc<[Port]>,
 }
 
 impl Executable {
-    pub(super) fn new(inner: runtime::Executable) -> Result<Self> {
+    pub(super) fn new(inner: odla::Executable) -> Result<Self> {
         let inputs = Port::list(|index| inner.input(index))?.into();
         let outputs = Port::list(|index| inner.port(Side::Output, index))?.into();
         Ok(Self { inner: Arc::new(inner), inputs, outputs })
@@ -44,7 +44,7 @@ impl Executable {
     }
 
     fn of(model: Arc<Model>) -> Result<Self> {
-        Self::new(runtime::Executable::new(model))
+        Self::new(odla::Executable::new(model))
     }
 
     /// Loads a stored executable from memory, which is copied.

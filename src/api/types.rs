@@ -5,7 +5,7 @@ use std::fmt;
 use super::Result;
 use crate::error::ensure;
 use crate::graph::ValueType;
-use crate::runtime::{Handle, Value};
+use crate::odla::{Handle, Value};
 use crate::tensor::DType;
 
 macro_rules! element_types {

@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use odla_kernels::FloatMode;
+use crate::sys::FloatMode;
 
 use super::abi::*;
 use super::boundary::boundary;
@@ -16,8 +16,8 @@ use super::computation::check_run;
 use super::convert::{AsHandle, put};
 use super::runnable::Runnable;
 use crate::error::{Result, ensure, error, invalid};
+use crate::odla::{Context, c_string};
 use crate::plan::{Allocator, Arena, Block};
-use crate::runtime::{Context, c_string};
 
 thread_local! {
     static REPORT: RefCell<CString> = RefCell::default();

@@ -6,7 +6,7 @@ use std::ffi::{CString, c_char};
 use super::abi::odla_status::{self, *};
 use super::logging;
 use crate::error::{Error, ErrorKind, Result};
-use crate::runtime::{c_string, catching};
+use crate::odla::{c_string, catching};
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

@@ -8,7 +8,7 @@ use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::{Result, invalid};
 use crate::formats::onnx;
 use crate::graph::Graph;
-use crate::runtime::{Computation, Context, Device, Handle, Side, singleton};
+use crate::odla::{Computation, Context, Device, Handle, Side, singleton};
 
 /// Gives the computation that operator calls add to.
 ///

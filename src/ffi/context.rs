@@ -5,7 +5,7 @@ use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
 use crate::error::{Result, ensure};
 use crate::graph::ValueType;
-use crate::runtime::{CallerMemory, Context, Name, Side, Target, Value};
+use crate::odla::{CallerMemory, Context, Name, Side, Target, Value};
 
 /// Creates a context. It can run any computation or executable, and outlives them.
 #[unsafe(no_mangle)]

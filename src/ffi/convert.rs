@@ -11,7 +11,7 @@ use super::abi::odla_element_type::*;
 use super::abi::*;
 use crate::error::{Result, ensure, error, invalid};
 use crate::graph::{Dim, ValueType};
-use crate::runtime::{Handle, Id, Object};
+use crate::odla::{Handle, Id, Object};
 use crate::tensor::{DType, Shape};
 
 const _: () = assert!(usize::BITS == 64, "a handle takes 64 bits");

@@ -11,8 +11,9 @@ use super::abi::odla_element_type::*;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{AsHandle, check_optional, put};
+use crate::backend::cpu;
 use crate::error::{Result, ensure};
-use crate::runtime::{Device, Handle, Object, c_string, machine};
+use crate::odla::{Device, Handle, Object, c_string};
 use crate::sys::Lazy;
 
 static VERSION: Lazy<CString> = Lazy::new(|| {
@@ -72,7 +73,7 @@ pub unsafe extern "C" fn odla_GetVendorInfo(
                 format!("{}: neural networks on the CPU", VERSION.to_string_lossy())
             }
             odla_vendor_info::OVI_FEATURE_SET => {
-                format!("isa={} threads={}", machine::isa().name(), machine::pool().threads())
+                format!("isa={} threads={}", cpu::instruction_set(), cpu::threads())
             }
         });
         let (needed, found) = (text.count_bytes() + 1, allocated_info_value_size);

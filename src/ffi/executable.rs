@@ -8,7 +8,7 @@ use super::computation::found_port;
 use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::Result;
 use crate::formats::executable::{Source, Trust};
-use crate::runtime::{Context, Device, Executable, Handle, Model, Side, singleton};
+use crate::odla::{Context, Device, Executable, Handle, Model, Side, singleton};
 
 fn publish(model: Arc<Model>) -> odla_executable {
     Handle::new(Arc::new(Executable::new(model))).pointer()

@@ -3,9 +3,9 @@
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{path, put};
+use crate::backend::external::registry::{self, RawKernel as odlax_kernel};
 use crate::formats::tvm;
-use crate::plan::outside::registry::{self, RawKernel as odlax_kernel};
-use crate::runtime::singleton;
+use crate::odla::singleton;
 
 /// Registers a custom operator for the whole process, in place of any of its name.
 ///

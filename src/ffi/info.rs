@@ -7,7 +7,7 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::put;
 use super::runnable::Runnable;
-use crate::runtime::c_string;
+use crate::odla::c_string;
 
 thread_local! {
     static INFO: RefCell<CString> = RefCell::default();

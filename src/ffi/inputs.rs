@@ -6,7 +6,7 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle};
 use super::runnable::Runnable;
-use crate::runtime::{CallerMemory, Context, Name, Partial, Side, Target};
+use crate::odla::{CallerMemory, Context, Name, Partial, Side, Target};
 
 /// Gives an argument of a computation or an executable its elements for all contexts, which then
 /// need not bind it. They are copied, and are packed like a constant's by the next run.

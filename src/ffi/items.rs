@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use odla_kernels::Precision;
+use crate::backend::Precision;
 
 use super::abi::odla_item_type::*;
 use super::abi::*;
@@ -11,7 +11,7 @@ use super::boundary::boundary;
 use super::convert::{self, AsHandle};
 use super::serving::set_callback;
 use crate::error::{Error, Result, ensure, error, invalid};
-use crate::runtime::{Computation, Context, Side, Value};
+use crate::odla::{Computation, Context, Side, Value};
 
 /// odla_popart's number for the path of a stored executable.
 const CACHE_PATH: i32 = 1001;

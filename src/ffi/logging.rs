@@ -6,13 +6,13 @@ use std::mem::{self, MaybeUninit};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use crate::sys::FloatMode;
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use odla_kernels::FloatMode;
 
 use super::abi::odla_log_level::*;
 use super::abi::*;
 use super::boundary::boundary;
-use crate::runtime::{c_string, machine};
+use crate::odla::c_string;
 use crate::sys::{Lazy, OnceCell, without_forks};
 
 /// The caller's `odla_logging_func`, or NULL.
@@ -33,7 +33,8 @@ pub(super) fn start() {
         if log::set_logger(&Forward).is_ok() {
             log::set_max_level(LevelFilter::Warn);
             let wanted = "off, error, warn, info, debug or trace";
-            if let Some(level) = machine::variable("ODLA_LOG", wanted, |text| text.parse().ok()) {
+            if let Some(level) = crate::sys::variable("ODLA_LOG", wanted, |text| text.parse().ok())
+            {
                 log::set_max_level(level);
             }
         }

@@ -7,7 +7,7 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::put;
 use crate::error::{Result, ensure, error};
-use crate::runtime::process;
+use crate::odla::process;
 
 const ALIGNMENT: usize = 64;
 

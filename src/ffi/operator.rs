@@ -17,11 +17,11 @@ pub use super::convert::{array, dtype, text};
 use super::logging;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Dim, Dims, Value};
+use crate::odla::{GraphBuilder, Handle, Id, Scope, singleton};
 use crate::ops::Builder;
-use crate::runtime::{Draft, Handle, Id, Scope, singleton};
 
 /// One call that adds to a graph. It dereferences to the graph's [`Builder`].
-pub struct Call<'a>(&'a mut Draft);
+pub struct Call<'a>(&'a mut GraphBuilder);
 
 /// Carries out a call that returns one value, or NULL.
 pub unsafe fn operator(
@@ -75,7 +75,7 @@ pub unsafe fn statement(
 pub(super) fn building<T>(
     name: &'static str,
     id: &Id,
-    body: impl FnOnce(&mut Draft) -> Result<T>,
+    body: impl FnOnce(&mut GraphBuilder) -> Result<T>,
 ) -> Result<T, odla_status> {
     logging::start();
     // Once a computation has failed, so does each call that follows. Only the first is news.

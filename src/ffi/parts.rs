@@ -7,10 +7,10 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
 use super::runnable::Runnable;
-use crate::compile::Listener;
+use crate::engine::Listener;
 use crate::error::ensure;
 use crate::graph::ValueType;
-use crate::runtime::{Context, Executable, Handle, Part, Value, as_callback};
+use crate::odla::{Context, Executable, Handle, Part, Value, as_callback};
 use crate::tensor::DType;
 
 /// Is given an output that has become ready. `data` is valid until it returns.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
-use crate::runtime::profiler::{self, Trace};
-use crate::runtime::{Device, Handle};
+use crate::odla::profiler::{self, Trace};
+use crate::odla::{Device, Handle};
 
 fn switch(call: &'static str, device: odla_device, on: bool) -> odla_status {
     boundary(call, || device.get::<Device>().map(|_| profiler::switch(on)))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::abi::{odla_context, odla_void};
 use super::convert::AsHandle;
 use crate::error::Result;
-use crate::runtime::{Computation, Context, Executable, Executor, Held, Model, Part, singleton};
+use crate::odla::{Computation, Context, Executable, Executor, Held, Model, Part, singleton};
 
 /// What a parameter named `runnable` stands for.
 pub(super) enum Runnable {

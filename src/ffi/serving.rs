@@ -13,7 +13,7 @@ use super::computation::check_run;
 use super::convert::{self, AsHandle, put};
 use super::runnable::Runnable;
 use crate::error::{Result, ensure, error};
-use crate::runtime::{Computation, Context, Executable, Executor, Terms, singleton};
+use crate::odla::{Computation, Context, Executable, Executor, Terms, singleton};
 
 /// Sets the callback to an item's value, which is the function itself or NULL.
 pub(super) unsafe fn set_callback(terms: &mut Terms, value: odla_item_value) {

@@ -6,7 +6,7 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
 use crate::formats::{Constants, onnx};
-use crate::runtime::{Computation, Handle, Object};
+use crate::odla::{Computation, Handle, Object};
 
 impl Object for Constants {
     const KIND: &str = "a constants array";

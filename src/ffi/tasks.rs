@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};
 
-use odla_kernels::FloatMode;
+use crate::sys::FloatMode;
 
 use super::abi::odla_status::ODLA_SUCCESS;
 use super::abi::*;
 use super::boundary::{boundary, producing};
 use super::convert::{self, AsHandle, check_optional};
 use crate::error::{Result, invalid};
-use crate::runtime::{Device, Tasks};
+use crate::odla::{Device, Tasks};
 use crate::sys::Lazy;
 
 /// The caller's `odla_async_executor`, or NULL.

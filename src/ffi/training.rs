@@ -7,8 +7,8 @@ use super::operator::{building, operators};
 use super::runnable::Runnable;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::onnx;
+use crate::odla::{Computation, GraphBuilder, Handle, Id, singleton};
 use crate::ops::Optimiser;
-use crate::runtime::{Computation, Draft, Handle, Id, singleton};
 use crate::tensor::Tensor;
 
 /// Adds a variable, at first zeros, to the current computation.
@@ -118,7 +118,7 @@ pub unsafe extern "C" fn odlax_Gradients(
 }
 
 /// Carries out a call that declares updates.
-fn updating(name: &'static str, body: impl FnOnce(&mut Draft) -> Result<()>) -> odla_status {
+fn updating(name: &'static str, body: impl FnOnce(&mut GraphBuilder) -> Result<()>) -> odla_status {
     let declared = building(name, &Id::None, |draft| {
         draft.expect_top_level("an update")?;
         body(draft).and_then(|()| draft.register_variables())

@@ -9,7 +9,7 @@ use super::boundary::{boundary, producing};
 use super::convert::{self, AsHandle, dtype, put};
 use super::operator::{building, operator};
 use crate::error::{Result, error};
-use crate::runtime::{CallerMemory, Computation, Context, Handle, Id, Value, singleton};
+use crate::odla::{CallerMemory, Computation, Context, Handle, Id, Value, singleton};
 
 /// Adds an argument to the current computation. A size of -1 is set for each run.
 #[unsafe(no_mangle)]

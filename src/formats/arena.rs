@@ -5,16 +5,16 @@ use std::cmp::Reverse;
 use serde_json::{Value, json};
 
 use crate::graph::ValueType;
-use crate::plan::{Plan, Slot, Tenant};
+use crate::plan::{LiveBuffer, Plan, Slot};
 
 /// The size of a plan's arena, and the values that are in it when it holds the most.
 pub fn arena_report(plan: &Plan) -> Value {
     let (steps, usage) = (plan.steps(), plan.usage());
     let peak = (0..steps.len()).min_by_key(|&step| Reverse(usage[step])).unwrap_or(0);
-    let mut tenants = plan.tenants();
-    tenants.retain(|tenant| tenant.steps.contains(&peak));
-    tenants.sort_by_key(|tenant| Reverse(tenant.bytes.len()));
-    let value = |Tenant { buffer, bytes, steps, source }: &Tenant| {
+    let mut live_buffers = plan.live_buffers();
+    live_buffers.retain(|live| live.steps.contains(&peak));
+    live_buffers.sort_by_key(|live| Reverse(live.bytes.len()));
+    let value = |LiveBuffer { buffer, bytes, steps, source }: &LiveBuffer| {
         let Slot { dtype, shape } = &plan.buffers()[*buffer];
         json!({
             "name": &**source,
@@ -34,6 +34,6 @@ pub fn arena_report(plan: &Plan) -> Value {
         "swap_bytes": transfers.map(|transfer| transfer.bytes.end).max().unwrap_or(0),
         "steps": steps.len(),
         "peak_step": peak,
-        "values": tenants.iter().map(value).collect::<Vec<_>>(),
+        "values": live_buffers.iter().map(value).collect::<Vec<_>>(),
     })
 }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::file::{self, claims};
-use crate::compile::Observer;
 use crate::error::{Result, error};
 use crate::graph::{Contents, Graph, Node, Op, Port, Value};
+use crate::passes::Observer;
 
 /// Attributes and names may be of any length, and a line shows their start.
 const MAX_CHARS: usize = 200;

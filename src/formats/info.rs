@@ -5,40 +5,46 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use crate::compile::{Allocation, Heirs, Options, Survey, SurveyedStep, SurveyedTensor};
+use crate::backend::Options;
+use crate::engine::{Allocation, PlanReport, StepReport, TensorReport};
 use crate::graph::{Graph, Port, ValueType};
+use crate::passes::FusedInto;
 
-/// The info of the program that has this graph, these options and this survey.
-pub fn info(graph: &Graph, options: &Options, survey: &Survey, heirs: &Heirs) -> Value {
-    let fused = fused_nodes(survey, graph, heirs);
-    let steps = survey.steps.iter().zip(fused).map(|(own, fused)| step(own, &fused, options));
+/// The info of the program that has this graph, these options and this report.
+pub fn info(
+    graph: &Graph,
+    options: &Options,
+    report: &PlanReport,
+    fused_into: &FusedInto,
+) -> Value {
+    let fused = fused_nodes(report, graph, fused_into);
+    let steps = report.steps.iter().zip(fused).map(|(own, fused)| step(own, &fused, options));
     let port = |Port { name, value }: &Port| typed(&graph[*value], json!({"name": **name}));
     json!({
         "version": 1,
         "library": env!("CARGO_PKG_VERSION"),
-        "isa": options.isa.name(),
+        "isa": options.host.name(),
         "threads": options.threads,
         "fusing": options.fusing,
         "optimize_data": options.optimize_data,
         "timed_candidates": options.tuner.as_ref().map_or(0, |tuner| tuner.timed()),
-        "arena_bytes": survey.arena_size,
+        "arena_bytes": report.arena_size,
         "weight_bytes": weight_bytes(graph),
         "inputs": graph.inputs().iter().map(port).collect::<Value>(),
         "outputs": graph.outputs().iter().map(port).collect::<Value>(),
         "steps": steps.collect::<Value>(),
-        "tensors": survey.tensors.iter().map(|own| tensor(own, graph)).collect::<Value>(),
-        "edges": edges(survey),
+        "tensors": report.tensors.iter().map(|own| tensor(own, graph)).collect::<Value>(),
+        "edges": edges(report),
     })
 }
 
-fn step(step: &SurveyedStep, fused: &[&str], options: &Options) -> Value {
-    let SurveyedStep { name, kernel, blocks, flops, result, scratch, stage, within, .. } = step;
+fn step(step: &StepReport, fused: &[&str], options: &Options) -> Value {
+    let StepReport { name, kernel, blocks, flops, result, scratch, stage, within, .. } = step;
     let hints = step.fused.iter().chain([name]).filter_map(|id| options.hints.0.get(id));
-    let sizes = [("tile", blocks.tile), ("rows", blocks.rows), ("depth", blocks.depth)];
     json!({
         "name": **name,
         "kernel": kernel,
-        "blocks": sizes.into_iter().filter(|&(_, size)| size > 0).collect::<Value>(),
+        "blocks": blocks.iter().copied().collect::<Value>(),
         "fused": fused,
         "stage": stage,
         "cores": hints.filter_map(|hint| hint.core).collect::<BTreeSet<_>>(),
@@ -51,7 +57,7 @@ fn step(step: &SurveyedStep, fused: &[&str], options: &Options) -> Value {
     })
 }
 
-fn tensor(SurveyedTensor { ty, allocation }: &SurveyedTensor, graph: &Graph) -> Value {
+fn tensor(TensorReport { ty, allocation }: &TensorReport, graph: &Graph) -> Value {
     let name = |ports: &[Port], at: usize| Some(ports[at].name.to_string());
     let (allocation, name, offset) = match *allocation {
         Allocation::Input(at) => ("input", name(graph.inputs(), at), None),
@@ -85,9 +91,9 @@ fn weight_bytes(graph: &Graph) -> usize {
 }
 
 /// An edge from each step that writes a tensor to each that reads it.
-fn edges(survey: &Survey) -> Value {
-    let (mut writers, mut edges) = (vec![Vec::new(); survey.tensors.len()], BTreeSet::new());
-    for (to, step) in survey.steps.iter().enumerate() {
+fn edges(report: &PlanReport) -> Value {
+    let (mut writers, mut edges) = (vec![Vec::new(); report.tensors.len()], BTreeSet::new());
+    for (to, step) in report.steps.iter().enumerate() {
         for &tensor in &step.inputs {
             edges.extend(writers[tensor].iter().map(|&from| (to, from, tensor)));
         }
@@ -99,22 +105,26 @@ fn edges(survey: &Survey) -> Value {
 
 /// For each step, the ids besides its own whose work it does: those that joined it in lowering,
 /// those that only view its result, and those that the passes merged into any of these.
-fn fused_nodes<'a>(survey: &'a Survey, graph: &'a Graph, heirs: &'a Heirs) -> Vec<Vec<&'a str>> {
-    let ids = |step: &'a SurveyedStep| [&step.name].into_iter().chain(&step.fused);
+fn fused_nodes<'a>(
+    report: &'a PlanReport,
+    graph: &'a Graph,
+    fused_into: &'a FusedInto,
+) -> Vec<Vec<&'a str>> {
+    let ids = |step: &'a StepReport| [&step.name].into_iter().chain(&step.fused);
     let mut fused: Vec<Vec<&str>> =
-        survey.steps.iter().map(|step| ids(step).map(|id| &**id).collect()).collect();
+        report.steps.iter().map(|step| ids(step).map(|id| &**id).collect()).collect();
     // A node with several steps counts as being in the one that computes most.
     let mut homes = HashMap::<&Arc<str>, usize>::new();
-    for (at, step) in survey.steps.iter().enumerate() {
+    for (at, step) in report.steps.iter().enumerate() {
         for id in ids(step) {
             let home = homes.entry(id).or_insert(at);
-            *home = if step.flops >= survey.steps[*home].flops { at } else { *home };
+            *home = if step.flops >= report.steps[*home].flops { at } else { *home };
         }
     }
     let views = graph.nodes().iter().filter_map(|node| {
         Some((&node.source, &node.inputs.iter().find_map(|&value| graph.producer(value))?.source))
     });
-    for (id, host) in views.chain(heirs) {
+    for (id, host) in views.chain(fused_into) {
         if let (None, Some(&home)) = (homes.get(id), homes.get(host)) {
             homes.insert(id, home);
             fused[home].push(id);

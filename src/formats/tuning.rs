@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::file;
-use crate::compile::Winners;
+use crate::backend::Winners;
 use crate::error::{Result, ensure, invalid};
 
 const FORMAT: &str = "odla-rs tuning cache";

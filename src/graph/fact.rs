@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use odla_kernels::Parts;
+use crate::tensor::Parts;
 use smallvec::SmallVec;
 
 use super::Dim;

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use odla_kernels::{Buffer, generation};
-
 use super::Watcher;
 use super::swap::SwapFile;
 use crate::error::{Result, error};
-use crate::sys::{Condvar, Mutex, this_thread};
+use crate::sys::{Condvar, Mutex, generation, this_thread};
+use crate::tensor::Buffer;
 
 /// Bytes that start at a multiple of [`Arena::ALIGNMENT`], and are freed when this is dropped.
 pub type Block = Box<dyn DerefMut<Target = [u8]> + Send + Sync>;

@@ -5,23 +5,23 @@
 
 mod arena;
 mod io;
-pub mod kernels;
-pub mod outside;
 mod run;
+pub mod schedule;
 mod swap;
 mod usage;
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use arena::{Allocator, Arena, Block, SharedArena, Turn};
 pub use io::{CallerBuffer, Input, Output};
-use odla_kernels::{Blocks, Exec};
-pub use run::Watcher;
+pub use run::{Launch, Watcher};
+pub use schedule::{Memory, Order, Saving};
 use smallvec::SmallVec;
 pub use swap::{Direction, Transfer};
-pub use usage::{Tenant, usage};
+pub use usage::{LiveBuffer, usage};
 
 use crate::error::{Error, Result, error};
 use crate::graph::ValueType;
@@ -64,14 +64,14 @@ fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start.max(b.start) < a.end.min(b.end)
 }
 
-/// The work of one step, with every size and choice fixed.
-pub trait Kernel: fmt::Debug + Send + Sync {
+/// The work of one step, with every size and choice fixed. Only its backend knows how to run it.
+pub trait Kernel: Any + fmt::Debug + Send + Sync {
     /// What kind of work it is, for listings and profiles.
     fn name(&self) -> String;
 
-    /// The sizes that tuning or a hint chose for it.
-    fn blocks(&self) -> Blocks {
-        Blocks::default()
+    /// The sizes that tuning or a hint chose for it, each with its name.
+    fn blocks(&self) -> Vec<(&'static str, usize)> {
+        Vec::new()
     }
 
     /// The floating-point operations of the plain algorithm, if they are what takes the time.
@@ -94,8 +94,8 @@ pub trait Kernel: fmt::Debug + Send + Sync {
         None
     }
 
-    /// The floats of scratch that a run on `threads` threads needs.
-    fn scratch_len(&self, _threads: usize) -> usize {
+    /// The bytes of scratch that a run on `threads` threads needs.
+    fn scratch_size(&self, _threads: usize) -> usize {
         0
     }
 
@@ -103,9 +103,6 @@ pub trait Kernel: fmt::Debug + Send + Sync {
     fn blame(&self, source: &str, error: Error) -> Error {
         error.within(format_args!("node {source:?}"))
     }
-
-    /// Does the work. Each operand is aligned for its elements.
-    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
 }
 
 /// One kernel and its operands.

@@ -5,8 +5,6 @@
 use std::ops::Range;
 use std::slice;
 
-use bytemuck::cast_slice_mut;
-use odla_kernels::{Exec, Team};
 use smallvec::SmallVec;
 
 use super::{Arena, Home, Plan, Span, Step};
@@ -61,32 +59,47 @@ impl<A: Watcher, B: Watcher> Watcher for (A, B) {
     }
 }
 
-impl Plan {
-    /// Runs some of the steps, after those before them have run on the same memory.
+/// Some steps of a plan to run, after those before them have run on the same memory.
+pub struct Launch<'a, 'b> {
+    /// The plan.
+    pub plan: &'a Plan,
+    /// The steps.
+    pub steps: Range<usize>,
+    /// The elements of each input.
+    pub inputs: &'a [&'a [u8]],
+    /// Room for each output.
+    pub outputs: &'a mut [&'b mut [u8]],
+    /// Working memory of the host's, for a backend that has none of its own.
+    pub arena: &'a mut Arena,
+    /// The most threads of the host to use, which is no more than was planned for.
+    pub threads: usize,
+    /// Is told of each step.
+    pub watcher: &'a mut dyn Watcher,
+}
+
+impl Launch<'_, '_> {
+    /// Calls `run` for each step, with its operands, its results and its scratch.
     ///
     /// # Panics
     /// If the inputs or outputs are not of the plan's sizes.
-    pub fn run(
-        &self,
-        steps: Range<usize>,
-        inputs: &[&[u8]],
-        outputs: &mut [&mut [u8]],
-        arena: &mut Arena,
-        team: &Team,
-        watcher: &mut dyn Watcher,
+    #[inline]
+    pub fn in_host_memory(
+        self,
+        mut run: impl FnMut(&Step, &[&[u8]], &mut [&mut [u8]], &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        assert!(inputs.iter().map(|input| input.len()).eq(self.sizes[0].iter().copied()));
-        assert!(outputs.iter().map(|output| output.len()).eq(self.sizes[1].iter().copied()));
-        let (memory, swap) = arena.reserve(self.arena_size)?;
+        let Self { plan, steps, inputs, outputs, arena, watcher, .. } = self;
+        assert!(inputs.iter().map(|input| input.len()).eq(plan.sizes[0].iter().copied()));
+        assert!(outputs.iter().map(|output| output.len()).eq(plan.sizes[1].iter().copied()));
+        let (memory, swap) = arena.reserve(plan.arena_size)?;
         let values = memory.as_mut_ptr();
-        for step in &self.steps[steps] {
+        for step in &plan.steps[steps] {
             watcher.before(Some(step))?;
             let mut start = |span: &Span| {
                 let home = match span.home {
                     Home::Arena => values,
                     Home::Input(index) => inputs[index].as_ptr().cast_mut(),
                     Home::Output(index) => (&raw mut *outputs[index]).cast(),
-                    Home::Constant(index) => self.constants[index].as_ptr().cast_mut(),
+                    Home::Constant(index) => plan.constants[index].as_ptr().cast_mut(),
                 };
                 home.wrapping_add(span.bytes.start)
             };
@@ -103,10 +116,10 @@ impl Plan {
             }
             let (first, length) = (values.wrapping_add(step.scratch.start), step.scratch.len());
             // SAFETY: the scratch lies within the arena, and overlaps no span of the step.
-            let scratch = cast_slice_mut(unsafe { slice::from_raw_parts_mut(first, length) });
+            let scratch = unsafe { slice::from_raw_parts_mut(first, length) };
             let done = match step.kernel.as_transfer() {
                 Some(transfer) => swap.run(transfer, &read, &mut written),
-                None => step.kernel.run(&mut Exec { team, scratch }, &read, &mut written),
+                None => run(step, &read, &mut written, scratch),
             };
             done.map_err(|error| step.kernel.blame(&step.source, error))?;
             watcher.after(step);

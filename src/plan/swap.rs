@@ -12,7 +12,6 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use odla_kernels::Exec;
 use tempfile::tempfile_in;
 
 use super::Kernel;
@@ -47,10 +46,6 @@ impl Kernel for Transfer {
 
     fn as_transfer(&self) -> Option<&Transfer> {
         Some(self)
-    }
-
-    fn run(&self, _: &mut Exec, _: &[&[u8]], _: &mut [&mut [u8]]) -> Result<()> {
-        Err(error!(Internal, "a transfer was run without a swap file"))
     }
 }
 

@@ -7,7 +7,7 @@ use super::{Arena, Home, Plan};
 
 /// A value in the arena.
 #[derive(Clone, Debug)]
-pub struct Tenant {
+pub struct LiveBuffer {
     /// Which of [`Plan::buffers`] it is.
     pub buffer: usize,
     /// The bytes of the arena that it takes.
@@ -36,29 +36,29 @@ pub fn usage(steps: usize, lives: impl Iterator<Item = (usize, Range<usize>)>) -
 
 impl Plan {
     /// The values in the arena, in the order of [`Plan::buffers`].
-    pub fn tenants(&self) -> Vec<Tenant> {
-        let mut tenants = vec![None::<Tenant>; self.buffers.len()];
+    pub fn live_buffers(&self) -> Vec<LiveBuffer> {
+        let mut live_buffers = vec![None::<LiveBuffer>; self.buffers.len()];
         for (index, step) in self.steps.iter().enumerate() {
             let spans = step.outputs.iter().chain(&step.inputs);
             for span in spans.filter(|span| span.home == Home::Arena && !span.bytes.is_empty()) {
-                let tenant = tenants[span.buffer].get_or_insert_with(|| Tenant {
+                let live = live_buffers[span.buffer].get_or_insert_with(|| LiveBuffer {
                     buffer: span.buffer,
                     bytes: span.bytes.clone(),
                     steps: index..index,
                     source: step.source.clone(),
                 });
                 // Between them, the steps that write a buffer cover all of it.
-                let start = tenant.bytes.start.min(span.bytes.start);
+                let start = live.bytes.start.min(span.bytes.start);
                 let size = self.buffers[span.buffer].size().next_multiple_of(Arena::ALIGNMENT);
-                (tenant.bytes, tenant.steps.end) = (start..start + size, index + 1);
+                (live.bytes, live.steps.end) = (start..start + size, index + 1);
             }
         }
-        tenants.into_iter().flatten().collect()
+        live_buffers.into_iter().flatten().collect()
     }
 
     /// The bytes of values that are in the arena during each step, without its scratch.
     pub fn usage(&self) -> Vec<usize> {
-        let lives = self.tenants().into_iter().map(|tenant| (tenant.bytes.len(), tenant.steps));
+        let lives = self.live_buffers().into_iter().map(|live| (live.bytes.len(), live.steps));
         usage(self.steps.len(), lives)
     }
 }

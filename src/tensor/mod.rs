@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 pub use dtype::{DType, Element};
 pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
-use odla_kernels::Buffer;
+pub use odla_kernels::{Buffer, Memory, Parts, recycle_pages};
 pub use scalar::Scalar;
 pub use shape::Shape;
 

@@ -2,8 +2,8 @@
 
 use std::fmt::Debug;
 
-use odla_kernels::{Isa, Pool, Team};
-use odla_rs::compile::Workspace;
+use odla_kernels::Isa;
+use odla_rs::engine::Workspace;
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Binary, Unary};
 use odla_rs::graph::{Graph, Value, ValueType};
@@ -57,8 +57,8 @@ fn graph(
     b.finish()
 }
 
-fn outputs(graph: &Graph, inputs: &[Tensor], team: &Team) -> Result<Vec<Tensor>> {
-    Ok(run(&compile(graph, Isa::best()), inputs, &mut Workspace::default(), team)?.0)
+fn outputs(graph: &Graph, inputs: &[Tensor], threads: usize) -> Result<Vec<Tensor>> {
+    Ok(run(&compile(graph, Isa::best()), inputs, &mut Workspace::default(), threads)?.0)
 }
 
 fn check_exactly(
@@ -66,7 +66,7 @@ fn check_exactly(
     build: impl FnOnce(&mut Builder, &[Value]) -> Vec<Result<Value>>,
 ) {
     let graph = graph(inputs, build);
-    let found = outputs(&graph, inputs, &Pool::new(3).team(3)).unwrap();
+    let found = outputs(&graph, inputs, 3).unwrap();
     let expected = graph.evaluate(inputs).unwrap();
     assert!(!found.is_empty() && found.len() == expected.len());
     for (output, (found, expected)) in found.iter().zip(&expected).enumerate() {
@@ -93,7 +93,7 @@ fn operators_and_casts_are_exact_at_the_edges_of_each_type() {
             cycled(dtype, &[37], nonzero),
         ];
         let casts = graph(&inputs, |b, x| TYPES.map(|to| b.cast(x[1], to)).into());
-        for (found, to) in outputs(&casts, &inputs, &Team::solo()).unwrap().iter().zip(TYPES) {
+        for (found, to) in outputs(&casts, &inputs, 1).unwrap().iter().zip(TYPES) {
             let expected = Tensor::from_fn(to, &[37], |index| Ok(inputs[1].at(index))).unwrap();
             assert_same(found, &expected, (dtype, to));
         }
@@ -130,7 +130,7 @@ fn floats_of_every_size_round_towards_zero_as_in_rust() {
     let floats: Vec<f32> = sizes.flat_map(|x| [x, -x]).collect();
     let inputs = [Tensor::from_slice(&[floats.len()], &floats).unwrap()];
     let graph = graph(&inputs, |b, x| [I64, U8].map(|to| b.cast(x[0], to)).into());
-    let found = outputs(&graph, &inputs, &Team::solo()).unwrap();
+    let found = outputs(&graph, &inputs, 1).unwrap();
     for (at, x) in floats.into_iter().enumerate() {
         let expected = [x as i64, (x as i64).rem_euclid(256)];
         assert_eq!([0, 1].map(|to| found[to].get(at).to_i64()), expected, "{x}");
@@ -146,9 +146,7 @@ fn integers_are_clamped_by_bounds_of_any_size() {
         let graph = graph(&inputs, |b, x| {
             pairs().map(|(low, high)| b.apply(Unary::Clamp { low, high }, x)).collect()
         });
-        for (found, (low, high)) in
-            outputs(&graph, &inputs, &Team::solo()).unwrap().iter().zip(pairs())
-        {
+        for (found, (low, high)) in outputs(&graph, &inputs, 1).unwrap().iter().zip(pairs()) {
             let clamp = |n: Scalar| Scalar::Int(n.int().max(low as i128).min(high as i128));
             let expected = Tensor::from_fn(dtype, &[19], |at| Ok(clamp(inputs[0].at(at))));
             assert_same(found, &expected.unwrap(), (dtype, low, high));
@@ -165,7 +163,7 @@ fn integers_divide_as_in_rust() {
     let graph = graph(&inputs, |b, x| {
         [Binary::Div, Binary::Rem, Binary::Mod].map(|op| b.apply(op, x)).into()
     });
-    let found = outputs(&graph, &inputs, &Team::solo()).unwrap();
+    let found = outputs(&graph, &inputs, 1).unwrap();
     for (at, (a, b)) in a.into_iter().zip(b).enumerate() {
         let (wide_a, wide_b) = (i128::from(a), i128::from(b));
         let expected =
@@ -203,9 +201,9 @@ fn the_first_division_by_zero_is_named_on_any_number_of_threads() {
     let dividends: Vec<i64> = (0..100_000).collect();
     let divisors: Vec<i64> = dividends.iter().map(|&at| (at < 32_000).into()).collect();
     let inputs = [dividends, divisors].map(|x| Tensor::from_slice(&[x.len()], &x).unwrap());
-    let (graph, pool) = (graph(&inputs, |b, x| vec![b.apply(Binary::Div, x)]), Pool::new(3));
+    let graph = graph(&inputs, |b, x| vec![b.apply(Binary::Div, x)]);
     for threads in 1..=3 {
-        let error = outputs(&graph, &inputs, &pool.team(threads)).unwrap_err().to_string();
+        let error = outputs(&graph, &inputs, threads).unwrap_err().to_string();
         assert!(error.contains("integer division of 32000 by zero"), "{error}");
     }
 }
@@ -231,7 +229,7 @@ fn series_and_tests_for_nan_join_one_map() {
         b.select(is_nan, x, sign)
     };
     let graph = graph(&inputs, |b, x| vec![chain(b, x[0])]);
-    assert_eq!(check(&graph, &[inputs], &Pool::new(3)).len(), 1);
+    assert_eq!(check(&graph, &[inputs]).len(), 1);
 }
 
 #[test]
@@ -239,8 +237,7 @@ fn a_number_just_past_a_tie_rounds_up_to_16_bits() {
     for (dtype, ulp) in [(F16, 1.0 / 1024.0), (BF16, 1.0 / 128.0)] {
         let tie = 1.0_f32 + ulp / 2.0;
         let inputs = [Tensor::from_slice(&[2], &[tie, tie.next_up()]).unwrap()];
-        let found =
-            outputs(&graph(&inputs, |b, x| vec![b.cast(x[0], dtype)]), &inputs, &Team::solo());
+        let found = outputs(&graph(&inputs, |b, x| vec![b.cast(x[0], dtype)]), &inputs, 1);
         assert_eq!(found.unwrap()[0].to_floats().unwrap(), [1.0, 1.0 + f64::from(ulp)]);
     }
 }

@@ -1,6 +1,5 @@
 //! The kernels that rank, total, gather and scatter along an axis, on data that is full of ties.
 
-use odla_kernels::Pool;
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::*;
 use odla_rs::graph::{Dim, Value, ValueType};
@@ -51,14 +50,13 @@ impl Case {
 
 /// Compares what `build` makes for each axis of each shape with the reference evaluator.
 fn for_each_axis(build: impl Fn(&mut Case, &[usize], usize) -> Result<Vec<Value>>) {
-    let pool = Pool::new(3);
     let axes = SHAPES.iter().flat_map(|&shape| (0..shape.len()).map(move |axis| (shape, axis)));
     for (seed, (shape, axis)) in (0..).zip(axes) {
         let mut case = Case { b: Builder::default(), dice: Dice::new(seed), inputs: Vec::new() };
         for output in build(&mut case, shape, axis).unwrap() {
             case.b.output("y", output);
         }
-        let steps = check(&case.b.finish(), &[case.inputs], &pool);
+        let steps = check(&case.b.finish(), &[case.inputs]);
         assert!(!steps.iter().any(|step| step.starts_with("reference")), "{steps:?}");
     }
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use odla_kernels::{Isa, Team};
-use odla_rs::compile::{Memory, Options, Order, Program, Saving, Workspace};
+use odla_kernels::Isa;
+use odla_rs::backend::Options;
+use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::{ErrorKind, Result};
 use odla_rs::graph::primitive::{Reduction, Unary};
 use odla_rs::graph::{Graph, Value, ValueType};
 use odla_rs::ops::{Builder, Distribution};
-use odla_rs::plan::{Input, Plan, Watcher};
+use odla_rs::plan::{Input, Memory, Order, Plan, Saving, Watcher};
 use odla_rs::tensor::{DType, Tensor};
 
-use crate::support::Dice;
+use crate::support::{Dice, cpu};
 
 const SHAPE: [usize; 2] = [32, 16];
 /// The bytes of one value of that shape.
@@ -38,10 +39,10 @@ impl Watcher for Outcome {
 }
 
 fn run(graph: &Graph, inputs: &[Tensor], options: &Options) -> Result<Outcome> {
-    let program = Program::compile(graph.clone(), options, &Team::solo())?;
+    let program = Program::compile(graph.clone(), options)?;
     let inputs: Vec<_> = inputs.iter().cloned().map(Input::Owned).collect();
     let (mut workspace, mut outcome) = <(Workspace, Outcome)>::default();
-    program.run_watched(&inputs, &[], &mut workspace, &Team::solo(), &mut outcome)?;
+    program.run_watched(&inputs, &[], &mut workspace, &mut outcome)?;
     outcome.outputs = (0..).map_while(|index| workspace.output(index).cloned()).collect();
     Ok(Outcome { arena: workspace.arena_size(), ..outcome })
 }
@@ -116,7 +117,7 @@ fn there_and_back(layers: usize, kept: Kept) -> Graph {
 #[test]
 fn outputs_are_finished_early_and_nothing_is_wasted() {
     // Wider vectors need more scratch than the margin for these small values.
-    let options = Options { isa: Isa::available()[0], ..Options::default() };
+    let options = Options { host: cpu(Isa::available()[0]), ..Options::default() };
     let plain = run_one(&there_and_back(40, Kept::Trunk), &options).unwrap();
     assert!(plain.peak <= 44 * VALUE, "{} values", plain.peak / VALUE);
     assert!(plain.arena <= plain.peak + plain.peak / 10, "{} for {}", plain.arena, plain.peak);

@@ -1,7 +1,7 @@
 //! Merged and divided runs against whole ones.
 
-use odla_kernels::{Isa, Team};
-use odla_rs::compile::{Job, Merger, Program, Progress, Route, Workspace};
+use odla_kernels::Isa;
+use odla_rs::engine::{Job, Merger, Program, Progress, Route, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::*;
 use odla_rs::graph::{Dim, Graph, Value, ValueType};
@@ -32,7 +32,7 @@ fn merges(graph: &Graph, runs: &[Vec<Tensor>]) -> bool {
     let mut workspaces: Vec<_> = runs.iter().map(|_| Workspace::default()).collect();
     let job = |(inputs, workspace)| Job { inputs, outputs: &[], workspace };
     let mut jobs: Vec<_> = inputs.iter().map(Vec::as_slice).zip(&mut workspaces).map(job).collect();
-    let outcomes = merger.run(&program, &mut jobs, &Team::solo(), &mut ()).unwrap();
+    let outcomes = merger.run(&program, &mut jobs, &mut ()).unwrap();
     assert!(outcomes.iter().all(Result::is_ok));
     for (run, workspace) in runs.iter().zip(&workspaces) {
         Expected::new(graph, run).check(&outputs(workspace), String::new);
@@ -141,8 +141,7 @@ fn run_in_legs(program: &Program, inputs: &[Input], dice: &mut Dice) -> Vec<Tens
     loop {
         let job = Job { inputs, outputs: &[], workspace: &mut workspace };
         let mut budget = Budget(dice.below(3));
-        if program.resume(job, &Team::solo(), &mut (), Some((&mut progress, &mut budget))).unwrap()
-        {
+        if program.resume(job, &mut (), Some((&mut progress, &mut budget))).unwrap() {
             return outputs(&workspace);
         }
     }
@@ -153,7 +152,7 @@ fn a_run_in_legs_gives_the_same_bits() {
     for seed in 0..100 {
         let (graph, [inputs, _]) = Generator::new(seed).grow(10);
         let program = compile(&graph, Isa::best());
-        let (whole, _) = run(&program, &inputs, &mut Workspace::default(), &Team::solo()).unwrap();
+        let (whole, _) = run(&program, &inputs, &mut Workspace::default(), 1).unwrap();
         assert_eq!(run_in_legs(&program, &owned(&inputs), &mut Dice::new(seed)), whole);
     }
 }

@@ -53,7 +53,7 @@ fn steps(
         Some(rest) => format!("conv{}", rest.find('+').map_or("", |at| &rest[at..])),
         None => name,
     };
-    check(&net.b.finish(), &runs, &odla_kernels::Pool::new(3)).into_iter().map(plain).collect()
+    check(&net.b.finish(), &runs).into_iter().map(plain).collect()
 }
 
 #[test]

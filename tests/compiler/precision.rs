@@ -1,7 +1,8 @@
 //! Weights that are kept in 16 bits.
 
-use odla_kernels::{Isa, Pool, Precision, Team};
-use odla_rs::compile::{Options, Program, Workspace};
+use odla_kernels::Isa;
+use odla_rs::backend::{Options, Precision};
+use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Conv, Window};
 use odla_rs::graph::{Graph, ValueType};
@@ -9,7 +10,7 @@ use odla_rs::ops::{Builder, Layout};
 use odla_rs::tensor::{DType, Tensor};
 
 use crate::expected::Expected;
-use crate::support::{Dice, run};
+use crate::support::{Dice, cpu, run};
 
 /// A matrix product, or for weights of rank 3 a convolution and then a depthwise one.
 fn layer(x: &Tensor, weights: Tensor) -> Result<Graph> {
@@ -32,13 +33,12 @@ fn layer(x: &Tensor, weights: Tensor) -> Result<Graph> {
 fn check(x: Tensor, weights: Tensor, precision: Precision, dtype: DType) -> Result<()> {
     let rounded = weights.scalars().map(|weight| dtype.round(weight));
     let rounded = Tensor::from_scalars(DType::F32, weights.shape(), rounded)?;
-    let (inputs, pool) = ([x], Pool::new(2));
+    let inputs = [x];
     let expected = Expected::new(&layer(&inputs[0], rounded)?, &inputs);
     for isa in Isa::available() {
-        let options = Options { isa, threads: 2, precision, ..Options::default() };
-        let program =
-            Program::compile(layer(&inputs[0], weights.clone())?, &options, &Team::solo())?;
-        let (found, _) = run(&program, &inputs, &mut Workspace::default(), &pool.team(2))?;
+        let options = Options { host: cpu(isa), threads: 2, precision, ..Options::default() };
+        let program = Program::compile(layer(&inputs[0], weights.clone())?, &options)?;
+        let (found, _) = run(&program, &inputs, &mut Workspace::default(), 2)?;
         expected.check(&found, || format!("{precision:?} on {isa:?}"));
     }
     Ok(())

@@ -2,8 +2,8 @@
 
 use std::ptr::NonNull;
 
-use odla_kernels::{Isa, Pool, Team};
-use odla_rs::compile::Workspace;
+use odla_kernels::Isa;
+use odla_rs::engine::Workspace;
 use odla_rs::error::{ErrorKind, Result};
 use odla_rs::graph::primitive::*;
 use odla_rs::graph::{Dim, Graph, Value, ValueType, Values};
@@ -33,7 +33,7 @@ fn vector<T: odla_rs::tensor::Element>(elements: &[T]) -> Tensor {
 
 fn outputs(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let program = compile(graph, Isa::best());
-    run(&program, inputs, &mut Workspace::default(), &Team::solo()).map(|(outputs, _)| outputs)
+    run(&program, inputs, &mut Workspace::default(), 1).map(|(outputs, _)| outputs)
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn shapes_may_depend_on_data() {
     );
     let other_k = vec![first[0].clone(), vector(&[5_i64, 1])];
     let none = vec![vector(&[-1.0_f32]), vector(&[0_i64])];
-    check(&graph, &[first.clone(), other_k, none, first], &Pool::new(3));
+    check(&graph, &[first.clone(), other_k, none, first]);
     assert_eq!(graph.outputs_sized_by_data(), [true]);
 }
 
@@ -90,7 +90,7 @@ fn a_deferred_operator_is_built_for_each_value_of_its_operand() {
     });
     let inputs = |axes: &[i64]| vec![vector(&[1.0_f32, 2.0]), vector(axes)];
     assert_eq!(outputs(&graph, &inputs(&[0, 2])).unwrap()[0].shape(), [1, 2, 1]);
-    check(&graph, &[inputs(&[0]), inputs(&[1]), inputs(&[0, 1]), inputs(&[0])], &Pool::new(3));
+    check(&graph, &[inputs(&[0]), inputs(&[1]), inputs(&[0, 1]), inputs(&[0])]);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn outputs_may_lie_over_inputs() {
     let inputs = buffers.map(|buffer| Input::Caller { shape: [3][..].into(), buffer });
     let outputs = buffers.map(|buffer| Output::Caller { buffer, capacity: 3 });
     let program = compile(&graph, Isa::best());
-    program.run(&inputs, &outputs, &mut Workspace::default(), &Team::solo()).unwrap();
+    program.run(&inputs, &outputs, &mut Workspace::default()).unwrap();
     assert_eq!((first, second), ([6.0, 5.0, 4.0], [1.0, 2.0, 3.0]));
 }
 
@@ -116,8 +116,7 @@ fn an_output_is_never_written_past_its_capacity() {
     let buffer = unsafe { CallerBuffer::new(NonNull::from(&mut memory).cast()) };
     let (input, output) =
         (Input::Owned(vector(&[1.0_f32; 3])), Output::Caller { buffer, capacity: 2 });
-    let error =
-        program.run(&[input], &[output], &mut Workspace::default(), &Team::solo()).unwrap_err();
+    let error = program.run(&[input], &[output], &mut Workspace::default()).unwrap_err();
     assert_eq!(error.to_string(), r#"output "y": the shape [3] overflows a buffer of 2 elements"#);
     assert_eq!(memory, [0.0; 3]);
 }
@@ -132,8 +131,7 @@ fn bad_data_names_its_node_and_spoils_no_later_run() {
     });
     let (program, workspace) = (compile(&graph, Isa::best()), &mut Workspace::default());
     let mut attempt = |indices: &[i64]| {
-        run(&program, &[vector(&[0_i64, 6]), vector(indices)], workspace, &Team::solo())
-            .map(|run| run.0)
+        run(&program, &[vector(&[0_i64, 6]), vector(indices)], workspace, 1).map(|run| run.0)
     };
     let cases: [(&[i64], &str); 3] = [
         (&[2], r#"node "lookup": index 2 is out of range for a dimension of size 2"#),
@@ -168,6 +166,6 @@ fn the_arena_holds_only_what_is_alive() {
         Ok(vec![(0..20).try_fold(x[0], |y, _| b.softmax(y, 0, false))?])
     });
     let (program, workspace) = (compile(&graph, Isa::best()), &mut Workspace::default());
-    run(&program, &[Dice::new(0).tensor(&[1024], 1.0)], workspace, &Team::solo()).unwrap();
+    run(&program, &[Dice::new(0).tensor(&[1024], 1.0)], workspace, 1).unwrap();
     assert_eq!(workspace.arena_size(), 2 * 1024 * size_of::<f32>());
 }

@@ -1,6 +1,5 @@
 //! Quantised arithmetic, written as the importer writes it: exact results on integer kernels.
 
-use odla_kernels::Pool;
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Conv, MatMul, Padding, Unary, Window};
 use odla_rs::graph::{Dim, Value, ValueType};
@@ -64,7 +63,7 @@ impl Case {
 
     fn steps(mut self, output: Value) -> Vec<String> {
         self.b.output("y", output);
-        let steps = check(&self.b.finish(), &[self.inputs], &Pool::new(3));
+        let steps = check(&self.b.finish(), &[self.inputs]);
         steps.into_iter().filter(|name| name != "copy").collect()
     }
 }

@@ -1,6 +1,5 @@
 //! The property test: any graph, once optimised and planned, computes what it did before.
 
-use odla_kernels::Pool;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -25,6 +24,6 @@ proptest! {
                 *input = with_outliers(input, dice);
             }
         }
-        check(&graph, &[first, second, spoilt], &Pool::new(3));
+        check(&graph, &[first, second, spoilt]);
     }
 }

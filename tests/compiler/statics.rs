@@ -1,8 +1,8 @@
 //! Programs whose inputs are made constants after they were compiled.
 
-use odla_kernels::{Isa, Team};
+use odla_kernels::Isa;
 use odla_rs::Executable;
-use odla_rs::compile::Workspace;
+use odla_rs::engine::Workspace;
 use odla_rs::formats::executable::seal;
 use odla_rs::graph::primitive::{Binary, MatMul, Unary};
 use odla_rs::graph::{Graph, Node, Value, ValueType};
@@ -30,11 +30,11 @@ fn check(graph: &Graph, given: &[Tensor], mut chosen: impl FnMut() -> bool) -> V
         opened.apply_many(node.op.clone(), &operands)
     };
     graph.replay(&mut opened, &inputs, add).unwrap();
-    let program = compile(&opened, Isa::best()).with_constants(&statics, &Team::solo()).unwrap();
+    let program = compile(&opened, Isa::best()).with_constants(&statics).unwrap();
     // What is passed for the static inputs must not count.
     let zeros = statics.iter().flatten().map(|t| Tensor::zeros(t.dtype(), t.shape()).unwrap());
     let inputs: Vec<_> = given.iter().cloned().chain(zeros).collect();
-    let (found, steps) = run(&program, &inputs, &mut Workspace::default(), &Team::solo()).unwrap();
+    let (found, steps) = run(&program, &inputs, &mut Workspace::default(), 1).unwrap();
     Expected::new(graph, given).check(&found, || format!("{opened:?}\n{:?}", program.graph()));
     steps
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use odla_kernels::{Isa, Precision, Team};
-use odla_rs::compile::{Options, Program, Workspace};
+use odla_kernels::Isa;
+use odla_rs::backend::{Options, Precision};
+use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::formats::executable::{Archive, Image, Json, Saver, Source, seal};
 use odla_rs::graph::Graph;
@@ -11,24 +12,23 @@ use odla_rs::tensor::Tensor;
 
 use crate::expected::Expected;
 use crate::generate::Generator;
-use crate::support::{Dice, run};
+use crate::support::{Dice, cpu, run};
 
 fn store(graph: &Graph, options: &Options) -> (Program, Vec<u8>) {
-    let program = Program::compile(graph.clone(), options, &Team::solo()).unwrap();
-    let image =
-        Image::new(Saver::default(), &program.graph().unwrap(), &Json::Null, options.isa, None)
-            .unwrap();
+    let program = Program::compile(graph.clone(), options).unwrap();
+    let image = Image::new(Saver::default(), &program.graph().unwrap(), &Json::Null, options, None)
+        .unwrap();
     let mut bytes = vec![0; image.size().unwrap()];
     image.write_bytes(&mut bytes).unwrap();
     (program, bytes)
 }
 
 fn open(bytes: &[u8]) -> Result<Archive<'_>> {
-    Archive::open(Source::Borrowed(bytes), &Team::solo())
+    Archive::open(Source::Borrowed(bytes))
 }
 
 fn results(program: &Program, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Vec<String>)> {
-    run(program, inputs, &mut Workspace::default(), &Team::solo())
+    run(program, inputs, &mut Workspace::default(), 1)
 }
 
 #[test]
@@ -37,9 +37,9 @@ fn a_stored_program_has_the_steps_and_the_bits_of_a_fresh_one() {
         let (mut dice, (graph, runs)) = (Dice::new(seed), Generator::new(seed).grow(8));
         let precision = dice.pick(&[Precision::F32, Precision::F16, Precision::BF16]);
         let options =
-            Options { isa: dice.pick(&Isa::available()), precision, ..Options::default() };
+            Options { host: cpu(dice.pick(&Isa::available())), precision, ..Options::default() };
         let (fresh, bytes) = store(&graph, &options);
-        let loaded = open(&bytes).unwrap().compiled(&options, &Team::solo()).unwrap().unwrap();
+        let loaded = open(&bytes).unwrap().compiled(&options).unwrap().unwrap();
         for inputs in &runs {
             assert_eq!(results(&loaded, inputs), results(&fresh, inputs), "{graph:?}");
         }
@@ -48,14 +48,14 @@ fn a_stored_program_has_the_steps_and_the_bits_of_a_fresh_one() {
 
 #[test]
 fn another_instruction_set_compiles_it_again() {
-    let there = Options { isa: Isa::available()[0], ..Options::default() };
-    let (here, team) = (Options::default(), Team::solo());
+    let there = Options { host: cpu(Isa::available()[0]), ..Options::default() };
+    let here = Options::default();
     for seed in 100..112 {
         let (graph, runs) = Generator::new(seed).grow(8);
         let (_, bytes) = store(&graph, &there);
         let mut archive = open(&bytes).unwrap();
-        assert_eq!(archive.compiled(&here, &team).unwrap().is_ok(), here.isa == there.isa);
-        let (found, _) = results(&archive.program(&here, &team).unwrap(), &runs[0]).unwrap();
+        assert_eq!(archive.compiled(&here).unwrap().is_ok(), here.host.name() == there.host.name());
+        let (found, _) = results(&archive.program(&here).unwrap(), &runs[0]).unwrap();
         Expected::new(&graph, &runs[0]).check(&found, String::new);
     }
 }
@@ -78,7 +78,7 @@ fn every_truncation_and_every_flipped_byte_is_refused() {
 /// A panic fails this test. Kernels assert the lengths of their operands.
 #[test]
 fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs() {
-    let (options, team, mut counts) = (Options::default(), Team::solo(), [0; 2]);
+    let (options, mut counts) = (Options::default(), [0; 2]);
     for seed in 200..210 {
         let (mut dice, (graph, runs)) = (Dice::new(seed), Generator::new(seed).grow(4));
         let (_, bytes) = store(&graph, &options);
@@ -89,7 +89,7 @@ fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs(
             let mut changed = bytes.clone();
             changed[dice.pick(&digits)] = b'0' + dice.below(10) as u8;
             seal(&mut changed).unwrap();
-            let program = open(&changed).and_then(|mut archive| archive.program(&options, &team));
+            let program = open(&changed).and_then(|mut archive| archive.program(&options));
             let ran = program.and_then(|program| results(&program, &runs[0]));
             counts[usize::from(ran.is_ok())] += 1;
         }
@@ -101,7 +101,7 @@ fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs(
 fn trimming_frees_the_graph_and_keeps_the_plans() {
     for seed in 300..306 {
         let (graph, runs) = Generator::new(seed).grow(6);
-        let program = Program::compile(graph, &Options::default(), &Team::solo()).unwrap();
+        let program = Program::compile(graph, &Options::default()).unwrap();
         let (before, graph) =
             (results(&program, &runs[0]), Arc::downgrade(&program.graph().unwrap()));
         program.trim();

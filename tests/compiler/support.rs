@@ -1,7 +1,11 @@
 //! Seeded data, and the comparison of a program with the reference evaluator.
 
-use odla_kernels::{Isa, Pool, Team};
-use odla_rs::compile::{Options, Program, Workspace};
+use std::sync::{Arc, LazyLock};
+
+use odla_kernels::{Isa, Pool};
+use odla_rs::backend::cpu::Cpu;
+use odla_rs::backend::{Backend, Options};
+use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::Graph;
 use odla_rs::plan::{Input, Step, Watcher};
@@ -52,13 +56,15 @@ impl Watcher for Names {
     }
 }
 
+/// The CPU with one instruction set, and a pool of three threads however many cores there are.
+pub fn cpu(isa: Isa) -> Arc<dyn Backend> {
+    static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::new(3));
+    Arc::new(Cpu { isa, pool: || &POOL, ..Cpu::default() })
+}
+
 pub fn compile(graph: &Graph, isa: Isa) -> Program {
-    Program::compile(
-        graph.clone(),
-        &Options { isa, threads: 3, ..Options::default() },
-        &Team::solo(),
-    )
-    .unwrap()
+    Program::compile(graph.clone(), &Options { host: cpu(isa), threads: 3, ..Options::default() })
+        .unwrap()
 }
 
 /// The outputs of a run, and the names of its steps.
@@ -66,24 +72,24 @@ pub fn run(
     program: &Program,
     inputs: &[Tensor],
     workspace: &mut Workspace,
-    team: &Team,
+    threads: usize,
 ) -> Result<(Vec<Tensor>, Vec<String>)> {
     let inputs: Vec<_> = inputs.iter().cloned().map(Input::Owned).collect();
     let mut names = Names::default();
-    program.run_watched(&inputs, &[], workspace, team, &mut names)?;
+    program.run_watched(&inputs, &[], workspace, &mut names)?;
     Ok(((0..).map_while(|output| workspace.output(output).cloned()).collect(), names.0))
 }
 
 /// Runs `graph` on each set of inputs in turn, on every instruction set, with one thread and with
 /// three. Gives the names of the steps of the last run.
-pub fn check(graph: &Graph, runs: &[Vec<Tensor>], pool: &Pool) -> Vec<String> {
+pub fn check(graph: &Graph, runs: &[Vec<Tensor>]) -> Vec<String> {
     let expected: Vec<_> = runs.iter().map(|inputs| Expected::new(graph, inputs)).collect();
     let mut steps = Vec::new();
     for isa in Isa::available() {
         let (program, workspace) = (compile(graph, isa), &mut Workspace::default());
         for (inputs, expected) in runs.iter().zip(&expected) {
-            let (alone, _) = run(&program, inputs, workspace, &Team::solo()).unwrap();
-            let (together, names) = run(&program, inputs, workspace, &pool.team(3)).unwrap();
+            let (alone, _) = run(&program, inputs, workspace, 1).unwrap();
+            let (together, names) = run(&program, inputs, workspace, 3).unwrap();
             let settled = |outputs: &[Tensor]| outputs.iter().map(with_one_nan).collect::<Vec<_>>();
             assert_eq!(
                 settled(&alone),

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 use std::{fs, slice};
 
 use fastrand::Rng;
+use odla_rs::backend::external::dlpack::DlTensor;
 use odla_rs::ffi::*;
 use odla_rs::formats::tvm::{TvmGraph, read_params};
-use odla_rs::plan::outside::dlpack::DlTensor;
 
 use crate::mutate;
 use crate::run::{self, given, ok};

@@ -6,8 +6,8 @@ use crate::error::{Error, Result, ensure, invalid};
 use crate::ffi::abi::*;
 use crate::ffi::operator::{Call, array, operator, operators, statement};
 use crate::graph::Dim;
+use crate::odla::Scope;
 use crate::ops::{History, LoopVariable};
-use crate::runtime::Scope;
 
 /// Begins a choice between two branches by a single bool or number. Only the chosen branch runs.
 #[unsafe(no_mangle)]

@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use crate::backend::external::{Attribute, AttributeKind, Custom, registry};
 use crate::error::{Result, error, invalid};
 use crate::ffi::abi::*;
 use crate::ffi::operator::{array, operators, text};
@@ -9,7 +10,6 @@ use crate::ffi::variadic::VaList;
 use crate::graph::primitive::Unary;
 use crate::graph::{Value, Values, operands};
 use crate::ops::{BoxCoding, Builder, DetectionOutput};
-use crate::plan::outside::{Attribute, AttributeKind, Custom, registry};
 use crate::tensor::try_with_capacity;
 
 /// Carries out `odla_CustomOp`.

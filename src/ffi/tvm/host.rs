@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use crate::plan::outside::tvm::parallel::{self, Environment, Task};
-use crate::plan::outside::tvm::{host, workspace};
+use crate::backend::external::tvm::parallel::{self, Environment, Task};
+use crate::backend::external::tvm::{host, workspace};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn TVMAPISetLastError(message: *const c_char) {

@@ -7,14 +7,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 use std::sync::Arc;
 
+use crate::backend::external::Library;
+use crate::backend::external::dlpack::{DataType, DlTensor};
+use crate::backend::external::tvm::{EntryType, Module};
 use crate::error::{Result, ensure, invalid};
 use crate::ffi::abi::odla_status;
 use crate::ffi::boundary::{boundary, producing};
 use crate::ffi::convert::{AsHandle, array};
-use crate::plan::outside::Library;
-use crate::plan::outside::dlpack::{DataType, DlTensor};
-use crate::plan::outside::tvm::{EntryType, Module};
-use crate::runtime::{Handle, MicroRuntime, Object};
+use crate::odla::{Handle, MicroRuntime, Object};
 use crate::tensor::DType;
 
 type Opaque = *mut c_void;

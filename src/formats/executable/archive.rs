@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use odla_kernels::{Memory, Parts, Team};
+use crate::tensor::{Memory, Parts};
 
 use super::container::{Reader, Section, Source, view};
-use super::outside::{Loaded, Trust};
+use super::external::{Loaded, Trust};
 use super::saver::Entry;
 use super::{Json, Stored, key};
-use crate::compile::{Options, Program, Unassembled};
+use crate::backend::{Options, Unassembled};
+use crate::engine::Program;
 use crate::error::{ErrorKind, Result, ensure, invalid};
 use crate::graph::{Contents, Fact, Graph, ValueType};
 use crate::tensor::{DType, Tensor, shape};
@@ -100,15 +101,15 @@ pub struct Archive<'a> {
 
 impl<'a> Archive<'a> {
     /// Checks and reads the parts that every use of it needs.
-    pub fn open(source: Source<'a>, team: &Team) -> Result<Self> {
-        let mut reader = Reader::new(source, team)?;
-        let description = serde_json::from_slice(reader.bytes(Section::Description, team)?);
+    pub fn open(source: Source<'a>) -> Result<Self> {
+        let mut reader = Reader::new(source)?;
+        let description = serde_json::from_slice(reader.bytes(Section::Description)?);
         let description: Json =
             description.map_err(|cause| invalid!("the description is not JSON: {cause}"))?;
         Restorer::expect_fields(&description, &["about", "graph", "nested"])?;
         // Another release may write its index in any way.
-        let index = serde_json::from_slice(reader.bytes(Section::Index, team)?).unwrap_or_default();
-        let weights = reader.memory(Section::Weights, team)?;
+        let index = serde_json::from_slice(reader.bytes(Section::Index)?).unwrap_or_default();
+        let weights = reader.memory(Section::Weights)?;
         Ok(Self { reader, description, index, weights, trust: Trust::DataOnly })
     }
 
@@ -128,36 +129,36 @@ impl<'a> Archive<'a> {
     }
 
     /// The graph, with plain weights.
-    pub fn graph(&mut self, team: &Team) -> Result<Graph> {
-        let spares = Spares::Plain(self.reader.memory(Section::Spare, team)?);
+    pub fn graph(&mut self) -> Result<Graph> {
+        let spares = Spares::Plain(self.reader.memory(Section::Spare)?);
         self.restorer(Some(spares)).field(&self.description, "graph")
     }
 
     /// The program as it was stored, or why this build or CPU cannot use that. The outer error says
     /// that the file is damaged.
-    pub fn compiled(&mut self, options: &Options, team: &Team) -> Result<Result<Program>> {
-        let (expected, found) = (key(options.isa), &self.index["key"]);
+    pub fn compiled(&mut self, options: &Options) -> Result<Result<Program>> {
+        let (expected, found) = (key(options), &self.index["key"]);
         if *found != expected {
             return Ok(Err(invalid!("it was compiled by {found}, and this is {expected:?}")));
         }
-        let memory = self.reader.memory(Section::Packed, team)?;
-        match self.assemble(memory, options, team) {
+        let memory = self.reader.memory(Section::Packed)?;
+        match self.assemble(memory, options) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(error),
             assembled => Ok(assembled),
         }
     }
 
-    fn assemble(&self, memory: Memory, options: &Options, team: &Team) -> Result<Program> {
+    fn assemble(&self, memory: Memory, options: &Options) -> Result<Program> {
         let entries: Vec<Entry> = self.restorer(None).field(&self.index, "packed")?;
         let index = entries.into_iter().map(|entry| (entry.spare, entry)).collect();
         let mut restorer = self.restorer(Some(Spares::Packed(memory, index)));
-        Program::assemble(restorer.field(&self.description, "graph")?, options, team)
+        Program::assemble(restorer.field(&self.description, "graph")?, options)
     }
 
     /// The program: as it was stored if this build and CPU can use that, or else compiled again.
-    pub fn program(&mut self, options: &Options, team: &Team) -> Result<Program> {
-        self.compiled(options, team)?.or_else(|reason| {
-            let program = Program::compile(self.graph(team)?, options, team)?;
+    pub fn program(&mut self, options: &Options) -> Result<Program> {
+        self.compiled(options)?.or_else(|reason| {
+            let program = Program::compile(self.graph()?, options)?;
             log::warn!("a stored executable was compiled again, which is slower: {reason}");
             Ok(program)
         })

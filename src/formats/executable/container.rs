@@ -8,8 +8,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::tensor::{Buffer, Memory};
 use memmap2::Mmap;
-use odla_kernels::{Buffer, Memory, Team};
 use twox_hash::XxHash3_64;
 
 use crate::error::{Result, ensure, invalid};
@@ -99,9 +99,11 @@ pub fn checksum(bytes: &[u8]) -> u64 {
 }
 
 /// The checksum of each of `blocks`.
-pub fn checksums(blocks: &[&[u8]], team: &Team) -> Vec<u64> {
+pub fn checksums(blocks: &[&[u8]]) -> Vec<u64> {
     let sums: Vec<_> = blocks.iter().map(|_| AtomicU64::new(0)).collect();
-    team.for_each(blocks.len(), |at, _| sums[at].store(checksum(blocks[at]), Ordering::Relaxed));
+    crate::backend::cpu::for_each(blocks.len(), |at| {
+        sums[at].store(checksum(blocks[at]), Ordering::Relaxed)
+    });
     sums.into_iter().map(AtomicU64::into_inner).collect()
 }
 
@@ -193,21 +195,21 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     /// Reads the header.
-    pub fn new(source: Source<'a>, team: &Team) -> Result<Self> {
+    pub fn new(source: Source<'a>) -> Result<Self> {
         let layout = Layout::read(source.bytes())?;
         let covered = layout.covered;
         let mut reader = Self { source, layout, checked: vec![false; covered.div_ceil(BLOCK)] };
-        reader.check(0..if covered <= CHECKED_WHOLE { covered } else { ALIGNMENT }, team)?;
+        reader.check(0..if covered <= CHECKED_WHOLE { covered } else { ALIGNMENT })?;
         Ok(reader)
     }
 
-    fn check(&mut self, range: Range<usize>, team: &Team) -> Result<()> {
+    fn check(&mut self, range: Range<usize>) -> Result<()> {
         let (covered, sums) = self.source.bytes().split_at(self.layout.covered);
         let touched = range.start / BLOCK..range.end.div_ceil(BLOCK);
         let numbers: Vec<usize> = touched.filter(|&number| !self.checked[number]).collect();
         let span = |number: usize| number * BLOCK..covered.len().min((number + 1) * BLOCK);
         let blocks: Vec<_> = numbers.iter().map(|&number| &covered[span(number)]).collect();
-        for (&number, found) in numbers.iter().zip(checksums(&blocks, team)) {
+        for (&number, found) in numbers.iter().zip(checksums(&blocks)) {
             let (expected, bytes) = (u64::from_le_bytes(sums.as_chunks().0[number]), span(number));
             ensure!(
                 expected == found,
@@ -219,16 +221,16 @@ impl<'a> Reader<'a> {
     }
 
     /// The bytes of a section.
-    pub fn bytes(&mut self, section: Section, team: &Team) -> Result<&[u8]> {
+    pub fn bytes(&mut self, section: Section) -> Result<&[u8]> {
         let range = self.layout.sections[section as usize].clone();
-        self.check(range.clone(), team)?;
+        self.check(range.clone())?;
         Ok(&self.source.bytes()[range])
     }
 
     /// The bytes of a section, for tensors to keep.
-    pub fn memory(&mut self, section: Section, team: &Team) -> Result<Memory> {
+    pub fn memory(&mut self, section: Section) -> Result<Memory> {
         let range = self.layout.sections[section as usize].clone();
-        self.check(range.clone(), team)?;
+        self.check(range.clone())?;
         Ok(Arc::new(match &self.source {
             Source::Borrowed(bytes) => Buffer::from_slice(&bytes[range])?,
             Source::Mapped(memory) => view(memory, range.start, range.len())?,

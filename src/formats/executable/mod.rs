@@ -5,22 +5,25 @@
 
 mod archive;
 mod container;
+mod external;
 mod graphs;
-mod outside;
 mod primitives;
 mod saver;
 mod stored;
 
 pub use archive::{Archive, Restorer};
 pub use container::{MAGIC, Source, seal};
-use odla_kernels::Isa;
-pub use outside::Trust;
+pub use external::Trust;
 pub use saver::{Image, Saver, digest};
 pub use stored::{Json, Stored};
 pub(crate) use stored::{field, name, record, variants};
 
-/// Who can use the disposable sections: the build of these very sources, on this kind of CPU.
-fn key(isa: Isa) -> String {
+/// Who can use the disposable sections: the build of these very sources, for the same backends.
+fn key(options: &crate::backend::Options) -> String {
     let (version, sources) = (env!("CARGO_PKG_VERSION"), env!("ODLA_SOURCES"));
-    format!("odla-rs {version} ({sources}) for {} {}", std::env::consts::ARCH, isa.name())
+    format!(
+        "odla-rs {version} ({sources}) for {} {}",
+        std::env::consts::ARCH,
+        options.target_name()
+    )
 }

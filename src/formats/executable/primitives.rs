@@ -4,13 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::{Json, Restorer, Saver, Stored, record, variants};
+use crate::backend::external::Custom;
+use crate::backend::external::tvm::TvmCall;
 use crate::error::{Result, error};
 use crate::formats::onnx::Remainder;
 use crate::graph::primitive::*;
 use crate::graph::{Op, Primitive};
 use crate::ops::*;
-use crate::plan::outside::Custom;
-use crate::plan::outside::tvm::TvmCall;
 
 /// One of the types that a `T` can be.
 struct Kind<T> {
@@ -267,10 +267,10 @@ const fn recipe<S: Stored + Recipe>(name: &'static str) -> Kind<Arc<dyn Recipe>>
 mod tests {
     use std::collections::BTreeSet;
 
-    use odla_kernels::{Buffer, Memory};
+    use crate::tensor::{Buffer, Memory};
 
     use super::*;
-    use crate::plan::outside::Attribute;
+    use crate::backend::external::Attribute;
 
     /// Whether `new` is `old`, but for fields that were added.
     fn extends(new: &Json, old: &Json) -> bool {

@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use odla_kernels::{Isa, Team};
+use crate::backend::Options;
 use serde_json::json;
 
 use super::container::{self, ALIGNMENT, BLOCK, Layout, SECTIONS, Section, Writer};
-use super::outside::Embedded;
+use super::external::Embedded;
 use super::{Json, Stored, key, record};
 use crate::error::{Error, Result, ensure, error};
 use crate::formats::file;
@@ -128,7 +128,7 @@ impl Saver {
 }
 
 /// A number that stands for a graph with its weights, and for `context`.
-pub fn digest(graph: &Graph, context: &str, team: &Team) -> Result<u64> {
+pub fn digest(graph: &Graph, context: &str) -> Result<u64> {
     let mut saver = Saver { is_digest: true, ..Saver::default() };
     let description = saver.describe(graph, &context.to_owned())?.to_string();
     let mut blocks = vec![description.as_bytes()];
@@ -138,7 +138,7 @@ pub fn digest(graph: &Graph, context: &str, team: &Team) -> Result<u64> {
         };
         blocks.extend(tensor.bytes().chunks(BLOCK));
     }
-    Ok(container::checksum(bytemuck::cast_slice(&container::checksums(&blocks, team))))
+    Ok(container::checksum(bytemuck::cast_slice(&container::checksums(&blocks))))
 }
 
 /// A stored executable that is ready to be written.
@@ -148,18 +148,18 @@ pub struct Image {
 }
 
 impl Image {
-    /// An optimised graph whose weights are packed for `isa`, and whatever goes with it. `source`
+    /// An optimised graph whose weights are packed as `options` say, and whatever goes with it. `source`
     /// is the [`digest`] of what it was compiled from, if that is known.
     pub fn new(
         mut saver: Saver,
         graph: &Graph,
         about: &dyn Stored,
-        isa: Isa,
+        options: &Options,
         source: Option<u64>,
     ) -> Result<Self> {
         let description = saver.describe(graph, about)?;
         let entries = std::mem::take(&mut saver.index).save(&mut saver)?;
-        let index = json!({ "key": key(isa), "source": source, "packed": entries });
+        let index = json!({ "key": key(options), "source": source, "packed": entries });
         let Saver { weights, packed, spare, .. } = saver;
         Ok(Self {
             sections: [Pieces::of(&description), Pieces::of(&index), weights, packed, spare],

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::import::Operator;
 use super::proto;
+use crate::backend::external::registry;
 use crate::error::{Result, invalid};
 use crate::graph::ValueType;
-use crate::plan::outside::registry;
 use crate::tensor::{DType, Shape, Tensor};
 
 /// A value of the model. No two are alike, whichever graphs they are in.

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use serde_json::Value as Json;
 
+use crate::backend::external::dlpack::DlTensor;
+use crate::backend::external::tvm::{COPY, EntryType, NOP};
 use crate::error::{Error, Result, ensure, error, invalid};
-use crate::plan::outside::dlpack::DlTensor;
-use crate::plan::outside::tvm::{COPY, EntryType, NOP};
 
 /// One tensor of a graph.
 #[derive(Debug)]

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 
 use super::{Call, Entry, Node, Param, TvmGraph};
+use crate::backend::external::tvm::{COPY, EntryType, Module, NOP, TvmCall};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Graph, Op, Value};
 use crate::ops::Builder;
-use crate::plan::outside::tvm::{COPY, EntryType, Module, NOP, TvmCall};
 use crate::tensor::Tensor;
 
 /// Tensors by the names of their nodes.

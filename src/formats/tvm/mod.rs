@@ -11,10 +11,10 @@ pub use graph::{Call, Entry, Node, TvmGraph};
 pub use params::{Param, read_params};
 
 use super::file::{self, claims};
+use crate::backend::external::Library;
+use crate::backend::external::tvm::{Module, TvmCall};
 use crate::error::Result;
 use crate::graph::Graph;
-use crate::plan::outside::Library;
-use crate::plan::outside::tvm::{Module, TvmCall};
 
 /// The graph of a module. Its inputs are the arguments that `params` does not hold, and its
 /// outputs are `output0`, `output1` and so on. This runs the library's initialisers.

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
+use crate::backend::external::dlpack::DataType;
+use crate::backend::external::tvm::EntryType;
 use crate::error::{Result, ensure, invalid};
-use crate::plan::outside::dlpack::DataType;
-use crate::plan::outside::tvm::EntryType;
 
 const FILE_MAGIC: u64 = 0xF7E5_8D4F_0504_9CB7;
 const TENSOR_MAGIC: u64 = 0xDD5E_40F0_96B4_A13F;

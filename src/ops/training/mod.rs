@@ -1,7 +1,7 @@
 //! Variables, their updates, and the layers that act differently in training.
 //!
 //! All of it is nodes, so a graph carries its training through the passes and into files. Before a
-//! graph runs, `compile::Variant` takes these nodes out.
+//! graph runs, `passes::RunMode` takes these nodes out.
 
 mod optimisers;
 mod variable;

@@ -80,7 +80,7 @@ fn convolutions() {
 /// Sizes at which the kernels cut their work into blocks, parts and panels with tails.
 #[test]
 fn large_convolutions_and_pools() {
-    let (dice, pool) = (&mut Dice::new(1), odla_kernels::Pool::new(3));
+    let dice = &mut Dice::new(1);
     let cases: [(usize, usize, &[usize], &[usize]); 5] = [
         (1, 1, &[1, 5, 4, 18], &[17, 18, 3, 3]),
         (2, 1, &[1, 5, 5, 70], &[2, 70, 3, 3]),
@@ -101,7 +101,7 @@ fn large_convolutions_and_pools() {
             b.apply(Pool { kind: Pooling::Max, taps: [3, 3][..].into(), window }, &[y])
         });
         let inputs = vec![dice.tensor(image, 1.0), dice.tensor(weights, 0.3)];
-        let steps = support::check(&graph.unwrap(), &[inputs], &pool);
+        let steps = support::check(&graph.unwrap(), &[inputs]);
         assert!(steps.iter().all(|step| !step.contains("reference")), "{steps:?}");
     }
 }

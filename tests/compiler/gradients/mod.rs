@@ -3,7 +3,6 @@
 mod layers;
 mod primitives;
 
-use odla_kernels::Pool;
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Reduction, Unary};
 use odla_rs::graph::{Dim, Graph, Value, ValueType};
@@ -88,7 +87,7 @@ fn compare_with_slopes(graph: &Graph, inputs: &[Tensor], dice: &mut Dice, case: 
 
 /// Checks the first and second gradients of what `build` makes of inputs between -1 and 1.
 fn check(name: impl std::fmt::Debug, shapes: &[&[usize]], build: Build) {
-    let (mut dice, pool) = (Dice::new(shapes.concat().iter().sum::<usize>() as u64), Pool::new(3));
+    let mut dice = Dice::new(shapes.concat().iter().sum::<usize>() as u64);
     let narrow: Vec<Tensor> = shapes.iter().map(|shape| dice.tensor(shape, 1.0)).collect();
     let widen = |x: &Tensor| Tensor::from_scalars(DType::F64, x.shape(), x.scalars()).unwrap();
     let wide: Vec<Tensor> = narrow.iter().map(widen).collect();
@@ -99,7 +98,7 @@ fn check(name: impl std::fmt::Debug, shapes: &[&[usize]], build: Build) {
         };
         compare_with_slopes(&graph(DType::F64), &wide, &mut dice, &case);
         if order == 1 {
-            support::check(&graph(DType::F32), std::slice::from_ref(&narrow), &pool);
+            support::check(&graph(DType::F32), std::slice::from_ref(&narrow));
         }
     }
 }

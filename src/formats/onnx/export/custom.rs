@@ -2,9 +2,9 @@
 
 use super::writer::Writer;
 use super::{Site, unsupported};
+use crate::backend::external::{Attribute, AttributeKind, Custom};
 use crate::error::Result;
 use crate::formats::onnx::proto::{self, kind};
-use crate::plan::outside::{Attribute, AttributeKind, Custom};
 
 /// The domain of a kernel whose name has none.
 const DOMAIN: &str = "custom";

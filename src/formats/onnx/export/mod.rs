@@ -18,12 +18,12 @@ use prost::Message;
 use writer::Writer;
 
 use super::{external_data, proto};
-use crate::compile::{Variant, knows_training, unfold_byte_convolutions};
 use crate::error::{Result, ensure, error};
 use crate::formats::file::{self, claims};
 use crate::graph::primitive::{Binary, Pool, Pooling, Unary};
 use crate::graph::{Fact, Graph, Node, Op, Port, Value};
 use crate::ops::Training;
+use crate::passes::{RunMode, knows_training, unfold_byte_convolutions};
 use crate::tensor::{DType, Tensor, try_with_capacity};
 
 /// The most bytes that readers of protocol buffers accept.
@@ -98,7 +98,7 @@ fn model(graph: &Graph) -> Result<proto::Model> {
         return model_with(graph, graph);
     }
     if Training::variables(graph).next().is_none() {
-        let inference = Variant::Unattended.of(graph)?;
+        let inference = RunMode::Inference.of(graph)?;
         return model_with(&inference, &inference);
     }
     // The updates are written, but are no outputs of the model.

@@ -1,6 +1,6 @@
 //! Leaves to the run what cannot be built before it.
 //!
-//! A node whose operator can foresee its result types is deferred alone. Any other takes all that
+//! A node whose operator can shape_query its result types is deferred alone. Any other takes all that
 //! depends on it along, up to the outputs of its graph, whose types the file declares.
 
 use std::collections::{BTreeSet, HashSet};
@@ -66,8 +66,10 @@ impl Importer<'_> {
     /// Puts off a node that failed as unresolved: at once if it can be alone, else with `rest`.
     pub fn postpone(&mut self, node: &Arc<Node>, cause: Error, rest: &mut Postponed) -> Result<()> {
         let awaited = self.awaited(node).ok_or(cause)?;
-        let foreseen =
-            node.operator.foresee.map(|foresee| foresee(self.builder, &self.call(node)?));
+        let foreseen = node
+            .operator
+            .shape_query
+            .map(|shape_query| shape_query(self.builder, &self.call(node)?));
         let Some(Ok(types)) = foreseen else {
             rest.awaited.extend(awaited);
             rest.push(node);

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::backend::external::registry;
 use crate::error::{Result, error};
 use crate::formats::onnx::import::Operator;
 use crate::formats::onnx::proto::{Function, Graph, Node, TRAINING_DOMAIN};
-use crate::plan::outside::registry;
 
 /// What a node calls.
 pub enum Callee<'a> {

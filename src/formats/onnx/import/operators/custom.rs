@@ -1,12 +1,12 @@
 //! The nodes that a registered kernel computes.
 
 use super::{Operator, many};
+use crate::backend::external::{Attribute, Custom};
 use crate::error::{Result, error, invalid};
 use crate::formats::onnx::import::Call;
 use crate::formats::onnx::model;
 use crate::graph::Values;
 use crate::ops::Builder;
-use crate::plan::outside::{Attribute, Custom};
 
 /// One stands for all of them. The node says which kernel it has.
 pub const OPERATORS: &[Operator] = &[many("custom", build)];

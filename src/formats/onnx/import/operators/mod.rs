@@ -87,7 +87,7 @@ pub struct Operator {
     pub name: &'static str,
     pub(super) build: Build,
     /// Lets a node that must wait for a run be deferred alone.
-    pub(super) foresee: Option<Foresee>,
+    pub(super) shape_query: Option<Foresee>,
 }
 
 impl Operator {
@@ -113,21 +113,21 @@ impl Operator {
         Self::find("odla-rs", "custom").expect("it is in the table")
     }
 
-    const fn foreseen(self, foresee: Foresee) -> Self {
-        Self { foresee: Some(foresee), ..self }
+    const fn foreseen(self, shape_query: Foresee) -> Self {
+        Self { shape_query: Some(shape_query), ..self }
     }
 }
 
 const fn one(name: &'static str, build: BuildOne) -> Operator {
-    Operator { name, build: Build::One(build), foresee: None }
+    Operator { name, build: Build::One(build), shape_query: None }
 }
 
 const fn many(name: &'static str, build: BuildMany) -> Operator {
-    Operator { name, build: Build::Many(build), foresee: None }
+    Operator { name, build: Build::Many(build), shape_query: None }
 }
 
 const fn items(name: &'static str, build: BuildItems) -> Operator {
-    Operator { name, build: Build::Items(build), foresee: None }
+    Operator { name, build: Build::Items(build), shape_query: None }
 }
 
 /// Foresees results with the element type of the first input and `rank` unknown sizes.

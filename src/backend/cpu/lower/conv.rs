@@ -1,0 +1,105 @@
+//! Lowers convolutions and pools. One spatial dimension becomes two, with a height of 1.
+
+use odla_kernels::{Blocks, Convolution, Filter, Pooling, PoolingAxis, PoolingKind};
+
+use super::pack::packed;
+use super::product::Product;
+use super::view::View;
+use super::{Lowered, Lowering};
+use crate::backend::cpu::kernels::{self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv};
+use crate::error::Result;
+use crate::graph::Node;
+use crate::graph::primitive::{self, Conv, Pool, Sweep, Window};
+use crate::tensor::DType;
+
+/// The entries for the height and the width, if there are no more.
+fn two<T: Copy>(entries: &[T], flat: T) -> Option<[T; 2]> {
+    match *entries {
+        [width] => Some([flat, width]),
+        [height, width] => Some([height, width]),
+        _ => None,
+    }
+}
+
+fn sweeps(window: &Window, image: &[usize], taps: &[usize]) -> Result<Option<[Sweep; 2]>> {
+    let flat = Sweep { input: 1, taps: 1, stride: 1, dilation: 1, front: 0, back: 0, output: 1 };
+    Ok(two(&window.sweeps(image, taps)?, flat))
+}
+
+/// The filter of a convolution with weights of this shape, if there is a kernel for it.
+pub fn filter(conv: &Conv, weights: &[usize]) -> Option<Filter> {
+    Some(Filter {
+        in_channels: weights[1] * conv.groups,
+        out_channels: weights[0],
+        groups: conv.groups,
+        kernel: two(&weights[2..], 1).filter(|_| !conv.window.ceil)?,
+        strides: two(&conv.window.strides, 1)?,
+        dilations: two(&conv.window.dilations, 1)?,
+    })
+}
+
+/// The images of a convolution with operands of these shapes.
+pub fn images(conv: &Conv, image: &[usize], weights: &[usize]) -> Result<Option<Convolution>> {
+    Ok(sweeps(&conv.window, image, &weights[2..])?.map(|sweeps| Convolution {
+        batch: image[0],
+        size: sweeps.map(|sweep| sweep.input),
+        pads_before: sweeps.map(|sweep| sweep.front),
+        pads_after: sweeps.map(|sweep| sweep.back),
+        gap: 0,
+        blocks: Blocks::default(),
+    }))
+}
+
+impl Lowering<'_> {
+    pub(super) fn conv(&mut self, node: &Node, conv: &Conv) -> Result<Option<Lowered>> {
+        let (x, taps) = (node.inputs[0], self.graph[node.inputs[1]].shape()?);
+        let images = images(conv, &self.graph[x].shape()?, &taps)?;
+        let Some((filter, images)) = filter(conv, &taps).zip(images) else { return Ok(None) };
+        let shape = self.result_shape(node)?;
+        let Some(weights) = packed::<PackedConv>(&self.graph[node.inputs[1]]) else {
+            return self.loose_conv(node, filter, images).map(Some);
+        };
+        if let Some(Lowered::Product(before)) = self.pending(x)
+            && let Some(expansion) = before.as_expansion(&weights)
+        {
+            let images = self.chooser.expanded_conv(images, &expansion, &weights)?;
+            let product = Product::with_gaps(shape, before.operands(), move |epilogue, gap| {
+                ExpandedConv { expansion, images: Convolution { gap, ..images }, weights, epilogue }
+            });
+            self.credit(x);
+            return Ok(Some(Lowered::Product(product)));
+        }
+        let images = self.chooser.conv(images, &weights)?;
+        let conv = steps::Conv { images, weights, epilogue: Epilogue::default() };
+        let plain = conv.clone();
+        let product = Product::with_gaps(shape, vec![self.dense(x)?], move |epilogue, gap| {
+            steps::Conv { epilogue, images: Convolution { gap, ..images }, ..conv }
+        });
+        Ok(Some(Lowered::Product(product.of_conv(plain))))
+    }
+
+    pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<View>> {
+        let (x, shape) = (self.dense(node.inputs[0])?, self.result_shape(node)?);
+        let Some(kernel) = pooling(pool, &x.shape)? else { return Ok(None) };
+        Ok(Some(self.builder.compute(OnIsa(self.builder.isa, kernel), [&x], DType::F32, &shape)))
+    }
+}
+
+/// The kernel for a pool of an image of this shape, if there is one.
+pub fn pooling(pool: &Pool, image: &[usize]) -> Result<Option<Pooling>> {
+    let Some(sweeps) = sweeps(&pool.window, image, &pool.taps)? else { return Ok(None) };
+    let [height, width] =
+        sweeps.map(|Sweep { input, taps, stride, dilation, front, back, output }| PoolingAxis {
+            input,
+            output,
+            kernel: taps,
+            stride,
+            dilation,
+            padding: [front, back],
+        });
+    let kind = match pool.kind {
+        primitive::Pooling::Max => PoolingKind::Max,
+        primitive::Pooling::Average { count_padding } => PoolingKind::Average { count_padding },
+    };
+    Ok(Some(Pooling { kind, batch: image[0], height, width, channels: image[image.len() - 1] }))
+}

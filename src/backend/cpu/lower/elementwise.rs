@@ -1,0 +1,267 @@
+//! Lowers elementwise nodes: into the step before them, into one vector map, or to a scalar loop.
+
+use odla_kernels::{self as kernels, Activation, ByteMap, Map, MapStep, Operand};
+
+use super::builder::PlanBuilder;
+use super::view::View;
+use super::{Lowered, Lowering};
+use crate::backend::cpu::kernels::{Convert, OnIsa, ScalarMap, ScalarOp};
+use crate::error::Result;
+use crate::graph::primitive::{Binary, Cast, Unary};
+use crate::graph::{Node, Op, Value};
+use crate::tensor::{DType, Shape};
+
+/// Longer chains are cut, so that joining two stays cheap. By then the pass over memory is a small
+/// part of the time.
+const MAX_STEPS: usize = 32;
+
+/// A chain of `f32` functions of views, which have the shape of the result.
+pub struct Expression {
+    /// `f32`, or bool if it ends in a test.
+    dtype: DType,
+    shape: Shape,
+    inputs: Vec<View>,
+    steps: Vec<MapStep>,
+}
+
+impl Expression {
+    fn input(&mut self, view: &View) -> Operand {
+        let view = view.broadcast(&self.shape);
+        Operand::Input(self.inputs.iter().position(|own| *own == view).unwrap_or_else(|| {
+            self.inputs.push(view);
+            self.inputs.len() - 1
+        }))
+    }
+
+    /// Takes in the steps of `other`, and gives its result.
+    fn append(&mut self, other: &Self) -> Operand {
+        let inputs: Vec<Operand> = other.inputs.iter().map(|view| self.input(view)).collect();
+        let first = self.steps.len();
+        let moved = |operand| match operand {
+            Operand::Input(index) => inputs[index],
+            Operand::Step(index) => Operand::Step(first + index),
+            other => other,
+        };
+        self.steps.extend(other.steps.iter().map(|step| match *step {
+            MapStep::Unary(op, x) => MapStep::Unary(op, moved(x)),
+            MapStep::Binary(op, a, b) => MapStep::Binary(op, moved(a), moved(b)),
+        }));
+        Operand::Step(self.steps.len() - 1)
+    }
+
+    /// Whether `other` can be appended, and leave room for one more input.
+    fn has_room_for(&self, other: &Self) -> bool {
+        self.shape == other.shape
+            && self.inputs.len() + other.inputs.len() < Map::MAX_INPUTS
+            && self.steps.len() + other.steps.len() < MAX_STEPS
+    }
+
+    /// Whether the last step keeps every result within the range of the byte type `dtype`.
+    fn fits_bytes(&self, dtype: DType) -> bool {
+        let (least, most) = match dtype {
+            DType::U8 => (0.0, 255.0),
+            DType::I8 => (-128.0, 127.0),
+            _ => return false,
+        };
+        matches!(
+            self.steps.last(),
+            Some(MapStep::Unary(kernels::Unary::Activation(
+                Activation::Clamp { low, high } | Activation::Snap { step: 1.0, low, high }
+            ), _))
+                if [low, high].iter().all(|bound| (least..=most).contains(*bound))
+        )
+    }
+
+    fn map(&self) -> Map {
+        let strides: Vec<Shape> = self.inputs.iter().map(View::steps).collect();
+        Map::new(&self.shape, &strides, &self.steps)
+    }
+
+    pub fn emit(self, builder: &mut PlanBuilder) -> View {
+        let dtype = self.dtype;
+        self.emit_as(builder, dtype)
+    }
+
+    /// The result is `f32`, or else bytes. If the inputs lie transposed, so does it: a map reads
+    /// across rows an element at a time, and a copy that a reader may need moves whole blocks.
+    fn emit_as(mut self, builder: &mut PlanBuilder, dtype: DType) -> View {
+        let mut whole = self.inputs.iter().filter(|view| !view.repeats());
+        let order =
+            whole.clone().next().filter(|_| whole.all(View::is_transposed)).map(View::memory_order);
+        if let Some(order) = &order {
+            self.shape = order.permute(&self.shape);
+            self.inputs.iter_mut().for_each(|view| *view = view.transpose(order));
+        }
+        let (isa, inputs, shape) = (builder.isa, &self.inputs, &self.shape);
+        let result = match dtype {
+            DType::F32 => builder.compute(OnIsa(isa, self.map()), inputs, dtype, shape),
+            _ => builder.compute(OnIsa(isa, ByteMap::from(self.map())), inputs, dtype, shape),
+        };
+        match order {
+            Some(order) => result.transpose(&order.inverse()),
+            None => result,
+        }
+    }
+
+    /// Adds a step, and gives its result.
+    fn push(&mut self, op: kernels::Binary, a: Operand, b: Operand) -> Operand {
+        self.steps.push(MapStep::Binary(op, a, b));
+        Operand::Step(self.steps.len() - 1)
+    }
+}
+
+/// The function as the last stage of a product's step.
+pub fn activation(op: Unary) -> Option<Activation> {
+    Some(match op {
+        Unary::Clamp { low, high } if !low.is_nan() && !high.is_nan() => {
+            Activation::Clamp { low, high }
+        }
+        Unary::LeakyRelu { alpha } => Activation::LeakyRelu { alpha },
+        Unary::Snap { step, low, high } => Activation::Snap { step, low, high },
+        Unary::Gelu => Activation::Gelu,
+        Unary::GeluTanh => Activation::GeluTanh,
+        Unary::Silu => Activation::Silu,
+        Unary::Sigmoid => Activation::Sigmoid,
+        Unary::Tanh => Activation::Tanh,
+        Unary::HardSwish => Activation::HardSwish,
+        Unary::HardSigmoid { alpha, beta } => Activation::HardSigmoid { alpha, beta },
+        _ => return None,
+    })
+}
+
+fn vector_unary(op: Unary) -> Option<kernels::Unary> {
+    Some(match op {
+        Unary::Neg => kernels::Unary::Neg,
+        Unary::Abs => kernels::Unary::Abs,
+        Unary::Exp => kernels::Unary::Exp,
+        Unary::Log => kernels::Unary::Log,
+        Unary::Sqrt => kernels::Unary::Sqrt,
+        Unary::Rsqrt => kernels::Unary::Rsqrt,
+        Unary::Reciprocal => kernels::Unary::Reciprocal,
+        Unary::Erf => kernels::Unary::Erf,
+        Unary::Floor => kernels::Unary::Floor,
+        Unary::Ceil => kernels::Unary::Ceil,
+        Unary::Round => kernels::Unary::Round,
+        Unary::Sign => kernels::Unary::Sign,
+        Unary::IsNan => kernels::Unary::IsNan,
+        Unary::Sin => kernels::Unary::Sin,
+        Unary::Cos => kernels::Unary::Cos,
+        Unary::Atan => kernels::Unary::Atan,
+        Unary::Softplus => kernels::Unary::Softplus,
+        Unary::Softsign => kernels::Unary::Softsign,
+        Unary::Elu { alpha } => kernels::Unary::Elu { alpha },
+        _ => kernels::Unary::Activation(activation(op)?),
+    })
+}
+
+fn vector_binary(op: Binary) -> Option<kernels::Binary> {
+    Some(match op {
+        Binary::Add => kernels::Binary::Add,
+        Binary::Sub => kernels::Binary::Sub,
+        Binary::Mul => kernels::Binary::Mul,
+        Binary::Div => kernels::Binary::Div,
+        Binary::Pow => kernels::Binary::Pow,
+        Binary::Max => kernels::Binary::Max,
+        Binary::Min => kernels::Binary::Min,
+        Binary::PRelu => kernels::Binary::Prelu,
+        Binary::Less => kernels::Binary::Less,
+        Binary::LessOrEqual => kernels::Binary::LessOrEqual,
+        Binary::Equal => kernels::Binary::Equal,
+        _ => return None,
+    })
+}
+
+impl Lowering<'_> {
+    pub(super) fn elementwise(&mut self, node: &Node) -> Result<Lowered> {
+        if self.graph[node.outputs[0]].dtype == DType::F32 {
+            if let Some(product) = self.extend_product(node)? {
+                return Ok(Lowered::Product(product));
+            }
+            if let Some(normalized) = self.extend_normalized(node)? {
+                return Ok(Lowered::Normalized(normalized));
+            }
+        }
+        let numbers = &node.inputs[usize::from(matches!(node.op, Op::Select(_)))..];
+        if numbers.iter().all(|&value| self.graph[value].dtype == DType::F32)
+            && let Some(expression) = self.expression(node)?
+        {
+            return Ok(Lowered::Expression(expression));
+        }
+        self.scalar_map(node).map(Lowered::View)
+    }
+
+    fn expression(&mut self, node: &Node) -> Result<Option<Expression>> {
+        let (dtype, shape) = (self.graph[node.outputs[0]].dtype, self.result_shape(node)?);
+        let mut expression = Expression { dtype, shape, inputs: Vec::new(), steps: Vec::new() };
+        let mut operand = |at: usize| self.operand(&mut expression, node.inputs[at]);
+        let step = match node.op {
+            Op::Unary(op) if let Some(op) = vector_unary(op) => MapStep::Unary(op, operand(0)?),
+            Op::Binary(op) if let Some(op) = vector_binary(op) => {
+                MapStep::Binary(op, operand(0)?, operand(1)?)
+            }
+            Op::Select(_) => return self.selection(node, expression),
+            _ => return Ok(None),
+        };
+        expression.steps.push(step);
+        Ok(Some(expression))
+    }
+
+    /// A selection by a comparison that is still pending, and so needs no bools.
+    fn selection(&mut self, node: &Node, mut expression: Expression) -> Result<Option<Expression>> {
+        let holds = match self.pending(node.inputs[0]) {
+            Some(Lowered::Expression(test))
+                if expression.has_room_for(test) && test.inputs.len() + 2 <= Map::MAX_INPUTS =>
+            {
+                expression.append(test)
+            }
+            _ => return Ok(None),
+        };
+        let yes = self.operand(&mut expression, node.inputs[1])?;
+        let no = self.operand(&mut expression, node.inputs[2])?;
+        let taken = expression.push(kernels::Binary::Where, yes, holds);
+        if !matches!(no, Operand::Constant(number) if number.to_bits() == 0) {
+            let other = expression.push(kernels::Binary::Unless, no, holds);
+            expression.push(kernels::Binary::Either, taken, other);
+        }
+        Ok(Some(expression))
+    }
+
+    fn operand(&mut self, expression: &mut Expression, value: Value) -> Result<Operand> {
+        if let Some(&[number]) = self.graph[value].constant().and_then(|tensor| tensor.as_slice()) {
+            return Ok(Operand::Constant(number));
+        }
+        match self.pending(value) {
+            Some(Lowered::Expression(inner)) if expression.has_room_for(inner) => {
+                let result = expression.append(inner);
+                self.credit(value);
+                Ok(result)
+            }
+            _ => Ok(expression.input(&self.view_that(value, View::runs_forward)?)),
+        }
+    }
+
+    fn scalar_map(&mut self, node: &Node) -> Result<View> {
+        let (dtype, shape) = (self.graph[node.outputs[0]].dtype, self.result_shape(node)?);
+        let op = match node.op {
+            Op::Unary(op) => ScalarOp::Unary(op),
+            Op::Binary(op) => ScalarOp::Binary(op),
+            _ => ScalarOp::Select,
+        };
+        let view =
+            |&value: &Value| Ok(self.view_that(value, View::runs_forward)?.broadcast(&shape));
+        let views = node.inputs.iter().map(view).collect::<Result<Vec<_>>>()?;
+        let operands = views.iter().map(|view| (view.dtype, view.steps()));
+        let kernel = ScalarMap::new(op, dtype, &shape, operands);
+        Ok(self.builder.compute(kernel, &views, dtype, &shape))
+    }
+
+    pub(super) fn cast(&mut self, node: &Node, cast: Cast) -> Result<View> {
+        if matches!(self.pending(node.inputs[0]), Some(Lowered::Expression(x)) if x.fits_bytes(cast.to))
+            && let Some(Lowered::Expression(x)) = self.take(node.inputs[0])
+        {
+            return Ok(x.emit_as(&mut self.builder, cast.to));
+        }
+        let x = self.dense(node.inputs[0])?;
+        Ok(self.builder.compute(Convert { from: x.dtype, cast }, [&x], cast.to, &x.shape))
+    }
+}

@@ -1,0 +1,84 @@
+//! Lowers the primitives that only move elements, of any type.
+
+use super::Lowering;
+use super::view::View;
+use crate::error::{Result, error};
+use crate::graph::primitive::{Pad, Slice};
+use crate::graph::{Node, Op, Value};
+use crate::tensor::{Scalar, Shape};
+
+impl Lowering<'_> {
+    /// The elements of an operand that a shape depends on, which planning has made a constant.
+    fn integers(&self, operand: Value) -> Result<Vec<i64>> {
+        let tensor = self.graph[operand].constant();
+        let tensor = tensor.ok_or_else(|| error!(Internal, "a size is not known in planning"))?;
+        Ok(tensor.scalars().map(Scalar::to_i64).collect())
+    }
+
+    /// A reshape, transposition, broadcast or slice.
+    pub(super) fn rearrange(&mut self, node: &Node) -> Result<View> {
+        let (x, shape) = (self.view(node.inputs[0])?, self.result_shape(node)?);
+        Ok(match &node.op {
+            Op::Transpose(transpose) => x.transpose(transpose),
+            Op::Broadcast(_) => x.broadcast(&shape),
+            Op::Slice(Slice { axis }) => {
+                let [start, end, step] = [1, 2, 3].map(|at| self.integers(node.inputs[at]));
+                x.slice(*axis, [start?[0], end?[0], step?[0]])
+            }
+            _ => match x.reshape(&shape) {
+                Some(view) => view,
+                None => View::dense(self.builder.copied(&x).buffer, x.dtype, &shape),
+            },
+        })
+    }
+
+    /// Copies each part to its place, unless the step that computes it can write it there.
+    pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<View> {
+        let shape = self.result_shape(node)?;
+        let whole = self.builder.allocate(self.graph[node.outputs[0]].dtype, &shape);
+        let sizes = node.inputs.iter().map(|&part| Ok(self.graph[part].shape()?[axis]));
+        let (sizes, mut copies) = (sizes.collect::<Result<Vec<_>>>()?, Vec::new());
+        for (&part, place) in node.inputs.iter().zip(whole.split(axis, sizes)) {
+            let others = shape[axis] - place.shape[axis];
+            if axis + 1 < shape.len() || !self.write_columns(part, &place, others) {
+                copies.push((self.view(part)?, place));
+            }
+        }
+        copies.iter().for_each(|(part, place)| self.builder.copy(part, place));
+        Ok(whole)
+    }
+
+    /// Joins each border to the operand, one axis after another.
+    pub(super) fn pad(&mut self, node: &Node, pad: Pad) -> Result<Option<View>> {
+        let amounts = self.integers(node.inputs[1])?;
+        let (mut x, fill) = (self.view(node.inputs[0])?, self.view(node.inputs[2])?);
+        let fill = View { shape: Shape::new(), strides: Default::default(), ..fill };
+        for axis in 0..x.shape.len() {
+            let [front, back] = [amounts[axis], amounts[x.shape.len() + axis]];
+            let kept = x.shape[axis] as i64 + front.min(0) + back.min(0);
+            let repeats = matches!(pad, Pad::Reflect | Pad::Wrap) && front.max(back) >= kept;
+            if kept <= 0 || repeats {
+                return Ok(None);
+            }
+            let [kept, front, back, cut] = [kept, front, back, -front].map(|n| n.max(0) as usize);
+            x = x.narrow(axis, cut, kept);
+            if front + back == 0 {
+                continue;
+            }
+            let border = |size: usize, edge: usize, mirrored: usize, wrapped: usize| {
+                let mut shape = x.shape.clone();
+                shape[axis] = size;
+                match pad {
+                    Pad::Constant => fill.broadcast(&shape),
+                    Pad::Edge => x.narrow(axis, edge, 1).broadcast(&shape),
+                    Pad::Reflect => x.narrow(axis, mirrored, size).slice(axis, [-1, i64::MIN, -1]),
+                    Pad::Wrap => x.narrow(axis, wrapped, size),
+                }
+            };
+            let before = border(front, 0, 1, kept.saturating_sub(front));
+            let after = border(back, kept - 1, kept.saturating_sub(back + 1), 0);
+            x = self.builder.join(&[before, x, after], axis);
+        }
+        Ok(Some(x))
+    }
+}

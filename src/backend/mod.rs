@@ -1,0 +1,71 @@
+//! Backends: what a device must provide in order to run parts of a graph.
+//!
+//! The seam is at the segment, not at the kernel. A backend says which nodes it takes, adds its own
+//! passes to the portable ones, packs the weights of its nodes, makes a [`Plan`] for each segment and
+//! set of shapes, and runs plans on a [`Stream`]. Between segments, values are in the host's memory.
+
+pub mod cpu;
+pub mod external;
+mod hints;
+mod options;
+mod tuner;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+pub use hints::{Hint, Hints, KernelHint};
+pub use options::{Options, Precision};
+pub use tuner::{Journal, Position, Tuner, Winners};
+
+use crate::error::{Result, invalid};
+use crate::graph::{Graph, Node, Packed};
+use crate::passes::Point;
+use crate::plan::{Launch, Plan};
+use crate::tensor::{Buffer, Parts, Tensor};
+
+/// A device, and the way to compile for it.
+pub trait Backend: Debug + Send + Sync {
+    /// Tells it from any backend that could not use its packed weights or its tuning.
+    fn name(&self) -> String;
+
+    /// Whether it takes a node. It must decline one whose weights another backend has packed, and
+    /// go on taking one whose weights it has packed itself.
+    fn supports(&self, graph: &Graph, node: &Node) -> bool;
+
+    /// Its own passes for one point among the portable ones. At the last, it packs weights.
+    fn prepare(&self, _point: Point, graph: Graph, _options: &Options) -> Result<Graph> {
+        Ok(graph)
+    }
+
+    /// The node that joins the weights of `node`, if those are better packed from their pieces.
+    fn packs_pieces<'a>(&self, _: &'a Graph, _node: &Node, _: &Options) -> Option<&'a Node> {
+        None
+    }
+
+    /// Makes the weights of its nodes usable in a prepared graph that was stored.
+    fn restore(&self, _graph: &mut Graph, _options: &Options) -> Result<()> {
+        Ok(())
+    }
+
+    /// The plan for a graph of its own nodes, in which every shape is known and nothing is a string.
+    fn plan(&self, graph: &Graph, options: &Options) -> Result<Plan>;
+
+    /// A stream for one session.
+    fn stream(self: Arc<Self>) -> Result<Box<dyn Stream>>;
+}
+
+/// Runs a backend's plans, one at a time, and owns the device's memory for that.
+pub trait Stream: Debug + Send + Sync {
+    /// Runs some steps. When it returns, the outputs that they complete are in the host's memory.
+    fn run(&mut self, launch: Launch) -> Result<()>;
+}
+
+/// Stands for packed weights from a file, until [`Backend::restore`] has seen what reads them.
+#[derive(Debug)]
+pub struct Unassembled(pub Parts<Buffer<u8>>);
+
+impl Packed for Unassembled {
+    fn unpack(&self) -> Result<Tensor> {
+        Err(invalid!("packed weights are read by a node that cannot read them"))
+    }
+}

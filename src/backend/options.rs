@@ -1,0 +1,134 @@
+//! How to compile, and for which backends.
+
+use std::sync::Arc;
+
+use super::cpu::Cpu;
+use super::{Backend, Hints, Tuner};
+use crate::error::Result;
+use crate::graph::{Graph, Node, Op, Values};
+use crate::passes::{Observer, Pipeline, Point, Target};
+use crate::plan::{Arena, Launch, Memory, Order};
+use crate::tensor::{DType, Tensor, recycle_pages};
+
+/// The narrowest type that weights may be held in. It is a permission, not an order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Precision {
+    /// That of the model.
+    #[default]
+    F32,
+    /// IEEE's 16-bit floats.
+    F16,
+    /// bfloat16.
+    BF16,
+}
+
+/// How to compile.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Is offered each node first.
+    pub device: Option<Arc<dyn Backend>>,
+    /// Takes every other node, and folds constants.
+    pub host: Arc<dyn Backend>,
+    /// The most threads of the host that will run a step.
+    pub threads: usize,
+    /// How the weights of matrix products and of large direct convolutions are held.
+    pub precision: Precision,
+    /// Whether several nodes may become one node or one step.
+    pub fusing: bool,
+    /// Whether images stay NHWC between layers, and weights are packed ahead.
+    pub optimize_data: bool,
+    /// What is asked of the arena.
+    pub memory: Memory,
+    /// What is asked of the order of steps.
+    pub order: Arc<Order>,
+    /// What is asked of single nodes.
+    pub hints: Arc<Hints>,
+    /// Chooses algorithms and blocks, in place of the kernels' formulas.
+    pub tuner: Option<Arc<Tuner>>,
+    /// Sees the passes over the outermost graph.
+    pub observer: Option<Arc<dyn Observer>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            device: None,
+            host: Cpu::of_process(),
+            threads: 1,
+            precision: Precision::F32,
+            fusing: true,
+            optimize_data: true,
+            memory: Memory::default(),
+            order: Arc::default(),
+            hints: Arc::default(),
+            tuner: None,
+            observer: None,
+        }
+    }
+}
+
+impl Options {
+    /// The device, if it takes a node.
+    pub fn device_for(&self, graph: &Graph, node: &Node) -> Option<&Arc<dyn Backend>> {
+        self.device.as_ref().filter(|device| device.supports(graph, node))
+    }
+
+    /// The backend that takes a node.
+    pub fn backend_for(&self, graph: &Graph, node: &Node) -> &Arc<dyn Backend> {
+        self.device_for(graph, node).unwrap_or(&self.host)
+    }
+
+    fn backends(&self) -> impl Iterator<Item = &Arc<dyn Backend>> {
+        self.device.iter().chain([&self.host])
+    }
+
+    /// The names of the backends.
+    pub fn target_name(&self) -> String {
+        self.backends().map(|backend| backend.name()).collect::<Vec<_>>().join(" and ")
+    }
+
+    /// Runs the portable passes and the backends' own, and packs the weights.
+    pub fn prepare(&self, graph: Graph) -> Result<Graph> {
+        let (&Self { fusing, optimize_data, .. }, observer) = (self, self.observer.as_deref());
+        recycle_pages(|| Pipeline { fusing, optimize_data, observer, target: self }.run(graph))
+    }
+
+    /// Makes a graph usable that was prepared with these options, and then stored.
+    pub fn restore(&self, graph: &mut Graph) -> Result<()> {
+        self.backends().try_for_each(|backend| backend.restore(graph, self))
+    }
+}
+
+impl Target for Options {
+    fn prepare(&self, point: Point, graph: Graph) -> Result<Graph> {
+        self.backends().try_fold(graph, |graph, backend| backend.prepare(point, graph, self))
+    }
+
+    fn packs_pieces<'a>(&self, graph: &'a Graph, node: &Node) -> Option<&'a Node> {
+        self.backend_for(graph, node).packs_pieces(graph, node, self)
+    }
+
+    fn evaluate(&self, op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>> {
+        let mut graph = Graph::default();
+        let operands: Values = operands.iter().map(|&x| graph.constant(x.clone())).collect();
+        for result in graph.apply_many(op.clone(), &operands)? {
+            graph.output("", result);
+        }
+        // Hints, tuning and a budget are for the runs of the program.
+        let (host, threads) = (self.host.clone(), self.threads);
+        let plan = &host.plan(&graph, &Self { host: host.clone(), threads, ..Self::default() })?;
+        let mut results = vec![Tensor::zeros(DType::U8, &[0])?; plan.outputs().len()];
+        let slots = results.iter_mut().zip(plan.outputs());
+        let slots = slots.map(|(result, slot)| result.overwrite(slot.dtype, &slot.shape));
+        host.stream()?.run(Launch {
+            plan,
+            steps: 0..plan.steps().len(),
+            inputs: &[],
+            outputs: &mut slots.collect::<Result<Vec<_>>>()?,
+            arena: &mut Arena::default(),
+            threads,
+            watcher: &mut (),
+        })?;
+        Ok(results)
+    }
+}

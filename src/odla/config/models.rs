@@ -1,0 +1,79 @@
+//! The ONNX files that a configuration names.
+
+use std::path::Path;
+
+use super::Config;
+use crate::error::{Result, ensure, invalid};
+use crate::formats::file::claims;
+use crate::formats::onnx;
+use crate::graph::{Graph, Node, Port, Value};
+use crate::odla::bounds::Room;
+use crate::odla::signature::Signature;
+
+impl Config {
+    /// The graph to run for the one that was built: itself, or the model of `load_onnx`.
+    pub(in crate::odla) fn graph_to_run(
+        &self,
+        built: Graph,
+        signature: &mut Signature,
+    ) -> Result<Graph> {
+        // Saving comes last, and so replaces neither a file that was loaded nor the tuning cache.
+        claims::job(|| {
+            self.build.claim_cache_file()?;
+            let (origin, path) = (&self.origin, self.load_onnx_path.as_deref());
+            let loaded =
+                self.load_onnx.then(|| substitute(built.clone(), path, signature)).transpose();
+            let loaded =
+                loaded.map_err(|error| error.within(format_args!("{origin}: \"load_onnx\"")))?;
+            // The copy is for people to look at, so the computation runs without it.
+            if self.save_model
+                && let Err(error) = onnx::store_file(&built, &self.save_model_path)
+            {
+                log::warn!("{origin}: \"save_model\": {error}");
+            }
+            Ok(loaded.unwrap_or(built))
+        })
+    }
+}
+
+/// Makes the outputs of `graph` those of the model at `path`, computed from the same arguments.
+fn substitute(mut graph: Graph, path: Option<&Path>, signature: &mut Signature) -> Result<Graph> {
+    let path = path.ok_or_else(|| invalid!("\"load_onnx_path\" is missing"))?;
+    let (model, path) = (onnx::load_file(path)?, path.display());
+    let argument = |(index, input): (usize, &Port)| {
+        let name = &input.name;
+        let value = counterpart(model.inputs(), index, graph.inputs())
+            .ok_or_else(|| invalid!("no argument stands for the input {name:?} of {path}"))?;
+        let (expected, found) = (&model[input.value].ty, &graph[value].ty);
+        ensure!(expected.may_equal(found), "{name:?} is {expected} in {path}, found {found}");
+        Ok(value)
+    };
+    let arguments = model.inputs().iter().enumerate().map(argument).collect::<Result<Vec<_>>>()?;
+    let declared = graph.take_outputs();
+    let add = |graph: &mut &mut Graph, node: &Node, operands: &[Value]| {
+        graph.apply_many(node.op.clone(), operands)
+    };
+    let computed = model.replay(&mut graph, &arguments, add)?.take_outputs();
+    for (index, (Port { name, value }, port)) in
+        declared.iter().zip(&mut signature.outputs).enumerate()
+    {
+        let result = counterpart(&declared, index, &computed)
+            .ok_or_else(|| invalid!("{path} has no output {name:?}"))?;
+        let (expected, found) = (&graph[*value].ty, &graph[result].ty);
+        ensure!(expected.may_equal(found), "{name:?} is {expected}, found {found} in {path}");
+        // The caller sizes its buffers by what it built.
+        if port.room == Room::Enough && expected != found {
+            port.room = expected.element_count().known().map_or(Room::Unknown, Room::AtMost);
+        }
+        graph.output(name.clone(), result);
+    }
+    Ok(graph)
+}
+
+/// The one of `others` with the name of `ports[index]`. If no names agree, but the counts do, the
+/// one in its place.
+fn counterpart(ports: &[Port], index: usize, others: &[Port]) -> Option<Value> {
+    let named = |port: &Port| others.iter().find(|other| other.name == port.name);
+    let by_place = ports.len() == others.len() && ports.iter().all(|port| named(port).is_none());
+    if by_place { others.get(index) } else { named(&ports[index]) }.map(|port| port.value)
+}

@@ -1,0 +1,186 @@
+//! Stores a model with its ports and settings, and loads it again.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::backend::Precision;
+
+use super::bounds::Room;
+use super::config::{Config, Items, load_configured_extensions};
+use super::model::{Model, Provenance, Settings};
+use super::signature::{Port, Signature};
+use super::trainer::Trainer;
+use super::value::{Body, Place};
+use super::{Handle, Id, Side, Value, serial};
+use crate::error::{Result, ensure, invalid};
+use crate::formats::executable::{
+    Archive, Image, Json, Restorer, Saver, Source, Stored, Trust, record, variants,
+};
+use crate::graph::{self, Graph, ValueType};
+use crate::ops::Training;
+use crate::tensor::Tensor;
+
+/// All that is stored of a model besides its graph.
+struct About {
+    arguments: Vec<PortRecord>,
+    outputs: Vec<PortRecord>,
+    precision: Precision,
+    items: Items,
+    config: String,
+    /// What the pipeline map came to, for the ids that the graph had when it was built.
+    stages: Option<BTreeMap<Arc<str>, usize>>,
+    /// The index and the elements of each static argument.
+    statics: Vec<(usize, Tensor)>,
+}
+
+struct PortRecord {
+    id: Id<'static>,
+    ids: Vec<Id<'static>>,
+    ty: ValueType,
+    limits: Vec<[usize; 2]>,
+    room: Room,
+    /// The argument that an output is, if it is one.
+    argument: Option<usize>,
+}
+
+record! {
+    About { arguments, outputs, precision, items, config, stages, statics = Vec::new() }
+    Items { batches_per_step, processors }
+    PortRecord { id, ids, ty as "type", limits, room, argument }
+}
+
+variants! {
+    Precision { F32 as "float32", F16 as "float16", BF16 as "bfloat16" }
+    Room { Enough, AtMost(elements), Unknown }
+}
+
+/// `null`, a number or a string.
+impl Stored for Id<'static> {
+    fn save(&self, to: &mut Saver) -> Result<Json> {
+        match self {
+            Self::None => Ok(Json::Null),
+            Self::Number(number) => number.save(to),
+            Self::Text(text) => text.clone().into_owned().save(to),
+        }
+    }
+
+    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
+        match json {
+            Json::Null => Ok(Self::None),
+            Json::Number(_) => u16::restore(json, from).map(Self::Number),
+            _ => Ok(Self::Text(CString::restore(json, from)?.into())),
+        }
+    }
+}
+
+impl PortRecord {
+    fn of(port: &Port, arguments: &[Port]) -> Self {
+        Self {
+            id: port.value.id.clone(),
+            ids: port.ids.to_vec(),
+            ty: port.ty.clone(),
+            limits: port.limits.iter().map(|sizes| [*sizes.start(), *sizes.end()]).collect(),
+            room: port.room,
+            argument: arguments.iter().position(|other| other.value.serial == port.value.serial),
+        }
+    }
+
+    /// The port for `value`. Callers size their buffers by its type, so that must be the value's.
+    fn port(self, graph: &Graph, value: graph::Value, arguments: &[Port]) -> Result<Port> {
+        let Self { id, ids, ty, limits, mut room, argument } = self;
+        let computed = graph[value].anonymous();
+        ensure!(ty.may_equal(&computed), "{id} is declared as {ty}, but is {computed}");
+        if let Some(count) = ty.element_count().known().filter(|_| ty != computed) {
+            room = Room::AtMost(count);
+        }
+        let value = match argument {
+            Some(index) => {
+                let same = arguments.get(index).filter(|argument| argument.ty == ty);
+                same.ok_or_else(|| invalid!("{id} is not argument {index}"))?.value.clone()
+            }
+            None => {
+                let place = Place::new(serial(), Handle::default(), value, ty.clone());
+                Value::new(&id, Body::Place(place))
+            }
+        };
+        let limits = limits.into_iter().map(|[min, max]| min..=max).collect();
+        Ok(Port { value, ty, ids: ids.into(), limits, room })
+    }
+}
+
+/// The ports of one side. Those of the outputs may be among the `arguments`.
+fn ports(
+    records: Vec<PortRecord>,
+    side: Side,
+    graph: &Graph,
+    arguments: &[Port],
+) -> Result<Vec<Port>> {
+    let own = match side {
+        Side::Argument => graph.inputs(),
+        Side::Output => &graph.outputs()[..graph.outputs().len() - Training::sealed_updates(graph)],
+    };
+    let (expected, found) = (own.len(), records.len());
+    ensure!(expected == found, "expected {expected} {side}s, found {found}");
+    let port = |(record, own): (PortRecord, &graph::Port)| {
+        let port = record.port(graph, own.value, arguments)?;
+        port.value.place().inspect(|place| place.mark_as(side));
+        Ok(port)
+    };
+    records.into_iter().zip(own).map(port).collect()
+}
+
+/// The configuration of the executable at `path`.
+pub(super) fn config_of(path: &Path) -> Result<Config> {
+    let archive = Archive::open(Source::map(path)?)?;
+    Config::from_stored(archive.about::<About>()?.config.as_bytes()).map(|(config, _)| config)
+}
+
+impl Model {
+    /// The model as a stored executable.
+    pub fn image(&self) -> Result<Image> {
+        let Signature { arguments, outputs } = &*self.signature;
+        let statics = self.statics.snapshot();
+        let elements = |index| Some((index, statics.tensor(index)?.clone()));
+        let about = About {
+            arguments: arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
+            outputs: outputs.iter().map(|port| PortRecord::of(port, arguments)).collect(),
+            precision: self.settings.precision,
+            items: self.settings.items,
+            config: self.stored_config(),
+            stages: self.policy.stages(),
+            statics: (0..arguments.len()).filter_map(elements).collect(),
+        };
+        let _between_steps = self.trainer.as_ref().map(Trainer::pause);
+        let saver = Saver::new(self.settings.config.embed_extensions);
+        Image::new(saver, &*self.graph()?, &about, self.program.options(), self.provenance.source)
+    }
+
+    /// Maps the stored executable at `path`.
+    pub fn load_file(path: &Path, trust: Trust) -> Result<Arc<Self>> {
+        let loaded = Source::map(path).and_then(|source| Self::load(source, trust));
+        loaded.map_err(|error| error.within(path.display()))
+    }
+
+    /// The model of a stored executable.
+    pub fn load(source: Source, trust: Trust) -> Result<Arc<Self>> {
+        load_configured_extensions()?;
+        let mut archive = Archive::open(source)?;
+        archive.trust = trust;
+        let About { arguments, outputs, precision, items, config, stages, statics } =
+            archive.about()?;
+        let (config, fused_into) = Config::from_stored(config.as_bytes())?;
+        let policy = config.stored_policy(items, stages)?;
+        let settings = Settings { precision, items, config, ..Settings::default() };
+        let program = archive.program(&settings.options(policy.threads, &fused_into)?)?;
+        let graph = program.graph()?;
+        let arguments = ports(arguments, Side::Argument, &graph, &[])?;
+        let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
+        let provenance = Provenance { source: archive.source(), fused_into };
+        let model =
+            Self::new(Signature { arguments, outputs }, program, policy, settings, provenance)?;
+        statics.into_iter().try_for_each(|(index, tensor)| model.replace_static(index, tensor))?;
+        Ok(model)
+    }
+}

@@ -1,0 +1,136 @@
+//! The portable passes, which run once and hold for every input shape, on every device.
+//!
+//! Most are a rule that looks at one value and the nodes before it, and either gives an equal value
+//! or declines. What a rule matched is left in place, so a value that has other readers or is an
+//! output is never lost; whatever nothing reads any more goes at the next rewrite.
+
+mod activations;
+mod affine;
+mod attention;
+mod cse;
+mod fold;
+mod fuse_qdq;
+mod fused_into;
+mod layout;
+mod norms;
+mod pattern;
+mod phases;
+mod projections;
+mod quantized;
+mod recurrence;
+mod rewrite;
+mod simplify;
+mod training;
+mod windows;
+
+use std::fmt::Debug;
+
+pub use fused_into::{FusedInto, Links};
+pub use pattern::source;
+pub use quantized::{EXACT_IN_FLOATS, recognise_dequantized};
+use rewrite::{Rule, apply_rules, prune, rewrite};
+pub use rewrite::{apply_rule, rebuild};
+pub use training::{RunMode, knows_training};
+
+use crate::error::Result;
+use crate::graph::{Graph, Node, Op};
+use crate::tensor::Tensor;
+
+/// The rules that find one operator in the pieces that exporters emit. They take only `f32`,
+/// since the operator holds its numbers with that precision.
+const RECOGNISERS: &[Rule] =
+    &[fuse_qdq::recognise, activations::recognise, norms::recognise, attention::recognise];
+
+/// Where backends may add passes of their own, in the order in which these points come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Point {
+    /// Before any other pass: the place to legalise element types.
+    Source,
+    /// Before constant folding widens quantised weights.
+    Quantized,
+    /// Once convolutions have their last layout and rank.
+    Windows,
+    /// After all other passes, if weights are to be packed.
+    Weights,
+}
+
+/// What the passes ask of the backends that a graph is compiled for.
+pub trait Target {
+    /// Runs their own passes for one point.
+    fn prepare(&self, point: Point, graph: Graph) -> Result<Graph>;
+
+    /// The node that joins the weights of `node`, if folding it would only make one more copy.
+    fn packs_pieces<'a>(&self, graph: &'a Graph, node: &Node) -> Option<&'a Node>;
+
+    /// Computes one node on large constants.
+    fn evaluate(&self, op: &Op, operands: &[&Tensor]) -> Result<Vec<Tensor>>;
+}
+
+/// Sees the graph before the first pass, which has the index 0, and after each pass.
+pub trait Observer: Debug + Send + Sync {
+    /// An error ends the compilation.
+    fn passed(&self, index: usize, pass: &str, graph: &Graph) -> Result<()>;
+}
+
+/// All the passes, in their order.
+#[derive(Clone, Copy)]
+pub struct Pipeline<'a> {
+    /// Whether several nodes may become one.
+    pub fusing: bool,
+    /// Whether images stay NHWC between layers, and weights are packed.
+    pub optimize_data: bool,
+    /// Sees the passes over the outermost graph.
+    pub observer: Option<&'a dyn Observer>,
+    /// The backends.
+    pub target: &'a dyn Target,
+}
+
+impl Pipeline<'_> {
+    /// The graph after them.
+    pub fn run(self, mut graph: Graph) -> Result<Graph> {
+        let Self { fusing, optimize_data, observer, target } = self;
+        let fold = |graph| fold::fold_constants(graph, target);
+        let mut count = 0..;
+        let mut after = |pass: &str, graph: Graph| match (observer, count.next()) {
+            (Some(observer), Some(index)) => observer.passed(index, pass, &graph).map(|()| graph),
+            _ => Ok(graph),
+        };
+        graph = after("source", graph)?;
+        graph = after("widen", target.prepare(Point::Source, graph)?)?;
+        graph = apply_rules(graph, &[quantized::recognise, simplify::absorb_transposition])?;
+        graph = after("quantized", target.prepare(Point::Quantized, graph)?)?;
+        graph = recurrence::loop_trained_layers(after("fold", prune(fold(graph)?)?)?)?;
+        graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
+        if optimize_data {
+            graph = after("layout", layout::keep_channels_last(graph)?)?;
+        }
+        graph = apply_rules(graph, &[phases::split, windows::flatten])?;
+        graph = after("windows", target.prepare(Point::Windows, graph)?)?;
+        graph = after("fold", fold(graph)?)?;
+        graph = after("cse", cse::share_equal_values(graph)?)?;
+        if fusing {
+            // Only packed weights have a kernel that scales its sums.
+            let scaling = optimize_data.then_some(quantized::fuse_scaling as Rule);
+            let rules = [scaling.as_slice(), RECOGNISERS].concat();
+            graph = after("recognise", apply_rules(graph, &rules)?)?;
+            graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
+            graph = after("projections", projections::merge_projections(graph)?)?;
+        }
+        graph = after("fold", prune(fold::fold_for_packing(graph, target)?)?)?;
+        for subgraph in graph.subgraphs_mut() {
+            *subgraph = Self { observer: None, ..self }.run(std::mem::take(subgraph))?;
+        }
+        if !optimize_data {
+            return after("subgraphs", graph);
+        }
+        after("pack", prune(target.prepare(Point::Weights, graph)?)?)
+    }
+}
+
+/// Makes products of the convolutions of bytes, as the pipeline does, and changes nothing else.
+pub fn unfold_byte_convolutions(graph: Graph) -> Result<Graph> {
+    apply_rule(graph, |builder, value| match pattern::source(builder, value) {
+        Some((Op::Conv(_), _)) => quantized::recognise(builder, value),
+        _ => Ok(None),
+    })
+}
