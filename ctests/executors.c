@@ -222,12 +222,35 @@ static void threads_have_names_and_block_signals(void) {
   await(&c.called);
 }
 
+static void the_first_error_is_reported_once_at_the_wait(void) {
+  client c;
+  join(&c, build_chain(), 1);
+  listen(&c, NULL);
+  OK(odlax_SetTimeouts(c.context, -1, 0));
+  OK(submit(&c));
+  await(&c.called);
+  // `odlax_Wait` gives the status of the last request, however often it is asked.
+  CHECK(outcome(&c) == ODLA_TIMEOUT && outcome(&c) == ODLA_TIMEOUT);
+  OK(odlax_SetTimeouts(c.context, -1, -1));
+  OK(odla_BindToArgumentById(ID("x"), (char *)c.x + 1, c.context));
+  OK(submit(&c));
+  await(&c.called);
+  OK(odla_BindToArgumentById(ID("x"), c.x, c.context));
+  OK(submit(&c));
+  OK(outcome(&c));
+  REFUSED(odlax_Synchronize(c.context), ODLA_TIMEOUT, "deadline");
+  OK(odlax_Synchronize(c.context));
+  await(&c.called);
+  CHECK(is_served(&c));
+}
+
 int main(void) {
   OK(odla_SetLogLevel(ODLA_LOG_LEVEL_OFF));
   return RUN_IN_EVERY_MODE(a_request_runs_with_or_without_waiting) +
          RUN_IN_EVERY_MODE(only_pipeline_async_calls_back_from_execute) +
          RUN_IN_EVERY_MODE(a_failure_reaches_its_own_callback_once) +
          RUN(a_failed_computation_tells_the_caller_and_the_callback) +
+         RUN(the_first_error_is_reported_once_at_the_wait) +
          RUN_IN_EVERY_MODE(a_callback_may_execute_and_destroy_its_context) +
          RUN_IN_EVERY_MODE(a_callback_never_blocks) +
          RUN_IN_EVERY_MODE(a_request_in_flight_holds_its_context) +

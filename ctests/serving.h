@@ -43,6 +43,10 @@ static inline odla_value_type rows_of(odla_int64 rows, odla_int64 columns) {
   return type;
 }
 
+static inline odla_value constant(float number) {
+  return odla_CreateConstant(floats(1), &number, NULL);
+}
+
 static inline odla_value product(odla_value x, odla_value weights, const char *id) {
   return odla_Gemm(x, 0, weights, 0, 1, 1, NULL, shape_of(0, 0, 0), ID(id));
 }

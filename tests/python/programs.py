@@ -1,11 +1,14 @@
 """Runs programs as a user would, on models that are written in ONNX's text form."""
 
+import importlib
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
-from abi import LIBRARY_PATH
+import pytest
+from abi import LIBRARY_PATH, ROOT
 from models import parse
 from reference import serialise
 from session import Array
@@ -42,3 +45,10 @@ def launch(program: Path, *arguments: object, status: int = 0) -> str:
 def odla(*arguments: object, status: int = 0) -> str:
     """Launches the command."""
     return launch(ODLA, *arguments, status=status)
+
+
+def bench_module(name: str) -> Any:
+    """Imports one of the benchmark's modules."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT / "benches")
+        return importlib.import_module(name)

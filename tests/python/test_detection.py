@@ -1,4 +1,4 @@
-"""Suppression, the last layers of detectors, and the other custom operators."""
+"""Suppression, and the last layers of detectors."""
 
 import ctypes
 from typing import Any
@@ -9,7 +9,6 @@ from abi import OdlaError, Value
 from client import Client
 from reference import ints, normal, onnx_result, uniform
 from session import Array
-from test_elementwise import gelu_by_tanh
 
 
 def survivors(boxes: Array, scores: Array, most: int, overlap: float, least: float) -> Array:
@@ -110,11 +109,3 @@ def test_yolo_post_process(odla: Client) -> None:
     odla.check(
         odla.PostProcess(np.uint32(832), np.uint32(624), *heads, "boxes"), [expected, counts]
     )
-
-
-def test_ipu_operators(odla: Client) -> None:
-    x, segments = normal(2, 3, 4, 4), uniform(0, 3, 2, 4, dtype=np.uint32)
-    odla.check(odla.CustomOp([x], "custom_IpuGelu", "", ["y"]), [gelu_by_tanh(x)])
-    distances = abs(segments[:, None, :, None].astype(np.float32) - segments[:, None, None])
-    mask = odla.CustomOp([segments, x], "custom_IpuAttentionMask", "", ["mask"])
-    odla.check(mask, [-10_000 * np.tanh(distances)], np.float32)

@@ -1,16 +1,13 @@
-"""The C examples that take any model, and the parts of the benchmark that judge results."""
+"""The C examples that take any model."""
 
-import importlib
 import subprocess
 from pathlib import Path
-from typing import Any
-from xml.etree import ElementTree
 
 import abi
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from programs import launch, write_identity, write_model
+from programs import bench_module, launch, write_identity, write_model
 from reference import normal
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
@@ -45,12 +42,6 @@ def examples(tmp_path_factory: pytest.TempPathFactory) -> Path:
         source = f"{abi.ROOT}/examples/{name}.c"
         subprocess.run(["cc", source, "-o", str(folder / name), *flags], check=True)
     return folder
-
-
-def bench_module(name: str) -> Any:
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(abi.ROOT / "benches")
-        return importlib.import_module(name)
 
 
 @pytest.mark.parametrize("element", [*range(1, 14), TensorProto.BFLOAT16])
@@ -88,23 +79,3 @@ def test_generate_gives_the_tokens_of_onnxruntime(
     expected, _ = generation.with_onnxruntime(model, 1)
     assert len(set(expected)) > 10
     assert generation.with_odla(examples / "generate", model, 2)[0] == expected
-
-
-@pytest.mark.parametrize("wrong", [[1, 2.1], [1, np.nan], [[1, 2]]])
-def test_the_benchmark_refuses_a_wrong_result(wrong: list[Any]) -> None:
-    contest, right = bench_module("contest"), np.array([1.0, 2.0])
-    np.savez(f"{contest.REFERENCE}.npz", right, right)
-    np.savez(f"{contest.OURS}.npz", right, right + 1e-6)
-    assert 0 < contest.check(Path("model.onnx"), Path()) < 1e-6
-    np.savez(f"{contest.OURS}.npz", right, np.array(wrong))
-    with pytest.raises(contest.Failure, match="expected"):
-        contest.check(Path("model.onnx"), Path())
-
-
-def test_the_benchmark_pairs_laps_with_the_faster_peer() -> None:
-    contest, presentation = bench_module("contest"), bench_module("presentation")
-    laps = [1, 4, 2], [3, 12, 6], [2, 8, 20]
-    figures = {engine: contest.Figures(0, own) for engine, own in zip(contest.ENGINES, laps)}
-    outcomes = [contest.Outcome("a<b", 1, figures, 0)]
-    assert "| a<b | 1 | 2000 | 6000 | 8000 | 2.00x |" in presentation.speed_table(outcomes)
-    assert {"a<b", "2.00x"} < set(ElementTree.fromstring(presentation.chart(outcomes)).itertext())

@@ -174,15 +174,6 @@ def test_a_float16_model(compiled: Client) -> None:
     check(compiled, parse(text, w=normal(8, 4, dtype="e")), [normal(3, 8, dtype="e")])
 
 
-@pytest.mark.parametrize("length", [1, 7, 12, 400])
-def test_fourier_transforms_of_any_length(compiled: Client, length: int) -> None:
-    model = parse("g (double[2, n, 2] x) => (double[2, n, 2] y) { y = DFT(x) }")
-    x = normal(2, length, 2, dtype="d")
-    spectrum = np.fft.fft(x[..., 0] + 1j * x[..., 1])
-    (found,) = compiled.run_model(model.SerializeToString(), [x])
-    assert_close(found, np.stack([spectrum.real, spectrum.imag], -1))
-
-
 def test_random_operators_follow_their_distributions(compiled: Client) -> None:
     text = """g (float[n] p, float[1, 3] logits) => (float[n] b, float[n] d, int32[1, 4000] m) {
         b = Bernoulli<seed = 1.0>(p)

@@ -1,6 +1,6 @@
 // Many distinct requests from many threads, and many computations destroyed under their requests.
 //
-// usage: stress [REQUESTS CYCLES], for each execution mode. The defaults are a short form.
+// usage: executor_stress [REQUESTS CYCLES], for each execution mode. The defaults are a short form.
 
 #include "serving.h"
 

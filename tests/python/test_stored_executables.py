@@ -14,8 +14,8 @@ from client import Client
 from models import assert_all_close, parse
 from reference import ints, normal, run_onnxruntime
 from session import Array
+from test_onnx_export import example
 from test_onnx_graphs import SEQUENCES
-from test_storage import example
 
 # tests/fixtures/version1.odla was compiled from this model, and is never written again.
 FIRST = """g (float[n, 4, 6, 6] x, int64[k] axes) => (float[n, 5] y, float[1, n, 3] h, float z) {

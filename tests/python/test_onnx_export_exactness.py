@@ -10,7 +10,7 @@ from client import Client
 from models import assert_all_close, parse
 from reference import ints, normal, run_onnxruntime, uniform
 from session import Array
-from test_storage import results_of
+from test_onnx_export import results_of
 
 pytestmark = pytest.mark.usefixtures("scratch_folder")
 

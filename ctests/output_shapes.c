@@ -1,6 +1,6 @@
-// Declared shapes, and outputs whose size depends on the data.
+// The shapes of outputs: declared, dependent on the data, or known before a run.
 
-#include "support.h"
+#include "serving.h"
 
 static const float X[] = {1, -2, 3, 4};
 static const char THREE_KEPT[] = {1, 1, 0, 1}, ONE_KEPT[] = {0, 0, 1, 0};
@@ -91,8 +91,37 @@ static void an_outputs_shape_is_known_before_the_run(void) {
   CHECK(shape.dims[0] == 8);
 }
 
+static void shapes_and_constants_are_known_before_a_run(void) {
+  odla_computation computation = new_computation();
+  odla_value x = odla_CreateArgument(rows_of(-1, 2), ID("x"));
+  odla_value six = odla_Mul(constant(2), constant(3), ID("six"));
+  odla_value inner = odla_Mul(x, six, NULL);
+  odla_value sizes = odla_Shape(inner, shape_of(1, 2, 0), NULL);
+  OK(odla_SetValuesAsOutput((odla_values){3, {odla_Relu(inner, NULL), sizes, six}}));
+  odla_context context = new_context();
+  odla_value_shape shape;
+  odla_int64 found[2];
+  float number = 0;
+  REFUSED(odla_GetValueData(sizes, found, context), ODLA_INVALID_PARAM, "has not computed");
+  set_rows(context, 5);
+  OK(odla_GetRuntimeShape(context, inner, &shape));
+  CHECK(shape.size == 2 && shape.dims[0] == 5 && shape.dims[1] == 2);
+  OK(odla_GetValueDataById(ID("six"), &number));
+  CHECK(number == 6);
+  for (int is_compiled = 0; is_compiled < 2; is_compiled++) {
+    number = found[0] = 0;
+    OK(odla_GetValueData(six, &number, NULL));
+    OK(odla_GetValueData(sizes, found, context));
+    CHECK(number == 6 && found[0] == 5 && found[1] == 2);
+    REFUSED(odla_GetValueData(inner, found, context), ODLA_INVALID_PARAM, "not an output");
+    odla_executable executable;
+    OK(odla_CompileComputation(computation, NULL, &executable));
+  }
+}
+
 int main(void) {
   return RUN(an_outputs_shape_is_known_before_the_run) +
+         RUN(shapes_and_constants_are_known_before_a_run) +
          RUN(a_declared_bound_is_never_passed) + RUN(without_a_bound_the_output_is_left_unbound) +
          RUN(output_dims_may_be_careless_but_not_of_another_size);
 }
