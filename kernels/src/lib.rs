@@ -20,6 +20,7 @@ mod math;
 mod matmul;
 mod maxima;
 mod norm;
+mod os;
 mod parts;
 mod peak;
 mod pool;
@@ -44,11 +45,10 @@ pub use isa::Isa;
 pub use map::{Binary, ByteMap, Map, MapStep, Operand, Unary};
 pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedMatrix, Precision};
 pub use norm::Norm;
+pub use os::{generation, with_signals_blocked};
 pub use parts::Parts;
 pub use peak::peak_flops;
-pub use pool::{
-    FloatMode, FloatModeGuard, Pool, Seat, Spawn, Team, generation, with_signals_blocked,
-};
+pub use pool::{FloatMode, FloatModeGuard, Pool, Seat, Spawn, Team};
 pub use pooling::{Pooling, PoolingAxis, PoolingKind};
 pub use recurrent::{Cell, Recurrent, RecurrentWeights, States};
 pub use reduce::{Reduce, Reduction};

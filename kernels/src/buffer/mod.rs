@@ -12,6 +12,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 pub use recycling::recycle_pages;
 
+use crate::os;
+
 /// Two cache lines. Our kernels need one, but those that TVM compiles take this much for granted.
 const ALIGNMENT: usize = 128;
 /// From this size a buffer is mapped, so that dropping it gives the memory back to the system.
@@ -54,7 +56,7 @@ unsafe impl<T: Pod + Sync> Sync for Buffer<T> {}
 impl<T: Pod> Buffer<T> {
     /// Allocates `len` zeros.
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
-        Self::allocate(len, pages::map)
+        Self::allocate(len, os::map)
     }
 
     fn allocate(len: usize, map: fn(usize) -> *mut u8) -> Result<Self, OutOfMemory> {
@@ -169,8 +171,8 @@ impl<T: Pod> fmt::Debug for Buffer<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::pages::HUGE_PAGE;
     use super::*;
+    use crate::os::HUGE_PAGE;
 
     #[test]
     fn buffers_of_every_kind_are_zeroed_aligned_and_writable() {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr;
 
-use super::pages::{page_size, unmap};
+use crate::os::{page_size, unmap};
 
 /// The most separate runs of pages that are kept.
 const MAX_RUNS: usize = 64;

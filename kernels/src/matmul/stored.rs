@@ -19,20 +19,27 @@ pub enum Precision {
     BF16,
 }
 
+/// The floating-point types of 16 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HalfType {
+    F16,
+    BF16,
+}
+
 /// Packed weights. Their order is the same at every precision.
 #[derive(Debug)]
 pub(crate) enum Stored {
     Floats(Buffer<f32>),
-    Halves { bits: Buffer<u16>, is_brain: bool },
+    Halves { bits: Buffer<u16>, ty: HalfType },
 }
 
 impl Stored {
     /// Rounds 32-bit weights, unless one that is finite would overflow.
     pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
-        let (is_brain, most) = match precision {
+        let (ty, most) = match precision {
             Precision::F32 => return Ok(()),
-            Precision::F16 => (false, f16::MAX.to_f32()),
-            Precision::BF16 => (true, bf16::MAX.to_f32()),
+            Precision::F16 => (HalfType::F16, f16::MAX.to_f32()),
+            Precision::BF16 => (HalfType::BF16, bf16::MAX.to_f32()),
         };
         let Self::Floats(values) = self else { return Ok(()) };
         // Without an early exit the loop uses vectors.
@@ -40,12 +47,11 @@ impl Stored {
             return Ok(());
         }
         let mut bits = Buffer::<u16>::to_overwrite(values.len())?;
-        if is_brain {
-            bits.reinterpret_cast_mut::<bf16>().convert_from_f32_slice(values);
-        } else {
-            bits.reinterpret_cast_mut::<f16>().convert_from_f32_slice(values);
+        match ty {
+            HalfType::F16 => bits.reinterpret_cast_mut::<f16>().convert_from_f32_slice(values),
+            HalfType::BF16 => bits.reinterpret_cast_mut::<bf16>().convert_from_f32_slice(values),
         }
-        *self = Self::Halves { bits, is_brain };
+        *self = Self::Halves { bits, ty };
         Ok(())
     }
 
@@ -60,8 +66,8 @@ impl Stored {
     pub fn restore(len: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
         Some(match &*parts.choice()? {
             "F32" => Self::Floats(parts.take(len)?),
-            "F16" => Self::Halves { bits: parts.take(len)?, is_brain: false },
-            "BF16" => Self::Halves { bits: parts.take(len)?, is_brain: true },
+            "F16" => Self::Halves { bits: parts.take(len)?, ty: HalfType::F16 },
+            "BF16" => Self::Halves { bits: parts.take(len)?, ty: HalfType::BF16 },
             _ => return None,
         })
     }
@@ -69,8 +75,8 @@ impl Stored {
     pub fn precision(&self) -> Precision {
         match self {
             Self::Floats(_) => Precision::F32,
-            Self::Halves { is_brain: false, .. } => Precision::F16,
-            Self::Halves { .. } => Precision::BF16,
+            Self::Halves { ty: HalfType::F16, .. } => Precision::F16,
+            Self::Halves { ty: HalfType::BF16, .. } => Precision::BF16,
         }
     }
 
@@ -91,9 +97,7 @@ impl Stored {
     pub fn operand(&self, start: usize) -> Right<'_> {
         match *self {
             Self::Floats(ref values) => Right::Packed(&values[start..]),
-            Self::Halves { ref bits, is_brain } => {
-                Right::Halves(Halves { bits: &bits[start..], is_brain })
-            }
+            Self::Halves { ref bits, ty } => Right::Halves(Halves { bits: &bits[start..], ty }),
         }
     }
 
@@ -101,8 +105,8 @@ impl Stored {
     pub fn get(&self, index: usize) -> f32 {
         match self {
             Self::Floats(values) => values[index],
-            Self::Halves { bits, is_brain: false } => f16::from_bits(bits[index]).to_f32(),
-            Self::Halves { bits, .. } => bf16::from_bits(bits[index]).to_f32(),
+            Self::Halves { bits, ty: HalfType::F16 } => f16::from_bits(bits[index]).to_f32(),
+            Self::Halves { bits, ty: HalfType::BF16 } => bf16::from_bits(bits[index]).to_f32(),
         }
     }
 }
@@ -111,14 +115,14 @@ impl Stored {
 #[derive(Clone, Copy)]
 pub(crate) struct Halves<'a> {
     pub bits: &'a [u16],
-    is_brain: bool,
+    ty: HalfType,
 }
 
 impl Halves<'_> {
     /// Fills `to` with the weights from index `start` on.
     pub fn widen(self, isa: Isa, start: usize, to: &mut [f32]) {
         let bits = &self.bits[start..][..to.len()];
-        if self.is_brain {
+        if self.ty == HalfType::BF16 {
             return dispatch!(isa, _simd => for (to, &bits) in to.iter_mut().zip(bits) {
                 *to = f32::from_bits(u32::from(bits) << 16);
             });

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use std::{hint, ptr};
 
 use super::job::{Job, Queue};
-use super::{FloatMode, Spawn, os};
+use super::{FloatMode, Spawn};
+use crate::os;
 
 /// How long an idle worker spins: enough to bridge serial steps and back-to-back runs.
 const SPIN_TIME: Duration = Duration::from_micros(500);

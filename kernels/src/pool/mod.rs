@@ -6,7 +6,6 @@
 mod crew;
 mod float_mode;
 mod job;
-mod os;
 mod team;
 
 use std::cell::Cell;
@@ -17,8 +16,9 @@ use std::{io, ptr};
 
 use crew::Crew;
 pub use float_mode::{FloatMode, FloatModeGuard};
-pub use os::{generation, with_signals_blocked};
 pub use team::Team;
+
+use crate::os::{self, with_signals_blocked};
 
 /// Starts a worker's thread.
 pub type Spawn = fn(Builder, Box<dyn FnOnce() + Send>) -> io::Result<JoinHandle<()>>;

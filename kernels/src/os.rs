@@ -1,0 +1,104 @@
+//! All that is particular to the operating system: forks, signals, pages and the size of a cache.
+
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::{fs, ptr};
+
+static FORKS: AtomicUsize = AtomicUsize::new(0);
+
+/// A number that differs between a process and its forked children, once a pool exists.
+pub fn generation() -> usize {
+    FORKS.load(Ordering::Relaxed)
+}
+
+/// Makes [`generation`] follow forks.
+pub(crate) fn watch_forks() {
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+    }
+    // Threads that race add a handler each, which is harmless. None goes on before there is one.
+    if !WATCHING.load(Ordering::Acquire) {
+        // SAFETY: the handler only touches an atomic, which is allowed in a forked child.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+        WATCHING.store(true, Ordering::Release);
+    }
+}
+
+/// Calls `spawn` with signals blocked, so that the threads it starts never take the host's signals.
+///
+/// Faults stay unblocked: a blocked one would kill the process without running its handler.
+pub fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
+    struct Restore(libc::sigset_t);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            // SAFETY: the set is the one that `pthread_sigmask` reported.
+            unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, ptr::null_mut()) };
+        }
+    }
+
+    let (mut blocked, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
+    // SAFETY: both sets are writable, and all zeros is a valid set.
+    let _restore = unsafe {
+        libc::sigfillset(blocked.as_mut_ptr());
+        for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL] {
+            libc::sigdelset(blocked.as_mut_ptr(), fault);
+        }
+        libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), before.as_mut_ptr());
+        Restore(before.assume_init())
+    };
+    spawn()
+}
+
+pub(crate) const HUGE_PAGE: usize = 2 << 20;
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Maps `bytes` zeros, or returns null. Only whole huge pages are huge, so nothing is wasted.
+pub(crate) fn map(bytes: usize) -> *mut u8 {
+    let bytes = bytes.next_multiple_of(page_size());
+    let slack = if bytes >= HUGE_PAGE { HUGE_PAGE } else { 0 };
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: a new anonymous mapping touches no existing memory.
+    let mapping = unsafe { libc::mmap(ptr::null_mut(), bytes + slack, access, flags, -1, 0) };
+    if mapping == libc::MAP_FAILED {
+        return ptr::null_mut();
+    }
+    let mapping = mapping.cast::<u8>();
+    if slack == 0 {
+        return mapping;
+    }
+    let skipped = mapping.addr().next_multiple_of(HUGE_PAGE) - mapping.addr();
+    // SAFETY: all three ranges are whole pages of the new mapping, which nothing refers to yet.
+    unsafe {
+        let start = mapping.add(skipped);
+        unmap(mapping, skipped);
+        unmap(start.add(bytes), slack - skipped);
+        #[cfg(target_os = "linux")]
+        libc::madvise(start.cast(), bytes, libc::MADV_HUGEPAGE);
+        start
+    }
+}
+
+/// # Safety
+/// The pages of this range are mapped, and nothing refers to them.
+pub(crate) unsafe fn unmap(start: *mut u8, bytes: usize) {
+    if bytes > 0 {
+        // SAFETY: the caller's contract.
+        unsafe { libc::munmap(start.cast(), bytes) };
+    }
+}
+
+/// The size in KiB of the first core's second-level cache.
+#[cold]
+pub(crate) fn second_level_cache() -> Option<usize> {
+    let read = |index: usize, field: &str| {
+        fs::read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{field}")).ok()
+    };
+    let index = (0..4).find(|&index| read(index, "level").is_some_and(|level| level == "2\n"))?;
+    read(index, "size")?.strip_suffix("K\n")?.parse().ok()
+}
