@@ -8,16 +8,12 @@ use super::boundary::boundary;
 use super::convert::put;
 use crate::error::{Result, ensure, error};
 use crate::odla::process;
-
-const ALIGNMENT: usize = 64;
+use crate::sys::heap;
 
 unsafe fn allocate(out: *mut *mut odla_void, size: usize) -> Result<()> {
     let block = || {
-        let mut block = ptr::null_mut();
-        // SAFETY: `block` is writable, and the alignment is a power of two.
-        if unsafe { libc::posix_memalign(&mut block, ALIGNMENT, size.max(1)) } != 0 {
-            return Err(error!(OutOfMemory, "cannot allocate {size} bytes"));
-        }
+        let block = heap::allocate(size);
+        let block = block.ok_or_else(|| error!(OutOfMemory, "cannot allocate {size} bytes"))?;
         process::write().allocations.insert(block.addr());
         Ok(block)
     };
@@ -28,8 +24,8 @@ unsafe fn allocate(out: *mut *mut odla_void, size: usize) -> Result<()> {
 fn free(block: *mut odla_void) -> Result<()> {
     let known = block.is_null() || process::write().allocations.remove(&block.addr());
     ensure!(known, "the memory at {block:p} was freed already, or not allocated by this library");
-    // SAFETY: the block is NULL, or came from `posix_memalign` and is freed this once.
-    unsafe { libc::free(block) };
+    // SAFETY: the block is NULL, or came from `heap::allocate` and is freed this once.
+    unsafe { heap::free(block) };
     Ok(())
 }
 

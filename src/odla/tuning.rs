@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::config::Tuning;
-use super::device;
 use super::model::Settings;
 use crate::backend::cpu;
 use crate::backend::{Journal, Position, Tuner};
 use crate::error::{ErrorKind, Result, invalid};
 use crate::formats::TuningCache;
-use crate::sys::Lock;
+use crate::sys::{Lock, machine};
 
 type Listen = dyn Fn(Position) + Send + Sync;
 
@@ -28,7 +27,7 @@ impl Eq for Listener {}
 
 /// What winners are kept under. Those of another CPU or release say nothing about this one.
 pub(super) fn machine_key() -> String {
-    let (cpu, isa) = (device::cpu_identity(), cpu::instruction_set());
+    let (cpu, isa) = (machine::cpu_identity(), cpu::instruction_set());
     format!("{cpu}, {isa}, odla-rs {}", env!("CARGO_PKG_VERSION"))
 }
 

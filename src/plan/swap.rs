@@ -2,12 +2,9 @@
 //!
 //! It is read and written, and not mapped, so that a failing disk is an error and not a signal.
 
-#![expect(unsafe_code, reason = "only libc has the limit on files, and advice on reading")]
-
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,6 +13,7 @@ use tempfile::tempfile_in;
 
 use super::Kernel;
 use crate::error::{Error, Result, error};
+use crate::sys::files;
 
 /// What a [`Transfer`] does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,7 +69,7 @@ impl SwapFile {
         let done = self.open(directory).and_then(|file| match direction {
             Direction::Spill => spill(file, inputs[0], bytes),
             Direction::Prefetch => {
-                prefetch(file, bytes);
+                files::prefetch(file, bytes);
                 Ok(())
             }
             Direction::Load => file.read_exact_at(outputs[0], bytes.start as u64),
@@ -95,21 +93,10 @@ impl SwapFile {
 }
 
 fn spill(file: &File, value: &[u8], bytes: &Range<usize>) -> io::Result<()> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is writable.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &raw mut limit) };
-    // Writing past the limit would raise a signal that ends the process.
-    if bytes.end as libc::rlim_t > limit.rlim_cur {
+    if !files::is_within_size_limit(bytes.end) {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
     file.write_all_at(value, bytes.start as u64)
-}
-
-/// Advice that the system does not take costs only time, so this cannot fail.
-fn prefetch(file: &File, bytes: &Range<usize>) {
-    let (start, length) = (bytes.start as libc::off_t, bytes.len() as libc::off_t);
-    // SAFETY: the call touches no memory of ours.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), start, length, libc::POSIX_FADV_WILLNEED) };
 }
 
 fn failure(directory: &Path, cause: &io::Error) -> Error {

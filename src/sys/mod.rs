@@ -1,9 +1,14 @@
-//! What is particular to the operating system: forks, the locks that survive them, and threads.
+//! What is particular to the operating system: forks and the locks that survive them, threads,
+//! files, shared libraries, and facts about the machine.
 
 mod affinity;
 mod environment;
+pub(crate) mod files;
 mod fork;
+pub(crate) mod heap;
+pub(crate) mod loader;
 mod lock;
+pub(crate) mod machine;
 mod mutex;
 
 pub(crate) use affinity::{as_library, default_threads, spawn};

@@ -1,30 +1,24 @@
 //! Shared libraries, from files or from memory.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::c_void;
 use std::fmt::{self, Display};
 use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use super::registry::text;
 use crate::error::{Error, Result, error};
-use crate::sys::{Mutex, MutexGuard};
+use crate::sys::loader::{self, Handle};
+use crate::sys::{Mutex, MutexGuard, files};
 use crate::tensor::try_with_capacity;
-
-/// Tells a file from one that has taken its place: the device, the inode, and when it was written.
-type Version = (u64, u64, i64, i64);
 
 /// What has been loaded. The system's loader knows a library by its name, and would take a new
 /// file for an old one of that name which it still has.
 struct Loaded {
-    /// The version that each path had when the loader was last given it.
-    files: Vec<(PathBuf, Version, Weak<Library>)>,
+    /// What was at each path when the loader was last given it.
+    files: Vec<(PathBuf, Metadata, Weak<Library>)>,
     /// These stay, since their names are file descriptors, which must never be used again.
     copies: Vec<Arc<Library>>,
 }
@@ -48,8 +42,9 @@ impl Library {
     pub fn open(path: &Path) -> Result<Arc<Self>> {
         let opened = match path.metadata() {
             Ok(metadata) => Self::open_file(path, &metadata),
-            Err(_) if path.file_name() == Some(path.as_os_str()) => Handle::load(path)
-                .map(|handle| Arc::new(Self { handle, path: path.into(), file: None })),
+            Err(_) if path.file_name() == Some(path.as_os_str()) => {
+                load(path).map(|handle| Arc::new(Self { handle, path: path.into(), file: None }))
+            }
             Err(cause) => Err(unloadable(cause)),
         };
         opened.map_err(|error| error.within(path.display()))
@@ -61,10 +56,9 @@ impl Library {
         }
         let path = fs::canonicalize(path).map_err(unloadable)?;
         let file = File::open(&path).map_err(unloadable)?;
-        let version = (metadata.dev(), metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
         let known = loaded().files.iter().find(|known| known.0 == path).cloned();
         if let Some((_, earlier, library)) = known {
-            if earlier != version && Handle::find(&c_path(&path)?, 0).is_some() {
+            if !is_unchanged(&earlier, metadata) && loader::is_loaded(&path) {
                 return Self::from_bytes(&path, &read(&file)?);
             }
             if let Some(library) = library.upgrade() {
@@ -72,10 +66,10 @@ impl Library {
             }
         }
         expect_whole(&file)?;
-        let library = Arc::new(Self { handle: Handle::load(&path)?, path, file: Some(file) });
+        let library = Arc::new(Self { handle: load(&path)?, path, file: Some(file) });
         let files = &mut loaded().files;
         files.retain(|known| known.0 != library.path);
-        files.push((library.path.clone(), version, Arc::downgrade(&library)));
+        files.push((library.path.clone(), metadata.clone(), Arc::downgrade(&library)));
         Ok(library)
     }
 
@@ -86,10 +80,10 @@ impl Library {
         if let Some(copy) = copies.iter().find(|copy| copy.bytes().is_ok_and(|own| own == bytes)) {
             return Ok(copy.clone());
         }
-        let mut file = memory_file().map_err(unloadable)?;
+        let mut file = files::in_memory(c"odla-library").map_err(unloadable)?;
         file.write_all(bytes).map_err(unloadable)?;
         expect_whole(&file)?;
-        let handle = Handle::load(format!("/proc/self/fd/{}", file.as_raw_fd()).as_ref())?;
+        let handle = load(&files::descriptor_path(&file))?;
         let library = Arc::new(Self { handle, path: path.into(), file: Some(file) });
         loaded().copies.push(library.clone());
         Ok(library)
@@ -109,14 +103,8 @@ impl Library {
 
     /// The address of a symbol of its own. Those of the libraries that it links to do not count.
     pub(super) fn symbol(&self, name: &str) -> Result<NonNull<c_void>> {
-        // SAFETY: the handle is open, and the name is a C string.
-        let find = |name: CString| unsafe { libc::dlsym(self.handle.0.as_ptr(), name.as_ptr()) };
-        let found = CString::new(name).ok().map(find).and_then(NonNull::new);
-        let is_own = |found: &NonNull<_>| {
-            Handle::around(found.as_ptr(), 0).is_some_and(|home| home.0 == self.handle.0)
-        };
         let missing = || error!(Library, "{} has no symbol {name:?}", self.path.display());
-        found.filter(is_own).ok_or_else(missing)
+        self.handle.symbol(name).ok_or_else(missing)
     }
 }
 
@@ -126,71 +114,27 @@ impl fmt::Debug for Library {
     }
 }
 
-/// One of the loader's references to a library.
-struct Handle(NonNull<c_void>);
-
-// SAFETY: the loader's functions take a handle on any thread.
-unsafe impl Send for Handle {}
-// SAFETY: as above.
-unsafe impl Sync for Handle {}
-
-impl Handle {
-    fn load(path: &Path) -> Result<Self> {
-        let name = c_path(path)?;
-        // Binding every symbol now turns a missing one into an error, and not an exit in a run.
-        let load = || Self::open(&name, libc::RTLD_NOW | libc::RTLD_LOCAL).ok_or_else(last_error);
-        let loaded = load().or_else(|message| {
-            if !message.contains(": TVM") {
-                return Err(message);
-            }
-            // It imports TVM's functions, which are hidden if the program opened us locally.
-            drop(Self::around(Self::load as *const c_void, libc::RTLD_GLOBAL));
-            load()
-        });
-        loaded.map_err(unloadable)
-    }
-
-    /// The library of this name, if it is loaded. It is given the `flags` too.
-    fn find(name: &CStr, flags: c_int) -> Option<Self> {
-        Self::open(name, libc::RTLD_LAZY | libc::RTLD_NOLOAD | flags)
-    }
-
-    /// Like [`Handle::find`], for the library that holds `address`.
-    fn around(address: *const c_void, flags: c_int) -> Option<Self> {
-        let mut info = MaybeUninit::<libc::Dl_info>::zeroed();
-        // SAFETY: `dladdr` takes any address, and leaves the name null or makes it a C string.
-        let name = unsafe {
-            libc::dladdr(address, info.as_mut_ptr());
-            CStr::from_ptr(info.assume_init().dli_fname.as_ref()?)
-        };
-        Self::find(name, flags)
-    }
-
-    fn open(name: &CStr, flags: c_int) -> Option<Self> {
-        // SAFETY: the name is a C string, and whoever named the library vouches for its code.
-        NonNull::new(unsafe { libc::dlopen(name.as_ptr(), flags) }).map(Self)
-    }
+fn load(path: &Path) -> Result<Handle> {
+    // SAFETY: whoever named the library vouches for its code.
+    let load = || unsafe { Handle::load(path) };
+    let loaded = load().or_else(|message| {
+        if !message.contains(": TVM") {
+            return Err(message);
+        }
+        // It imports TVM's functions, which are among ours.
+        loader::export_own_symbols();
+        load()
+    });
+    loaded.map_err(unloadable)
 }
 
-impl Drop for Handle {
-    fn drop(&mut self) {
-        // SAFETY: the handle is open, and whatever calls the library's code holds one.
-        unsafe { libc::dlclose(self.0.as_ptr()) };
-    }
-}
-
-/// Why the loader last failed on this thread.
-fn last_error() -> String {
-    // SAFETY: the message is a C string of this thread's, or null.
-    unsafe { text(libc::dlerror()) }
+/// Tells a file from one that has taken its place.
+fn is_unchanged(earlier: &Metadata, now: &Metadata) -> bool {
+    files::is_same(earlier, now) && earlier.modified().ok() == now.modified().ok()
 }
 
 fn unloadable(cause: impl Display) -> Error {
     error!(Library, "the library cannot be loaded: {cause}")
-}
-
-fn c_path(path: &Path) -> Result<CString> {
-    CString::new(path.as_os_str().as_bytes()).map_err(unloadable)
 }
 
 fn length(file: &File) -> Result<u64> {
@@ -219,20 +163,4 @@ fn expect_whole(file: &File) -> Result<()> {
         ))),
         _ => Ok(()),
     }
-}
-
-/// A file that has no name, and that no other process can change.
-#[cfg(target_os = "linux")]
-fn memory_file() -> io::Result<File> {
-    // SAFETY: the name is a C string.
-    match unsafe { libc::memfd_create(c"odla-library".as_ptr(), libc::MFD_CLOEXEC) } {
-        ..0 => Err(io::Error::last_os_error()),
-        // SAFETY: the descriptor is new, so nothing else owns it.
-        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn memory_file() -> io::Result<File> {
-    Err(io::ErrorKind::Unsupported.into())
 }

@@ -7,8 +7,9 @@ use std::cell::RefCell;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{is_same_inode, real_path};
+use super::real_path;
 use crate::error::{Result, invalid};
+use crate::sys::files;
 
 thread_local! {
     /// The claims of the job that this thread is doing.
@@ -79,7 +80,7 @@ impl fmt::Display for Claim {
 /// Whether both paths lead to one regular file, or would once it was written.
 fn is_one_file(a: &Path, b: &Path) -> bool {
     match (a.metadata(), b.metadata()) {
-        (Ok(a), Ok(b)) => a.is_file() && is_same_inode(&a, &b),
+        (Ok(a), Ok(b)) => a.is_file() && files::is_same(&a, &b),
         _ => matches!((real_path(a), real_path(b)), (Ok(a), Ok(b)) if a == b),
     }
 }

@@ -3,14 +3,14 @@
 pub mod claims;
 mod write;
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 pub use write::{Staged, remove_abandoned, replace, replace_with};
 
 use crate::error::{Error, Result, ensure, error};
+use crate::sys::files;
 use crate::tensor::try_with_capacity;
 
 /// The error of a failed read.
@@ -55,22 +55,17 @@ pub fn real_folder(path: &Path) -> io::Result<PathBuf> {
 
 /// The absolute path at which a chain of symbolic links ends, whether or not anything is there.
 ///
-/// A link in `/proc`, where `/dev/stdout` leads, is an end too. It stands for an open file, which
-/// may have no name.
+/// The link of a descriptor is an end too, since its file may have no name.
 fn follow_links(path: &Path) -> io::Result<PathBuf> {
     // The system walks it first, and so refuses a loop, or a link that its policy forbids.
     path.try_exists()?;
     let mut path = path::absolute(path)?;
     while let Ok(target) = path.read_link() {
         let folder = real_folder(&path)?;
-        if folder.starts_with("/proc") {
+        if files::holds_descriptors(&folder) {
             break;
         }
         path = folder.join(target);
     }
     Ok(path)
-}
-
-fn is_same_inode(a: &Metadata, b: &Metadata) -> bool {
-    (a.dev(), a.ino()) == (b.dev(), b.ino())
 }

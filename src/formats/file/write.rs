@@ -1,16 +1,15 @@
 //! Writes every file of the library and of the command, whole or not at all.
 
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
-use super::{follow_links, is_same_inode, real_folder};
+use super::{follow_links, real_folder};
 use crate::error::{Error, Result, ensure, error};
+use crate::sys::files;
 
 /// How the name of a file begins and ends while it is being written.
 const PREFIX: &str = ".odla-";
@@ -70,31 +69,24 @@ impl<'a> Staged<'a> {
 
 /// An empty file beside `target`, with the mode and the owner of the `old` one there.
 fn successor(target: &Path, old: Option<&Metadata>) -> io::Result<NamedTempFile> {
-    let create = |mode| {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(PREFIX).suffix(SUFFIX).permissions(Permissions::from_mode(mode));
-        builder.tempfile_in(real_folder(target)?)
+    let (mut builder, folder) = (tempfile::Builder::new(), real_folder(target)?);
+    builder.prefix(PREFIX).suffix(SUFFIX);
+    let Some(old) = old else {
+        return builder.permissions(files::default_permissions()).tempfile_in(folder);
     };
-    let Some(old) = old else { return create(0o666) };
     if old.permissions().readonly() {
         // Renaming would override the protection, so the system is asked if we may.
         File::options().write(true).open(target)?;
     }
-    let new = create(0o600)?;
-    // Only root may give a file away, and only a member may choose its group.
-    let _ = fchown(&new, Some(old.uid()), None);
-    let _ = fchown(&new, None, Some(old.gid()));
-    new.as_file().set_permissions(old.permissions()).map(|()| new)
+    // It starts out open to its owner alone.
+    let new = builder.tempfile_in(folder)?;
+    files::inherit_access(new.as_file(), old).map(|()| new)
 }
 
 /// Opens a device, a pipe, or the link of a descriptor, none of which may be replaced.
 fn open_stream(path: &Path) -> io::Result<File> {
     // Opened anew, a standard stream that goes to a file would overwrite what has been printed.
-    let (wanted, stdout, stderr) = (path.metadata()?, io::stdout(), io::stderr());
-    let standard = [stdout.as_fd(), stderr.as_fd()].into_iter();
-    let mut shared = standard.flat_map(|stream| stream.try_clone_to_owned()).map(File::from);
-    let found = shared.find(|file| file.metadata().is_ok_and(|own| is_same_inode(&own, &wanted)));
-    found.map_or_else(|| File::create(path), Ok)
+    files::standard_stream(&path.metadata()?).map_or_else(|| File::create(path), Ok)
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> Error {
