@@ -39,7 +39,7 @@ impl Computation {
         let cache = EngineCache::from_environment();
         Arc::new(Self {
             handle,
-            draft: Lock::new(GraphBuilder::new(handle).selecting(&config.build.selection)),
+            draft: Lock::new(GraphBuilder::new(handle).selecting(&config.build.selection())),
             settings: Mutex::new(Settings { config, cache, ..Settings::default() }),
             executor: Executor::default(),
             model: OnceCell::new(),
@@ -152,7 +152,7 @@ impl Computation {
     pub fn read_config(&self, json: &[u8]) -> Result<()> {
         let config = self.settings.lock().config.clone();
         let config = config.with(json)?.load_extensions(&config)?;
-        let (mut draft, selection) = (self.draft(), config.build.selection.clone());
+        let (mut draft, selection) = (self.draft(), config.build.selection());
         self.configure_with(&draft, |settings| settings.config = config)?;
         let is_open = self.failure.get().is_none() && !self.is_compiled();
         if is_open { draft.select(&selection) } else { Ok(()) }

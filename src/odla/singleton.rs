@@ -24,7 +24,7 @@ pub(crate) fn create() -> Result<Handle> {
     let config = Config::from_environment()?;
     let mut process = process::write();
     let current = process.current.find::<Computation>(&process.objects);
-    if !(config.singleton && current.is_some_and(|current| current.is_fresh())) {
+    if !(config.singleton() && current.is_some_and(|current| current.is_fresh())) {
         process.current = Handle::insert(&mut process.objects, |new| Computation::new(new, config));
     }
     ACTIVE.set(process.current);

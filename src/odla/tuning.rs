@@ -68,19 +68,19 @@ fn load_or_create(path: &Path) -> Result<TuningCache> {
 impl Settings {
     /// The name of the tuning mode, and the cache file.
     pub fn tuning(&self) -> (&'static str, Option<PathBuf>) {
-        (self.config.build.tuning.name(), self.config.build.cache_file.clone())
+        (self.config.build.tuning.mode.name(), self.config.build.tuning.cache_file.clone())
     }
 
     /// The tuner that the configuration asks for, or that a stored executable came with.
     pub(super) fn tuner(&self) -> Result<Option<Tuner>> {
         let build = &self.config.build;
-        if build.tuning == Tuning::Disabled {
+        if build.tuning.mode == Tuning::Disabled {
             return Ok(self.config.record.winners.clone().map(|winners| Tuner::new(winners, None)));
         }
-        let path = build.cache_file.as_ref();
+        let path = build.tuning.cache_file.as_ref();
         let path = path.ok_or_else(|| invalid!("this \"mode\" needs a \"cache_file\""))?;
         build.claim_cache_file()?;
-        let is_timing = build.tuning == Tuning::TuneAndCache;
+        let is_timing = build.tuning.mode == Tuning::TuneAndCache;
         let mut cache = if is_timing { load_or_create(path) } else { TuningCache::load(path) }?;
         let machine = machine_key();
         let winners = cache.0.remove(&machine).unwrap_or_default();

@@ -150,7 +150,7 @@ def test_a_hint_starts_a_stage(monkeypatch: pytest.MonkeyPatch) -> None:
     [
         ("lefft", {"core": 0}, 'the nearest is "left"'),
         ("left", {"kernel": "fast"}, 'found "fast"'),
-        ("left", {"kernal": "direct"}, '"kernal": expected the key'),
+        ("left", {"kernal": "direct"}, "unknown field `kernal`"),
         ("right", {"kernel": "winograd"}, 'expected a kernel of ["direct"]'),
         ("dense", {"kernel": "direct"}, "needs a convolution"),
         ("rows", {"core": 0}, "has no step"),
@@ -162,7 +162,7 @@ def test_a_hint_starts_a_stage(monkeypatch: pytest.MonkeyPatch) -> None:
 )
 def test_a_bad_hint_is_named(node: str, hint: object, message: str) -> None:
     error = odla("compile", "model.onnx", "-o", "model.odla", *hinted(**{node: hint}), status=1)
-    assert f'the hint for "{node}"' in error and message in error
+    assert (f'the hint for "{node}"' in error or f'"hints": "{node}"' in error) and message in error
     assert not Path("model.odla").exists()
 
 

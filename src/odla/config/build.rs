@@ -1,43 +1,81 @@
 //! The `build` section, which says how a computation is compiled.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-use super::hints;
-use super::keys::{Key, count, expected, flag, one_of, section, text};
-use crate::backend::Hints;
+use super::values::{Id, Index, Whole, one_of};
+use crate::backend::cpu::{CONV_KERNELS, MAX_THREADS};
+use crate::backend::{Hint, Hints, KernelHint};
 use crate::error::Result;
 use crate::formats::file::claims;
 use crate::odla::draft::Selection;
 
-pub(super) const KEYS: &[Key] = &[
-    ("fusing", |c, v| flag(v).map(|on| c.build.fusing = on)),
-    ("optimize_data", |c, v| flag(v).map(|on| c.build.optimize_data = on)),
-    ("debug", |c, v| flag(v).map(|on| c.build.selection.debug = on)),
-    ("outputs", |c, v| ids(v).map(|ids| c.build.selection.outputs = ids)),
-    ("tuning", |c, v| section(c, v, TUNING_KEYS)),
-    ("graph_dumps_dir", |c, v| path(v).map(|path| c.build.graph_dumps_dir = path)),
-    ("hints", |c, v| hints::read(v).map(|hints| c.build.hints = hints.into())),
-];
+/// The build options.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(in crate::odla) struct Build {
+    pub fusing: bool,
+    pub optimize_data: bool,
+    debug: bool,
+    outputs: Vec<Id>,
+    pub tuning: TuningKeys,
+    #[serde(deserialize_with = "path")]
+    pub graph_dumps_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "hints")]
+    pub hints: Arc<Hints>,
+}
 
-const TUNING_KEYS: &[Key] = &[
-    ("mode", |c, v| one_of(v, &TUNING_MODES).map(|mode| c.build.tuning = mode)),
-    ("cache_file", |c, v| path(v).map(|path| c.build.cache_file = path)),
-];
+impl Default for Build {
+    fn default() -> Self {
+        Self {
+            fusing: true,
+            optimize_data: true,
+            debug: false,
+            outputs: Vec::new(),
+            tuning: TuningKeys::default(),
+            graph_dumps_dir: None,
+            hints: Arc::default(),
+        }
+    }
+}
 
-/// In the order of the variants.
-const TUNING_MODES: [(&str, Tuning); 3] = [
-    ("disabled", Tuning::Disabled),
-    ("use_cache", Tuning::UseCache),
-    ("tune_and_cache", Tuning::TuneAndCache),
-];
+impl Build {
+    /// What is asked of the outputs.
+    pub fn selection(&self) -> Selection {
+        let outputs = self.outputs.iter().map(|id| id.0.clone()).collect();
+        Selection { outputs, debug: self.debug }
+    }
+
+    /// Claims the cache file, if tuning uses one.
+    pub fn claim_cache_file(&self) -> Result<()> {
+        const ROLE: &str = "the tuning cache";
+        match (self.tuning.mode, &self.tuning.cache_file) {
+            (Tuning::UseCache, Some(path)) => claims::read(path, ROLE),
+            (Tuning::TuneAndCache, Some(path)) => claims::write(path, ROLE),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The `tuning` section.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(in crate::odla) struct TuningKeys {
+    pub mode: Tuning,
+    #[serde(deserialize_with = "path")]
+    pub cache_file: Option<PathBuf>,
+}
 
 /// Where the choices for each step come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(in crate::odla) enum Tuning {
     /// The kernels' formulas.
+    #[default]
     Disabled,
     /// The cache file, and else the formulas.
     UseCache,
@@ -48,59 +86,45 @@ pub(in crate::odla) enum Tuning {
 impl Tuning {
     /// What a configuration calls it.
     pub fn name(self) -> &'static str {
-        TUNING_MODES[self as usize].0
-    }
-}
-
-/// The build options.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(in crate::odla) struct Build {
-    pub fusing: bool,
-    pub optimize_data: bool,
-    pub selection: Selection,
-    pub tuning: Tuning,
-    pub cache_file: Option<PathBuf>,
-    pub graph_dumps_dir: Option<PathBuf>,
-    pub hints: Arc<Hints>,
-}
-
-impl Default for Build {
-    fn default() -> Self {
-        Self {
-            fusing: true,
-            optimize_data: true,
-            selection: Selection::default(),
-            tuning: Tuning::Disabled,
-            cache_file: None,
-            graph_dumps_dir: None,
-            hints: Arc::default(),
+        match self {
+            Self::Disabled => "disabled",
+            Self::UseCache => "use_cache",
+            Self::TuneAndCache => "tune_and_cache",
         }
     }
 }
 
-impl Build {
-    /// Claims the cache file, if tuning uses one.
-    pub fn claim_cache_file(&self) -> Result<()> {
-        const ROLE: &str = "the tuning cache";
-        match (self.tuning, &self.cache_file) {
-            (Tuning::UseCache, Some(path)) => claims::read(path, ROLE),
-            (Tuning::TuneAndCache, Some(path)) => claims::write(path, ROLE),
-            _ => Ok(()),
-        }
-    }
+/// Unlike in the rest of a configuration, an unknown key is an error: a hint is to be followed.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HintKeys {
+    #[serde(deserialize_with = "kernel")]
+    kernel: Option<KernelHint>,
+    core: Option<Whole<0, { MAX_THREADS as i64 - 1 }>>,
+    stage: Option<Index>,
+    after: Vec<Id>,
+}
+
+fn hints<'de, D: Deserializer<'de>>(value: D) -> Result<Arc<Hints>, D::Error> {
+    let hint = |(id, HintKeys { kernel, core, stage, after }): (String, _)| {
+        let after = after.into_iter().map(|id| id.0.into()).collect();
+        (
+            id.into(),
+            Hint { kernel, core: core.map(Whole::get), stage: stage.map(Whole::get), after },
+        )
+    };
+    Ok(Hints(BTreeMap::deserialize(value)?.into_iter().map(hint).collect()).into())
+}
+
+fn kernel<'de, D: Deserializer<'de>>(value: D) -> Result<Option<KernelHint>, D::Error> {
+    let names = [&CONV_KERNELS[..], &["reference"]].concat();
+    Ok(Some(match one_of(&Value::deserialize(value)?, &names).map_err(de::Error::custom)? {
+        "reference" => KernelHint::Reference,
+        name => KernelHint::Conv(name),
+    }))
 }
 
 /// An empty path takes back an earlier one.
-fn path(value: &Value) -> Result<Option<PathBuf>> {
-    text(value).map(|path| (!path.is_empty()).then(|| path.into()))
-}
-
-/// A list of ids, in which an integer stands for its digits.
-pub(super) fn ids<T: From<String>>(value: &Value) -> Result<Vec<T>> {
-    let id = |id: &Value| match id {
-        Value::String(name) => Ok(name.clone().into()),
-        Value::Number(_) => count(id, 0..=u16::MAX.into()).map(|number| number.to_string().into()),
-        _ => Err(expected("an id", id)),
-    };
-    value.as_array().ok_or_else(|| expected("a list of ids", value))?.iter().map(id).collect()
+fn path<'de, D: Deserializer<'de>>(value: D) -> Result<Option<PathBuf>, D::Error> {
+    String::deserialize(value).map(|path| (!path.is_empty()).then(|| path.into()))
 }

@@ -1,24 +1,24 @@
 //! The `memory` section, which docs/memory.md describes.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
-use serde_json::Value;
+use serde::Deserialize;
 
-use super::keys::{Key, count, expected, one_of, text};
+use super::values::{INT_MAX, Whole};
 use super::{Config, Mode};
 use crate::error::{Result, ensure, error, invalid};
-use crate::graph::{Graph, Op};
+use crate::graph::Graph;
 use crate::odla::process;
 use crate::passes::FusedInto;
-use crate::plan;
-use crate::plan::{Order, Saving, SharedArena};
+use crate::plan::{self, Order, Saving, SharedArena};
 
 /// JSON holds every whole number up to this one exactly.
-const MAX_BUDGET: usize = 1 << 53;
+const MAX_BUDGET: i64 = 1 << 53;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 enum Strategy {
     #[default]
     None,
@@ -27,70 +27,47 @@ enum Strategy {
     Swap,
 }
 
-const STRATEGIES: [(&str, Strategy); 4] = [
-    ("none", Strategy::None),
-    ("sublinear", Strategy::Sublinear),
-    ("dtr", Strategy::Dtr),
-    ("swap", Strategy::Swap),
-];
-
-pub(super) const KEYS: &[Key] = &[
-    ("strategy", |c, v| one_of(v, &STRATEGIES).map(|strategy| c.memory.strategy = strategy)),
-    ("budget_bytes", |c, v| count(v, 0..=MAX_BUDGET).map(|n| c.memory.budget = Some(n))),
-    ("swap_dir", |c, v| text(v).map(|path| c.memory.swap_dir = Some(Path::new(path).into()))),
-    ("priorities", |c, v| priorities(v).map(|map| c.memory.priorities = map)),
-    ("shared_arena", |c, v| text(v).map(|name| c.memory.shared_arena = Some(name.into()))),
-];
-
 /// The keys of the section.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub(super) struct Memory {
     strategy: Strategy,
-    budget: Option<usize>,
-    pub swap_dir: Option<Arc<Path>>,
-    priorities: BTreeMap<Arc<str>, i32>,
+    budget_bytes: Option<Whole<0, MAX_BUDGET>>,
+    swap_dir: Option<PathBuf>,
+    priorities: BTreeMap<String, Whole<{ i32::MIN as i64 }, INT_MAX>>,
     shared_arena: Option<String>,
-}
-
-fn priorities(value: &Value) -> Result<BTreeMap<Arc<str>, i32>> {
-    let entries = value.as_object().ok_or_else(|| expected("an object", value))?;
-    let entry = |(id, value): (&String, &Value)| {
-        let priority = value.as_f64().filter(|&number| f64::from(number as i32) == number);
-        let wrong = || expected("a whole number of 32 bits", value).within(format_args!("{id:?}"));
-        Ok((id.as_str().into(), priority.ok_or_else(wrong)? as i32))
-    };
-    entries.iter().map(entry).collect()
 }
 
 impl Config {
     /// Refuses keys that do not go together, or with `graph`, whose nodes have the caller's ids.
     pub(in crate::odla) fn check_memory(&self, graph: &Graph) -> Result<()> {
         let checked = self.memory.check(graph, self.mode);
-        checked.map_err(|error| error.within(format_args!("{}: \"memory\"", self.origin)))
+        checked.map_err(|error| error.within(format_args!("{}: \"memory\"", self.origin())))
     }
 
     /// What is asked of each plan's arena.
     pub(in crate::odla) fn memory(&self) -> plan::Memory {
-        let Memory { strategy, budget, swap_dir, shared_arena, .. } = &self.memory;
+        let Memory { strategy, budget_bytes, swap_dir, shared_arena, .. } = &self.memory;
         let saving = match (strategy, swap_dir) {
             (Strategy::None, _) => Saving::None,
             (Strategy::Sublinear, _) => Saving::Sublinear,
-            (Strategy::Swap, Some(directory)) => Saving::Swap(directory.clone()),
+            (Strategy::Swap, Some(directory)) => Saving::Swap(directory.as_path().into()),
             // A stored executable names no directory, and meets its budget without one.
             (Strategy::Dtr | Strategy::Swap, _) => Saving::Evict,
         };
         let shared = shared_arena.as_deref().filter(|_| !self.mode.is_pipeline()).map(arena_named);
-        plan::Memory { saving, budget: *budget, shared }
+        plan::Memory { saving, budget: budget_bytes.map(Whole::get), shared }
     }
 
     /// What is asked of the order of steps.
     pub(in crate::odla) fn order(&self, fused_into: &FusedInto) -> Order {
-        let mut priorities = self.memory.priorities.clone();
-        // A node that the passes have merged into another hands its priority on.
-        for (id, &priority) in &self.memory.priorities {
-            if let Some(heir) = fused_into.get(id) {
-                let least = priorities.entry(heir.clone()).or_insert(priority);
-                *least = priority.min(*least);
+        let mut priorities = BTreeMap::new();
+        for (id, &Whole(priority)) in &self.memory.priorities {
+            // A node that the passes have merged into another hands its priority on.
+            let heir = fused_into.get(id.as_str()).cloned();
+            for id in heir.into_iter().chain([id.as_str().into()]) {
+                let least = priorities.entry(id).or_insert(i32::MAX);
+                *least = (priority as i32).min(*least);
             }
         }
         Order {
@@ -105,7 +82,10 @@ impl Config {
 impl Memory {
     fn check(&self, graph: &Graph, mode: Mode) -> Result<()> {
         let evicts = matches!(self.strategy, Strategy::Dtr | Strategy::Swap);
-        ensure!(!evicts || self.budget.is_some(), "\"dtr\" and \"swap\" need \"budget_bytes\"");
+        ensure!(
+            !evicts || self.budget_bytes.is_some(),
+            "\"dtr\" and \"swap\" need \"budget_bytes\""
+        );
         ensure!(
             self.shared_arena.is_none() || !mode.is_pipeline(),
             "a pipeline works on several requests at once, so it cannot have a \"shared_arena\""
@@ -117,7 +97,7 @@ impl Memory {
                 return Err(error!(FileNotFound, "\"swap_dir\": {path:?} is not a directory"));
             }
         }
-        let mut unknown: HashSet<_> = self.priorities.keys().collect();
+        let mut unknown: HashSet<_> = self.priorities.keys().map(String::as_str).collect();
         strike_ids(graph, &mut unknown);
         match unknown.into_iter().min() {
             Some(id) => Err(invalid!("\"priorities\": no node has the id {id:?}")),
@@ -127,17 +107,13 @@ impl Memory {
 }
 
 /// Takes the ids of a graph's nodes out of `ids`.
-fn strike_ids(graph: &Graph, ids: &mut HashSet<&Arc<str>>) {
+fn strike_ids(graph: &Graph, ids: &mut HashSet<&str>) {
     for node in graph.nodes() {
         if ids.is_empty() {
             return;
         }
-        ids.remove(&node.source);
-        match &node.op {
-            Op::If(op) => op.branches.iter().for_each(|branch| strike_ids(branch, ids)),
-            Op::Loop(op) => strike_ids(&op.body, ids),
-            _ => {}
-        }
+        ids.remove(&*node.source);
+        node.op.subgraphs().iter().for_each(|subgraph| strike_ids(subgraph, ids));
     }
 }
 

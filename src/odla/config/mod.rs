@@ -2,32 +2,38 @@
 //! our own. docs/configuration.md describes it.
 
 mod build;
-mod extensions;
-mod hints;
-mod keys;
+mod layers;
 mod memory;
 mod models;
 mod policy;
 mod stage_map;
 mod stored;
+mod values;
 
 use std::io::ErrorKind;
+use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 pub(super) use build::Tuning;
-pub(super) use extensions::load_configured_extensions;
+use layers::Layers;
 pub(crate) use policy::{Items, Policy};
+use serde::Deserialize;
 use serde_json::Value;
 use stage_map::StageMap;
+use values::{Count, Whole, unused};
 
-use crate::error::{Result, error, invalid};
+use crate::backend::cpu::MAX_THREADS;
+use crate::backend::external::registry;
+use crate::error::{Result, ensure, error, invalid};
 use crate::formats::file::claims;
 
 /// Who runs a computation's requests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum Mode {
     /// The caller.
+    #[default]
     Sequence,
     /// One thread, which merges those that are waiting.
     Parallel,
@@ -43,56 +49,50 @@ impl Mode {
     }
 }
 
-/// The keys that have an effect. A number that is not given is left to an item or a default.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// odla_popart has two queues. One serves for both.
+#[derive(Deserialize)]
+enum QueueType {
+    LockFreeQueue,
+    ContextQueues,
+}
+
+/// The keys. What is not given is left to an item or a default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
 pub(crate) struct Config {
-    /// What messages call it: the path of its file, if it has one.
-    origin: String,
+    #[serde(rename = "execution_mode")]
     mode: Mode,
-    batches_per_step: Option<usize>,
+    batches_per_step: Option<Count>,
     /// The other spelling. odla_popart ignores it, so callers have not sized their buffers by it.
-    batch_per_step: Option<usize>,
-    ipu_num: Option<usize>,
+    batch_per_step: Option<Count>,
+    ipu_num: Option<Count>,
     pipeline: StageMap,
-    queue_capacity: usize,
+    queue_capacity: Option<Count>,
     debug: bool,
     load_onnx: bool,
     load_onnx_path: Option<PathBuf>,
     save_model: bool,
-    save_model_path: PathBuf,
-    pub(super) singleton: bool,
-    threads: Option<usize>,
+    save_model_path: Option<PathBuf>,
+    singleton: Option<bool>,
+    threads: Option<Whole<1, { MAX_THREADS as i64 }>>,
     extensions: Vec<PathBuf>,
     pub(super) embed_extensions: bool,
     pub(super) build: build::Build,
     memory: memory::Memory,
+    // These describe Graphcore's hardware and software.
+    #[serde(deserialize_with = "unused")]
+    version: PhantomData<String>,
+    #[serde(deserialize_with = "unused")]
+    sdk_version: PhantomData<String>,
+    #[serde(deserialize_with = "unused")]
+    amp: PhantomData<f64>,
+    #[serde(deserialize_with = "unused")]
+    queue_type: PhantomData<QueueType>,
+    /// The path of its file, if it has one.
+    #[serde(skip)]
+    origin: Option<String>,
+    #[serde(skip)]
     pub(super) record: stored::Record,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            origin: "the configuration".into(),
-            mode: Mode::Sequence,
-            batches_per_step: None,
-            batch_per_step: None,
-            ipu_num: None,
-            pipeline: StageMap::default(),
-            queue_capacity: 1 << 20,
-            debug: false,
-            load_onnx: false,
-            load_onnx_path: None,
-            save_model: false,
-            save_model_path: "odla_popart_saved.onnx".into(),
-            singleton: true,
-            threads: None,
-            extensions: Vec::new(),
-            embed_extensions: false,
-            build: build::Build::default(),
-            memory: memory::Memory::default(),
-            record: stored::Record::default(),
-        }
-    }
 }
 
 impl Config {
@@ -114,19 +114,60 @@ impl Config {
             ErrorKind::NotFound => error!(FileNotFound, "the file does not exist"),
             _ => invalid!("the file cannot be read: {cause}"),
         })?;
-        Self { origin, ..Self::default() }.with(&json)?.load_extensions(&Self::default())
+        let empty = Self { origin: Some(origin), ..Self::default() };
+        empty.with(&json)?.load_extensions(&empty)
     }
 
     /// This configuration, with the keys that `json` has in place of its own.
     pub fn with(&self, json: &[u8]) -> Result<Self> {
-        let (text, ..) = encoding_rs::UTF_8.decode(json);
-        let layer = serde_json::from_str(&text);
-        self.clone().with_layer(layer.map_err(|cause| invalid!("this is not JSON: {cause}"))?)
+        self.read(self.record.layers.clone(), Some(parse(json)?))
     }
 
-    fn with_layer(mut self, layer: Value) -> Result<Self> {
-        keys::section(&mut self, &layer, keys::KEYS)?;
-        self.record.layers.push(layer);
+    /// The configuration that these layers come to, from the same origin as this one.
+    fn read(&self, mut old: Vec<Value>, new: Option<Value>) -> Result<Self> {
+        let layers = Layers { origin: self.origin(), old: old.iter().collect(), new: new.as_ref() };
+        let config = Self::deserialize(layers).map_err(|cause| invalid!("{cause}"))?;
+        old.extend(new);
+        let record = stored::Record { layers: old, winners: self.record.winners.clone() };
+        Ok(Self { origin: self.origin.clone(), record, ..config })
+    }
+
+    /// What messages call it.
+    fn origin(&self) -> &str {
+        self.origin.as_deref().unwrap_or("the configuration")
+    }
+
+    /// Whether creating a computation may give the current one again.
+    pub(super) fn singleton(&self) -> bool {
+        self.singleton.unwrap_or(true)
+    }
+
+    /// Registers the kernels of the `extensions`, unless `earlier` lists the same ones.
+    pub(super) fn load_extensions(self, earlier: &Self) -> Result<Self> {
+        if self.extensions != earlier.extensions {
+            let loaded = self.extensions.iter().try_for_each(|path| registry::load_extension(path));
+            loaded.map_err(|error| error.within("\"extensions\""))?;
+        }
         Ok(self)
     }
+
+    /// Stands in for [`Config::load_extensions`] in a safe function, which may run no such code.
+    #[cfg_attr(not(test), expect(dead_code, reason = "for the Rust API"))]
+    pub fn refuse_extensions(self, earlier: &Self) -> Result<Self> {
+        ensure!(
+            self.extensions.iter().all(|path| earlier.extensions.contains(path)),
+            "\"extensions\" would run foreign code: call the unsafe Computation::load_extension"
+        );
+        Ok(self)
+    }
+}
+
+/// Loads the extensions of the environment's configuration, for a stored executable.
+pub(super) fn load_configured_extensions() -> Result<()> {
+    Config::from_environment().map(drop)
+}
+
+fn parse(json: &[u8]) -> Result<Value> {
+    let (text, ..) = encoding_rs::UTF_8.decode(json);
+    serde_json::from_str(&text).map_err(|cause| invalid!("this is not JSON: {cause}"))
 }

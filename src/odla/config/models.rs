@@ -10,6 +10,8 @@ use crate::graph::{Graph, Node, Port, Value};
 use crate::odla::bounds::Room;
 use crate::odla::signature::Signature;
 
+const SAVED_MODEL: &str = "odla_popart_saved.onnx";
+
 impl Config {
     /// The graph to run for the one that was built: itself, or the model of `load_onnx`.
     pub(in crate::odla) fn graph_to_run(
@@ -20,14 +22,15 @@ impl Config {
         // Saving comes last, and so replaces neither a file that was loaded nor the tuning cache.
         claims::job(|| {
             self.build.claim_cache_file()?;
-            let (origin, path) = (&self.origin, self.load_onnx_path.as_deref());
+            let (origin, path) = (self.origin(), self.load_onnx_path.as_deref());
             let loaded =
                 self.load_onnx.then(|| substitute(built.clone(), path, signature)).transpose();
             let loaded =
                 loaded.map_err(|error| error.within(format_args!("{origin}: \"load_onnx\"")))?;
+            let saved = self.save_model_path.as_deref().unwrap_or(SAVED_MODEL.as_ref());
             // The copy is for people to look at, so the computation runs without it.
             if self.save_model
-                && let Err(error) = onnx::store_file(&built, &self.save_model_path)
+                && let Err(error) = onnx::store_file(&built, saved)
             {
                 log::warn!("{origin}: \"save_model\": {error}");
             }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::values::{Count, Whole};
 use super::{Config, Mode};
 use crate::backend::Hints;
 use crate::backend::cpu;
@@ -12,6 +13,7 @@ use crate::odla::executor::Cuts;
 
 /// Each stage is a thread, and more than this would only wait for one another.
 const MAX_STAGES: usize = 64;
+const DEFAULT_QUEUE_CAPACITY: usize = 1 << 20;
 
 /// The items that have a key in the configuration too.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -64,10 +66,10 @@ impl Config {
         }
         Ok(Policy {
             mode: self.mode,
-            threads: cpu::threads().min(self.threads.unwrap_or(usize::MAX)),
+            threads: cpu::threads().min(self.threads.map_or(usize::MAX, Whole::get)),
             batches_in_buffer: in_mode(Mode::Sequence, self.batches_in_buffer(items)),
             merge_limit: in_mode(Mode::Parallel, self.choose(items.batches_per_step, own)),
-            queue_capacity: self.queue_capacity,
+            queue_capacity: self.queue_capacity.map_or(DEFAULT_QUEUE_CAPACITY, Count::get),
             cuts: self
                 .mode
                 .is_pipeline()
@@ -78,15 +80,16 @@ impl Config {
     }
 
     /// An item counts before its key, unless `debug` is set.
-    fn choose(&self, item: Option<usize>, key: Option<usize>) -> Option<usize> {
+    fn choose(&self, item: Option<usize>, key: Option<Count>) -> Option<usize> {
+        let key = key.map(Count::get);
         if self.debug { key.or(item) } else { item.or(key) }
     }
 
     /// The caller sized the buffers, so the file has a say only where it overrides the item.
     fn batches_in_buffer(&self, items: Items) -> Option<usize> {
         let item = items.batches_per_step;
-        let lowered = item.zip(self.batch_per_step).map(|(item, key)| item.min(key));
-        self.batches_per_step.or(lowered).filter(|_| self.debug).or(item)
+        let lowered = item.zip(self.batch_per_step).map(|(item, key)| item.min(key.get()));
+        self.batches_per_step.map(Count::get).or(lowered).filter(|_| self.debug).or(item)
     }
 
     /// The nodes that a hint puts in a stage, each with that stage.
@@ -95,14 +98,14 @@ impl Config {
     }
 
     fn cuts(&self, items: Items, graph: &Graph) -> Result<Cuts> {
-        let most = self.threads.unwrap_or(MAX_STAGES).min(MAX_STAGES);
+        let most = self.threads.map_or(MAX_STAGES, Whole::get).min(MAX_STAGES);
         let hinted: HashMap<_, _> = self.staged_nodes().collect();
         if self.pipeline.is_empty() && hinted.is_empty() {
             let stages = self.choose(items.processors, self.ipu_num).unwrap_or(2);
             return Ok(Cuts::balanced(stages.min(most)));
         }
         let stages = self.pipeline.assign(graph, &hinted);
-        let blame = format_args!("{}: \"pipeline\"", self.origin);
+        let blame = format_args!("{}: \"pipeline\"", self.origin());
         Ok(Cuts::mapped(stages.map_err(|error| error.within(blame))?, most))
     }
 }

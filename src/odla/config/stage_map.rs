@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use regex_lite::{Regex, RegexBuilder};
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::keys::{count, expected};
-use crate::error::{Result, ensure, invalid};
+use super::values::{Index, expected};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::{self, Graph};
 
 /// The key for the ids that no other matches.
@@ -27,33 +28,43 @@ impl PartialEq for Rule {
 
 impl Eq for Rule {}
 
-impl Rule {
-    fn read(key: &str, value: &Value) -> Result<Self> {
-        let pattern = RegexBuilder::new(key).case_insensitive(true).build();
-        let pattern = pattern.map_err(|cause| invalid!("this is not a valid regex: {cause}"))?;
-        let Some([processor, stage]) = value.as_array().map(Vec::as_slice) else {
-            return Err(expected("[processor, stage]", value));
-        };
-        // Every core shares one memory, so the stage alone says where a value is computed.
-        let number = |value| count(value, 0..=i32::MAX as usize);
-        number(processor).and(number(stage)).map(|stage| Self { pattern, stage })
+/// The stage of a `[processor, stage]`. Every core shares one memory, so the processor says nothing.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+struct Stage(Index);
+
+impl TryFrom<Value> for Stage {
+    type Error = serde_json::Error;
+
+    fn try_from(value: Value) -> serde_json::Result<Self> {
+        match value.as_array().map(Vec::as_slice) {
+            Some([processor, stage]) => {
+                Index::deserialize(processor).and(Index::deserialize(stage)).map(Self)
+            }
+            _ => Err(expected("[processor, stage]", &value)),
+        }
     }
 }
 
 /// Rules in the order of their keys.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Stage>")]
 pub(super) struct StageMap(Vec<Rule>);
 
-impl StageMap {
-    pub fn read(value: &Value) -> Result<Self> {
-        let entries = value.as_object().ok_or_else(|| expected("an object", value))?;
-        let sorted: BTreeMap<_, _> = entries.iter().collect();
-        let rule = |(key, value): (&String, _)| {
-            Rule::read(key, value).map_err(|error| error.within(format_args!("\"{key}\"")))
-        };
-        sorted.into_iter().map(rule).collect::<Result<_>>().map(Self)
-    }
+impl TryFrom<BTreeMap<String, Stage>> for StageMap {
+    type Error = Error;
 
+    fn try_from(map: BTreeMap<String, Stage>) -> Result<Self> {
+        let rule = |(key, Stage(stage)): (String, _)| {
+            let pattern = RegexBuilder::new(&key).case_insensitive(true).build();
+            let wrong = |cause| invalid!("\"{key}\": this is not a valid regex: {cause}");
+            Ok(Rule { pattern: pattern.map_err(wrong)?, stage: stage.get() })
+        };
+        map.into_iter().map(rule).collect::<Result<_>>().map(Self)
+    }
+}
+
+impl StageMap {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,23 +1,33 @@
-//! The form that a configuration has inside a stored executable.
+//! What a stored executable keeps of a configuration, and what may change once it is loaded.
 
 use serde_json::{Value, json};
 
-use super::keys::expected;
-use super::{Config, Tuning};
+use super::{Config, Tuning, parse};
 use crate::backend::Winners;
-use crate::error::{Result, invalid};
+use crate::error::{Result, ensure, invalid};
 use crate::odla::model::Model;
 use crate::odla::tuning::machine_key;
 use crate::passes::FusedInto;
 
 /// The keys that odla_popart takes from the file at its cache path.
-const EXECUTOR_KEYS: [&str; 6] = [
+const EXECUTOR_KEYS: &[&str] = &[
     "execution_mode",
     "batches_per_step",
     "batch_per_step",
     "ipu_num",
     "pipeline",
     "queue_capacity",
+];
+
+/// The others that compiling does not depend on. Only `debug` has an effect.
+const POPART_KEYS: &[&str] = &["debug", "queue_type", "version", "sdk_version", "amp"];
+
+/// The keys that count in a stored executable, beside those of the executor. A file from elsewhere
+/// must not make us read or write other files, so none of these names one.
+const STORED_KEYS: &[&str] = &["debug", "threads", "embed_extensions", "build", "memory"];
+const STORED_SECTIONS: [(&str, &[&str]); 2] = [
+    ("build", &["fusing", "optimize_data", "debug", "outputs", "hints"]),
+    ("memory", &["strategy", "budget_bytes", "priorities", "shared_arena"]),
 ];
 
 /// How a configuration was written, and what was stored with it.
@@ -30,7 +40,7 @@ pub(in crate::odla) struct Record {
     pub winners: Option<Winners>,
 }
 
-/// Configurations that have the same effect are equal, however they were written.
+/// Configurations that have the same keys are equal, however they were layered.
 impl PartialEq for Record {
     fn eq(&self, _: &Self) -> bool {
         true
@@ -38,43 +48,67 @@ impl PartialEq for Record {
 }
 
 impl Config {
-    /// All the keys that were given.
-    pub fn to_json(&self) -> Value {
-        self.record.layers.clone().into()
-    }
-
     /// Whether compiling has effects besides the model, which a cached one would not have.
     pub fn observes_compilation(&self) -> bool {
-        let build = &self.build;
-        self.save_model || build.graph_dumps_dir.is_some() || build.tuning == Tuning::TuneAndCache
+        let (dumps, tuning) = (&self.build.graph_dumps_dir, self.build.tuning.mode);
+        self.save_model || dumps.is_some() || tuning == Tuning::TuneAndCache
+    }
+
+    /// Like [`Config::with`], for a model that has been compiled. Other keys than the executor's
+    /// are refused.
+    #[cfg_attr(not(test), expect(dead_code, reason = "for loaded executables"))]
+    pub fn with_executor_keys(&self, text: &[u8]) -> Result<Self> {
+        let (layer, allowed) = (parse(text)?, [EXECUTOR_KEYS, POPART_KEYS].concat());
+        for (key, value) in layer.as_object().into_iter().flatten() {
+            ensure!(
+                value.is_null() || is_among(key, &allowed),
+                "{key:?} cannot be set after compiling: expected a key of {allowed:?}"
+            );
+        }
+        self.read(self.record.layers.clone(), Some(layer))
     }
 
     /// This configuration, with the executor's keys of `base` where it has none of its own.
     pub(in crate::odla) fn over(&self, base: &Self) -> Result<Self> {
-        let is_taken = |key: &str| EXECUTOR_KEYS.iter().any(|name| name.eq_ignore_ascii_case(key));
-        let taken = base.record.layers.iter().filter_map(Value::as_object).map(|layer| {
-            layer.clone().into_iter().filter(|(key, _)| is_taken(key)).collect::<Value>()
-        });
-        let start = Self { origin: self.origin.clone(), ..Self::default() };
-        taken.chain(self.record.layers.iter().cloned()).try_fold(start, Self::with_layer)
+        let mut layers = base.record.layers.clone();
+        layers.iter_mut().for_each(|layer| keep(layer, EXECUTOR_KEYS));
+        layers.extend(self.record.layers.iter().cloned());
+        self.read(layers, None)
     }
 
-    /// Reads what [`Model::stored_config`] wrote. A file from elsewhere must not make us read or
-    /// write other files, so the keys that name some have no effect.
+    /// Reads what [`Model::stored_config`] wrote.
     pub fn from_stored(json: &[u8]) -> Result<(Self, FusedInto)> {
-        let stored: Value = serde_json::from_slice(json)
-            .map_err(|cause| invalid!("the stored configuration is not JSON: {cause}"))?;
-        let layers = stored["layers"].as_array().ok_or_else(|| expected("layers", &stored))?;
-        let start = Self { origin: "the stored configuration".into(), ..Self::default() };
-        let mut config = layers.iter().cloned().try_fold(start, Self::with_layer)?;
-        config.extensions.clear();
-        (config.save_model, config.load_onnx) = (false, false);
-        config.memory.swap_dir = None;
-        (config.build.tuning, config.build.graph_dumps_dir) = (Tuning::Disabled, None);
+        const ORIGIN: &str = "the stored configuration";
+        let stored = parse(json).map_err(|error| error.within(ORIGIN))?;
+        let layers = stored["layers"].as_array().cloned();
+        let mut layers = layers.ok_or_else(|| invalid!("{ORIGIN} has no list of \"layers\""))?;
+        layers.iter_mut().for_each(keep_stored_keys);
+        let mut empty = Self { origin: Some(ORIGIN.into()), ..Self::default() };
         if stored["machine"].as_str().is_some_and(|machine| machine == machine_key()) {
-            config.record.winners = Some(texts(&stored["winners"]).collect());
+            empty.record.winners = Some(texts(&stored["winners"]).collect());
         }
-        Ok((config, texts(&stored["heirs"]).collect()))
+        Ok((empty.read(layers, None)?, texts(&stored["heirs"]).collect()))
+    }
+}
+
+fn is_among(key: &str, names: &[&str]) -> bool {
+    names.iter().any(|name| name.eq_ignore_ascii_case(key))
+}
+
+/// Takes out of an object the keys that are not `allowed`.
+fn keep(object: &mut Value, allowed: &[&str]) {
+    if let Some(object) = object.as_object_mut() {
+        object.retain(|key, _| is_among(key, allowed));
+    }
+}
+
+fn keep_stored_keys(layer: &mut Value) {
+    keep(layer, &[EXECUTOR_KEYS, STORED_KEYS].concat());
+    for (key, value) in layer.as_object_mut().into_iter().flatten() {
+        if let Some((_, allowed)) = STORED_SECTIONS.iter().find(|(name, _)| is_among(key, &[name]))
+        {
+            keep(value, allowed);
+        }
     }
 }
 
@@ -85,16 +119,51 @@ fn texts<'a, T: From<&'a str>>(object: &'a Value) -> impl Iterator<Item = (T, T)
 }
 
 impl Model {
-    /// The configuration that it was compiled with, what was fused into what, and its winners, as text.
+    /// The configuration that it was compiled with, what was fused into what, and its winners.
     pub fn stored_config(&self) -> String {
-        let config = &self.settings.config;
         let fused_into: Value =
             self.provenance.fused_into.iter().map(|(id, heir)| (&**id, &**heir)).collect();
-        let mut stored = json!({"layers": config.to_json(), "heirs": fused_into});
+        let mut stored = json!({"layers": self.settings.config.record.layers, "heirs": fused_into});
         if let Some(tuner) = &self.program.options().tuner {
             stored["machine"] = machine_key().into();
             stored["winners"] = json!(*tuner.winners());
         }
         stored.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_executors_keys_are_set_after_compiling() -> Result<()> {
+        let compiled = Config::default().with(br#"{"threads": 2, "ipu_num": 3}"#)?;
+        let keys = br#"{"Execution_Mode": "parallel", "ipu_num": 4, "memory": null}"#;
+        assert_eq!(compiled.with_executor_keys(keys)?, compiled.with(keys)?);
+        let error = compiled.with_executor_keys(br#"{"threads": 1}"#).unwrap_err();
+        assert!(error.to_string().starts_with("\"threads\" cannot be set"));
+        Ok(())
+    }
+
+    #[test]
+    fn only_extensions_that_are_new_are_refused() -> Result<()> {
+        let loaded = Config::default().with(br#"{"extensions": ["a.so"]}"#)?;
+        loaded.with(br#"{"threads": 1}"#)?.refuse_extensions(&loaded)?;
+        assert!(loaded.with(br#"{"extensions": ["b.so"]}"#)?.refuse_extensions(&loaded).is_err());
+        Ok(())
+    }
+
+    #[test]
+    fn a_stored_configuration_names_no_file() -> Result<()> {
+        let stored = br#"{"layers": [
+            {"Extensions": ["a.so"], "save_model": true, "load_onnx": true, "threads": 2},
+            {"BUILD": {"fusing": false, "Graph_Dumps_Dir": "d", "tuning": {"mode": "use_cache"}}},
+            {"build": {"debug": true}, "memory": {"strategy": "swap", "swap_dir": "d"}}]}"#;
+        let left = br#"{"threads": 2, "build": {"fusing": false, "debug": true},
+            "memory": {"strategy": "swap"}}"#;
+        let (config, _) = Config::from_stored(stored)?;
+        assert_eq!(Config { origin: None, ..config }, Config::default().with(left)?);
+        Ok(())
     }
 }
