@@ -32,18 +32,26 @@ impl Computation {
         catching(|| Self::new(|| onnx::load_bytes(bytes)))
     }
 
-    /// Loads a module of TVM's graph executor. This runs the library's code, which must be trusted
-    /// as the program's own is, and so must the graph that says how to call it.
+    /// Loads a module of TVM's graph executor.
     ///
     /// The inputs are those that `params` does not hold. The outputs are `output0`, `output1` and
     /// so on.
-    pub fn load_tvm(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Self> {
+    ///
+    /// # Safety
+    /// The library's code runs in this process, now and whenever the model does. It must be sound,
+    /// and `graph` must call each function with the tensors that it was compiled for.
+    #[expect(unsafe_code, reason = "runs foreign code")]
+    pub unsafe fn load_tvm(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Self> {
         catching(|| Self::new(|| tvm::load(graph, library, params)))
     }
 
-    /// Registers the kernels of an extension library, for all models that are loaded later. This
-    /// runs the library's code, which must be trusted as the program's own is.
-    pub fn load_extension(library: impl AsRef<Path>) -> Result<()> {
+    /// Registers the kernels of an extension library, for all models that are loaded later.
+    ///
+    /// # Safety
+    /// The library's code runs in this process, now and whenever a model uses one of its kernels.
+    /// It must be sound, and keep to what `odlax_kernel.h` asks of a kernel.
+    #[expect(unsafe_code, reason = "runs foreign code")]
+    pub unsafe fn load_extension(library: impl AsRef<Path>) -> Result<()> {
         files::claim_input(&library, "the library")?;
         catching(|| registry::load_extension(library.as_ref()))
     }

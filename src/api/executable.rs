@@ -33,8 +33,16 @@ impl Executable {
     }
 
     /// Like [`Executable::load`], and loads the extension libraries and TVM modules that the file
-    /// holds or names. That runs their code, so the file must be trusted as the program itself is.
-    pub fn load_trusted(path: impl AsRef<Path>) -> Result<Self> {
+    /// holds or names.
+    ///
+    /// # Safety
+    /// The file chooses code that runs in this process, and how it is called. All that
+    /// [`Computation::load_extension`] and [`Computation::load_tvm`] ask must hold for it.
+    ///
+    /// [`Computation::load_extension`]: crate::Computation::load_extension
+    /// [`Computation::load_tvm`]: crate::Computation::load_tvm
+    #[expect(unsafe_code, reason = "runs foreign code")]
+    pub unsafe fn load_trusted(path: impl AsRef<Path>) -> Result<Self> {
         Self::map(path.as_ref(), Trust::Code)
     }
 

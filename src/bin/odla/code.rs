@@ -1,5 +1,7 @@
 //! The options that load native code: extension libraries and TVM modules.
 
+#![expect(unsafe_code, reason = "runs the code that the user names")]
+
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -27,17 +29,26 @@ pub struct CodeArgs {
 impl CodeArgs {
     /// Loads the code, and then the model.
     pub fn load(&self, model: &Path) -> Result<Computation> {
-        self.extension.iter().try_for_each(Computation::load_extension)?;
-        match &self.tvm_library {
-            Some(library) => Computation::load_tvm(model, library, self.tvm_params.as_deref()),
-            None => Computation::load(model),
-        }
+        self.load_extensions()?;
+        let Some(library) = &self.tvm_library else { return Computation::load(model) };
+        // SAFETY: with `--tvm-library`, the user vouches for the library and its graph.
+        unsafe { Computation::load_tvm(model, library, self.tvm_params.as_deref()) }
     }
 
     /// The same for a stored executable.
     pub fn load_stored(&self, model: &Path) -> Result<Executable> {
-        self.extension.iter().try_for_each(Computation::load_extension)?;
-        if self.trust { Executable::load_trusted(model) } else { Executable::load(model) }
+        self.load_extensions()?;
+        // SAFETY: with `--trust`, the user vouches for the file.
+        if self.trust {
+            unsafe { Executable::load_trusted(model) }
+        } else {
+            Executable::load(model)
+        }
+    }
+
+    fn load_extensions(&self) -> Result<()> {
+        // SAFETY: with `--extension`, the user vouches for the library.
+        self.extension.iter().try_for_each(|path| unsafe { Computation::load_extension(path) })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The `odla` command: runs, times, compiles and inspects models from the shell.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod arrays;
 mod bench;
