@@ -28,7 +28,7 @@ impl PartialEq for Rule {
 
 impl Eq for Rule {}
 
-/// The stage of a `[processor, stage]`. Every core shares one memory, so the processor says nothing.
+/// The stage of a `[processor, stage]`. All cores share one memory, so the processor is ignored.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 struct Stage(Index);
