@@ -6,7 +6,7 @@ use super::cpu::Cpu;
 use super::{Backend, Hints, Tuner};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Op, Values};
-use crate::passes::{Observer, Pipeline, Point, Target};
+use crate::passes::{Observer, Pipeline, Point, Portable, Target};
 use crate::plan::{Arena, Launch, Memory, Order};
 use crate::tensor::{DType, Tensor, recycle_pages};
 
@@ -88,7 +88,7 @@ impl Options {
     }
 
     /// Runs the portable passes and the backends' own, and packs the weights.
-    pub fn prepare(&self, graph: Graph) -> Result<Graph> {
+    pub fn prepare(&self, graph: Graph) -> Result<(Graph, Portable)> {
         let (&Self { fusing, optimize_data, .. }, observer) = (self, self.observer.as_deref());
         recycle_pages(|| Pipeline { fusing, optimize_data, observer, target: self }.run(graph))
     }

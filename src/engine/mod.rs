@@ -38,8 +38,10 @@ use workspace::{StageState, State};
 use crate::backend::Options;
 use crate::error::{Result, ensure};
 use crate::graph::{Graph, Port, ValueType};
+use crate::passes::Portable;
 use crate::plan::Order;
 use crate::plan::{Arena, Input, Output, Watcher};
+use crate::sys::Mutex;
 use crate::tensor::{DType, Tensor, shape};
 
 /// A compiled graph. Any number of threads may run it at once, each with its own [`Workspace`].
@@ -48,6 +50,7 @@ pub struct Program {
     /// Tells a workspace whether it has met this program.
     id: u64,
     graph: Blueprint,
+    portable: Mutex<Portable>,
     /// All of the graph that a run needs.
     ports: Graph,
     options: Options,
@@ -102,14 +105,15 @@ impl Operand<'_> {
 impl Program {
     /// Optimises `graph` and packs its weights, with the help of `team`.
     pub fn compile(graph: Graph, options: &Options) -> Result<Self> {
-        let graph = options.prepare(graph)?;
-        Self::new(Arc::new(graph), &Options { observer: None, ..options.clone() })
+        let (graph, portable) = options.prepare(graph)?;
+        let program = Self::new(Arc::new(graph), &Options { observer: None, ..options.clone() })?;
+        Ok(Self { portable: Mutex::new(portable), ..program })
     }
 
     /// The program of a graph that was optimised with these options, and then stored.
-    pub fn assemble(mut graph: Graph, options: &Options) -> Result<Self> {
+    pub fn assemble(mut graph: Graph, portable: Portable, options: &Options) -> Result<Self> {
         options.restore(&mut graph)?;
-        Self::new(Arc::new(graph), options)
+        Ok(Self { portable: Mutex::new(portable), ..Self::new(Arc::new(graph), options)? })
     }
 
     fn new(graph: Arc<Graph>, options: &Options) -> Result<Self> {
@@ -126,7 +130,8 @@ impl Program {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (ports, graph) = (trim::ports_of(&graph)?, Blueprint::new(graph));
-        Ok(Self { id, graph, ports, options: options.clone(), stages, outputs })
+        let portable = Mutex::default();
+        Ok(Self { id, graph, portable, ports, options: options.clone(), stages, outputs })
     }
 
     /// Changes what is asked of the order of steps, before anything has been planned.
@@ -138,6 +143,11 @@ impl Program {
     /// A trimmed program has none.
     pub fn graph(&self) -> Result<Arc<Graph>> {
         self.graph.get()
+    }
+
+    /// What a stored executable needs besides that graph, if the program was compiled or assembled.
+    pub fn portable(&self) -> Portable {
+        self.portable.lock().clone()
     }
 
     /// Refuses hints.

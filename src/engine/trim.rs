@@ -71,6 +71,7 @@ impl Program {
     /// Frees its graph, and with that the constants that no plan reads.
     pub fn trim(&self) {
         self.graph.free();
+        let _portable = std::mem::take(&mut *self.portable.lock());
         self.stages.iter().filter_map(Stage::first_segment).for_each(Segment::trim);
     }
 

@@ -82,6 +82,8 @@ pub struct Graph {
     /// The names that a file gives to values. No copy of part of the graph has them.
     labels: Vec<Port>,
     source: Arc<str>,
+    /// Clones share it, until a node or a constant of one is replaced.
+    revision: Arc<()>,
 }
 
 impl Graph {
@@ -231,6 +233,13 @@ impl Graph {
     /// Makes `value` a constant, in place of the node or the constant that it was.
     pub fn set_constant(&mut self, value: Value, tensor: Tensor) {
         self.facts[value.index()] = tensor.into();
+        self.revision = Arc::default();
+    }
+
+    /// Holds a constant in a form that unpacks to it.
+    pub fn set_packed(&mut self, constant: Value, packed: Arc<dyn Packed>) {
+        self.facts[constant.index()].contents = Contents::Packed(packed);
+        self.revision = Arc::default();
     }
 
     /// Frees a constant that nothing reads any more.
@@ -242,11 +251,19 @@ impl Graph {
     pub fn replace_operand(&mut self, node: usize, operand: usize, constant: Value) {
         debug_assert!(self[constant].is_constant());
         self.nodes[node].inputs[operand] = constant;
+        self.revision = Arc::default();
     }
 
     /// The graphs inside the control-flow nodes, for a pass to change without changing their types.
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
+        self.revision = Arc::default();
         self.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut())
+    }
+
+    /// Whether this is a clone of `earlier`, but for values that no output needs.
+    pub fn extends(&self, earlier: &Self) -> bool {
+        Arc::ptr_eq(&self.revision, &earlier.revision)
+            && self.output_values() == earlier.output_values()
     }
 
     /// Whether equal inputs give equal outputs.

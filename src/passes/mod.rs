@@ -15,6 +15,7 @@ mod layout;
 mod norms;
 mod pattern;
 mod phases;
+mod portable;
 mod projections;
 mod quantized;
 mod recurrence;
@@ -27,6 +28,8 @@ use std::fmt::Debug;
 
 pub use fused_into::{FusedInto, Links};
 pub use pattern::source;
+use portable::Keeper;
+pub use portable::Portable;
 pub use quantized::{EXACT_IN_FLOATS, recognise_dequantized};
 use rewrite::{Rule, apply_rules, prune, rewrite};
 pub use rewrite::{apply_rule, rebuild};
@@ -48,9 +51,10 @@ pub enum Point {
     Source,
     /// Before constant folding widens quantised weights.
     Quantized,
-    /// Once convolutions have their last layout and rank.
+    /// Once convolutions have their last layout, rank and weights.
     Windows,
-    /// After all other passes, if weights are to be packed.
+    /// After all other passes, if weights are to be packed. Operands may be replaced by packed forms
+    /// of the same constants, and nothing else may change.
     Weights,
 }
 
@@ -86,27 +90,31 @@ pub struct Pipeline<'a> {
 }
 
 impl Pipeline<'_> {
-    /// The graph after them.
-    pub fn run(self, mut graph: Graph) -> Result<Graph> {
+    /// The graph after them, and what a stored executable needs besides to serve other backends.
+    pub fn run(self, graph: Graph) -> Result<(Graph, Portable)> {
+        let mut keeper = Keeper::new(self.target);
+        Ok((self.run_with(graph, &mut keeper)?, keeper.finish()))
+    }
+
+    fn run_with(self, mut graph: Graph, keeper: &mut Keeper) -> Result<Graph> {
         let Self { fusing, optimize_data, observer, target } = self;
-        let fold = |graph| fold::fold_constants(graph, target);
+        let fold_for_packing = |graph| fold::fold_for_packing(graph, target);
         let mut count = 0..;
         let mut after = |pass: &str, graph: Graph| match (observer, count.next()) {
             (Some(observer), Some(index)) => observer.passed(index, pass, &graph).map(|()| graph),
             _ => Ok(graph),
         };
         graph = after("source", graph)?;
-        graph = after("widen", target.prepare(Point::Source, graph)?)?;
+        graph = after("widen", keeper.prepare(Point::Source, graph)?)?;
         graph = apply_rules(graph, &[quantized::recognise, simplify::absorb_transposition])?;
-        graph = after("quantized", target.prepare(Point::Quantized, graph)?)?;
-        graph = recurrence::loop_trained_layers(after("fold", prune(fold(graph)?)?)?)?;
+        graph = after("quantized", keeper.prepare(Point::Quantized, graph)?)?;
+        graph = recurrence::loop_trained_layers(after("fold", prune(keeper.fold(graph)?)?)?)?;
         graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
         if optimize_data {
             graph = after("layout", layout::keep_channels_last(graph)?)?;
         }
-        graph = apply_rules(graph, &[phases::split, windows::flatten])?;
-        graph = after("windows", target.prepare(Point::Windows, graph)?)?;
-        graph = after("fold", fold(graph)?)?;
+        graph = after("windows", apply_rules(graph, &[phases::split, windows::flatten])?)?;
+        graph = after("fold", keeper.fold(graph)?)?;
         graph = after("cse", cse::share_equal_values(graph)?)?;
         if fusing {
             // Only packed weights have a kernel that scales its sums.
@@ -116,14 +124,14 @@ impl Pipeline<'_> {
             graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
             graph = after("projections", projections::merge_projections(graph)?)?;
         }
-        graph = after("fold", prune(fold::fold_for_packing(graph, target)?)?)?;
-        for subgraph in graph.subgraphs_mut() {
-            *subgraph = Self { observer: None, ..self }.run(std::mem::take(subgraph))?;
-        }
+        graph = keeper.prepare(Point::Windows, fold_for_packing(graph)?)?;
+        graph = after("fold", prune(fold_for_packing(graph)?)?)?;
+        let inner = Self { observer: None, ..self };
+        keeper.enter(&mut graph, |subgraph, keeper| inner.run_with(subgraph, keeper))?;
         if !optimize_data {
             return after("subgraphs", graph);
         }
-        after("pack", prune(target.prepare(Point::Weights, graph)?)?)
+        after("pack", prune(keeper.pack(graph)?)?)
     }
 }
 

@@ -6,7 +6,8 @@ mod scalar;
 pub mod shape;
 
 use std::fmt;
-use std::sync::Arc;
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, Weak};
 
 pub use dtype::{DType, Element};
 pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
@@ -28,6 +29,24 @@ enum Storage {
     /// May be longer than the tensor, since [`Tensor::overwrite`] keeps it.
     Bytes(Buffer<u8>),
     Strings(Vec<String>),
+}
+
+/// Tells the elements that some tensors share from all others, and does not keep them alive.
+#[derive(Clone)]
+pub struct StorageId(Weak<Storage>);
+
+impl PartialEq for StorageId {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+}
+
+impl Eq for StorageId {}
+
+impl Hash for StorageId {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_ptr().hash(state);
+    }
 }
 
 fn expect_size(dtype: DType, shape: &[usize], found: usize) -> Result<()> {
@@ -141,6 +160,11 @@ impl Tensor {
                 Ok(())
             })
         })
+    }
+
+    /// Which elements it has. Its clones and reshapings have the same.
+    pub fn storage_id(&self) -> StorageId {
+        StorageId(Arc::downgrade(&self.storage))
     }
 
     /// The type of the elements.

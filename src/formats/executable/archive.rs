@@ -152,7 +152,7 @@ impl<'a> Archive<'a> {
         let entries: Vec<Entry> = self.restorer(None).field(&self.index, "packed")?;
         let index = entries.into_iter().map(|entry| (entry.spare, entry)).collect();
         let mut restorer = self.restorer(Some(Spares::Packed(memory, index)));
-        Program::assemble(restorer.field(&self.description, "graph")?, options)
+        Program::assemble(restorer.field(&self.description, "graph")?, Default::default(), options)
     }
 
     /// The program: as it was stored if this build and CPU can use that, or else compiled again.
