@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::cpu::Cpu;
 use super::{Backend, Hints, Tuner};
 use crate::error::Result;
@@ -11,14 +13,17 @@ use crate::plan::{Arena, Launch, Memory, Order};
 use crate::tensor::{DType, Tensor, recycle_pages};
 
 /// The narrowest type that weights may be held in. It is a permission, not an order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Precision {
     /// That of the model.
     #[default]
+    #[serde(rename = "float32")]
     F32,
     /// IEEE's 16-bit floats.
+    #[serde(rename = "float16")]
     F16,
     /// bfloat16.
+    #[serde(rename = "bfloat16")]
     BF16,
 }
 

@@ -114,7 +114,7 @@ fn draw(graph: &Graph, scope: &str, out: &mut String) {
         graph.needed_nodes(&graph.output_values(), |_| false)
     {
         let name = giver(outputs[0]);
-        add(out, &name, "box", vec![source.to_string(), op.name()], inputs);
+        add(out, &name, "box", vec![source.to_string(), op.name().into()], inputs);
         for (index, inner) in op.subgraphs().iter().enumerate() {
             let label = quoted([format!("graph {index} of {source}")]);
             let _ = writeln!(out, "subgraph cluster_{name}_{index} {{\nlabel={label};");

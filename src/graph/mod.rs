@@ -5,9 +5,12 @@ mod dim;
 mod evaluate;
 mod extract;
 mod fact;
+pub mod onnx;
 mod op;
+mod opaque;
 pub mod primitive;
 mod rows;
+pub mod stored;
 mod symbolic;
 
 use std::fmt;
@@ -18,6 +21,7 @@ pub use dim::{Dim, Symbol};
 pub use extract::Mark;
 pub use fact::{Contents, Dims, Fact, Packed, ValueType, broadcast};
 pub use op::{Op, Primitive, Sizing, operands};
+pub use opaque::{GradientSite, Opaque, no_gradient};
 pub use rows::RowLayout;
 use smallvec::SmallVec;
 

@@ -4,10 +4,12 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Deserializer};
 use smallvec::SmallVec;
 
 use super::primitive::*;
-use super::{Fact, Graph, ValueType};
+use super::stored::{Store, Stored};
+use super::{Fact, Graph, Opaque, ValueType};
 use crate::error::{Error, Result, ensure, error, invalid};
 use crate::tensor::{Shape, Tensor, shape};
 
@@ -50,13 +52,13 @@ pub fn operands<T: Copy, const N: usize>(inputs: &[T]) -> Result<[T; N]> {
 }
 
 macro_rules! primitives {
-    ($($name:ident),+ $(,)?) => {
+    ($($name:ident $tag:literal),+ $(,)?) => {
         /// A primitive with its attributes. It dereferences to its [`Primitive`].
         #[derive(Clone)]
         pub enum Op {
             $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)+
-            /// A primitive that no pass or kernel knows, which is therefore not listed here.
-            Other(Arc<dyn Primitive>),
+            /// A primitive that no pass or backend knows, which is therefore not listed here.
+            Other(Arc<dyn Opaque>),
         }
 
         $(impl From<$name> for Op {
@@ -64,6 +66,48 @@ macro_rules! primitives {
                 Self::$name(primitive)
             }
         })+
+
+        $(impl Stored for $name {
+            const TAG: &str = $tag;
+        })+
+
+        impl Op {
+            /// The [tags](Stored::TAG) of the primitives that are listed.
+            pub const TAGS: &[&str] = &[$($tag),+];
+
+            /// The name of the primitive, without its attributes.
+            #[allow(unreachable_patterns, reason = "some are named after their variants")]
+            pub fn name(&self) -> &'static str {
+                match self {
+                    Self::Unary(unary) => unary.into(),
+                    Self::Binary(binary) => binary.into(),
+                    Self::Pad(pad) => pad.into(),
+                    Self::Training(training) => training.into(),
+                    $(Self::$name(_) => stringify!($name),)+
+                    Self::Other(primitive) => primitive.name(),
+                }
+            }
+
+            /// Its stored form.
+            pub fn stored(&self) -> &dyn Store {
+                match self {
+                    $(Self::$name(primitive) => primitive,)+
+                    Self::Other(primitive) => &**primitive,
+                }
+            }
+
+            /// Reads the fields of the primitive with this tag, or has `other` read them.
+            pub fn deserialize_as<'de, D: Deserializer<'de>>(
+                tag: &str,
+                fields: D,
+                other: impl FnOnce(&str, D) -> Result<Self, D::Error>,
+            ) -> Result<Self, D::Error> {
+                match tag {
+                    $($tag => $name::deserialize(fields).map(Self::$name),)+
+                    _ => other(tag, fields),
+                }
+            }
+        }
 
         impl std::ops::Deref for Op {
             type Target = dyn Primitive;
@@ -88,13 +132,23 @@ macro_rules! primitives {
 }
 
 primitives! {
-    Unary, Binary, Select, Cast,
-    Reshape, Transpose, Broadcast, Slice, Concat, Pad, Sizes, Range,
-    Gather, GatherElements, GatherNd, ScatterElements, ScatterNd, NonZero,
-    Reduce, ArgReduce, Cumulative, TopK,
-    MatMul, IntegerMatMul, Conv, ConvTranspose, Pool,
-    Softmax, Normalize, Attention, Recurrent,
-    If, Loop, Deferred,
+    Unary "unary", Binary "binary", Select "select", Cast "cast",
+    Reshape "reshape", Transpose "transpose", Broadcast "broadcast", Slice "slice",
+    Concat "concat", Pad "pad", Sizes "sizes", Range "range",
+    Gather "gather", GatherElements "gather_elements", GatherNd "gather_nd",
+    ScatterElements "scatter_elements", ScatterNd "scatter_nd", NonZero "non_zero",
+    Reduce "reduce", ArgReduce "arg_reduce", Cumulative "cumulative", TopK "top_k",
+    MatMul "matmul", IntegerMatMul "integer_matmul",
+    Conv "conv", ConvTranspose "conv_transpose", Pool "pool", AtMaxima "at_maxima",
+    Softmax "softmax", Normalize "normalize", Attention "attention", Recurrent "recurrent",
+    Random "random", Training "training",
+    If "if", Loop "loop", Deferred "deferred",
+}
+
+impl<T: Opaque> From<T> for Op {
+    fn from(primitive: T) -> Self {
+        Self::Other(Arc::new(primitive))
+    }
 }
 
 /// The most dimensions of a value. ODLA shows 10, but expansions need more on the way.
@@ -110,11 +164,6 @@ pub(super) fn check_type(ty: &ValueType) -> Result<()> {
 }
 
 impl Op {
-    /// Wraps a primitive that is not listed in [`Op`].
-    pub fn other(primitive: impl Primitive + 'static) -> Self {
-        Self::Other(Arc::new(primitive))
-    }
-
     /// Whether the node looks at the elements of its operands, and not just at their shapes.
     pub fn reads_elements(&self) -> bool {
         !matches!(self, Self::Sizes(_))
@@ -123,11 +172,6 @@ impl Op {
     /// Whether the node runs a graph.
     pub fn is_control_flow(&self) -> bool {
         matches!(self, Self::If(_) | Self::Loop(_) | Self::Deferred(_))
-    }
-
-    /// The name of the primitive, without its attributes.
-    pub fn name(&self) -> String {
-        format!("{self:?}").split([' ', '(']).next().unwrap_or_default().into()
     }
 
     /// The branches or the body.

@@ -10,7 +10,7 @@ use super::model::Settings;
 use crate::backend::Options;
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Result, ensure, error};
-use crate::formats::executable::{Archive, Image, Json, Saver, Source, digest};
+use crate::formats::executable::{Archive, Image, Saver, Source, digest};
 use crate::formats::file::{claims, remove_abandoned};
 use crate::formats::tvm;
 use crate::graph::Graph;
@@ -74,7 +74,7 @@ impl Settings {
             return Ok((program, Some(source)));
         }
         let program = Program::compile(graph, options)?;
-        if let Some(Err(error)) = entry.map(|path| keep(&path, &program, source, options)) {
+        if let Some(Err(error)) = entry.map(|path| keep(&path, &program, source)) {
             log::warn!("the engine cache was not written: {error}");
         }
         Ok((program, Some(source)))
@@ -107,13 +107,12 @@ fn find(path: &Path, source: u64, options: &Options) -> Option<Program> {
     found.ok()
 }
 
-fn keep(path: &Path, program: &Program, source: u64, options: &Options) -> Result<()> {
+fn keep(path: &Path, program: &Program, source: u64) -> Result<()> {
     if let Some(folder) = path.parent() {
         let made = fs::create_dir_all(folder);
         made.map_err(|cause| error!(Failure, "{} cannot be made: {cause}", folder.display()))?;
         remove_abandoned(folder);
     }
-    let image =
-        Image::new(Saver::default(), &*program.graph()?, &Json::Null, options, Some(source))?;
+    let image = Image::new(Saver::default(), program, &(), Some(source))?;
     image.without_spares().write_file(path)
 }

@@ -1,11 +1,10 @@
 //! Stores a model with its ports and settings, and loads it again.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::backend::Precision;
+use serde::{Deserialize, Serialize};
 
 use super::bounds::Room;
 use super::config::{Config, Items, load_configured_extensions};
@@ -14,64 +13,90 @@ use super::signature::{Port, Signature};
 use super::trainer::Trainer;
 use super::value::{Body, Place};
 use super::{Handle, Id, Side, Value, serial};
+use crate::backend::Precision;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::executable::{
-    Archive, Image, Json, Restorer, Saver, Source, Stored, Trust, record, variants,
+    Archive, Bytes, Image, Record, Saver, Source, Trust, through_record,
 };
+use crate::graph::stored::named_field;
 use crate::graph::{self, Graph, ValueType};
 use crate::ops::Training;
 use crate::tensor::Tensor;
 
 /// All that is stored of a model besides its graph.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct About {
     arguments: Vec<PortRecord>,
     outputs: Vec<PortRecord>,
     precision: Precision,
+    #[serde(with = "ItemsRecord")]
     items: Items,
     config: String,
     /// What the pipeline map came to, for the ids that the graph had when it was built.
     stages: Option<BTreeMap<Arc<str>, usize>>,
     /// The index and the elements of each static argument.
+    #[serde(default)]
     statics: Vec<(usize, Tensor)>,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct PortRecord {
     id: Id<'static>,
     ids: Vec<Id<'static>>,
+    #[serde(rename = "type")]
     ty: ValueType,
     limits: Vec<[usize; 2]>,
+    #[serde(with = "RoomRecord")]
     room: Room,
     /// The argument that an output is, if it is one.
     argument: Option<usize>,
 }
 
-record! {
-    About { arguments, outputs, precision, items, config, stages, statics = Vec::new() }
-    Items { batches_per_step, processors }
-    PortRecord { id, ids, ty as "type", limits, room, argument }
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Items", deny_unknown_fields)]
+struct ItemsRecord {
+    batches_per_step: Option<usize>,
+    processors: Option<usize>,
 }
 
-variants! {
-    Precision { F32 as "float32", F16 as "float16", BF16 as "bfloat16" }
-    Room { Enough, AtMost(elements), Unknown }
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Room")]
+enum RoomRecord {
+    Enough,
+    #[serde(with = "elements")]
+    AtMost(usize),
+    Unknown,
 }
 
-/// `null`, a number or a string.
-impl Stored for Id<'static> {
-    fn save(&self, to: &mut Saver) -> Result<Json> {
-        match self {
-            Self::None => Ok(Json::Null),
-            Self::Number(number) => number.save(to),
-            Self::Text(text) => text.clone().into_owned().save(to),
-        }
+named_field!(elements);
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected an id: null, a number of 16 bits or a string")]
+enum IdRecord {
+    None,
+    Number(u16),
+    Text(Bytes),
+}
+
+through_record!(Id<'static>: IdRecord);
+
+impl Record<Id<'static>> for IdRecord {
+    fn of(id: &Id) -> Result<Self> {
+        Ok(match id {
+            Id::None => Self::None,
+            Id::Number(number) => Self::Number(*number),
+            Id::Text(text) => Self::Text(Bytes::new(text.to_bytes())),
+        })
     }
 
-    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
-        match json {
-            Json::Null => Ok(Self::None),
-            Json::Number(_) => u16::restore(json, from).map(Self::Number),
-            _ => Ok(Self::Text(CString::restore(json, from)?.into())),
-        }
+    fn restore(self) -> Result<Id<'static>> {
+        Ok(match self {
+            Self::None => Id::None,
+            Self::Number(number) => Id::Number(number),
+            Self::Text(text) => Id::Text(text.into_c_string()?.into()),
+        })
     }
 }
 
@@ -154,7 +179,8 @@ impl Model {
         };
         let _between_steps = self.trainer.as_ref().map(Trainer::pause);
         let saver = Saver::new(self.settings.config.embed_extensions);
-        Image::new(saver, &*self.graph()?, &about, self.program.options(), self.provenance.source)
+        let whole = self.trainer.as_ref().map_or(&self.program, Trainer::whole);
+        Image::new(saver, whole, &about, self.provenance.source)
     }
 
     /// Maps the stored executable at `path`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::value::{Body, Place};
 use super::{Computation, GraphBuilder, Handle, Id, Value, catching};
 use crate::error::{Result, ensure};
-use crate::graph::{self, Graph, Op};
+use crate::graph::{self, Graph};
 use crate::ops::{Training, Variable};
 use crate::tensor::Tensor;
 
@@ -56,7 +56,7 @@ impl GraphBuilder {
             let id = if id.is_empty() { Id::None } else { Id::of(&format!("{id}:grad")) };
             self.builder.set_source(id.name());
             let gradient = self.builder.or_zeros(gradient, variable)?;
-            let gradient = self.builder.apply(Op::other(Training::Gradient), &[gradient])?;
+            let gradient = self.builder.apply(Training::Gradient, &[gradient])?;
             let handle = self.register(gradient, &id);
             self.add_output(handle)?;
         }

@@ -1,9 +1,13 @@
 //! Operators on how numbers are stored: their bits, and codes packed several to a word.
 
+use serde::{Deserialize, Serialize};
+
 use super::Builder;
 use crate::error::{Result, ensure, invalid};
+use crate::graph::onnx::{Attribute, OnnxWriter};
 use crate::graph::primitive::{Binary, Pad, Reduction};
-use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, operands};
+use crate::graph::stored::Stored;
+use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, operands};
 use crate::tensor::{DType, Tensor};
 
 /// How small codes are packed: `group` digits in base `radix` make a number, and the bits of those
@@ -81,12 +85,13 @@ impl Builder {
 
     /// The bits of `x` as elements of another type of the same size.
     pub fn bit_cast(&mut self, x: Value, to: DType) -> Result<Value> {
-        self.apply(Op::other(BitCast { to }), &[x])
+        self.apply(BitCast { to }, &[x])
     }
 }
 
 /// See [`Builder::bit_cast`].
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct BitCast {
     /// The element type of the result.
     pub to: DType,
@@ -108,5 +113,20 @@ impl Primitive for BitCast {
             DType::Bool => Tensor::from_scalars(self.to, x.shape(), x.scalars())?,
             _ => Tensor::from_bytes(self.to, x.shape(), x.bytes())?,
         }])
+    }
+}
+
+impl Stored for BitCast {
+    const TAG: &str = "bit_cast";
+}
+
+impl Opaque for BitCast {
+    fn name(&self) -> &'static str {
+        "BitCast"
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        w.require(26);
+        Ok(w.node("BitCast", x, &[("to", Attribute::ElementType(self.to))], 1))
     }
 }

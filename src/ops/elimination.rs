@@ -1,24 +1,29 @@
 //! Determinants and inverses, by Gauss-Jordan elimination with partial pivoting.
 
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
 use super::Builder;
 use crate::error::{Result, ensure};
-use crate::graph::{Fact, Op, Primitive, Value, ValueType, operands};
+use crate::graph::onnx::{OnnxWriter, unsupported};
+use crate::graph::stored::Stored;
+use crate::graph::{Fact, GradientSite, Graph, Opaque, Primitive, Value, ValueType, operands};
 use crate::tensor::{Tensor, try_with_capacity};
 
 impl Builder {
     /// The determinant of each square matrix in the last two axes.
     pub fn determinant(&mut self, x: Value) -> Result<Value> {
-        self.apply(Op::other(Elimination::Determinant), &[x])
+        self.apply(Elimination::Determinant, &[x])
     }
 
     /// The inverse of each square matrix in the last two axes. A singular one fails the run.
     pub fn inverse(&mut self, x: Value) -> Result<Value> {
-        self.apply(Op::other(Elimination::Inverse), &[x])
+        self.apply(Elimination::Inverse, &[x])
     }
 }
 
 /// What is computed of each square matrix.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize, IntoStaticStr)]
 pub enum Elimination {
     /// See [`Builder::determinant`].
     Determinant,
@@ -63,6 +68,39 @@ impl Primitive for Elimination {
             elements.extend(matrix.chunks_exact(width).flat_map(|row| &row[side..]));
         }
         Ok(vec![Tensor::from_scalars(x.dtype(), &shape, elements)?])
+    }
+}
+
+impl Stored for Elimination {
+    const TAG: &str = "elimination";
+}
+
+impl Opaque for Elimination {
+    fn name(&self) -> &'static str {
+        self.into()
+    }
+
+    fn gradient(&self, graph: &mut Graph, site: GradientSite) -> Result<Option<Value>> {
+        let GradientSite { x, y, g, .. } = site;
+        Builder::extend(graph, |b| {
+            let inverse = if *self == Self::Inverse { y } else { b.inverse(x)? };
+            let turned = b.move_axis(inverse, -1, -2)?;
+            if *self == Self::Determinant {
+                let factor = b.mul(g, y)?;
+                let factor = b.along_axis(factor, 2)?;
+                return b.mul(factor, turned).map(Some);
+            }
+            let left = b.matmul(turned, g)?;
+            let both = b.matmul(left, turned)?;
+            b.compute(-both, g).map(Some)
+        })
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        match self {
+            Self::Determinant => Ok(w.node("Det", x, &[], 1)),
+            Self::Inverse => Err(unsupported(self.name())),
+        }
     }
 }
 

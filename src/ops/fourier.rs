@@ -2,20 +2,25 @@
 
 use std::f64::consts::TAU;
 
+use serde::{Deserialize, Serialize};
+
 use super::Builder;
 use crate::error::{Result, ensure};
-use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, operands};
+use crate::graph::onnx::OnnxWriter;
+use crate::graph::stored::Stored;
+use crate::graph::{Dim, Fact, GradientSite, Graph, Opaque, Primitive, Value, ValueType, operands};
 use crate::tensor::{Tensor, try_collect};
 
 impl Builder {
     /// Transforms complex signals of [.., length, 2]. The inverse is divided by the length.
     pub fn fourier(&mut self, x: Value, inverse: bool) -> Result<Value> {
-        self.apply(Op::other(Fourier { inverse }), &[x])
+        self.apply(Fourier { inverse }, &[x])
     }
 }
 
 /// See [`Builder::fourier`].
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Fourier {
     /// Whether it goes from frequencies to time.
     pub inverse: bool,
@@ -64,6 +69,38 @@ impl Primitive for Fourier {
             Ok(())
         })?;
         Ok(vec![result])
+    }
+}
+
+impl Stored for Fourier {
+    const TAG: &str = "fourier";
+}
+
+impl Opaque for Fourier {
+    fn name(&self) -> &'static str {
+        "Fourier"
+    }
+
+    fn gradient(
+        &self,
+        graph: &mut Graph,
+        GradientSite { g, .. }: GradientSite,
+    ) -> Result<Option<Value>> {
+        Builder::extend(graph, |b| {
+            let (back, length) = (b.fourier(g, !self.inverse)?, b.size_value(b.dim(g, -2)?)?);
+            let length = b.cast(length, b[g].dtype)?;
+            b.compute(if self.inverse { back / length } else { back * length }, g).map(Some)
+        })
+    }
+
+    /// `DFT` needs a batch axis, which may be all that is missing.
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        let batch = w.constant(Tensor::from_slice(&[1], &[0_i64])?);
+        let axis = w.constant(Tensor::from_slice(&[], &[-2_i64])?);
+        let signals = w.node("Unsqueeze", &[x[0].clone(), batch.clone()], &[], 1).remove(0);
+        let attributes = [("inverse", self.inverse.into())];
+        let spectra = w.node("DFT", &[signals, String::new(), axis], &attributes, 1).remove(0);
+        Ok(w.node("Squeeze", &[spectra, batch], &[], 1))
     }
 }
 

@@ -1,12 +1,16 @@
 //! The operators that may have to wait for a run to show an axis, a size or a table.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Builder, Extent, Ngrams, Resize, Weighting};
 use crate::error::Result;
 use crate::graph::primitive::{Recipe, Reduction};
+use crate::graph::stored::Stored;
 use crate::graph::{Dim, Graph, Value, Values, operands};
 
 /// An operator with its attributes, for [`Builder::deferrable`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Late {
     /// `(x, axis)`: running sums.
     CumulativeSum {
@@ -97,6 +101,10 @@ fn resize_by(b: &mut Builder, how: &Resize, scales: bool, [x, by]: [Value; 2]) -
     };
     let axes: Vec<i64> = (0..b.rank(x)? as i64).collect();
     b.resize(how, x, &axes, &extent)
+}
+
+impl Stored for Late {
+    const TAG: &str = "late";
 }
 
 impl Recipe for Late {

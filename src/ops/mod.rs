@@ -47,23 +47,23 @@ pub use detection::{
 };
 pub use elimination::Elimination;
 pub use fourier::Fourier;
-pub use gradient::{AtMaxima, Backward};
+pub use gradient::Backward;
 pub use late::Late;
 pub use layers::Layout;
 pub use loops::{History, LoopVariable};
 pub use ngrams::{CountNgrams, Ngrams, Weighting};
 pub use quantize::Quantization;
-pub use random::{Distribution, Random};
 pub use recurrent::{Direction, RecurrentLayer};
 pub use reductions::Summary;
 pub use resize::{Coordinates, Extent, Interpolation, Resize, Rounding};
 pub use sampling::{Filter, Outside};
 pub use text::{Case, Pattern, Text};
-pub use training::{Optimiser, Training, Variable};
+pub use training::Optimiser;
 pub use unique::Distinct;
 pub use weights::KernelLayout;
 
 use crate::error::Result;
+pub use crate::graph::primitive::{Distribution, Training, Variable};
 use crate::graph::{Graph, Op, Value};
 
 /// Adds operators to a graph, to which it dereferences.
@@ -74,6 +74,14 @@ impl Builder {
     /// [`Graph::apply`]. Unlike a call through `DerefMut`, its arguments may read the builder.
     pub fn apply(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Value> {
         self.0.apply(op, inputs)
+    }
+
+    /// Calls `add` with a builder that adds to `graph`.
+    pub fn extend<T>(graph: &mut Graph, add: impl FnOnce(&mut Self) -> T) -> T {
+        let mut builder = Self(std::mem::take(graph));
+        let added = add(&mut builder);
+        *graph = builder.finish();
+        added
     }
 
     /// The graph that was built.

@@ -3,14 +3,17 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use super::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::primitive::Binary;
-use crate::graph::{Fact, Op, Primitive, Value, ValueType, operands};
+use crate::graph::stored::Stored;
+use crate::graph::{Fact, Opaque, Primitive, Value, ValueType, operands};
 use crate::tensor::{DType, Tensor};
 
 /// What the count of an n-gram becomes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Weighting {
     /// The count.
     Tf,
@@ -21,7 +24,8 @@ pub enum Weighting {
 }
 
 /// The n-grams to look for, as in ONNX's TfIdfVectorizer.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Ngrams {
     /// The least and the greatest length that is counted.
     pub lengths: [i64; 2],
@@ -45,7 +49,7 @@ impl Builder {
         weighting: Weighting,
         weights: Option<Value>,
     ) -> Result<Value> {
-        let mut counts = self.apply(Op::other(CountNgrams::new(ngrams)?), &[tokens])?;
+        let mut counts = self.apply(CountNgrams::new(ngrams)?, &[tokens])?;
         if weighting == Weighting::Idf {
             counts = self.with_scalar(Binary::Min, counts, 1)?;
         }
@@ -167,6 +171,16 @@ impl Primitive for CountNgrams {
             Ok(())
         })?;
         Ok(vec![counts])
+    }
+}
+
+impl Stored for CountNgrams {
+    const TAG: &str = "count_ngrams";
+}
+
+impl Opaque for CountNgrams {
+    fn name(&self) -> &'static str {
+        "CountNgrams"
     }
 }
 

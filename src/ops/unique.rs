@@ -2,9 +2,13 @@
 
 use std::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
+
 use super::Builder;
 use crate::error::Result;
-use crate::graph::{Dim, Fact, Op, Primitive, Sizing, Value, ValueType, Values, operands};
+use crate::graph::onnx::OnnxWriter;
+use crate::graph::stored::Stored;
+use crate::graph::{Dim, Fact, Opaque, Primitive, Sizing, Value, ValueType, Values, operands};
 use crate::tensor::{DType, Tensor, try_with_capacity};
 
 impl Builder {
@@ -13,14 +17,15 @@ impl Builder {
     /// often each occurs.
     pub fn unique(&mut self, x: Value, axis: i64, sorted: bool) -> Result<Values> {
         let rows = self.move_axis(x, axis, 0)?;
-        let mut results = self.apply_many(Op::other(Distinct { sorted }), &[rows])?;
+        let mut results = self.apply_many(Distinct { sorted }, &[rows])?;
         results.insert(0, self.gather(x, results[0], axis)?);
         Ok(results)
     }
 }
 
 /// The three int64 results of [`Builder::unique`], along axis 0.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Distinct {
     /// Whether they come in ascending order.
     pub sorted: bool,
@@ -65,5 +70,22 @@ impl Primitive for Distinct {
 
     fn sizing(&self) -> Sizing {
         Sizing::Data
+    }
+}
+
+impl Stored for Distinct {
+    const TAG: &str = "distinct";
+}
+
+impl Opaque for Distinct {
+    fn name(&self) -> &'static str {
+        "Distinct"
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
+        let dtype = facts[0].dtype;
+        let rows = w.cast(&x[0], if dtype == DType::BF16 { DType::F32 } else { dtype });
+        let attributes = [("axis", 0.into()), ("sorted", self.sorted.into())];
+        Ok(w.node("Unique", &[rows], &attributes, 4).split_off(1))
     }
 }

@@ -4,28 +4,43 @@ use std::fmt;
 
 use bytemuck::{Pod, pod_read_unaligned};
 use half::{bf16, f16};
+use serde::{Deserialize, Serialize};
 
 use super::Scalar;
 
 /// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the names say it all")]
 pub enum DType {
+    #[serde(rename = "int8")]
     I8,
+    #[serde(rename = "int16")]
     I16,
+    #[serde(rename = "int32")]
     I32,
+    #[serde(rename = "int64")]
     I64,
+    #[serde(rename = "uint8")]
     U8,
+    #[serde(rename = "uint16")]
     U16,
+    #[serde(rename = "uint32")]
     U32,
+    #[serde(rename = "uint64")]
     U64,
+    #[serde(rename = "float16")]
     F16,
+    #[serde(rename = "bfloat16")]
     BF16,
+    #[serde(rename = "float32")]
     F32,
+    #[serde(rename = "float64")]
     F64,
     /// One byte, 0 or 1.
+    #[serde(rename = "bool")]
     Bool,
     /// UTF-8 text, which is never stored as plain bytes.
+    #[serde(rename = "string")]
     Str,
 }
 

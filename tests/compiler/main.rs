@@ -10,6 +10,7 @@ mod memory;
 mod merging;
 mod options;
 mod plans;
+mod portable_graph;
 mod precision;
 mod programs;
 mod quantized;

@@ -6,6 +6,7 @@ use odla_kernels::Isa;
 use odla_rs::engine::Workspace;
 use odla_rs::error::{ErrorKind, Result};
 use odla_rs::graph::primitive::*;
+use odla_rs::graph::stored::Stored;
 use odla_rs::graph::{Dim, Graph, Value, ValueType, Values};
 use odla_rs::ops::Builder;
 use odla_rs::plan::{CallerBuffer, Input, Output};
@@ -71,7 +72,12 @@ fn a_loop_carries_and_stacks_values() {
     assert_eq!(found, [vector(&[4.0_f32, 8.0]), vector(&[0_i64, 1, 2])]);
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 struct Unsqueeze;
+
+impl Stored for Unsqueeze {
+    const TAG: &str = "unsqueeze";
+}
 
 impl Recipe for Unsqueeze {
     fn build(&self, graph: Graph, x: &[Value]) -> Result<Graph> {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use odla_kernels::Isa;
 use odla_rs::backend::{Options, Precision};
 use odla_rs::engine::{Program, Workspace};
-use odla_rs::error::Result;
-use odla_rs::formats::executable::{Archive, Image, Json, Saver, Source, seal};
+use odla_rs::error::{ErrorKind, Result};
+use odla_rs::formats::executable::{Archive, Image, MAGIC, Saver, Source, seal};
 use odla_rs::graph::Graph;
 use odla_rs::tensor::Tensor;
 
@@ -14,20 +14,24 @@ use crate::expected::Expected;
 use crate::generate::Generator;
 use crate::support::{Dice, cpu, run};
 
-fn store(graph: &Graph, options: &Options) -> (Program, Vec<u8>) {
-    let program = Program::compile(graph.clone(), options).unwrap();
-    let image = Image::new(Saver::default(), &program.graph().unwrap(), &Json::Null, options, None)
-        .unwrap();
+pub fn image(program: &Program) -> Vec<u8> {
+    let image = Image::new(Saver::default(), program, &(), None).unwrap();
     let mut bytes = vec![0; image.size().unwrap()];
     image.write_bytes(&mut bytes).unwrap();
+    bytes
+}
+
+pub fn store(graph: &Graph, options: &Options) -> (Program, Vec<u8>) {
+    let program = Program::compile(graph.clone(), options).unwrap();
+    let bytes = image(&program);
     (program, bytes)
 }
 
-fn open(bytes: &[u8]) -> Result<Archive<'_>> {
+pub fn open(bytes: &[u8]) -> Result<Archive<'_>> {
     Archive::open(Source::Borrowed(bytes))
 }
 
-fn results(program: &Program, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Vec<String>)> {
+pub fn results(program: &Program, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Vec<String>)> {
     run(program, inputs, &mut Workspace::default(), 1)
 }
 
@@ -95,6 +99,71 @@ fn a_changed_number_under_right_checksums_gives_an_error_or_a_program_that_runs(
         }
     }
     assert!(counts.iter().all(|&count| count > 25), "refused and run: {counts:?}");
+}
+
+/// A file with only a description, whose main graph is the last of `nested`.
+fn describing(version: u64, nested: &[String]) -> Vec<u8> {
+    let (main, nested) = (nested.len() - 1, nested.join(","));
+    let text = format!(r#"{{"about":null,"graph":{main},"nested":[{nested}]}}"#);
+    let mut bytes = [MAGIC, version.to_le_bytes(), text.len().to_le_bytes()].concat();
+    bytes.resize(128, 0);
+    bytes.extend(text.bytes());
+    bytes.resize(bytes.len().next_multiple_of(128) + 8, 0);
+    // Only a file of a known version can be sealed.
+    seal(&mut bytes).ok();
+    bytes
+}
+
+/// A graph with one node, which is `op`.
+fn graph_of(op: &str) -> String {
+    let input = r#"["x",{"dtype":"float32","shape":[2]}]"#;
+    let node = format!(r#"{{"op":{op},"operands":[0],"results":1,"source":"n"}}"#);
+    format!(r#"{{"inputs":[{input}],"constants":[],"nodes":[{node}],"outputs":[["y",1]]}}"#)
+}
+
+#[test]
+fn a_description_that_is_wrong_or_of_a_later_release_is_refused_by_name() {
+    let read = |version, nested: &[String]| open(&describing(version, nested))?.graph();
+    let good = [graph_of(r#"{"unary":"Abs"}"#)];
+    assert!(read(1, &good).is_ok() && read(2, &good).is_ok());
+    assert!(read(3, &good).unwrap_err().to_string().contains("version 1 to 2, found 3"));
+    let later = read(2, &[graph_of(r#""teleport""#)]).unwrap_err();
+    assert!(later.kind() == ErrorKind::UnsupportedOp && later.to_string().contains("teleport"));
+
+    let backward = r#"{"recipe":{"backward":{"forward":"#.repeat(5000) + "0" + &"}}}".repeat(5000);
+    let cases = [
+        (r#"{"unary":"Warp"}"#, "unknown variant `Warp`"),
+        (r#"{"softmax":{"axis":0,"log":true,"base":2}}"#, "unknown field `base`"),
+        (r#"{"unary":{"Elu":{"alpha":"1","beta":"2"}}}"#, "unknown field `beta`"),
+        (r#"{"softmax":{"axis":0}}"#, "missing field `log`"),
+        (r#"{"softmax":{"axis":-1,"log":true}}"#, "integer `-1`"),
+        (r#"{"softmax":{"axis":1,"log":true}}"#, "axis 1 is out of range"),
+        (r#"{"unary":{"Elu":{"alpha":"one"}}}"#, "invalid float"),
+        (r#"{"unary":"Abs","binary":"Add"}"#, "an object with one field"),
+        (r#"{"loop":{"body":0,"carried":0}}"#, "nested part 0 is missing or used twice"),
+        (&format!(r#"{{"deferred":{backward}}}"#), "recursion limit"),
+    ];
+    for (op, message) in cases {
+        let error = read(2, &[graph_of(op)]).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Invalid && error.to_string().contains(message),
+            "{error}"
+        );
+    }
+    let branching = |depth: usize| {
+        let leaf = r#"{"inputs":[["",{"dtype":"bool","shape":[]}]],
+            "constants":[],"nodes":[],"outputs":[["",0]]}"#;
+        let around = |at: usize| {
+            let op = format!(r#"{{"if":{{"branches":[{},{}]}}}}"#, 2 * at, 2 * at + 1);
+            let node =
+                format!(r#""nodes":[{{"op":{op},"operands":[0,0],"results":1,"source":""}}]"#);
+            [leaf.into(), leaf.replace(r#""nodes":[]"#, &node)]
+        };
+        read(2, &[leaf.into()].into_iter().chain((0..depth).flat_map(around)).collect::<Vec<_>>())
+    };
+    assert!(branching(128).is_ok());
+    let error = branching(129).unwrap_err();
+    assert!(error.to_string().contains("nest above the limit"), "{error}");
 }
 
 #[test]

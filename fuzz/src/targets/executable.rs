@@ -95,7 +95,7 @@ fn split(file: &[u8]) -> Option<Vec<Vec<u8>>> {
 }
 
 fn join(sections: &[Vec<u8>]) -> Vec<u8> {
-    let numbers = [1].into_iter().chain(sections.iter().map(Vec::len));
+    let numbers = [2].into_iter().chain(sections.iter().map(Vec::len));
     let mut file: Vec<u8> = MAGIC.into_iter().chain(numbers.flat_map(usize::to_le_bytes)).collect();
     for section in sections.iter().map(Vec::as_slice).chain([&[0; 8][..]]) {
         file.resize(file.len().next_multiple_of(ALIGNMENT), 0);

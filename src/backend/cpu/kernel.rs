@@ -37,6 +37,14 @@ pub trait Kernel: Debug + Send + Sync {
 
     /// Does the work. Each operand is aligned for its elements.
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
+
+    /// What [`Opaque::kernel`](crate::graph::Opaque::kernel) gives for the CPU to run this.
+    fn into_any(self) -> Box<dyn Any>
+    where
+        Self: Sized + 'static,
+    {
+        Box::new(Box::new(self) as Box<dyn Kernel>)
+    }
 }
 
 /// A kernel, as a plan holds it.

@@ -1,5 +1,6 @@
 //! A node of a custom operator, and its step.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::{fmt, ptr};
 
@@ -9,15 +10,19 @@ use smallvec::SmallVec;
 use super::attributes::Declaration;
 use super::dlpack::{DataType, DlTensor};
 use super::registry::Operator;
-use super::{Attribute, USUAL_OPERANDS};
+use super::{Attribute, AttributeKind, USUAL_OPERANDS};
 use crate::backend::cpu::Kernel;
 use crate::error::{Error, Result, ensure, error, invalid};
-use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, Values};
+use crate::graph::onnx::{self, OnnxWriter, unsupported};
+use crate::graph::stored::Stored;
+use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, Values};
 use crate::ops::Builder;
 use crate::tensor::{DType, Tensor, shape};
 
 /// The room that a shape function has for the sizes of each output.
 const MAX_RANK: usize = 32;
+/// The ONNX domain of a kernel whose name has none.
+const DOMAIN: &str = "custom";
 
 /// A registered kernel, with the values of its attributes.
 #[derive(Clone)]
@@ -44,7 +49,7 @@ impl Custom {
         }
         let types: Vec<_> = inputs.iter().map(|&input| &builder[input].ty).collect();
         custom.results = custom.shapes(&types)?.iter().map(ValueType::anonymous).collect();
-        builder.apply_many(Op::other(custom), inputs)
+        builder.apply_many(custom, inputs)
     }
 
     /// The primitive whose results are known to be of these types.
@@ -79,10 +84,7 @@ impl Custom {
     }
 
     /// The step for inputs, and then outputs, of these types, which [`Primitive::infer`] gave.
-    pub fn step<'a>(
-        &self,
-        operands: impl IntoIterator<Item = &'a ValueType>,
-    ) -> Result<impl Kernel + 'static> {
+    fn step<'a>(&self, operands: impl IntoIterator<Item = &'a ValueType>) -> Result<Step> {
         let layout = |ty: &ValueType| {
             let strides = shape::dense_strides(&ty.shape()?).iter().map(|&n| n as i64).collect();
             Ok((data_type(ty)?, sizes(ty), strides))
@@ -178,6 +180,54 @@ impl Primitive for Custom {
     fn is_pure(&self) -> bool {
         false
     }
+}
+
+impl Stored for Custom {
+    const TAG: &str = "custom";
+}
+
+impl Opaque for Custom {
+    fn name(&self) -> &'static str {
+        "Custom"
+    }
+
+    /// Loading finds the same kernel again.
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        let name = &self.operator.name;
+        let (domain, op_type) = name.rsplit_once('.').unwrap_or((DOMAIN, name));
+        let attributes = self
+            .attributes()
+            .map(|(declared, value)| Ok((&*declared.name, export(declared.kind, value)?)));
+        let results =
+            w.node(op_type, x, &attributes.collect::<Result<Vec<_>>>()?, self.results.len());
+        w.move_to(domain);
+        Ok(results)
+    }
+
+    fn kernel(&self, types: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        Ok(Some(self.step(types.iter().copied())?.into_any()))
+    }
+}
+
+fn export(declared: AttributeKind, value: &Attribute) -> Result<onnx::Attribute<'_>> {
+    Ok(match (declared, value) {
+        (AttributeKind::Int, Attribute::Ints(list)) => onnx::Attribute::Int(list[0]),
+        (_, Attribute::Ints(list)) => onnx::Attribute::Ints(list.clone()),
+        (AttributeKind::Float, Attribute::Floats(list)) => onnx::Attribute::Float(narrow(list[0])?),
+        (_, Attribute::Floats(list)) => {
+            onnx::Attribute::Floats(list.iter().map(|&x| narrow(x)).collect::<Result<_>>()?)
+        }
+        (_, Attribute::Text(text)) => onnx::Attribute::Text(
+            text.to_str().map_err(|_| unsupported("an attribute that is not UTF-8"))?,
+        ),
+    })
+}
+
+/// ONNX has only 32-bit floats for attributes, so one beyond their range is refused.
+fn narrow(x: f64) -> Result<f32> {
+    let narrow = x as f32;
+    let holds = narrow.is_normal() || x.is_nan() || f64::from(narrow) == x;
+    holds.then_some(narrow).ok_or_else(|| unsupported(format_args!("an attribute of {x:e}")))
 }
 
 impl fmt::Debug for Custom {

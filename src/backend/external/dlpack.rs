@@ -2,11 +2,14 @@
 
 use std::ptr;
 
+use serde::{Deserialize, Serialize};
+
 use crate::tensor::DType;
 
 /// `DLDataType`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
+#[serde(deny_unknown_fields)]
 pub struct DataType {
     /// The kind of number.
     pub code: u8,

@@ -18,7 +18,8 @@ use crate::tensor::try_with_capacity;
 
 /// How every stored executable begins.
 pub const MAGIC: [u8; 8] = *b"\x89ODLAEXE";
-const VERSION: u64 = 1;
+/// The version that is written. A file of version 1 is read as one of another build.
+const VERSION: u64 = 2;
 
 /// Sections, and the tensors in them, start at a multiple of this. The header takes as much.
 pub const ALIGNMENT: usize = 128;
@@ -33,15 +34,15 @@ const _: () = assert!(cfg!(target_endian = "little"), "tensors are used as they 
 /// The sections, in their order. A start that compiles nothing reads all but the last.
 #[derive(Clone, Copy)]
 pub enum Section {
-    /// JSON: the graph and all that goes with it.
+    /// JSON: the portable graph and all that goes with it.
     Description,
-    /// Disposable JSON: the key, and where the parts of each packed tensor are.
+    /// Disposable JSON: the key, the backends' graph, and where the parts of each packed tensor are.
     Index,
-    /// The tensors that are not packed.
+    /// The tensors that every start reads as they are.
     Weights,
     /// Disposable: those parts.
     Packed,
-    /// The packed tensors in their plain form.
+    /// The other tensors of the portable graph.
     Spare,
 }
 
@@ -77,7 +78,8 @@ impl Layout {
             |needed: usize| invalid!("it is cut short: expected {needed} bytes, found {found}");
         let words = bytes.get(..ALIGNMENT).ok_or_else(|| cut(ALIGNMENT))?.as_chunks().0;
         let version = u64::from_le_bytes(words[1]);
-        ensure!(version == VERSION, "expected format version {VERSION}, found {version}");
+        let is_known = (1..=VERSION).contains(&version);
+        ensure!(is_known, "expected format version 1 to {VERSION}, found {version}");
         let layout = Self::new(std::array::from_fn(|at| usize::from_le_bytes(words[2 + at])))?;
         if found < layout.file_len() { Err(cut(layout.file_len())) } else { Ok(layout) }
     }
@@ -235,6 +237,22 @@ impl<'a> Reader<'a> {
             Source::Borrowed(bytes) => Buffer::from_slice(&bytes[range])?,
             Source::Mapped(memory) => view(memory, range.start, range.len())?,
         }))
+    }
+
+    /// Like [`Reader::memory`], for a section that may never be wanted. That of a file is not
+    /// touched until then.
+    pub fn memory_later(
+        &mut self,
+        section: Section,
+    ) -> Result<Box<dyn Fn() -> Result<Memory> + Send + Sync>> {
+        if let Source::Mapped(file) = &self.source {
+            let file = file.clone();
+            return Ok(Box::new(move || {
+                Reader::new(Source::Mapped(file.clone()))?.memory(section)
+            }));
+        }
+        let copy = self.memory(section)?;
+        Ok(Box::new(move || Ok(copy.clone())))
     }
 }
 

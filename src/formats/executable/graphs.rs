@@ -3,24 +3,25 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Json, Restorer, Saver, Stored, record, variants};
+use serde::{Deserialize, Serialize};
+
+use super::{Part, Record, Restorer, Saver, catch, through_record};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Contents, Dim, Fact, Graph, Op, Value, ValueType, Values};
 use crate::tensor::{DType, Shape, Tensor, shape, try_collect, try_concat};
 
-variants!(DType {
-    I8 as "int8", I16 as "int16", I32 as "int32", I64 as "int64",
-    U8 as "uint8", U16 as "uint16", U32 as "uint32", U64 as "uint64",
-    F16 as "float16", BF16 as "bfloat16", F32 as "float32", F64 as "float64",
-    Bool as "bool", Str as "string",
-});
+through_record!(ValueType: TypeRecord, Tensor: TensorRecord, Fact: TensorRecord, Graph: usize);
 
 /// A type, with `null` for a size or a rank that is not known.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct TypeRecord {
     dtype: DType,
     shape: Option<Vec<Option<usize>>>,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct TensorRecord {
     dtype: DType,
     shape: Shape,
@@ -28,14 +29,17 @@ struct TensorRecord {
 }
 
 /// Where the elements of a tensor are.
-enum Elements {
-    Weights(usize),
-    Spare(usize),
-    Strings(Vec<String>),
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub enum Elements {
+    Weights { offset: usize },
+    Spare { offset: usize },
+    Strings { list: Vec<String> },
 }
 
 /// Values are numbered from 0: the inputs, then the constants, then the results of each node.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct GraphRecord {
     inputs: Vec<(Arc<str>, ValueType)>,
     constants: Vec<Fact>,
@@ -43,6 +47,8 @@ struct GraphRecord {
     outputs: Vec<(Arc<str>, usize)>,
 }
 
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct NodeRecord {
     op: Op,
     operands: Vec<usize>,
@@ -50,79 +56,82 @@ struct NodeRecord {
     source: Arc<str>,
 }
 
-record! {
-    TypeRecord { dtype, shape }
-    TensorRecord { dtype, shape, elements }
-    GraphRecord { inputs, constants, nodes, outputs }
-    NodeRecord { op, operands, results, source }
-}
-
-variants!(Elements { Weights(offset), Spare(offset), Strings(list) });
-
-impl Stored for ValueType {
-    fn save(&self, to: &mut Saver) -> Result<Json> {
-        let shape = self.ranked.then(|| self.dims.iter().map(|dim| dim.known()).collect());
-        TypeRecord { dtype: self.dtype, shape }.save(to)
+impl Record<ValueType> for TypeRecord {
+    fn of(ty: &ValueType) -> Result<Self> {
+        let shape = ty.ranked.then(|| ty.dims.iter().map(|dim| dim.known()).collect());
+        Ok(Self { dtype: ty.dtype, shape })
     }
 
-    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
-        let TypeRecord { dtype, shape } = Stored::restore(json, from)?;
-        let Some(sizes) = shape else { return Ok(Self::unranked(dtype)) };
+    fn restore(self) -> Result<ValueType> {
+        let Some(sizes) = self.shape else { return Ok(ValueType::unranked(self.dtype)) };
         shape::element_count(&sizes.iter().flatten().copied().collect::<Shape>())?;
-        Ok(Self::new(dtype, sizes.iter().map(|size| size.map_or(Dim::UNKNOWN, Dim::from))))
+        Ok(ValueType::new(
+            self.dtype,
+            sizes.iter().map(|size| size.map_or(Dim::UNKNOWN, Dim::from)),
+        ))
     }
 }
 
-impl Stored for Tensor {
-    fn save(&self, to: &mut Saver) -> Result<Json> {
-        let elements = match self.dtype() {
-            DType::Str => {
-                Elements::Strings(try_collect(self.strings().iter().map(|s| try_concat(&[s])))?)
-            }
-            _ => Elements::Weights(to.plain(self)),
+impl Record<Tensor> for TensorRecord {
+    fn of(tensor: &Tensor) -> Result<Self> {
+        let elements = match tensor.dtype() {
+            DType::Str => Elements::Strings {
+                list: try_collect(tensor.strings().iter().map(|s| try_concat(&[s])))?,
+            },
+            _ => Saver::with(|saver| saver.plain(tensor)),
         };
-        TensorRecord { dtype: self.dtype(), shape: self.shape().into(), elements }.save(to)
+        Ok(Self { dtype: tensor.dtype(), shape: tensor.shape().into(), elements })
     }
 
-    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
-        let constant = Fact::restore(json, from)?;
+    fn restore(self) -> Result<Tensor> {
+        let constant: Fact = self.restore()?;
         constant.constant().cloned().ok_or_else(|| invalid!("only weights can be packed"))
     }
 }
 
 /// A constant, packed or not.
-impl Stored for Fact {
-    fn save(&self, to: &mut Saver) -> Result<Json> {
-        let (dtype, shape) = (self.dtype, self.shape()?);
-        if let Contents::Packed(packed) = &self.contents
-            && let Some(offset) = to.packed(packed, shape::element_count(&shape)? * dtype.size())
+impl Record<Fact> for TensorRecord {
+    fn of(constant: &Fact) -> Result<Self> {
+        let (dtype, shape) = (constant.dtype, constant.shape()?);
+        let len = shape::element_count(&shape)? * dtype.size();
+        if let Contents::Packed(packed) = &constant.contents
+            && let Some(elements) = Saver::with(|saver| saver.packed(packed, len))
         {
-            return TensorRecord { dtype, shape, elements: Elements::Spare(offset) }.save(to);
+            return Ok(Self { dtype, shape, elements });
         }
-        self.to_tensor()?.save(to)
+        Self::of(&constant.to_tensor()?.ok_or_else(|| invalid!("expected a constant"))?)
     }
 
-    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
-        let TensorRecord { dtype, shape, elements } = Stored::restore(json, from)?;
-        match elements {
-            Elements::Weights(offset) => from.plain(dtype, &shape, offset).map(Self::from),
-            Elements::Spare(offset) => from.spare(dtype, &shape, offset),
-            Elements::Strings(list) => {
+    fn restore(self) -> Result<Fact> {
+        let Self { dtype, shape, elements } = self;
+        Restorer::with(|from| match elements {
+            Elements::Weights { offset } => from.plain(dtype, &shape, offset).map(Fact::from),
+            Elements::Spare { offset } => from.spare(dtype, &shape, offset),
+            Elements::Strings { list } => {
                 ensure!(dtype == DType::Str, "expected elements of {dtype}, found strings");
-                Tensor::from_strings(&shape, list).map(Self::from)
+                Tensor::from_strings(&shape, list).map(Fact::from)
             }
+        })
+    }
+}
+
+/// Its number among the nested parts.
+impl Record<Graph> for usize {
+    fn of(graph: &Graph) -> Result<Self> {
+        Saver::nest(&GraphRecord::of(graph)?)
+    }
+
+    fn restore(self) -> Result<Graph> {
+        match Restorer::nested(self)? {
+            Part::Graph(graph) => Ok(graph),
+            Part::Body(_) => Err(invalid!("nested part {self} is not a graph")),
         }
     }
 }
 
-impl Stored for Graph {
-    fn save(&self, to: &mut Saver) -> Result<Json> {
-        to.nest(&GraphRecord::of(self)?)
-    }
-
-    fn restore(json: &Json, from: &mut Restorer) -> Result<Self> {
-        from.nested::<GraphRecord>(json)?.build()
-    }
+/// The graph that a nested part describes.
+pub fn read_graph(text: &str) -> Result<Graph> {
+    catch(|| serde_json::from_str::<GraphRecord>(text))?.build()
 }
 
 impl GraphRecord {

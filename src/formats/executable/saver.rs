@@ -1,23 +1,24 @@
-//! Gathers what a description refers to, and writes the file.
+//! Gathers what a description refers to.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
-use std::io::{self, Write};
-use std::path::Path;
+use std::mem::take;
 use std::sync::Arc;
 
-use crate::backend::Options;
-use serde_json::json;
+use scoped_tls::scoped_thread_local;
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
 
-use super::container::{self, ALIGNMENT, BLOCK, Layout, SECTIONS, Section, Writer};
+use super::container::{self, ALIGNMENT, BLOCK};
 use super::external::Embedded;
-use super::{Json, Stored, key, record};
-use crate::error::{Error, Result, ensure, error};
-use crate::formats::file;
+use super::graphs::Elements;
+use super::records::{Entry, Nested, Record, catch};
+use crate::error::{Result, error};
 use crate::graph::{Graph, Packed};
 use crate::tensor::Tensor;
 
 /// Some bytes of a section. None is copied or unpacked until its turn to be written.
-enum Piece {
+pub enum Piece {
     Json(String),
     Plain(Tensor),
     Unpacked(Arc<dyn Packed>),
@@ -26,7 +27,7 @@ enum Piece {
 }
 
 impl Piece {
-    fn with_bytes<T>(&self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    pub fn with_bytes<T>(&self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
         Ok(match self {
             Self::Json(text) => take(text.as_bytes()),
             Self::Plain(tensor) => take(tensor.bytes()),
@@ -38,15 +39,15 @@ impl Piece {
 
 /// The pieces of one section, each with its offset.
 #[derive(Default)]
-struct Pieces {
-    list: Vec<(usize, Piece)>,
-    len: usize,
+pub struct Pieces {
+    pub list: Vec<(usize, Piece)>,
+    pub len: usize,
 }
 
 impl Pieces {
-    fn of(json: &Json) -> Self {
-        let text = json.to_string();
-        Self { len: text.len(), list: vec![(0, Piece::Json(text))] }
+    pub fn of(json: &impl Serialize) -> Result<Self> {
+        let text = catch(|| serde_json::to_string(json))?;
+        Ok(Self { len: text.len(), list: vec![(0, Piece::Json(text))] })
     }
 
     fn push(&mut self, piece: Piece, len: usize) -> usize {
@@ -57,32 +58,25 @@ impl Pieces {
     }
 }
 
-/// Where the packed form of a spare tensor is.
-pub(super) struct Entry {
-    /// The offset of the spare tensor.
-    pub spare: usize,
-    pub choices: Vec<String>,
-    /// The offset and the length of each.
-    pub buffers: Vec<(usize, usize)>,
-}
-
-record!(Entry { spare, choices, buffers });
-
 /// Takes the tensors and nested graphs of whatever is being described.
 #[derive(Default)]
 pub struct Saver {
-    weights: Pieces,
-    packed: Pieces,
-    spare: Pieces,
-    index: Vec<Entry>,
-    nested: Vec<Json>,
-    /// The offsets of what has been taken, by its address and length, so that it is written once.
-    offsets: HashMap<(usize, usize), usize>,
+    pub(super) weights: Pieces,
+    pub(super) packed: Pieces,
+    pub(super) spare: Pieces,
+    pub(super) entries: Vec<Entry>,
+    nested: Vec<Box<RawValue>>,
+    /// Where each tensor or packed form went, by its address and length, so that it goes once.
+    places: HashMap<(usize, usize), Elements>,
+    /// Whether only a start that compiles will read what is being described.
+    is_spare: bool,
     /// None unless libraries are to be embedded.
     pub(super) embedded: Option<Embedded>,
     /// Whether it describes a graph for the engine cache to know it by.
     pub(super) is_digest: bool,
 }
+
+scoped_thread_local!(static SAVER: RefCell<Saver>);
 
 impl Saver {
     /// One that takes the code of the libraries too, or else only their paths, as the default does.
@@ -90,48 +84,74 @@ impl Saver {
         Self { embedded: embeds_libraries.then(Embedded::new), ..Self::default() }
     }
 
-    /// The offset of a tensor among the weights.
-    pub(super) fn plain(&mut self, tensor: &Tensor) -> usize {
-        let (address, len) = (tensor.bytes().as_ptr().addr(), tensor.bytes().len());
-        let push = || self.weights.push(Piece::Plain(tensor.clone()), len);
-        *self.offsets.entry((address, len)).or_insert_with(push)
+    /// Calls `describe` with this as the thread's saver.
+    pub(super) fn serve<T>(&mut self, describe: impl FnOnce() -> Result<T>) -> Result<T> {
+        let saver = RefCell::new(take(self));
+        let described = SAVER.set(&saver, describe);
+        *self = saver.into_inner();
+        described
     }
 
-    /// The offset, among the spare tensors, of the `len` bytes that `packed` unpacks to. It has
-    /// none if it cannot be used in place.
-    pub(super) fn packed(&mut self, packed: &Arc<dyn Packed>, len: usize) -> Option<usize> {
-        let parts = packed.parts().filter(|_| len > 0)?;
-        let push = || {
-            let spare = self.spare.push(Piece::Unpacked(packed.clone()), len);
-            let buffer = |(at, bytes): (usize, &&[u8])| {
-                (self.packed.push(Piece::Part(packed.clone(), at), bytes.len()), bytes.len())
-            };
-            let buffers = parts.buffers.iter().enumerate().map(buffer).collect();
-            self.index.push(Entry { spare, choices: parts.choices.into(), buffers });
-            spare
-        };
-        Some(*self.offsets.entry((Arc::as_ptr(packed).addr(), len)).or_insert_with(push))
+    /// Lends the thread's saver.
+    pub(super) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+        SAVER.with(|saver| work(&mut saver.borrow_mut()))
     }
 
     /// Describes what can hold its like, in a table, so that the JSON is never deeply nested.
-    pub fn nest(&mut self, part: &dyn Stored) -> Result<Json> {
-        let json = part.save(self)?;
-        self.nested.push(json);
-        Ok((self.nested.len() - 1).into())
+    pub(crate) fn nest(part: &impl Serialize) -> Result<usize> {
+        let json = catch(|| to_raw_value(part))?;
+        Self::with(|saver| {
+            saver.nested.push(json);
+            Ok(saver.nested.len() - 1)
+        })
     }
 
-    fn describe(&mut self, graph: &Graph, about: &dyn Stored) -> Result<Json> {
-        let mut description = self.record(&[("about", about), ("graph", graph)])?;
-        description["nested"] = std::mem::take(&mut self.nested).into();
-        Ok(description)
+    /// The number of `graph` in a table of all that has been nested since the last graph.
+    pub(super) fn graph(&mut self, graph: &Graph) -> Result<(usize, Nested)> {
+        Ok((self.serve(|| usize::of(graph))?, take(&mut self.nested).into()))
+    }
+
+    /// Goes on to a graph that only a start that compiles will read. The spare section is then that
+    /// graph's alone: the offsets that were given out before only name entries.
+    pub(super) fn begin_spare_graph(&mut self) {
+        (self.is_spare, self.spare) = (true, Pieces::default());
+        self.places.retain(|_, place| matches!(place, Elements::Weights { .. }));
+    }
+
+    /// Takes a tensor of numbers.
+    pub(super) fn plain(&mut self, tensor: &Tensor) -> Elements {
+        let (address, len) = (tensor.bytes().as_ptr().addr(), tensor.bytes().len());
+        let push = || match (Piece::Plain(tensor.clone()), self.is_spare) {
+            (piece, false) => Elements::Weights { offset: self.weights.push(piece, len) },
+            (piece, true) => Elements::Spare { offset: self.spare.push(piece, len) },
+        };
+        self.places.entry((address, len)).or_insert_with(push).clone()
+    }
+
+    /// Takes what unpacks to `len` bytes, unless it is needed at every start and has no parts.
+    pub(super) fn packed(&mut self, packed: &Arc<dyn Packed>, len: usize) -> Option<Elements> {
+        let parts = if self.is_spare { None } else { Some(packed.parts().filter(|_| len > 0)?) };
+        let push = || {
+            let spare = self.spare.push(Piece::Unpacked(packed.clone()), len);
+            if let Some(parts) = parts {
+                let buffer = |(at, bytes): (usize, &&[u8])| {
+                    (self.packed.push(Piece::Part(packed.clone(), at), bytes.len()), bytes.len())
+                };
+                let buffers = parts.buffers.iter().enumerate().map(buffer).collect();
+                self.entries.push(Entry { spare, choices: parts.choices.into(), buffers });
+            }
+            Elements::Spare { offset: spare }
+        };
+        Some(self.places.entry((Arc::as_ptr(packed).addr(), len)).or_insert_with(push).clone())
     }
 }
 
 /// A number that stands for a graph with its weights, and for `context`.
 pub fn digest(graph: &Graph, context: &str) -> Result<u64> {
     let mut saver = Saver { is_digest: true, ..Saver::default() };
-    let description = saver.describe(graph, &context.to_owned())?.to_string();
-    let mut blocks = vec![description.as_bytes()];
+    let (_, nested) = saver.graph(graph)?;
+    let mut blocks = vec![context.as_bytes()];
+    blocks.extend(nested.iter().map(|part| part.get().as_bytes()));
     for (_, piece) in saver.weights.list.iter().chain(&saver.packed.list) {
         let Piece::Plain(tensor) = piece else {
             return Err(error!(Internal, "the graph has been compiled already"));
@@ -139,76 +159,4 @@ pub fn digest(graph: &Graph, context: &str) -> Result<u64> {
         blocks.extend(tensor.bytes().chunks(BLOCK));
     }
     Ok(container::checksum(bytemuck::cast_slice(&container::checksums(&blocks))))
-}
-
-/// A stored executable that is ready to be written.
-pub struct Image {
-    /// In the order of [`Section`].
-    sections: [Pieces; SECTIONS],
-}
-
-impl Image {
-    /// An optimised graph whose weights are packed as `options` say, and whatever goes with it. `source`
-    /// is the [`digest`] of what it was compiled from, if that is known.
-    pub fn new(
-        mut saver: Saver,
-        graph: &Graph,
-        about: &dyn Stored,
-        options: &Options,
-        source: Option<u64>,
-    ) -> Result<Self> {
-        let description = saver.describe(graph, about)?;
-        let entries = std::mem::take(&mut saver.index).save(&mut saver)?;
-        let index = json!({ "key": key(options), "source": source, "packed": entries });
-        let Saver { weights, packed, spare, .. } = saver;
-        Ok(Self {
-            sections: [Pieces::of(&description), Pieces::of(&index), weights, packed, spare],
-        })
-    }
-
-    /// Leaves out what only another build or CPU would read, which is half the file.
-    #[must_use]
-    pub fn without_spares(mut self) -> Self {
-        self.sections[Section::Spare as usize] = Pieces::default();
-        self
-    }
-
-    fn layout(&self) -> Result<Layout> {
-        Layout::new(self.sections.each_ref().map(|pieces| pieces.len))
-    }
-
-    /// The bytes that it takes.
-    pub fn size(&self) -> Result<usize> {
-        Ok(self.layout()?.file_len())
-    }
-
-    /// Replaces the file at `path`. Readers see the old file or the whole new one.
-    pub fn write_file(&self, path: &Path) -> Result<()> {
-        file::replace_with(path, |file| self.write(file))
-    }
-
-    /// Fills the start of `memory`, and the rest with zeros.
-    pub fn write_bytes(&self, mut memory: &mut [u8]) -> Result<()> {
-        let (needed, found) = (self.size()?, memory.len());
-        ensure!(needed <= found, "the executable needs {needed} bytes, found {found}");
-        let written = self.write(&mut memory);
-        written.map_err(|cause| {
-            cause.downcast().unwrap_or_else(|cause| error!(Internal, "{cause}"))
-        })?;
-        memory.fill(0);
-        Ok(())
-    }
-
-    /// An error of our own is wrapped in the I/O error.
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let wrap = io::Error::other::<Error>;
-        let layout = self.layout().map_err(wrap)?;
-        let mut writer = Writer::new(&layout, out).map_err(wrap)?;
-        for (pieces, start) in self.sections.iter().zip(layout.starts()) {
-            for (offset, piece) in &pieces.list {
-                piece.with_bytes(|bytes| writer.put(start + offset, bytes)).map_err(wrap)??;
-            }
-        }
-        writer.finish()
-    }
 }

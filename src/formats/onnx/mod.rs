@@ -16,7 +16,9 @@ use std::path::Path;
 
 pub use export::{store_bytes, store_file};
 pub(super) use import::Remainder;
+pub(super) use model::Body;
 use read::Source;
+pub(super) use stored::read_body;
 
 use super::file::claims;
 use crate::error::Result;

@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::import::Operator;
 use super::proto;
+use super::stored::{declared_type, float_value, value};
 use crate::backend::external::registry;
 use crate::error::{Result, invalid};
+use crate::formats::executable::optional_kernel;
 use crate::graph::ValueType;
 use crate::tensor::{DType, Shape, Tensor};
 
 /// A value of the model. No two are alike, whichever graphs they are in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Name(pub usize);
 
 impl Name {
@@ -19,12 +23,14 @@ impl Name {
 }
 
 /// An input or output of a graph.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Port {
     pub name: Name,
     /// The name in the file.
     pub label: Arc<str>,
     /// The declared type, or why there is none that we have.
+    #[serde(rename = "type", with = "declared_type")]
     pub ty: Result<ValueType>,
 }
 
@@ -43,11 +49,14 @@ pub struct Body {
 }
 
 /// One use of an operator.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Node {
     /// What messages call it.
     pub label: Arc<str>,
     pub operator: &'static Operator,
     /// What computes it, if the operator is [`Operator::custom`].
+    #[serde(default, with = "optional_kernel")]
     pub kernel: Option<Arc<registry::Operator>>,
     /// The version of the default domain where it stands.
     pub opset: i64,
@@ -57,15 +66,23 @@ pub struct Node {
 }
 
 /// The value of an attribute.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Attribute {
+    #[serde(with = "value")]
     Int(i64),
+    #[serde(with = "float_value")]
     Float(f32),
+    #[serde(with = "value")]
     Text(String),
+    #[serde(with = "value")]
     Ints(Vec<i64>),
+    #[serde(with = "float_value")]
     Floats(Vec<f32>),
+    #[serde(with = "value")]
     Texts(Vec<String>),
+    #[serde(with = "value")]
     Tensor(Tensor),
+    #[serde(with = "value")]
     Body(Arc<Body>),
     /// A type or a list of messages, which no operator looks into.
     Other,

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use super::{Call, Entry, Node, Param, TvmGraph};
 use crate::backend::external::tvm::{COPY, EntryType, Module, NOP, TvmCall};
 use crate::error::{Result, ensure, invalid};
-use crate::graph::{Graph, Op, Value};
+use crate::graph::{Graph, Value};
 use crate::ops::Builder;
 use crate::tensor::Tensor;
 
@@ -98,7 +98,7 @@ impl Importer<'_> {
         let inputs =
             read.iter().zip(&primitive.inputs).map(|(from, ty)| self.read(from.storage, ty));
         let (inputs, types) = (inputs.collect::<Result<Vec<_>>>()?, primitive.outputs.clone());
-        let results = self.builder.apply_many(Op::other(primitive), &inputs)?;
+        let results = self.builder.apply_many(primitive, &inputs)?;
         for (entry, contents) in written.iter().zip(results.into_iter().zip(types)) {
             self.pool[entry.storage] = Some(contents);
         }
@@ -119,6 +119,6 @@ impl Importer<'_> {
         }
         let (function, outputs) = (self.module.function(COPY)?, vec![ty.clone()]);
         let copy = TvmCall { function, inputs: vec![held], outputs, in_place: Vec::new() };
-        self.builder.apply(Op::other(copy), &[value])
+        self.builder.apply(copy, &[value])
     }
 }

@@ -4,7 +4,6 @@ mod graph;
 mod import;
 mod params;
 
-use std::any::Any;
 use std::path::Path;
 
 pub use graph::{Call, Entry, Node, TvmGraph};
@@ -15,6 +14,7 @@ use crate::backend::external::Library;
 use crate::backend::external::tvm::{Module, TvmCall};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::graph::stored::Stored;
 
 /// The graph of a module. Its inputs are the arguments that `params` does not hold, and its
 /// outputs are `output0`, `output1` and so on. This runs the library's initialisers.
@@ -31,5 +31,5 @@ pub fn load(graph: &Path, library: &Path, params: Option<&Path>) -> Result<Graph
 
 /// Whether a graph calls the functions of a module.
 pub fn is_module(graph: &Graph) -> bool {
-    graph.nodes().iter().any(|node| (&*node.op as &dyn Any).is::<TvmCall>())
+    graph.nodes().iter().any(|node| node.op.stored().tag() == TvmCall::TAG)
 }

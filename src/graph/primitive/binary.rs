@@ -2,6 +2,9 @@
 
 use std::cmp::Ordering;
 
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
 use super::{rearrange, tabulate};
 use crate::error::{Result, ensure};
 use crate::graph::{Fact, Primitive, ValueType, broadcast, operands};
@@ -9,7 +12,7 @@ use crate::tensor::shape::offset;
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Applies a function to each pair of elements. Integers wrap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 pub enum Binary {
     /// a + b.
     Add,
@@ -178,7 +181,7 @@ impl Primitive for Binary {
 }
 
 /// `(condition, a, b)`: a where the condition holds, and b elsewhere.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Select;
 
 impl Primitive for Select {

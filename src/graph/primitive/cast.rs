@@ -1,11 +1,14 @@
 //! Conversion between element types, text included.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Result, invalid};
 use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::{DType, Scalar, Tensor, try_collect, try_concat};
 
 /// Converts each element. Floats round to nearest, or towards zero into integers; integers wrap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Cast {
     /// The element type of the result.
     pub to: DType,

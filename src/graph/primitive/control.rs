@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Concat;
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, Graph, Op, Primitive, Sizing, ValueType};
@@ -24,7 +26,8 @@ fn holds(condition: &Tensor) -> Result<bool> {
 }
 
 /// `(condition, arguments..)`: the outputs of one of two graphs, which both take the arguments.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct If {
     /// The graph for a condition that holds, then the other.
     pub branches: [Arc<Graph>; 2],
@@ -67,7 +70,8 @@ impl Primitive for If {
 /// The body takes the int64 iteration number, the condition, the carried values and the invariant
 /// ones. It gives the next condition, the next carried values and then any number of others. The
 /// loop gives the last carried values, then each of the others stacked along a new first axis.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Loop {
     /// The body. The types of its inputs admit the values of every iteration.
     pub body: Arc<Graph>,

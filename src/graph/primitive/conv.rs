@@ -1,5 +1,6 @@
 //! Convolutions of channels-last images. A bias is a node of its own.
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::{Binary, Sweep, Window, tabulate};
@@ -25,7 +26,8 @@ fn multiply_add(sum: Scalar, a: Scalar, b: Scalar) -> Scalar {
 }
 
 /// `(image, weights)`: a convolution, with weights of [out, in / groups, spatial..].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Conv {
     /// How the weights slide.
     pub window: Window,
@@ -65,7 +67,8 @@ impl Primitive for Conv {
 }
 
 /// `(image, weights)`: a transposed convolution, with weights of [in, out / groups, spatial..].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ConvTranspose {
     /// How far apart neighbouring pixels land.
     pub strides: Shape,

@@ -7,18 +7,22 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Result, ensure};
+use crate::graph::stored::Store;
 use crate::graph::{Fact, Graph, Primitive, Sizing, Value, ValueType};
 use crate::tensor::Tensor;
 
 /// What a deferred node builds. It is plain data, so that it can be stored.
-pub trait Recipe: Any + Send + Sync {
+pub trait Recipe: Any + Store + Send + Sync {
     /// Adds nodes and outputs to a graph that has only the given operands.
     fn build(&self, graph: Graph, operands: &[Value]) -> Result<Graph>;
 }
 
 /// Builds a graph for the shapes of all its operands and the elements of some, and runs it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Deferred {
     /// For each operand, whether it enters the graph as a constant, and not as an input.
     pub by_value: Vec<bool>,

@@ -1,6 +1,8 @@
 //! Primitives that read at positions which are data. An index may count from the end, and one that
 //! is out of range is an error.
 
+use serde::{Deserialize, Serialize};
+
 use super::rearrange;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Dim, Dims, Fact, Primitive, Sizing, ValueType, operands};
@@ -8,7 +10,8 @@ use crate::tensor::shape::{for_each_index, offset, resolve_index};
 use crate::tensor::{DType, Shape, Tensor};
 
 /// `(x, indices)`: the slices of x at the indices along an axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Gather {
     /// The axis.
     pub axis: usize,
@@ -37,7 +40,8 @@ impl Primitive for Gather {
 }
 
 /// `(x, indices)`: for each index, the element of x in its place but for one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct GatherElements {
     /// The axis.
     pub axis: usize,
@@ -73,7 +77,8 @@ impl Primitive for GatherElements {
 }
 
 /// `(x, indices)`: the slices of x that the rows along the indices' last axis point to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct GatherNd {
     /// The number of leading axes that the two share.
     pub batch_rank: usize,
@@ -119,7 +124,7 @@ impl Primitive for GatherNd {
 }
 
 /// The indices of the elements that are not zero, as int64 [rank, count].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NonZero;
 
 impl Primitive for NonZero {

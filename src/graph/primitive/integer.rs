@@ -1,5 +1,7 @@
 //! The product of quantised matrices. Only the compiler makes it, from wider arithmetic.
 
+use serde::{Deserialize, Serialize};
+
 use super::{MatMul, tabulate};
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, Primitive, ValueType, broadcast, operands};
@@ -10,7 +12,7 @@ use crate::tensor::{DType, Scalar, Tensor};
 ///
 /// With a fifth operand that broadcasts to [n], the result is in `f32` and scaled by it. With a
 /// sixth, a step, a is in `f32` and stands for the bytes round(a / step) + a_zero, saturated.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IntegerMatMul;
 
 impl Primitive for IntegerMatMul {

@@ -1,7 +1,10 @@
 //! Matrix products. The axes before the last two are batch axes, and broadcast.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Binary, Softmax, tabulate};
 use crate::error::{Result, invalid};
+use crate::graph::stored::float;
 use crate::graph::{Dim, Fact, Primitive, ValueType, broadcast, operands};
 use crate::tensor::shape::{for_each_index, offset};
 use crate::tensor::{Scalar, Tensor, try_with_capacity};
@@ -20,7 +23,8 @@ fn matrix<'a>(x: &'a Tensor, batch: &[usize]) -> impl Fn(usize, usize) -> Scalar
 }
 
 /// `(a, b)`: the product of [.., m, k] and [.., k, n].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct MatMul {
     /// Whether b is [.., n, k], as the weights of most layers are stored.
     pub transposed: bool,
@@ -52,13 +56,16 @@ impl Primitive for MatMul {
 
 /// `(q, k, v)` or `(q, k, v, mask)`: softmax(`scale` · q kᵀ + mask) v, for q of [.., queries, d],
 /// k of [.., keys, d] and v of [.., keys, e]. The mask broadcasts with the scores.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Attention {
     /// The factor on the scores.
+    #[serde(with = "float")]
     pub scale: f32,
     /// Whether a query whose scores are all −∞ gives zeros, and not NaN.
     pub zero_masked_rows: bool,
     /// Whether a query with a score that is NaN or +∞ has weights of zero, and not of NaN.
+    #[serde(default)]
     pub zero_nan_rows: bool,
 }
 

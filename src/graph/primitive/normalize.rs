@@ -1,7 +1,10 @@
 //! Primitives that rescale each line of a tensor by its own statistics.
 
+use serde::{Deserialize, Serialize};
+
 use super::reduce::lines;
 use crate::error::{Result, ensure};
+use crate::graph::stored::float;
 use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::{Tensor, try_with_capacity};
 
@@ -26,7 +29,8 @@ fn map_lines(
 }
 
 /// The softmax along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Softmax {
     /// The axis.
     pub axis: usize,
@@ -58,13 +62,15 @@ impl Primitive for Softmax {
 }
 
 /// Layer or RMS normalisation over the last axes. A scale and an offset are nodes of their own.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Normalize {
     /// The first of the axes.
     pub first_axis: usize,
     /// Whether the mean is subtracted, as it is not in RMS normalisation.
     pub centred: bool,
     /// Added to the variance.
+    #[serde(with = "float")]
     pub epsilon: f32,
 }
 

@@ -1,5 +1,8 @@
 //! Primitives that make a tensor longer.
 
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
 use super::rearrange;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Dim, Fact, Primitive, Sizing, ValueType, operands};
@@ -7,7 +10,8 @@ use crate::tensor::shape::offset;
 use crate::tensor::{Shape, Tensor};
 
 /// Joins any number of operands along an axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Concat {
     /// The axis.
     pub axis: usize,
@@ -45,7 +49,7 @@ impl Primitive for Concat {
 
 /// `(x, amounts, fill)`: adds elements around x. The amounts are those in front of each axis, then
 /// those behind; a negative one removes elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 pub enum Pad {
     /// With the single element of `fill`.
     Constant,

@@ -1,12 +1,15 @@
 //! Pooling of channels-last images.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Sweep, Window, tabulate};
 use crate::error::Result;
 use crate::graph::{Dim, Dims, Fact, Primitive, ValueType, operands};
 use crate::tensor::{Shape, Tensor};
 
 /// What a pool makes of a window.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Pooling {
     /// The greatest element, or NaN if any is. The padding takes no part.
     Max,
@@ -18,7 +21,8 @@ pub enum Pooling {
 }
 
 /// Reduces each window of each channel to one element.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Pool {
     /// How.
     pub kind: Pooling,

@@ -1,12 +1,16 @@
 //! One direction of a recurrent layer, with the equations and gate orders of ONNX.
 
+use serde::{Deserialize, Serialize};
+
 use super::Unary;
 use crate::error::{Result, ensure};
+use crate::graph::stored::float;
 use crate::graph::{Dim, Fact, Primitive, ValueType};
 use crate::tensor::Tensor;
 
 /// What a recurrent layer computes at each step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Cell {
     /// One gate.
     Plain,
@@ -48,7 +52,8 @@ impl Cell {
 /// is that of w and then that of r. The states h and c are [batch, hidden], the peepholes
 /// [3 · hidden] and the lengths [batch]. The results are every h, as [steps, batch, hidden], the
 /// last h, and for an LSTM the last c.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Recurrent {
     /// The cell.
     pub cell: Cell,
@@ -57,6 +62,7 @@ pub struct Recurrent {
     /// In place of [`Cell::activations`].
     pub activations: Vec<Unary>,
     /// The bound on the size of each gate before its activation.
+    #[serde(with = "float")]
     pub clip: f32,
 }
 

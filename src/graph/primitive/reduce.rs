@@ -1,5 +1,7 @@
 //! Primitives that combine or order the elements along axes.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Binary, tabulate};
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, Primitive, Sizing, ValueType, operands};
@@ -7,7 +9,7 @@ use crate::tensor::shape::{for_each_index, offset, split_at_axis};
 use crate::tensor::{DType, Scalar, Shape, Tensor, try_with_capacity};
 
 /// A way to make one number of many.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reduction {
     /// The sum.
     Sum,
@@ -38,7 +40,8 @@ impl Reduction {
 }
 
 /// Reduces some axes to size 1.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Reduce {
     /// How.
     pub kind: Reduction,
@@ -88,7 +91,8 @@ pub(super) fn lines(
 
 /// The int64 position of the greatest or least element along an axis, which keeps size 1.
 /// NaN counts as both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ArgReduce {
     /// The axis.
     pub axis: usize,
@@ -129,7 +133,8 @@ impl Primitive for ArgReduce {
 }
 
 /// The running reduction along an axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Cumulative {
     /// How. A mean is not divided.
     pub kind: Reduction,
@@ -169,7 +174,8 @@ impl Primitive for Cumulative {
 
 /// `(x, k)`: the k greatest or least elements along an axis, best first, and their int64 positions.
 /// Equal elements keep their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TopK {
     /// The axis.
     pub axis: usize,

@@ -1,5 +1,7 @@
 //! Primitives that write at positions which are data: the inverses of the gathers.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Binary, GatherElements, GatherNd};
 use crate::error::Result;
 use crate::graph::{Fact, Primitive, ValueType, operands};
@@ -7,7 +9,8 @@ use crate::tensor::shape::{for_each_index, offset};
 use crate::tensor::{DType, Tensor, try_collect, try_concat};
 
 /// `(x, indices, updates)`: x, with the updates where [`GatherElements`] would read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ScatterElements {
     /// The axis.
     pub axis: usize,
@@ -28,7 +31,8 @@ impl Primitive for ScatterElements {
 }
 
 /// `(x, indices, updates)`: x, with the updates where [`GatherNd`] would read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct ScatterNd {
     /// How an update meets the element in its place. Without it, the last update wins.
     pub combine: Option<Binary>,

@@ -1,12 +1,15 @@
 //! Primitives that make numbers out of sizes.
 
+use serde::{Deserialize, Serialize};
+
 use super::{Binary, tabulate};
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, Primitive, Sizing, ValueType, operands};
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// An integer times some sizes of a node's operands.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct SizeProduct {
     /// The integer.
     pub factor: i64,
@@ -15,7 +18,8 @@ pub struct SizeProduct {
 }
 
 /// An int64 tensor computed from the shapes of the operands, whose elements are not read.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Sizes {
     /// The elements of the result.
     pub products: Vec<SizeProduct>,
@@ -47,7 +51,7 @@ impl Primitive for Sizes {
 }
 
 /// `(start, limit, step)`: the numbers from the start up to, but not including, the limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Range;
 
 impl Range {

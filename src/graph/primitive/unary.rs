@@ -2,14 +2,19 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
 use super::tabulate;
 use crate::error::Result;
+use crate::graph::stored::float;
 use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::{DType, Scalar, Tensor};
 
 /// Applies a function to each element.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, IntoStaticStr)]
 #[expect(missing_docs, reason = "most are the functions of that name in C or ONNX")]
+#[serde(deny_unknown_fields)]
 pub enum Unary {
     Abs,
     Neg,
@@ -47,25 +52,34 @@ pub enum Unary {
     HardSwish,
     /// `alpha` · x + `beta`, clamped to [0, 1].
     HardSigmoid {
+        #[serde(with = "float")]
         alpha: f32,
+        #[serde(with = "float")]
         beta: f32,
     },
     LeakyRelu {
+        #[serde(with = "float")]
         alpha: f32,
     },
     Elu {
+        #[serde(with = "float")]
         alpha: f32,
     },
     /// NaN stays NaN, and `high` wins if the bounds cross.
     Clamp {
+        #[serde(with = "float")]
         low: f32,
+        #[serde(with = "float")]
         high: f32,
     },
     /// The nearest multiple of `step`, from `low` to `high` times it. It divides in `f32`, and NaN
     /// gives the least, as in quantising.
     Snap {
+        #[serde(with = "float")]
         step: f32,
+        #[serde(with = "float")]
         low: f32,
+        #[serde(with = "float")]
         high: f32,
     },
     /// Of bools.

@@ -1,6 +1,8 @@
 //! Primitives that show the elements of one operand in another arrangement. A plan turns them into
 //! strides, and copies nothing.
 
+use serde::{Deserialize, Serialize};
+
 use super::rearrange;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Dim, Dims, Fact, Primitive, Sizing, ValueType, broadcast, operands};
@@ -8,7 +10,8 @@ use crate::tensor::shape::{dense_strides, offset};
 use crate::tensor::{Shape, Tensor};
 
 /// `(x, sizes)`: the same elements in the same order. One size may be -1, for "the rest".
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Reshape {
     /// Whether a size of 0 stands for the operand's size along that axis.
     pub zero_copies: bool,
@@ -58,7 +61,8 @@ impl Primitive for Reshape {
 }
 
 /// Reorders the axes.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Transpose {
     /// For each axis of the result, the axis of the operand that it is.
     pub order: Shape,
@@ -104,7 +108,7 @@ impl Primitive for Transpose {
 }
 
 /// `(x, sizes)`: x broadcast together with a shape.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broadcast;
 
 impl Primitive for Broadcast {
@@ -123,7 +127,8 @@ impl Primitive for Broadcast {
 }
 
 /// `(x, start, end, step)`: a range along one axis, with the clamping and negative bounds of ONNX.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Slice {
     /// The axis.
     pub axis: usize,

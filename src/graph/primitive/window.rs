@@ -3,13 +3,16 @@
 //! Images are channels-last, [batch, spatial.., channels], which is the layout of the kernels. The
 //! builder transposes others, and a pass cancels the transpositions between layers.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Dims, ValueType};
 use crate::tensor::Shape;
 use crate::tensor::shape::for_each_index;
 
 /// The zeros around an image.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Padding {
     /// So many in front of and behind each spatial axis.
     Explicit {
@@ -26,7 +29,8 @@ pub enum Padding {
 }
 
 /// How a window slides. Each list has one entry for each spatial axis.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Window {
     /// The distance between windows.
     pub strides: Shape,

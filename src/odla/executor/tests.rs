@@ -1,13 +1,24 @@
 //! What C cannot provoke. The other tests of the executors are in ctests/.
 
 use crate::error::{ErrorKind, Result};
-use crate::graph::{Fact, Graph, Op, Primitive, ValueType};
+use crate::graph::stored::Stored;
+use crate::graph::{Fact, Graph, Opaque, Primitive, ValueType};
 use crate::odla::{Computation, Context, Id, Name, Side, Target, Value, singleton};
 use crate::tensor::{DType, Tensor};
 
 /// Passes its operand on, and panics if that is negative.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 struct Fragile;
+
+impl Stored for Fragile {
+    const TAG: &str = "fragile";
+}
+
+impl Opaque for Fragile {
+    fn name(&self) -> &'static str {
+        "Fragile"
+    }
+}
 
 impl Primitive for Fragile {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
@@ -33,7 +44,7 @@ fn a_panic_fails_its_own_request_alone() -> Result<()> {
     for mode in ["sequence", "parallel", "pipeline"] {
         let mut graph = Graph::default();
         let x = graph.input("x", &ValueType::fixed(DType::F32, &[1]))?;
-        let y = graph.apply(Op::other(Fragile), &[x])?;
+        let y = graph.apply(Fragile, &[x])?;
         graph.output("y", y);
         let handle = singleton::load(|| Ok(graph))?;
         let computation = handle.get::<Computation>()?;

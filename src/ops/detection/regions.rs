@@ -2,22 +2,28 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use super::boxes::four_at;
 use crate::error::{Result, ensure};
+use crate::graph::onnx::{Attribute, OnnxWriter};
 use crate::graph::primitive::tabulate;
-use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, operands};
+use crate::graph::stored::{Stored, float};
+use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, operands};
 use crate::ops::Builder;
-use crate::tensor::{Scalar, Tensor, try_collect, try_with_capacity};
+use crate::tensor::{DType, Scalar, Tensor, try_collect, try_with_capacity};
 
 /// `(image, regions, indices)`: pools bilinear samples. Each region is (x1, y1, x2, y2), in the
 /// image of the batch that its index names. The result is [regions, channels, height, width].
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct RoiAlign {
     /// The number of bins down and across.
     pub bins: [usize; 2],
     /// The samples along each side of a bin, or 0 for about one a pixel.
     pub samples: usize,
     /// The factor from the regions' coordinates to pixels.
+    #[serde(with = "float")]
     pub scale: f32,
     /// Whether coordinates name the corners of pixels, and not their centres.
     pub half_pixel: bool,
@@ -28,7 +34,7 @@ pub struct RoiAlign {
 impl Builder {
     /// See [`RoiAlign`].
     pub fn roi_align(&mut self, how: RoiAlign, operands: [Value; 3]) -> Result<Value> {
-        self.apply(Op::other(how), &operands)
+        self.apply(how, &operands)
     }
 
     /// The greatest pixel in each of `bins` down and across each region. A region is (index in the
@@ -39,7 +45,7 @@ impl Builder {
         bins: [usize; 2],
         scale: f32,
     ) -> Result<Value> {
-        self.apply(Op::other(RoiMaxPool { bins, scale }), &operands)
+        self.apply(RoiMaxPool { bins, scale }, &operands)
     }
 }
 
@@ -164,12 +170,37 @@ impl Primitive for RoiAlign {
     }
 }
 
+impl Stored for RoiAlign {
+    const TAG: &str = "roi_align";
+}
+
+impl Opaque for RoiAlign {
+    fn name(&self) -> &'static str {
+        "RoiAlign"
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
+        let coordinates = if self.half_pixel { "half_pixel" } else { "output_half_pixel" };
+        let attributes = [
+            ("output_height", self.bins[0].into()),
+            ("output_width", self.bins[1].into()),
+            ("sampling_ratio", self.samples.into()),
+            ("spatial_scale", Attribute::Float(self.scale)),
+            ("coordinate_transformation_mode", Attribute::Text(coordinates)),
+            ("mode", Attribute::Text(if self.max { "max" } else { "avg" })),
+        ];
+        Ok(export(w, "RoiAlign", x, facts[0].dtype, &attributes))
+    }
+}
+
 /// See [`Builder::roi_max_pool`].
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct RoiMaxPool {
     /// The number of bins down and across.
     pub bins: [usize; 2],
     /// The factor from the regions' coordinates to pixels.
+    #[serde(with = "float")]
     pub scale: f32,
 }
 
@@ -200,4 +231,37 @@ impl Primitive for RoiMaxPool {
             Ok(pixels.map(|at| image.get(at).float()).reduce(f64::max).unwrap_or(0.0).into())
         })
     }
+}
+
+impl Stored for RoiMaxPool {
+    const TAG: &str = "roi_max_pool";
+}
+
+impl Opaque for RoiMaxPool {
+    fn name(&self) -> &'static str {
+        "RoiMaxPool"
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
+        let attributes = [
+            ("pooled_shape", Attribute::Ints(self.bins.map(|count| count as i64).into())),
+            ("spatial_scale", Attribute::Float(self.scale)),
+        ];
+        Ok(export(w, "MaxRoiPool", x, facts[0].dtype, &attributes))
+    }
+}
+
+/// ONNX has one type for the image and the regions, and 16 bits would move the regions.
+fn export(
+    w: &mut dyn OnnxWriter,
+    op_type: &str,
+    x: &[String],
+    dtype: DType,
+    attributes: &[(&str, Attribute)],
+) -> Vec<String> {
+    let wide = if dtype == DType::F64 { DType::F64 } else { DType::F32 };
+    let inputs: Vec<_> =
+        x.iter().zip([wide, wide, DType::I64]).map(|(x, to)| w.cast(x, to)).collect();
+    let pooled = w.node(op_type, &inputs, attributes, 1);
+    vec![w.cast(&pooled[0], dtype)]
 }

@@ -2,14 +2,17 @@
 
 use std::{array, iter};
 
+use serde::{Deserialize, Serialize};
+
 use super::boxes::{Candidate, Rectangle, four_at, ranked, suppress};
 use crate::error::{Result, ensure, error};
-use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, Values, operands};
+use crate::graph::stored::{Stored, float};
+use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, Values, operands};
 use crate::ops::Builder;
 use crate::tensor::{Tensor, try_collect, try_with_capacity};
 
 /// How four offsets, each times its variance, turn a prior into a box.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum BoxCoding {
     /// They are added to the corners.
     Corners,
@@ -42,7 +45,8 @@ impl BoxCoding {
 /// class. The priors are all their corners, then all their variances. The results are the number of
 /// detections in each image, and [1, 1, batch · room, 7] with rows of (image, class, score, left,
 /// top, right, bottom), by image, class and score. The rows left over have the image -1.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct DetectionOutput {
     /// The number of classes.
     pub classes: usize,
@@ -53,12 +57,15 @@ pub struct DetectionOutput {
     /// What the offsets mean.
     pub coding: BoxCoding,
     /// The score that a box must exceed.
+    #[serde(with = "float")]
     pub least_score: f32,
     /// How many boxes of a class enter the suppression.
     pub most_candidates: Option<usize>,
     /// The greatest overlap that is allowed.
+    #[serde(with = "float")]
     pub overlap: f32,
     /// If below 1, the factor by which each kept box lowers an overlap that is above one half.
+    #[serde(with = "float")]
     pub eta: f32,
     /// How many detections an image may have.
     pub most_kept: Option<usize>,
@@ -71,7 +78,7 @@ impl Builder {
         how: DetectionOutput,
         operands: [Value; 3],
     ) -> Result<Values> {
-        self.apply_many(Op::other(how), &operands)
+        self.apply_many(how, &operands)
     }
 }
 
@@ -165,5 +172,15 @@ impl Primitive for DetectionOutput {
             Tensor::from_scalars(dtype, &[batch], images.iter().map(Vec::len))?,
             Tensor::from_scalars(dtype, &results[1].shape()?, elements)?,
         ])
+    }
+}
+
+impl Stored for DetectionOutput {
+    const TAG: &str = "detection_output";
+}
+
+impl Opaque for DetectionOutput {
+    fn name(&self) -> &'static str {
+        "DetectionOutput"
     }
 }

@@ -2,9 +2,13 @@
 
 use std::iter;
 
+use serde::{Deserialize, Serialize};
+
 use super::boxes::{Candidate, Rectangle, four_at, ranked, suppress};
 use crate::error::Result;
-use crate::graph::{Dim, Fact, Op, Primitive, Sizing, Value, ValueType, operands};
+use crate::graph::onnx::OnnxWriter;
+use crate::graph::stored::Stored;
+use crate::graph::{Dim, Fact, Opaque, Primitive, Sizing, Value, ValueType, operands};
 use crate::ops::Builder;
 use crate::tensor::shape::for_each_index;
 use crate::tensor::{DType, Tensor};
@@ -27,12 +31,13 @@ impl Builder {
             let limit = limit.filter(|&limit| self[limit].element_count() != Dim::int(0));
             inputs.push(limit.map_or_else(|| self.scalar(DType::F32, absent), Ok)?);
         }
-        self.apply(Op::other(NonMaxSuppression { centred }), &inputs)
+        self.apply(NonMaxSuppression { centred }, &inputs)
     }
 }
 
 /// `(boxes, scores, most, overlap, floor)`. A floor of NaN lets every score pass.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct NonMaxSuppression {
     /// Whether a box is a centre and sides, and not two corners.
     pub centred: bool,
@@ -75,5 +80,25 @@ impl Primitive for NonMaxSuppression {
 
     fn sizing(&self) -> Sizing {
         Sizing::Data
+    }
+}
+
+impl Stored for NonMaxSuppression {
+    const TAG: &str = "non_max_suppression";
+}
+
+impl Opaque for NonMaxSuppression {
+    fn name(&self) -> &'static str {
+        "NonMaxSuppression"
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
+        let dtypes = [DType::F32, DType::F32, DType::I64, DType::F32, DType::F32];
+        let mut inputs: Vec<String> = x.iter().zip(dtypes).map(|(x, to)| w.cast(x, to)).collect();
+        // A floor of NaN stands for none.
+        if facts[4].to_tensor()?.is_some_and(|floor| floor.get(0).is_nan()) {
+            inputs.pop();
+        }
+        Ok(w.node("NonMaxSuppression", &inputs, &[("center_point_box", self.centred.into())], 1))
     }
 }

@@ -2,10 +2,13 @@
 
 use std::{array, iter};
 
+use serde::{Deserialize, Serialize};
+
 use super::boxes::{Candidate, Rectangle, ranked, suppress};
 use crate::error::{Result, ensure, error};
 use crate::graph::primitive::Unary;
-use crate::graph::{Dim, Fact, Op, Primitive, Value, ValueType, Values, operands};
+use crate::graph::stored::Stored;
+use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, Values, operands};
 use crate::ops::Builder;
 use crate::tensor::shape::for_each_index;
 use crate::tensor::{DType, Tensor, try_with_capacity};
@@ -28,12 +31,12 @@ impl Builder {
     /// From the width and height of the original image and three heads of [1, 3 · (5 + classes),
     /// side, side]: for each class, rows of (top, left, bottom, right, score), and their number.
     pub fn yolo_boxes(&mut self, operands: [Value; 5]) -> Result<Values> {
-        self.apply_many(Op::other(YoloBoxes), &operands)
+        self.apply_many(YoloBoxes, &operands)
     }
 }
 
 /// `(width, height, heads..)`: the boxes of each class, and their numbers.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct YoloBoxes;
 
 /// One anchor of one cell.
@@ -144,5 +147,15 @@ impl Primitive for YoloBoxes {
             Ok(classes[at[0]].get(at[1]).map_or(0.0, |found| row(found)[at[2]]).into())
         })?;
         Ok(vec![rows, Tensor::from_scalars(DType::U32, &shape[..1], classes.iter().map(Vec::len))?])
+    }
+}
+
+impl Stored for YoloBoxes {
+    const TAG: &str = "yolo_boxes";
+}
+
+impl Opaque for YoloBoxes {
+    fn name(&self) -> &'static str {
+        "YoloBoxes"
     }
 }

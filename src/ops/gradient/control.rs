@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::views::{flip, pad_axis};
-use super::{Gradients, Terms, Whole, missing};
+use super::{Gradients, Terms, Whole, no_gradient};
 use crate::error::Result;
 use crate::graph::primitive::{Gather, If, Loop};
 use crate::graph::{Dim, Graph, Node, Op, Value, ValueType, Values};
@@ -19,7 +19,7 @@ fn inline(
     known: impl Fn(&Op, &[Value]) -> Option<Value>,
 ) -> Result<Values> {
     if !graph.is_pure() {
-        return Err(missing("a branch or loop that may give other results a second time"));
+        return Err(no_gradient("a branch or loop that may give other results a second time"));
     }
     let add = |b: &mut &mut Graph, node: &Node, inputs: &[Value]| match known(&node.op, inputs) {
         Some(result) => Ok(Values::from_elem(result, 1)),

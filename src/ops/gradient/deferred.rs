@@ -1,13 +1,18 @@
 //! The gradient of a node that is built in each run is another such node.
 
-use super::{Terms, Whole, missing};
+use serde::{Deserialize, Serialize};
+
+use super::{Terms, Whole, no_gradient};
 use crate::error::{Result, ensure};
 use crate::graph::primitive::{Deferred, Recipe};
+use crate::graph::stored::Stored;
 use crate::graph::{Graph, Value};
 use crate::ops::Builder;
 
 /// Builds a deferred node and takes it back. Its operands are those of that node, and then the
 /// gradients of some results.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Backward {
     /// The node.
     pub forward: Deferred,
@@ -24,7 +29,7 @@ fn chosen(values: &[Value], flags: &[bool]) -> Vec<Value> {
 pub fn defer(b: &mut Builder, forward: &Deferred, whole: Whole) -> Result<Terms> {
     let wanted: Vec<bool> = whole.inputs.iter().map(|x| whole.wanted.contains(x)).collect();
     if wanted.iter().zip(&forward.by_value).any(|(&wanted, &by_value)| wanted && by_value) {
-        return Err(missing("an operand that an operator is built from in each run"));
+        return Err(no_gradient("an operand that an operator is built from in each run"));
     }
     let varying = chosen(whole.inputs, &wanted);
     let types = varying.iter().map(|&x| b[x].anonymous()).collect();
@@ -37,6 +42,10 @@ pub fn defer(b: &mut Builder, forward: &Deferred, whole: Whole) -> Result<Terms>
     Ok(varying.into_iter().zip(terms).collect())
 }
 
+impl Stored for Backward {
+    const TAG: &str = "backward";
+}
+
 impl Recipe for Backward {
     fn build(&self, graph: Graph, operands: &[Value]) -> Result<Graph> {
         let (expected, found) = (self.forward.by_value.len(), operands.len());
@@ -44,7 +53,7 @@ impl Recipe for Backward {
         let (inputs, gradients) = operands.split_at(expected);
         let mut graph = self.forward.recipe.build(graph, inputs)?;
         if !graph.is_pure() {
-            return Err(missing("an operator that may give other results a second time"));
+            return Err(no_gradient("an operator that may give other results a second time"));
         }
         let results: Vec<Value> = graph.take_outputs().iter().map(|port| port.value).collect();
         let seeds: Terms =

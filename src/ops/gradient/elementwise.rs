@@ -7,7 +7,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
 use super::views::sum_to;
-use super::{Site, missing};
+use super::{Site, no_gradient};
 use crate::error::Result;
 use crate::graph::Value;
 use crate::graph::primitive::{Binary, Unary};
@@ -94,7 +94,7 @@ pub fn of_binary(b: &mut Builder, op: Binary, s: Site) -> Result<Value> {
         (Min, _) => select(less(other, x), 0.0, select(less(x, other), g, g * 0.5)),
         (PRelu, 0) => select(less(0.0, x), g, g * other),
         (PRelu, _) => select(less(other, 0.0), g * other, 0.0),
-        _ => return Err(missing(&format!("{op:?}"))),
+        _ => return Err(no_gradient(&format!("{op:?}"))),
     };
     let spread = b.compute(term, g)?;
     let sum = sum_to(b, spread, x)?;

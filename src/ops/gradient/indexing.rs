@@ -1,7 +1,7 @@
 //! Gradients of gathers, which are scatters, and of scatters, which are gathers.
 
 use super::reductions::{Fold, extreme, product};
-use super::{Site, missing};
+use super::{Site, no_gradient};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, GatherElements, GatherNd, ScatterElements, ScatterNd};
 use crate::graph::{Dim, Op, Value};
@@ -107,6 +107,6 @@ pub fn scatter(
         Some(Binary::Add) => scatter.spread(b, s.g, part),
         Some(Binary::Mul) => product(b, &scatter, &parts, part, s),
         Some(Binary::Max | Binary::Min) => extreme(b, &scatter, &parts, part, s),
-        Some(other) => Err(missing(&format!("a scatter with {other:?}"))),
+        Some(other) => Err(no_gradient(&format!("a scatter with {other:?}"))),
     }
 }

@@ -5,8 +5,8 @@ use super::views::sum_to;
 use crate::error::Result;
 use crate::graph::primitive::{Attention, MatMul, Normalize, Reduction, Softmax, Unary};
 use crate::graph::{Dim, Value};
+use crate::ops::Builder;
 use crate::ops::term::{Term, less, select, unary};
-use crate::ops::{Builder, Elimination, Fourier};
 
 pub fn matmul(b: &mut Builder, MatMul { transposed }: MatMul, s: Site) -> Result<Value> {
     if s.operand == 0 {
@@ -66,23 +66,4 @@ pub fn normalize(b: &mut Builder, op: Normalize, Site { x, y, g, .. }: Site) -> 
     let centred = b.compute(centred?, g)?;
     let (variance, slope) = (mean(b, centred * centred)?, mean(b, g * y)?);
     b.compute((level? - y * slope) * unary(Unary::Rsqrt, variance + f64::from(op.epsilon)), g)
-}
-
-pub fn elimination(b: &mut Builder, op: &Elimination, Site { x, y, g, .. }: Site) -> Result<Value> {
-    let inverse = if *op == Elimination::Inverse { y } else { b.inverse(x)? };
-    let turned = b.move_axis(inverse, -1, -2)?;
-    if *op == Elimination::Determinant {
-        let factor = b.mul(g, y)?;
-        let factor = b.along_axis(factor, 2)?;
-        return b.mul(factor, turned);
-    }
-    let left = b.matmul(turned, g)?;
-    let both = b.matmul(left, turned)?;
-    b.compute(-both, g)
-}
-
-pub fn fourier(b: &mut Builder, op: &Fourier, Site { g, .. }: Site) -> Result<Value> {
-    let (back, length) = (b.fourier(g, !op.inverse)?, b.size_value(b.dim(g, -2)?)?);
-    let length = b.cast(length, b[g].dtype)?;
-    b.compute(if op.inverse { back / length } else { back * length }, g)
 }

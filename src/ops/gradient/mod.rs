@@ -8,41 +8,24 @@ mod deferred;
 mod elementwise;
 mod indexing;
 mod layers;
-mod maxima;
 mod recurrent;
 mod reductions;
 mod views;
 mod windows;
 
-use std::any::Any;
-
 pub use deferred::Backward;
-pub use maxima::AtMaxima;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Builder, Training};
-use crate::error::{Error, Result, ensure, error};
-use crate::graph::{Mark, Node, Op, Value, Values};
+use super::Builder;
+use crate::error::{Result, ensure};
+use crate::graph::primitive::{AtMaxima, Training};
+use crate::graph::{GradientSite as Site, Mark, Node, Op, Value, Values, no_gradient};
 
 /// The gradient of each value that has one. It has the type of that value.
 type Gradients = FxHashMap<Value, Value>;
 
 /// Values, each with a gradient or a term of one.
 type Terms = Vec<(Value, Value)>;
-
-/// One operand of a node with one differentiable result.
-#[derive(Clone, Copy)]
-struct Site<'a> {
-    inputs: &'a [Value],
-    /// Which of them gets the gradient.
-    operand: usize,
-    /// That operand.
-    x: Value,
-    /// The result.
-    y: Value,
-    /// The gradient of the result.
-    g: Value,
-}
 
 /// A node with all its operands and results.
 #[derive(Clone, Copy)]
@@ -99,7 +82,7 @@ impl Builder {
         for node in nodes.into_iter().filter(|node| node.op.reads_elements()) {
             if node.inputs.iter().any(|input| reached.contains(input)) {
                 if node.outputs.iter().any(|n| self[*n].dtype.is_integer() && read.contains(n)) {
-                    return Err(node.blame(missing("an integer result")));
+                    return Err(node.blame(no_gradient("an integer result")));
                 }
                 reached.extend(node.outputs.iter().filter(|n| self[**n].dtype.is_float()));
             }
@@ -163,7 +146,8 @@ impl Builder {
             let mut found = self.pull(&whole.seeds(&results), whole.wanted, Some(mark))?;
             return Ok(whole.wanted.iter().filter_map(|&x| Some((x, found.remove(&x)?))).collect());
         }
-        let (g, y) = (whole.gradients[0].ok_or_else(|| missing(&node.op.name()))?, node.outputs[0]);
+        let (g, y) =
+            (whole.gradients[0].ok_or_else(|| no_gradient(node.op.name()))?, node.outputs[0]);
         let mut terms = Terms::new();
         for (operand, &x) in node.inputs.iter().enumerate() {
             if whole.wanted.contains(&x) {
@@ -214,27 +198,13 @@ fn rule(b: &mut Builder, node: &Node, s: Site) -> Result<Option<Value>> {
         Op::Normalize(op) => layers::normalize(b, *op, s)?,
         Op::Conv(op) => windows::conv(b, op, s)?,
         Op::ConvTranspose(op) => windows::conv_transpose(b, op, s)?,
-        Op::Pool(op) => AtMaxima { pool: op.clone(), spreads: true }.of(b, s.x, s.g)?,
-        op => return other(b, op, s),
+        Op::Pool(op) => b.apply(AtMaxima { pool: op.clone(), spreads: true }, &[s.x, s.g])?,
+        Op::AtMaxima(_) if s.operand == 0 => return Ok(None),
+        Op::AtMaxima(op) => {
+            b.apply(AtMaxima { spreads: !op.spreads, ..op.clone() }, &[s.inputs[0], s.g])?
+        }
+        Op::Training(Training::Gradient) => s.g,
+        Op::Other(op) => return op.gradient(b, s),
+        op => return Err(no_gradient(op.name())),
     }))
-}
-
-fn other(b: &mut Builder, op: &Op, s: Site) -> Result<Option<Value>> {
-    let any: &dyn Any = &**op;
-    if let Some(AtMaxima { pool, spreads }) = any.downcast_ref() {
-        let adjoint = AtMaxima { pool: pool.clone(), spreads: !spreads };
-        (s.operand == 1).then(|| adjoint.of(b, s.inputs[0], s.g)).transpose()
-    } else if let Some(Training::Gradient) = any.downcast_ref() {
-        Ok(Some(s.g))
-    } else if let Some(op) = any.downcast_ref() {
-        layers::elimination(b, op, s).map(Some)
-    } else if let Some(op) = any.downcast_ref() {
-        layers::fourier(b, op, s).map(Some)
-    } else {
-        Err(missing(&op.name()))
-    }
-}
-
-fn missing(what: &str) -> Error {
-    error!(UnsupportedOp, "{what} has no gradient")
 }

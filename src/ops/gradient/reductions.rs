@@ -1,7 +1,7 @@
 //! Gradients of the primitives that combine elements.
 
 use super::views::sum_to;
-use super::{Site, missing};
+use super::{Site, no_gradient};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Cumulative, Reduce, Reduction};
 use crate::graph::{Value, Values};
@@ -102,7 +102,7 @@ pub fn cumulative(b: &mut Builder, op: Cumulative, s: Site) -> Result<Value> {
     match op.kind {
         Reduction::Sum | Reduction::Mean => op.spread(b, s.g, 0),
         Reduction::Product => product(b, &op, &[s.x], 0, s),
-        Reduction::Max | Reduction::Min => Err(missing("a running maximum or minimum")),
+        Reduction::Max | Reduction::Min => Err(no_gradient("a running maximum or minimum")),
     }
 }
 

@@ -4,6 +4,7 @@ mod sampling;
 
 pub use sampling::{Coordinates, Interpolation, Rounding};
 use sampling::{Stretch, fraction};
+use serde::{Deserialize, Serialize};
 
 use super::Builder;
 use crate::error::{Result, ensure, error};
@@ -13,7 +14,8 @@ use crate::tensor::shape::element_count;
 use crate::tensor::{DType, Tensor};
 
 /// How to resample.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Resize {
     /// How neighbours are combined.
     pub interpolation: Interpolation,

@@ -1,7 +1,13 @@
 //! Where each position of a resized axis falls in the source, and how its neighbours are weighed.
 
+use serde::{Deserialize, Serialize};
+
+use crate::graph::stored::{float, named_field};
+
+named_field!(rounding);
+
 /// How a position between two elements picks one of them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rounding {
     /// The nearer, or the lower of a tie.
     HalfDown,
@@ -26,15 +32,18 @@ impl Rounding {
 }
 
 /// How the elements around a position are combined.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Interpolation {
     /// One of them is copied.
+    #[serde(with = "rounding")]
     Nearest(Rounding),
     /// By a straight line through two.
     Linear,
     /// By cubic convolution of four.
     Cubic {
         /// The slope of the filter at distance 1, usually -0.75.
+        #[serde(with = "float")]
         a: f32,
     },
 }
@@ -59,7 +68,8 @@ impl Interpolation {
 }
 
 /// How a position in the result maps to one in the source. These are the modes of ONNX.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub enum Coordinates {
     /// x / scale.
     Asymmetric,
@@ -76,8 +86,10 @@ pub enum Coordinates {
     /// The first and the last elements come from the ends of a region.
     Crop {
         /// The start along each resized axis, then the end along each, as fractions of the size.
+        #[serde(with = "float")]
         region: Vec<f64>,
         /// The result at positions outside the source.
+        #[serde(with = "float")]
         fill: f32,
     },
 }

@@ -4,16 +4,22 @@ mod pattern;
 
 pub use pattern::Pattern;
 
+use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
+
 use super::Builder;
 use crate::error::{Result, ensure};
+use crate::graph::onnx::{Attribute, OnnxWriter};
+use crate::graph::stored::Stored;
 use crate::graph::{
-    Dim, Fact, Op, Primitive, Sizing, Value, ValueType, Values, broadcast, operands,
+    Dim, Fact, Opaque, Primitive, Sizing, Value, ValueType, Values, broadcast, operands,
 };
 use crate::tensor::shape::{element_count, for_each_index, offset};
 use crate::tensor::{DType, Tensor, try_collect, try_concat, try_with_capacity};
 
 /// An operation on tensors of strings.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize, IntoStaticStr)]
+#[serde(deny_unknown_fields)]
 pub enum Text {
     /// Joins each pair of strings from two operands, which broadcast.
     Join,
@@ -42,7 +48,7 @@ pub enum Text {
 }
 
 /// A change of letter case.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Case {
     /// None.
     Keep,
@@ -72,7 +78,7 @@ impl Text {
 impl Builder {
     /// Applies an operation on strings.
     pub fn text(&mut self, operation: Text, operands: &[Value]) -> Result<Values> {
-        self.apply_many(Op::other(operation), operands)
+        self.apply_many(operation, operands)
     }
 }
 
@@ -123,6 +129,47 @@ impl Primitive for Text {
             Self::Join | Self::Match { .. } => Sizing::Shapes,
             Self::Split { .. } | Self::Normalize { .. } => Sizing::Data,
         }
+    }
+}
+
+impl Stored for Text {
+    const TAG: &str = "text";
+}
+
+impl Opaque for Text {
+    fn name(&self) -> &'static str {
+        self.into()
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        Ok(match self {
+            Self::Join => w.node("StringConcat", x, &[], 1),
+            Self::Match { regex } => {
+                w.node("RegexFullMatch", x, &[("pattern", Attribute::Text(regex.as_str()))], 1)
+            }
+            Self::Split { delimiter, limit } => {
+                let mut attributes = vec![("delimiter", Attribute::Text(delimiter))];
+                if *limit != usize::MAX {
+                    attributes.push(("maxsplit", limit.saturating_sub(1).into()));
+                }
+                w.node("StringSplit", x, &attributes, 2)
+            }
+            Self::Normalize { stop_words, case_sensitive, case } => {
+                let action = match case {
+                    Case::Keep => "NONE",
+                    Case::Lower => "LOWER",
+                    Case::Upper => "UPPER",
+                };
+                let mut attributes = vec![
+                    ("case_change_action", Attribute::Text(action)),
+                    ("is_case_sensitive", (*case_sensitive).into()),
+                ];
+                if !stop_words.is_empty() {
+                    attributes.push(("stopwords", Attribute::Texts(stop_words)));
+                }
+                w.node("StringNormalizer", x, &attributes, 1)
+            }
+        })
     }
 }
 

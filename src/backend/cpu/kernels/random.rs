@@ -1,20 +1,18 @@
 //! Random numbers in two steps, of which only the first, tiny one has a state. So the numbers need
 //! not be kept: the second step gives the same ones again.
 
-use std::sync::Arc;
-
 use bytemuck::pod_read_unaligned;
 use odla_kernels::Exec;
 
 use super::floats_mut;
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
-use crate::ops::{Distribution, Random};
+use crate::graph::primitive::{Distribution, Random};
 use crate::tensor::DType;
 
 /// Writes the next seed of a series, as one `u64`.
 #[derive(Debug)]
-pub struct NextSeed(pub Arc<Random>);
+pub struct NextSeed(pub Random);
 
 impl Kernel for NextSeed {
     fn name(&self) -> String {

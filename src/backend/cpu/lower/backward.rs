@@ -1,7 +1,5 @@
 //! Lowers convolutions whose weights are not constant, and the other heavy nodes of gradients.
 
-use std::any::Any;
-
 use odla_kernels::{Convolution, Filter, FilterGradient, LooseConvolution};
 
 use super::conv::pooling;
@@ -10,9 +8,8 @@ use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{LooseConv, MaxPoolGradient};
 use crate::error::Result;
-use crate::graph::primitive::Transpose;
+use crate::graph::primitive::{Pool, Transpose};
 use crate::graph::{Node, Value};
-use crate::ops::AtMaxima;
 use crate::tensor::DType;
 
 impl Lowering<'_> {
@@ -76,10 +73,8 @@ impl Lowering<'_> {
         Ok(self.builder.dense(view))
     }
 
-    /// The gradient of a max pool, if that is what `node` is.
-    pub(super) fn max_pool_gradient(&mut self, node: &Node) -> Result<Option<View>> {
-        let any: &dyn Any = &*node.op;
-        let Some(AtMaxima { pool, spreads: true }) = any.downcast_ref() else { return Ok(None) };
+    /// The gradient of a max pool, if there is a kernel for its windows.
+    pub(super) fn max_pool_gradient(&mut self, node: &Node, pool: &Pool) -> Result<Option<View>> {
         let shape = self.result_shape(node)?;
         let Some(pooling) = pooling(pool, &shape)? else { return Ok(None) };
         let operands = [self.dense(node.inputs[0])?, self.dense(node.inputs[1])?];

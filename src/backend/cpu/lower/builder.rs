@@ -79,12 +79,22 @@ impl PlanBuilder {
         inputs: impl IntoIterator<Item = &'a View>,
         outputs: &[&View],
     ) {
+        self.boxed_step(Box::new(kernel), inputs, outputs);
+    }
+
+    /// Like [`PlanBuilder::step`], for a kernel of any type.
+    pub fn boxed_step<'a>(
+        &mut self,
+        kernel: Box<dyn Kernel>,
+        inputs: impl IntoIterator<Item = &'a View>,
+        outputs: &[&View],
+    ) {
         let part = |view: &View| {
             let (extent, size) = (view.extent(), view.dtype.size());
             (view.buffer, extent.start * size..extent.end * size)
         };
         let step = Operation {
-            kernel: planned(Box::new(kernel)),
+            kernel: planned(kernel),
             inputs: inputs.into_iter().map(part).collect(),
             outputs: outputs.iter().copied().map(part).collect(),
             result: ValueType::fixed(outputs[0].dtype, &outputs[0].shape),

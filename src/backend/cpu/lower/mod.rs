@@ -9,12 +9,12 @@ mod builder;
 mod choices;
 mod conv;
 mod elementwise;
-mod external;
 mod indexed;
 mod integer;
 mod lines;
 mod matmul;
 mod moves;
+mod opaque;
 mod pack;
 mod product;
 mod race;
@@ -95,7 +95,7 @@ impl Lowering<'_> {
         if node.outputs.iter().all(is_empty) {
             return self.allocate_results(node).map(drop);
         }
-        if self.external(node)? {
+        if self.opaque(node)? {
             return Ok(());
         }
         // Kernels need not cope with sums of nothing.
@@ -143,9 +143,7 @@ impl Lowering<'_> {
             Op::Cast(cast) => Some(Lowered::View(self.cast(node, *cast)?)),
             Op::Unary(_) | Op::Binary(_) | Op::Select(_) => Some(self.elementwise(node)?),
             Op::IntegerMatMul(_) => self.integer_matmul(node)?,
-            op if let Some(random) = random::as_random(op) => {
-                Some(Lowered::View(self.random(node, random)?))
-            }
+            Op::Random(random) => Some(Lowered::View(self.random(node, random)?)),
             Op::MatMul(matmul) if !float => self.plain_matmul(node, *matmul)?.map(Lowered::View),
             _ if !float => None,
             Op::MatMul(matmul) => Some(Lowered::Product(self.matmul(node, *matmul)?)),
@@ -154,7 +152,9 @@ impl Lowering<'_> {
             Op::Pool(pool) => self.pool(node, pool)?.map(Lowered::View),
             Op::Softmax(softmax) => Some(Lowered::View(self.softmax(node, *softmax)?)),
             Op::Normalize(norm) => Some(Lowered::Normalized(self.normalize(node, *norm)?)),
-            Op::Other(_) => self.max_pool_gradient(node)?.map(Lowered::View),
+            Op::AtMaxima(op) if op.spreads => {
+                self.max_pool_gradient(node, &op.pool)?.map(Lowered::View)
+            }
             Op::Recurrent(layer) => return self.recurrent(node, layer),
             _ => None,
         };

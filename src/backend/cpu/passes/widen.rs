@@ -26,6 +26,7 @@ pub fn widen_halves(graph: Graph, options: &Options) -> Result<Graph> {
         let computes = match node.op {
             _ if node.outputs.iter().any(|value| on_device.contains(value)) => false,
             Op::Cast(_) | Op::Sizes(_) | Op::Range(_) | Op::Other(_) => false,
+            Op::AtMaxima(_) | Op::Random(_) | Op::Training(_) => false,
             // An embedding table stays small.
             Op::Gather(_) => wide.contains_key(&inputs[0]),
             ref op => !op.is_control_flow(),

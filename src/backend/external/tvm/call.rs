@@ -1,9 +1,11 @@
 //! A node of a TVM graph, which is its own step.
 
+use std::any::Any;
 use std::mem::MaybeUninit;
 use std::ptr;
 
 use odla_kernels::Exec;
+use serde::{Deserialize, Serialize};
 
 use super::frame::Frame;
 use super::workspace::Loan;
@@ -12,11 +14,13 @@ use crate::backend::cpu::Kernel;
 use crate::backend::external;
 use crate::backend::external::dlpack::DlTensor;
 use crate::error::{Result, ensure};
-use crate::graph::{Fact, Primitive, ValueType};
+use crate::graph::stored::Stored;
+use crate::graph::{Fact, Opaque, Primitive, ValueType};
 use crate::tensor::Tensor;
 
 /// One call of a module's function.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct TvmCall {
     /// The function.
     pub function: Function,
@@ -48,6 +52,20 @@ impl Primitive for TvmCall {
     /// Nothing is known of the function.
     fn is_pure(&self) -> bool {
         false
+    }
+}
+
+impl Stored for TvmCall {
+    const TAG: &str = "tvm_call";
+}
+
+impl Opaque for TvmCall {
+    fn name(&self) -> &'static str {
+        "TvmCall"
+    }
+
+    fn kernel(&self, _: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        Ok(Some(self.clone().into_any()))
     }
 }
 

@@ -1,12 +1,11 @@
 //! Writes a graph of primitives as a standard ONNX model.
 
 mod control;
-mod custom;
 mod deferred;
 mod elementwise;
 mod integers;
 mod layers;
-mod others;
+mod random;
 mod training;
 mod views;
 mod writer;
@@ -20,6 +19,7 @@ use writer::Writer;
 use super::{external_data, proto};
 use crate::error::{Result, ensure, error};
 use crate::formats::file::{self, claims};
+use crate::graph::onnx::unsupported;
 use crate::graph::primitive::{Binary, Pool, Pooling, Unary};
 use crate::graph::{Fact, Graph, Node, Op, Port, Value};
 use crate::ops::Training;
@@ -209,6 +209,7 @@ fn carrier(op: &Op, dtype: DType) -> DType {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Concat(_) => return dtype,
         Op::Gather(_) | Op::GatherElements(_) | Op::GatherNd(_) => return dtype,
         Op::IntegerMatMul(_) | Op::Deferred(_) => return dtype,
+        Op::AtMaxima(_) | Op::Random(_) | Op::Training(_) => return dtype,
         Op::Unary(Not) | Op::Binary(Binary::And | Binary::Or | Binary::Xor)
             if dtype == DType::Bool =>
         {
@@ -308,11 +309,10 @@ fn primitive(w: &mut Writer, op: &Op, s: &Site) -> Result<Vec<String>> {
         Op::Recurrent(recurrent) => return control::recurrent(w, recurrent, s),
         Op::If(branch) => return control::branch(w, branch, s),
         Op::Loop(repeat) => return control::repeat(w, repeat, s),
-        Op::Other(other) => return others::write(w, &**other, s),
+        Op::AtMaxima(op) => training::at_maxima(w, op, s)?,
+        Op::Random(op) => random::write(w, op, s),
+        Op::Training(op) => training::write(w, op, s)?,
+        Op::Other(op) => return op.export(w, x, &s.facts),
         Op::Deferred(deferred) => return deferred::write(w, deferred, s),
     }])
-}
-
-fn unsupported(what: impl std::fmt::Display) -> crate::error::Error {
-    error!(UnsupportedOp, "{what} cannot be written as ONNX")
 }

@@ -7,8 +7,7 @@ use super::writer::Writer;
 use super::{Site, layers};
 use crate::error::Result;
 use crate::formats::onnx::proto::{self, TRAINING_DOMAIN};
-use crate::graph::primitive::Transpose;
-use crate::ops::{AtMaxima, Training};
+use crate::graph::primitive::{AtMaxima, Training, Transpose};
 use crate::tensor::DType;
 
 pub fn write(w: &mut Writer, op: &Training, s: &Site) -> Result<String> {
@@ -26,7 +25,7 @@ pub fn write(w: &mut Writer, op: &Training, s: &Site) -> Result<String> {
         Training::Gradient => ("Gradient", s.inputs.clone()),
     };
     let result = w.op(op_type, &inputs);
-    w.move_to(TRAINING_DOMAIN, Vec::new());
+    w.move_to(TRAINING_DOMAIN);
     Ok(result)
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::formats::onnx::proto::{self, kind};
 use crate::graph::ValueType;
+use crate::graph::onnx::{Attribute, OnnxWriter};
 use crate::graph::primitive::Transpose;
 use crate::tensor::{DType, Scalar, Tensor};
 
@@ -175,10 +176,10 @@ impl Writer {
         Ok(proto::Attribute { kind: kind::GRAPH, graph: Some(graph.into()), ..Default::default() })
     }
 
-    /// Puts the last node in a domain that the model then imports, with these attributes.
-    pub fn move_to(&mut self, domain: &str, attributes: Vec<proto::Attribute>) {
+    /// Puts the last node in a domain that the model then imports.
+    pub fn move_to(&mut self, domain: &str) {
         if let Some(node) = self.nodes.last_mut() {
-            (node.domain, node.attributes) = (domain.into(), attributes);
+            node.domain = domain.into();
             self.domains.insert(domain.into());
         }
     }
@@ -210,6 +211,35 @@ impl Writer {
     }
 }
 
+impl OnnxWriter for Writer {
+    fn node(
+        &mut self,
+        op_type: &str,
+        inputs: &[String],
+        attributes: &[(&str, Attribute)],
+        results: usize,
+    ) -> Vec<String> {
+        let settings = attributes.iter().map(|(name, value)| (*name, value.clone().into()));
+        self.node(op_type, inputs, settings, results)
+    }
+
+    fn constant(&mut self, tensor: Tensor) -> String {
+        self.constant(tensor)
+    }
+
+    fn cast(&mut self, x: &str, to: DType) -> String {
+        self.cast(x, to)
+    }
+
+    fn require(&mut self, opset: i64) {
+        self.require(opset);
+    }
+
+    fn move_to(&mut self, domain: &str) {
+        self.move_to(domain);
+    }
+}
+
 /// The declaration of a value.
 pub fn info(name: &str, ty: &ValueType) -> proto::ValueInfo {
     let dims = ty.dims.iter().map(|dim| proto::Dimension { size: dim.as_int() }).collect();
@@ -222,6 +252,20 @@ impl proto::Attribute {
     /// A number of either sign.
     pub(super) fn integer(number: i64) -> Self {
         Self { kind: kind::INT, int: Some(number), ..Self::default() }
+    }
+}
+
+impl From<Attribute<'_>> for proto::Attribute {
+    fn from(value: Attribute) -> Self {
+        match value {
+            Attribute::Int(number) => Self::integer(number),
+            Attribute::Float(number) => number.into(),
+            Attribute::Text(text) => text.into(),
+            Attribute::Ints(list) => list.into(),
+            Attribute::Floats(list) => list.into(),
+            Attribute::Texts(list) => list.iter().map(String::as_str).collect::<Vec<_>>().into(),
+            Attribute::ElementType(dtype) => dtype.into(),
+        }
     }
 }
 

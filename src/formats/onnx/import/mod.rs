@@ -13,6 +13,8 @@ pub use operators::Operator;
 use postpone::Postponed;
 pub use postpone::Remainder;
 
+use serde::{Deserialize, Serialize};
+
 use super::growth::Growth;
 use super::model::{Body, Name, Node, Port};
 use crate::error::{ErrorKind, Result, ensure, error};
@@ -95,7 +97,7 @@ impl Item {
 }
 
 /// An item without its values.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
     Tensor,
     Sequence { len: usize },

@@ -6,10 +6,13 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Form, Importer, Item};
 use crate::error::{Error, Result, ensure, error};
 use crate::formats::onnx::model::{Name, Node, Port};
 use crate::graph::primitive::Recipe;
+use crate::graph::stored::Stored;
 use crate::graph::{Graph, Value, Values};
 use crate::ops::Builder;
 
@@ -39,6 +42,8 @@ impl Postponed {
 }
 
 /// The nodes that one deferred node stands for.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Remainder {
     pub nodes: Vec<Arc<Node>>,
     /// What they read from outside. The operands fill these in order.
@@ -47,6 +52,10 @@ pub struct Remainder {
     pub ports: Vec<Port>,
     /// How many deferred nodes lie around the nodes, this one included.
     pub deferrals: usize,
+}
+
+impl Stored for Remainder {
+    const TAG: &str = "onnx";
 }
 
 impl Recipe for Remainder {

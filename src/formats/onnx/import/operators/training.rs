@@ -2,11 +2,11 @@
 
 use super::{Call, Operator, one};
 use crate::error::Result;
-use crate::graph::{Op, Value};
+use crate::graph::Value;
 use crate::ops::{Builder, Training};
 
 pub const OPERATORS: &[Operator] = &[
-    one("Gradient", |b, n| b.apply(Op::other(Training::Gradient), &[n.input(0)?])),
+    one("Gradient", |b, n| b.apply(Training::Gradient, &[n.input(0)?])),
     one("IsTraining", |b, _| b.is_training()),
     one("State", |b, n| variable(b, n, false)),
     // No output may be an update, so the node's result is the operand.

@@ -1,27 +1,23 @@
 //! The gradient of a max pool, and the gradient of that.
 
+use serde::{Deserialize, Serialize};
+
+use super::{Pool, Sweep};
 use crate::error::Result;
-use crate::graph::primitive::{Pool, Sweep};
-use crate::graph::{Fact, Op, Primitive, Value, ValueType, operands};
-use crate::ops::Builder;
+use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::Tensor;
 use crate::tensor::shape::{for_each_index, offset};
 
 /// `(image, values)`: moves values between the windows of a pool and the places of their maxima
 /// in the image. Of equal elements the first counts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct AtMaxima {
     /// The windows.
     pub pool: Pool,
     /// Whether each window has a value, which is added at its maximum. If not, each element of the
     /// image has one, and each window picks that of its maximum.
     pub spreads: bool,
-}
-
-impl AtMaxima {
-    pub(super) fn of(self, b: &mut Builder, image: Value, values: Value) -> Result<Value> {
-        b.apply(Op::other(self), &[image, values])
-    }
 }
 
 impl Primitive for AtMaxima {

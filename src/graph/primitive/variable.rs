@@ -19,9 +19,9 @@ pub struct Variable {
 
 impl Variable {
     /// A variable that starts with the elements of `tensor`.
-    pub fn new(id: &str, trainable: bool, tensor: Tensor) -> Result<Arc<Self>> {
+    pub fn new(id: &str, trainable: bool, tensor: Tensor) -> Result<Self> {
         ValueType::from(&tensor).expect(|dtype| dtype != DType::Str, "numbers or bools")?;
-        Ok(Arc::new(Self { id: id.into(), trainable, tensor: Mutex::new(tensor) }))
+        Ok(Self { id: id.into(), trainable, tensor: Mutex::new(tensor) })
     }
 
     /// The elements at this moment. Later changes leave them as they are.
@@ -32,6 +32,13 @@ impl Variable {
     /// The tensor, to be replaced by another of the same type.
     pub(crate) fn lock(&self) -> MutexGuard<'_, Tensor> {
         self.tensor.lock()
+    }
+}
+
+/// A variable equals only itself.
+impl PartialEq for Variable {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
 }
 
