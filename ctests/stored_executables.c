@@ -164,7 +164,7 @@ static void bad_files_are_refused_by_name(void) {
   const struct {
     long offset;
     const char *message;
-  } damages[] = {{0, "not a stored executable"}, {9, "version 1, found 257"}, {200, "damaged"}};
+  } damages[] = {{0, "not a stored executable"}, {9, "version 1 to 2, found 258"}, {200, "damaged"}};
   for (size_t i = 0; i < COUNT(damages); i++) {
     OK(odla_StoreExecutable(at_path("a.odla"), executable));
     flip_byte("a.odla", damages[i].offset);
