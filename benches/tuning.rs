@@ -11,7 +11,7 @@ use std::time::Instant;
 use odla_kernels::{Algorithm, Blocks, Convolution, Filter, Isa};
 use odla_rs::backend::cpu::{self, Choice, Cpu};
 use odla_rs::backend::{Hint, Hints, Journal, KernelHint, Options, Position, Tuner, Winners};
-use odla_rs::engine::{Program, Workspace};
+use odla_rs::engine::{Extent, Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::{Conv, MatMul, Padding, Window};
 use odla_rs::graph::{Graph, Op, ValueType};
@@ -122,6 +122,7 @@ impl Layer {
     /// The fastest run of each program, in seconds. They take turns, in changing order.
     fn time(&self, programs: &[Program], turns: usize) -> Result<Vec<f64>> {
         let mut workspaces: Vec<_> = programs.iter().map(|_| Workspace::default()).collect();
+        workspaces.iter_mut().for_each(|own| own.operands().0.push(self.input.clone()));
         let mut times = vec![f64::MAX; programs.len()];
         let mut order: Vec<_> = programs.iter().zip(&mut workspaces).zip(&mut times).collect();
         for turn in 0..turns {
@@ -129,7 +130,11 @@ impl Layer {
             for ((program, workspace), time) in &mut order {
                 for _ in 0..3 {
                     let start = Instant::now();
-                    program.run(std::slice::from_ref(&self.input), &[], workspace)?;
+                    program.run(
+                        workspace,
+                        Extent { part: 0, progress: None, threads: usize::MAX },
+                        &mut (),
+                    )?;
                     **time = time.min(start.elapsed().as_secs_f64());
                 }
             }

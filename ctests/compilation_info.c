@@ -20,10 +20,10 @@ static odla_computation build_products(odla_value (*make)(odla_value_type, odla_
   return computation;
 }
 
-static void a_model_with_variables_has_one_stage(void) {
+static void a_model_with_variables_has_stages_too(void) {
   mode = PIPELINE;
   CHECK(has_later_stages(build_products(odla_CreateArgument)));
-  CHECK(!has_later_stages(build_products(odla_CreateVariable)));
+  CHECK(has_later_stages(build_products(odla_CreateVariable)));
 }
 
 static void a_part_has_one_stage(void) {
@@ -43,6 +43,6 @@ static void static_arguments_show_as_the_weights_that_they_become(void) {
 }
 
 int main(void) {
-  return RUN(a_model_with_variables_has_one_stage) + RUN(a_part_has_one_stage) +
+  return RUN(a_model_with_variables_has_stages_too) + RUN(a_part_has_one_stage) +
          RUN(static_arguments_show_as_the_weights_that_they_become);
 }

@@ -229,17 +229,18 @@ static void the_first_error_is_reported_once_at_the_wait(void) {
   OK(odlax_SetTimeouts(c.context, -1, 0));
   OK(submit(&c));
   await(&c.called);
-  // `odlax_Wait` gives the status of the last request, however often it is asked.
+  // The status of the last request is given however often it is asked for.
   CHECK(outcome(&c) == ODLA_TIMEOUT && outcome(&c) == ODLA_TIMEOUT);
+  OK(submit(&c));
+  await(&c.called);
   OK(odlax_SetTimeouts(c.context, -1, -1));
   OK(odla_BindToArgumentById(ID("x"), (char *)c.x + 1, c.context));
   OK(submit(&c));
   await(&c.called);
   OK(odla_BindToArgumentById(ID("x"), c.x, c.context));
   OK(submit(&c));
+  REFUSED(outcome(&c), ODLA_TIMEOUT, "deadline");
   OK(outcome(&c));
-  REFUSED(odlax_Synchronize(c.context), ODLA_TIMEOUT, "deadline");
-  OK(odlax_Synchronize(c.context));
   await(&c.called);
   CHECK(is_served(&c));
 }

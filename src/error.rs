@@ -1,7 +1,9 @@
 //! The one error type of the library: a kind, which picks the status, and a message for people.
 
+use crate::sys::FloatMode;
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// What went wrong, as coarsely as a program can act on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,3 +111,15 @@ macro_rules! ensure {
 }
 
 pub(crate) use {ensure, error, invalid};
+
+/// The way in from the host's code: runs `body` in the library's floating-point mode, and turns a
+/// panic into an error.
+#[inline]
+pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    let _mode = FloatMode::leave_host();
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
+        let formatted = payload.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());
+        Err(error!(Internal, "a fault in odla-rs: {}", message.unwrap_or("unknown")))
+    })
+}

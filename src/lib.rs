@@ -33,8 +33,13 @@ pub use api::*;
 #[doc(hidden)]
 pub mod ffi;
 
+mod odla;
+
 #[doc(hidden)]
-pub mod odla;
+pub mod serve;
+
+#[doc(hidden)]
+pub mod session;
 
 #[doc(hidden)]
 pub mod formats;

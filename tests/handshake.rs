@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use handshake::{Handshake, Patience, Refusal};
-use loom::sync::{Arc, Condvar, Mutex, MutexGuard};
+use loom::sync::{self, Arc, Condvar, Mutex};
 use loom::thread::{self, JoinHandle};
 
-#[path = "../src/odla/executor/handshake.rs"]
+#[path = "../src/serve/handshake.rs"]
 mod handshake;
 
 const FOREVER: Patience = Patience::Until(None);

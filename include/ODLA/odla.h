@@ -663,9 +663,10 @@ odla_status odla_CreateDeviceConfig(odla_device_config *device_config);
 // Destroys a device configuration.
 odla_status odla_DestroyDeviceConfig(odla_device_config device_config);
 
-// Compiles a computation, after which it cannot be changed. `device` may be NULL.
+// Compiles a computation. `device` may be NULL. The executable shares its weights, and outlives it.
 //
-// The executable shares the computation's weights, and outlives it.
+// From then on only the computation's outputs can be changed, by `odlax_Configure`, for another
+// executable. That ends when the computation itself runs.
 odla_status odla_CompileComputation(odla_computation computation,
                                     odla_device device,
                                     odla_executable *executable);
@@ -1785,22 +1786,24 @@ odla_status odla_AsyncExecuteComputation(odla_computation computation,
                                          odla_compute_mode mode,
                                          odla_device device);
 
-// Like `odla_AsyncExecuteComputation`. An executable has its constants: `constants_array` is NULL.
+// Like `odla_AsyncExecuteComputation`. `constants_array` may be NULL.
+//
+// For this request, each of its tensors is the static argument with the id that is its name. They
+// are packed by the first request that brings the array, which may be destroyed at any time.
 odla_status odla_AsyncLaunchExecutable(odla_executable executable,
                                        odla_constants_array constants_array,
                                        odla_context context,
                                        odla_compute_mode mode,
                                        odla_device device);
 
-// Waits for the context's last request in the background, and returns its status.
+// Waits for the context's request in the background. It returns the first error of its requests that
+// no wait has returned yet, so that a later success hides none, or else the status of the last.
 //
 // If `timeout_us` passes first, this returns ODLA_TIMEOUT and the request goes on; a negative time
 // never passes. Unless `has_ended` is NULL, it is always told which of the two happened.
-odla_status odlax_Wait(odla_context context, odla_int64 timeout_us, odla_bool *has_ended);
-
-// Waits like `odlax_Wait`, and returns the first error among the context's requests in the
-// background since the last such call. A later success does not hide it, and it is returned once.
-odla_status odlax_Synchronize(odla_context context);
+odla_status odlax_Wait(odla_context context,
+                       odla_int64 timeout_us,
+                       odla_bool *has_ended);
 
 // Sets two limits for each later request of a context. A negative time is no limit, as at first.
 //
@@ -1826,10 +1829,13 @@ odla_status odlax_WarmUp(odla_void *runnable, odla_context context);
 // "latency_ns" and "max_latency_ns". An executable also tells its "batches_in_buffer".
 odla_status odlax_GetCounter(odla_void *runnable, const odla_char *name, odla_uint64 *value);
 
-// Sets keys of a computation's configuration from the JSON object `json`, before its first run.
+// Sets the configuration keys that the JSON object `json` has, and keeps the others. After an error,
+// none has changed.
 //
-// The keys that it does not have stay as they are. After an error, all do.
-odla_status odlax_Configure(odla_computation computation, const odla_char *json);
+// A computation takes any key before it is compiled. An executable takes those of its executor,
+// and gets a new one: the old one first finishes its requests, and no other may be made meanwhile.
+odla_status odlax_Configure(odla_void *runnable,
+                            const odla_char *json);
 
 // Writes a computation as a standard ONNX model, to a path or into memory.
 //

@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use super::{Executable, Port, Result, files};
 use crate::backend::external::registry;
+use crate::error::catching;
 use crate::formats::{onnx, tvm};
 use crate::graph::Graph;
-use crate::odla::{self, Handle, Listener, Side, catching, singleton};
+use crate::odla::{self, Handle, TuningListener, singleton};
+use crate::session::Signature;
 
 /// A model that has been loaded, and can be configured and compiled.
 ///
@@ -60,13 +62,14 @@ impl Computation {
         let handle = singleton::adopt(read)?;
         let inner = handle.get::<odla::Computation>()?;
         let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
-        computation.list_ports().map(|()| computation)
+        computation.list_ports();
+        Ok(computation)
     }
 
-    fn list_ports(&mut self) -> Result<()> {
-        let ports = |side| Port::list(|index| self.inner.draft().port(side, index));
-        (self.inputs, self.outputs) = (ports(Side::Argument)?, ports(Side::Output)?);
-        Ok(())
+    fn list_ports(&mut self) {
+        let Signature { arguments, outputs } = self.inner.builder().signature();
+        [self.inputs, self.outputs] =
+            [arguments, outputs].map(|all| all.iter().map(Port::of).collect());
     }
 
     /// What the model takes.
@@ -80,19 +83,20 @@ impl Computation {
     }
 
     /// Sets the configuration keys that a JSON object has, such as `{"threads": 2}`, and keeps the
-    /// others. After an error, none has changed.
+    /// others. After an error, none has changed. `extensions` is refused: see
+    /// [`Computation::load_extension`].
     pub fn configure(&mut self, json: &str) -> Result<()> {
-        catching(|| self.inner.read_config(json.as_bytes()).and_then(|()| self.list_ports()))
+        catching(|| self.inner.read_config(json.as_bytes(), false).map(|()| self.list_ports()))
     }
 
     /// The `mode` of tuning that is configured, such as `"use_cache"`.
     pub fn tuning_mode(&self) -> &'static str {
-        self.inner.settings().tuning().0
+        self.inner.settings().config.build.tuning.mode.name()
     }
 
     /// The `cache_file` of tuning that is configured.
     pub fn tuning_cache_file(&self) -> Option<PathBuf> {
-        self.inner.settings().tuning().1
+        self.inner.settings().config.build.tuning.cache_file
     }
 
     /// Has tuning call `listen(node, done, total)` before it times the candidates for a node.
@@ -103,13 +107,13 @@ impl Computation {
         &mut self,
         listen: impl Fn(&str, usize, usize) + Send + Sync + 'static,
     ) -> Result<()> {
-        let listener = Listener(Arc::new(move |at| listen(at.node, at.done, at.total)));
+        let listener = TuningListener(Arc::new(move |at| listen(at.node, at.done, at.total)));
         self.inner.configure(|settings| settings.tuning_listener = Some(listener))
     }
 
     /// Optimises the model and packs its weights.
     pub fn compile(self) -> Result<Executable> {
-        catching(|| Executable::new(odla::Executable::new(self.inner.model()?.clone())))
+        catching(|| self.inner.compiled().cloned().map(Executable::new))
     }
 }
 

@@ -1,26 +1,34 @@
 //! Running a compiled model.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
 
-use super::{Executable, Port, Result, Tensor, TensorType};
-use crate::error::invalid;
-use crate::odla::{Session, catching};
-use crate::plan::{self, Watcher};
+use super::step::{Step, Timer};
+use super::{Executable, Port, Request, Result, Tensor};
+use crate::error::{catching, invalid};
+use crate::serve::{self, Client};
+use crate::session::{Name, Side, Target};
 
 /// The inputs, working memory and results of one run at a time.
 ///
 /// Contexts of one executable can run at the same time, on different threads.
 pub struct Context {
-    executable: Executable,
-    session: Session,
+    pub(super) executable: Executable,
+    pub(super) inner: serve::Request,
+    /// What is bound to each input.
+    bound: Vec<Target>,
+    /// What a [`Request`] has lent for each input and each output. No other run may see it.
+    pub(super) lent: [Vec<Option<Target>>; 2],
     /// Empty unless the last run succeeded.
-    outputs: Vec<Tensor>,
+    outputs: Vec<Option<Tensor>>,
 }
 
 impl Context {
     pub(super) fn new(executable: Executable) -> Self {
-        Self { session: Session::new(executable.inner.clone()), executable, outputs: Vec::new() }
+        let lent = [executable.inputs(), executable.outputs()].map(|all| vec![None; all.len()]);
+        let bound = vec![Target::Unbound; lent[0].len()];
+        Self { executable, inner: serve::Request::default(), bound, lent, outputs: Vec::new() }
     }
 
     /// The model that it runs.
@@ -35,40 +43,95 @@ impl Context {
         let inputs = self.executable.inputs();
         let index = position("input", inputs, name)?;
         inputs[index].check(tensor.element_type(), tensor.shape())?;
-        self.session.bind(index, tensor.0.clone())
+        self.bound[index] = Target::Tensor(tensor.0.clone());
+        Ok(())
     }
 
-    /// Computes the outputs on the calling thread, with the idle threads of the pool.
+    /// Computes the outputs, on the threads that the executable's `execution_mode` names. By default
+    /// those are the calling one, and the idle ones of the pool.
     ///
     /// The first run at a set of input shapes also plans for them.
     pub fn run(&mut self) -> Result<()> {
-        self.run_watched(&mut ())
+        self.request().run()
     }
 
-    /// Like [`Context::run`], and calls `observe` after each step of the plan.
+    /// Begins a run that reads and writes the caller's own slices.
+    pub fn request(&mut self) -> Request<'_> {
+        self.lent.iter_mut().for_each(|side| side.fill(None));
+        Request::new(self)
+    }
+
+    /// Like [`Context::run`], on the calling thread, and calls `observe` after each step of the plan.
     pub fn run_profiled(&mut self, observe: impl FnMut(Step<'_>)) -> Result<()> {
-        self.run_watched(&mut Timer { start: Instant::now(), observe })
+        self.request().context.begin();
+        let serve::Request { session, options, .. } = &mut self.inner;
+        let timer = Timer { start: Instant::now(), observe };
+        session.run(self.executable.inner.model(), options, timer).map(|_| self.collect())
     }
 
-    fn run_watched(&mut self, watcher: &mut dyn Watcher) -> Result<()> {
+    /// Starts a run in the background, and blocks only while the executor's queue is full.
+    ///
+    /// `done` gets the context back with the outcome, exactly once: on the executor's thread, or on
+    /// this one if the run is refused. It should be short, since other runs wait for it.
+    pub fn submit(mut self, done: impl FnOnce(Self, Result<()>) + Send + 'static) {
+        self.request().context.begin();
+        let compiled = self.executable.inner.clone();
+        if let Err((Submitted(context, done), error)) =
+            compiled.executor.submit(Submitted(self, done))
+        {
+            done(context, Err(error));
+        }
+    }
+
+    /// Runs with what is lent, and else with what is bound.
+    pub(super) fn run_lent(&mut self) -> Result<()> {
+        self.begin();
+        catching(|| self.executable.inner.executor.run(&mut self.inner)).map(|()| self.collect())
+    }
+
+    /// Gives the session a target for every port, so that it keeps none from an earlier request.
+    fn begin(&mut self) {
         // A result that nothing else shares is overwritten in place.
         self.outputs.clear();
-        catching(|| {
-            self.outputs.extend(self.session.run(watcher)?.cloned().map(Tensor));
-            Ok(())
-        })
+        let (ports, session) = (&self.executable.inner.model().signature, &mut self.inner.session);
+        for ((&at, bound), lent) in
+            self.executable.arguments.iter().zip(&self.bound).zip(&self.lent[0])
+        {
+            let target = lent.as_ref().unwrap_or(bound).clone();
+            session.bind(Side::Argument, &Name::Key(&ports.arguments[at].key), target);
+        }
+        for (port, lent) in ports.outputs.iter().zip(&self.lent[1]) {
+            session.bind(Side::Output, &Name::Key(&port.key), lent.clone().unwrap_or_default());
+        }
+    }
+
+    fn collect(&mut self) {
+        let result = |(at, lent): (_, &Option<_>)| {
+            self.inner.session.workspace.result(at).filter(|_| lent.is_none()).cloned().map(Tensor)
+        };
+        self.outputs.extend(self.lent[1].iter().enumerate().map(result));
     }
 
     /// The named result of the last run. A clone of it is not changed by later runs.
     pub fn output(&self, name: &str) -> Result<&Tensor> {
-        let tensor = self.outputs.get(position("output", self.executable.outputs(), name)?);
-        tensor
-            .ok_or_else(|| invalid!("output {name:?}: the context has not run, or the run failed"))
+        let tensor = self.outputs[self.result_index(name)?].as_ref();
+        tensor.ok_or_else(|| invalid!("output {name:?} was written to the request's own slice"))
+    }
+
+    /// The shape of the named result of the last run, wherever that was written.
+    pub fn output_shape(&self, name: &str) -> Result<&[usize]> {
+        Ok(self.inner.session.workspace.result_shape(self.result_index(name)?).unwrap_or_default())
+    }
+
+    fn result_index(&self, name: &str) -> Result<usize> {
+        let index = Some(position("output", self.executable.outputs(), name)?);
+        let index = index.filter(|&index| index < self.outputs.len());
+        index.ok_or_else(|| invalid!("output {name:?}: the context has not run, or the run failed"))
     }
 
     /// The bytes of working memory that the runs so far have needed.
     pub fn arena_size(&self) -> usize {
-        self.session.arena_size()
+        self.inner.session.workspace.arena_size()
     }
 }
 
@@ -78,57 +141,25 @@ impl fmt::Debug for Context {
     }
 }
 
-fn position(side: &str, ports: &[Port], name: &str) -> Result<usize> {
+/// A context whose run is in the background.
+struct Submitted<F>(Context, F);
+
+impl<F: FnOnce(Context, Result<()>) + Send + 'static> Client for Submitted<F> {
+    fn request(&mut self) -> &mut serve::Request {
+        &mut self.0.inner
+    }
+
+    fn done(self: Box<Self>, outcome: Result<()>) {
+        let Self(mut context, done) = *self;
+        let outcome = outcome.map(|()| context.collect());
+        // The executor serves others too.
+        if catch_unwind(AssertUnwindSafe(|| done(context, outcome))).is_err() {
+            log::error!("the function that was to be told of a run has panicked");
+        }
+    }
+}
+
+pub(super) fn position(side: &str, ports: &[Port], name: &str) -> Result<usize> {
     let index = ports.iter().position(|port| port.name() == name);
     index.ok_or_else(|| invalid!("no {side} is named {name:?}: the model has {ports:?}"))
-}
-
-/// One step of a plan, which has just run.
-#[derive(Clone, Copy, Debug)]
-pub struct Step<'a> {
-    step: &'a plan::Step,
-    time: Duration,
-}
-
-impl Step<'_> {
-    /// What ran, with what was fused into it. The names are for people, and may change.
-    pub fn kernel(&self) -> String {
-        self.step.kernel.name()
-    }
-
-    /// The name of the node that it mainly comes from.
-    pub fn source(&self) -> &str {
-        &self.step.source
-    }
-
-    /// The type of its first result.
-    pub fn result(&self) -> TensorType {
-        TensorType::of(&self.step.result)
-    }
-
-    /// The floating-point operations of the plain algorithm, or 0 if the kernel counts none.
-    pub fn flops(&self) -> usize {
-        self.step.kernel.flops()
-    }
-
-    /// How long it took.
-    pub fn time(&self) -> Duration {
-        self.time
-    }
-}
-
-struct Timer<F> {
-    start: Instant,
-    observe: F,
-}
-
-impl<F: FnMut(Step<'_>)> Watcher for Timer<F> {
-    fn before(&mut self, _: Option<&plan::Step>) -> Result<()> {
-        self.start = Instant::now();
-        Ok(())
-    }
-
-    fn after(&mut self, step: &plan::Step) {
-        (self.observe)(Step { step, time: self.start.elapsed() });
-    }
 }

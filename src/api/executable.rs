@@ -7,23 +7,29 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Context, Port, Result, files};
+use crate::error::catching;
 use crate::formats::executable::{MAGIC, Source, Trust};
-use crate::odla::{self, Model, Side, catching};
+use crate::odla::Compiled;
 use crate::tensor::try_with_capacity;
 
 /// A compiled model. Clones and contexts share its weights, on any thread.
 #[derive(Clone)]
 pub struct Executable {
-    pub(super) inner: Arc<odla::Executable>,
+    pub(super) inner: Arc<Compiled>,
     inputs: Arc<[Port]>,
+    /// The argument that each input is.
+    pub(super) arguments: Arc<[usize]>,
     outputs: Arc<[Port]>,
 }
 
 impl Executable {
-    pub(super) fn new(inner: odla::Executable) -> Result<Self> {
-        let inputs = Port::list(|index| inner.input(index))?.into();
-        let outputs = Port::list(|index| inner.port(Side::Output, index))?.into();
-        Ok(Self { inner: Arc::new(inner), inputs, outputs })
+    pub(super) fn new(inner: Compiled) -> Self {
+        let (ports, statics) = (&inner.model().signature, inner.model().statics());
+        let arguments: Arc<[_]> =
+            (0..ports.arguments.len()).filter(|&at| !statics.has(at)).collect();
+        let inputs = arguments.iter().map(|&at| Port::of(&ports.arguments[at])).collect();
+        let outputs = ports.outputs.iter().map(Port::of).collect();
+        Self { inner: Arc::new(inner), inputs, arguments, outputs }
     }
 
     /// Maps a stored executable. While it is in use, the file may be deleted, or replaced by
@@ -48,16 +54,12 @@ impl Executable {
 
     fn map(path: &Path, trust: Trust) -> Result<Self> {
         files::claim_input(path, "the model")?;
-        catching(|| Self::of(Model::load_file(path, trust)?))
-    }
-
-    fn of(model: Arc<Model>) -> Result<Self> {
-        Self::new(odla::Executable::new(model))
+        catching(|| Compiled::load_file(path, trust).map(Self::new))
     }
 
     /// Loads a stored executable from memory, which is copied.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        catching(|| Self::of(Model::load(Source::Borrowed(bytes), Trust::DataOnly)?))
+        catching(|| Compiled::load(Source::Borrowed(bytes), Trust::DataOnly).map(Self::new))
     }
 
     /// Whether `path` is a file that begins as a stored executable does.
@@ -70,17 +72,23 @@ impl Executable {
     /// Stores it at `path`, whole or not at all, as [`files::write`] does.
     pub fn store(&self, path: impl AsRef<Path>) -> Result<()> {
         files::claim_output(&path)?;
-        catching(|| self.inner.model.image()?.write_file(path.as_ref()))
+        catching(|| self.inner.image()?.write_file(path.as_ref()))
     }
 
     /// What [`Executable::store`] would write.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         catching(|| {
-            let image = self.inner.model.image()?;
+            let image = self.inner.image()?;
             let mut bytes = try_with_capacity(image.size()?)?;
             bytes.resize(image.size()?, 0);
             image.write_bytes(&mut bytes).map(|()| bytes)
         })
+    }
+
+    /// The same model behind another executor, with the keys that a JSON object has, such as
+    /// `{"execution_mode": "parallel"}`. A key that would change the compiled model is refused.
+    pub fn configured(&self, json: &str) -> Result<Self> {
+        catching(|| self.inner.configured(json.as_bytes()).map(Self::new))
     }
 
     /// What the model takes, without the static arguments that were stored with it.
@@ -95,14 +103,14 @@ impl Executable {
 
     /// The most threads that work on one run.
     pub fn threads(&self) -> usize {
-        self.inner.threads()
+        self.inner.model().program.options().threads
     }
 
     /// The compilation info, as JSON: the steps, the tensors, the edges and the sizes.
     ///
     /// Where sizes are open, the steps are those that were planned last.
     pub fn info(&self) -> Result<String> {
-        catching(|| self.inner.model.info(None))
+        catching(|| self.inner.info())
     }
 
     /// A context for running the model, with no input bound.

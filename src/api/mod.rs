@@ -6,12 +6,16 @@ mod context;
 pub mod cpu;
 mod executable;
 pub mod files;
+mod request;
+mod step;
 mod tensor;
 mod types;
 
 pub use computation::Computation;
-pub use context::{Context, Step};
+pub use context::Context;
 pub use executable::Executable;
+pub use request::Request;
+pub use step::Step;
 pub use tensor::{Element, Scalar, Tensor};
 pub use types::{ElementType, Port, TensorType};
 

@@ -5,7 +5,7 @@ use std::fmt;
 use super::Result;
 use crate::error::ensure;
 use crate::graph::ValueType;
-use crate::odla::{Handle, Value};
+use crate::session;
 use crate::tensor::DType;
 
 macro_rules! element_types {
@@ -109,13 +109,8 @@ pub struct Port {
 }
 
 impl Port {
-    /// The ports whose handles `handle` gives, from index 0 until it has no more.
-    pub(super) fn list(handle: impl FnMut(usize) -> Option<Handle>) -> Result<Vec<Self>> {
-        let port = |handle: Handle| {
-            let value = handle.get::<Value>()?;
-            Ok(Self { name: value.id.name().into(), ty: TensorType::of(&value.ty()) })
-        };
-        (0..).map_while(handle).map(port).collect()
+    pub(super) fn of(port: &session::Port) -> Self {
+        Self { name: port.id.name().into(), ty: TensorType::of(&port.ty) }
     }
 
     /// Its name in the model.

@@ -8,7 +8,7 @@ use super::cpu::Cpu;
 use super::{Backend, Hints, Tuner};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Op, Values};
-use crate::passes::{Observer, Pipeline, Point, Portable, Target};
+use crate::passes::{Observer, Pipeline, Point, Portable, SourceWeights, Target};
 use crate::plan::{Arena, Launch, Memory, Order};
 use crate::tensor::{DType, Tensor, recycle_pages};
 
@@ -52,6 +52,8 @@ pub struct Options {
     pub tuner: Option<Arc<Tuner>>,
     /// Sees the passes over the outermost graph.
     pub observer: Option<Arc<dyn Observer>>,
+    /// Is told of each weight as it is packed.
+    pub source_weights: Option<Arc<SourceWeights>>,
 }
 
 impl Default for Options {
@@ -68,6 +70,7 @@ impl Default for Options {
             hints: Arc::default(),
             tuner: None,
             observer: None,
+            source_weights: None,
         }
     }
 }

@@ -2,28 +2,45 @@
 
 use std::sync::{Arc, Weak};
 
-use super::Operand;
 use crate::error::Result;
-use crate::sys::{Mutex, OnceCell};
-use crate::tensor::{Shape, Tensor};
+use crate::sys::Mutex;
+use crate::tensor::{DType, Shape, Tensor};
+
+/// An operand of a block, wherever it lies.
+#[derive(Clone, Copy)]
+pub struct Operand<'a> {
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    pub bytes: &'a [u8],
+    /// Unless it lies in the caller's memory.
+    pub tensor: Option<&'a Tensor>,
+}
+
+impl Operand<'_> {
+    pub fn to_tensor(self) -> Result<Tensor> {
+        let copy = || Tensor::from_bytes(self.dtype, self.shape, self.bytes);
+        self.tensor.cloned().map_or_else(copy, Ok)
+    }
+
+    fn fits(self, (shape, elements): &(Shape, Option<Tensor>)) -> bool {
+        let holds = |known: &Tensor| {
+            self.tensor.map_or_else(|| self.bytes == known.bytes(), |own| own == known)
+        };
+        **shape == *self.shape && elements.as_ref().is_none_or(holds)
+    }
+}
+
+/// The shape of each operand, and its elements if they matter.
+pub type Key = [(Shape, Option<Tensor>)];
 
 /// What was made, and the operands that it was made for.
 #[derive(Debug)]
 pub struct Entry<T> {
-    /// The shape of each operand, and its elements if they matter.
-    key: Vec<(Shape, Option<Tensor>)>,
+    pub key: Box<Key>,
     pub made: T,
 }
 
-impl<T> Entry<T> {
-    fn fits<'a>(&self, operands: impl Iterator<Item = Operand<'a>>) -> bool {
-        self.key.iter().zip(operands).all(|((shape, elements), operand)| {
-            **shape == *operand.shape && elements.as_ref().is_none_or(|known| operand.holds(known))
-        })
-    }
-}
-
-/// The most recently used entries, shared by all contexts.
+/// The most recently used entries, shared by all sessions.
 #[derive(Debug)]
 pub struct Cache<T> {
     /// For each operand, whether its elements are part of the key.
@@ -31,26 +48,23 @@ pub struct Cache<T> {
     capacity: usize,
     /// Oldest first.
     entries: Mutex<Vec<Arc<Entry<T>>>>,
-    /// The entries of a cache that can make no more.
-    frozen: OnceCell<Vec<Arc<Entry<T>>>>,
 }
 
 impl<T> Cache<T> {
     pub fn new(by_value: Vec<bool>, capacity: usize) -> Self {
-        Self { by_value, capacity, entries: Mutex::default(), frozen: OnceCell::new() }
+        Self { by_value, capacity, entries: Mutex::default() }
     }
 
     /// The entry for these operands, which is left in `last` for the next run to try first.
-    /// That link is weak, so that a context which outlives its program keeps no weights alive.
-    /// `make` is given the key.
+    /// That link is weak, so that a session which outlives its program keeps no weights alive.
     pub fn get<'a>(
         &self,
         last: &mut Weak<Entry<T>>,
         operands: impl Iterator<Item = Operand<'a>> + Clone,
-        make: impl FnOnce(&[(Shape, Option<Tensor>)]) -> Result<T>,
+        make: impl FnOnce(&Key) -> Result<T>,
     ) -> Result<Arc<Entry<T>>> {
-        let fits = |entry: &Arc<Entry<T>>| entry.fits(operands.clone());
-        if let Some(entry) = last.upgrade().filter(fits) {
+        let fits = |key: &Key| operands.clone().zip(key).all(|(operand, own)| operand.fits(own));
+        if let Some(entry) = last.upgrade().filter(|entry| fits(&entry.key)) {
             return Ok(entry);
         }
         let entry = match self.find(fits) {
@@ -59,9 +73,10 @@ impl<T> Cache<T> {
                 let part = |(operand, &by_value): (Operand, &bool)| {
                     Ok((operand.shape.into(), by_value.then(|| operand.to_tensor()).transpose()?))
                 };
-                let key = operands.zip(&self.by_value).map(part).collect::<Result<Vec<_>>>()?;
+                let key = operands.zip(&self.by_value).map(part).collect::<Result<Box<Key>>>()?;
                 let entry = Arc::new(Entry { made: make(&key)?, key });
-                self.insert(entry.clone());
+                // Freeing it takes time, which other runs need not wait for.
+                let _oldest = self.insert(entry.clone());
                 entry
             }
         };
@@ -69,9 +84,17 @@ impl<T> Cache<T> {
         Ok(entry)
     }
 
+    /// The latest entry whose key `fits`, which becomes the latest of all.
+    pub fn find(&self, fits: impl Fn(&Key) -> bool) -> Option<Arc<Entry<T>>> {
+        let mut entries = self.entries.lock();
+        let position = entries.iter().rposition(|entry| fits(&entry.key))?;
+        entries[position..].rotate_left(1);
+        entries.last().cloned()
+    }
+
     /// The entry that was last made or looked for.
     pub fn latest(&self) -> Option<Arc<Entry<T>>> {
-        self.entries.lock().last().cloned()
+        self.find(|_| true)
     }
 
     /// Whether the shapes of the operands alone choose an entry.
@@ -79,33 +102,9 @@ impl<T> Cache<T> {
         !self.by_value.contains(&true)
     }
 
-    /// Keeps the present entries for good.
-    pub fn freeze(&self) {
-        self.frozen.get_or_init(|| self.entries.lock().clone());
-    }
-
-    /// What a frozen cache has for all operands of these shapes.
-    pub fn frozen_for(&self, shapes: &[Shape]) -> Option<&T> {
-        let fits = |entry: &&Arc<Entry<T>>| entry.key.iter().map(|(shape, _)| shape).eq(shapes);
-        let entries = self.frozen.get().filter(|_| self.is_keyed_by_shapes())?;
-        Some(&entries.iter().find(fits)?.made)
-    }
-
-    fn find(&self, fits: impl Fn(&Arc<Entry<T>>) -> bool) -> Option<Arc<Entry<T>>> {
-        if let Some(entries) = self.frozen.get() {
-            return entries.iter().find(|entry| fits(entry)).cloned();
-        }
+    fn insert(&self, entry: Arc<Entry<T>>) -> Option<Arc<Entry<T>>> {
         let mut entries = self.entries.lock();
-        let position = entries.iter().rposition(fits)?;
-        entries[position..].rotate_left(1);
-        entries.last().cloned()
-    }
-
-    fn insert(&self, entry: Arc<Entry<T>>) {
-        let mut entries = self.entries.lock();
-        let _oldest = (entries.len() == self.capacity).then(|| entries.remove(0));
         entries.push(entry);
-        // Freeing it takes time, which other runs need not wait for.
-        drop(entries);
+        (entries.len() > self.capacity).then(|| entries.remove(0))
     }
 }

@@ -1,168 +1,168 @@
-//! Runs several jobs as one batch, where that provably gives each its own results.
+//! Dynamic batching: runs several workspaces as one, where that provably gives each its own results.
 
 use std::collections::HashMap;
+use std::{mem, ptr};
 
-use super::{Program, Workspace};
+use super::program::Program;
+use super::run::Extent;
+use super::wiring::ResultId;
+use super::workspace::Workspace;
 use crate::error::{Result, error};
-use crate::graph::{Graph, RowLayout};
-use crate::plan::{Input, Output, Watcher};
+use crate::graph::{RowLayout, ValueType};
+use crate::plan::{Input, Step, Watcher};
 use crate::tensor::{DType, Shape, Tensor};
 
 /// A proof is a few words, but a server may see any number of shapes.
 const KEPT_PROOFS: usize = 256;
 
-/// All that is one caller's own in a run.
-pub struct Job<'a> {
-    /// The inputs.
-    pub inputs: &'a [Input],
-    /// Where the outputs go. Those beyond the end are unbound.
-    pub outputs: &'a [Output],
-    /// The working memory.
-    pub workspace: &'a mut Workspace,
-}
-
-/// The memory and the proofs for merged runs of one program.
+/// The memory and the proofs for merged runs.
 #[derive(Default)]
 pub struct Merger {
-    inputs: Vec<Input>,
     workspace: Workspace,
-    /// By the shapes of one row.
-    proofs: HashMap<Vec<Shape>, Option<Vec<RowLayout>>>,
+    /// By the program, and the shapes of one row.
+    proofs: HashMap<(u64, Vec<Shape>), Option<Vec<RowLayout>>>,
 }
 
 impl Merger {
-    /// Whether jobs with inputs `a` and `b` could be rows of one batch: their batched inputs differ
-    /// in the first size alone, and the others are equal.
-    pub fn fit_together(program: &Program, a: &[Input], b: &[Input]) -> bool {
-        let graph = &program.ports;
-        let fits = |(index, (a, b)): (usize, (&Input, &Input))| {
-            if graph.is_batched(index) {
+    /// Whether two runs could be rows of one batch: their batched inputs differ in the first size
+    /// alone, and the others are equal.
+    pub fn fit_together(program: &Program, a: &Workspace, b: &Workspace) -> bool {
+        let fits = |((a, ty), b): ((&Input, &ValueType), &Input)| {
+            if ty.is_batched() {
                 return a.shape()[1..] == b.shape()[1..];
             }
-            let dtype = graph[graph.inputs()[index].value].dtype;
-            let (a_bytes, b_bytes) = (a.bytes(dtype), b.bytes(dtype));
-            a.shape() == b.shape() && (std::ptr::eq(a_bytes, b_bytes) || a_bytes == b_bytes)
+            let (a_bytes, b_bytes) = (a.bytes(ty.dtype), b.bytes(ty.dtype));
+            a.shape() == b.shape() && (ptr::eq(a_bytes, b_bytes) || a_bytes == b_bytes)
         };
-        rows(graph, a).and(rows(graph, b)).is_some() && a.iter().zip(b).enumerate().all(fits)
+        rows(program, a).and(rows(program, b)).is_some()
+            && typed(program, a).zip(&b.inputs).all(fits)
     }
 
-    /// Whether the rows are independent in jobs whose inputs fit together with these.
-    pub fn can_merge(&mut self, program: &Program, inputs: &[Input]) -> bool {
-        program.graph().is_ok_and(|graph| self.proof(&graph, inputs).is_some())
-    }
-
-    fn proof(&mut self, graph: &Graph, inputs: &[Input]) -> Option<Vec<RowLayout>> {
-        rows(graph, inputs)?;
-        let of_one_row = |(index, input): (usize, &Input)| {
-            Shape::from(&input.shape()[usize::from(graph.is_batched(index))..])
-        };
+    /// Where the rows lie in each output, if they are independent in runs that fit with this one.
+    pub fn proof(&mut self, program: &Program, run: &Workspace) -> Option<Vec<RowLayout>> {
+        rows(program, run)?;
         if self.proofs.len() == KEPT_PROOFS {
             self.proofs.clear();
         }
         let prove = || {
-            let mut ports = graph.inputs().iter().chain(graph.outputs());
-            let shapes: Vec<_> = inputs.iter().map(Input::shape).collect();
-            let has_text = ports.any(|port| graph[port.value].dtype == DType::Str);
-            graph.independent_rows(&shapes).filter(|_| !has_text)
+            // An input that is absent has a fixed shape.
+            let shape = |(input, ty): (&Input, &ValueType)| {
+                ty.known_shape().unwrap_or(input.shape().into())
+            };
+            let shapes: Vec<Shape> = typed(program, run).map(shape).collect();
+            let has_text = program.ports.iter().flatten().any(|(_, ty)| ty.dtype == DType::Str);
+            let shapes: Vec<_> = shapes.iter().map(|shape| &shape[..]).collect();
+            program.graph().ok()?.independent_rows(&shapes).filter(|_| !has_text)
         };
-        let key = inputs.iter().enumerate().map(of_one_row).collect();
-        self.proofs.entry(key).or_insert_with(prove).clone()
+        let row =
+            typed(program, run).map(|(x, ty)| x.shape()[usize::from(ty.is_batched())..].into());
+        self.proofs.entry((program.id, row.collect())).or_insert_with(prove).clone()
     }
 
-    /// Runs jobs that fit together as one batch. If that fails, no caller's memory has changed.
-    /// Otherwise it gives the outcome of handing each job its rows.
+    /// Runs workspaces that fit together as one batch. If that fails, no caller's memory has changed.
+    /// Otherwise it gives the outcome of handing each its rows.
     pub fn run(
         &mut self,
         program: &Program,
-        jobs: &mut [Job],
+        runs: &mut [&mut Workspace],
         watcher: &mut dyn Watcher,
     ) -> Result<Vec<Result<()>>> {
-        let graph = &*program.graph()?;
-        let counts: Option<Vec<_>> = jobs.iter().map(|job| rows(graph, job.inputs)).collect();
-        let (counts, layouts) = (counts.zip(self.proof(graph, jobs[0].inputs)))
+        let counts: Option<Vec<_>> = runs.iter().map(|run| rows(program, run)).collect();
+        let (counts, layouts) = (counts.zip(self.proof(program, runs[0])))
             .ok_or_else(|| error!(Internal, "the requests cannot be merged"))?;
-        let total = counts.iter().sum();
-        self.stack(graph, jobs, total)?;
-        self.workspace.arena.allocator.clone_from(&jobs[0].workspace.arena.allocator);
-        program.run_watched(&self.inputs, &[], &mut self.workspace, watcher)?;
-        let mut first = 0;
-        let hand_out = |(job, count): (&mut Job, usize)| {
-            first += count;
-            self.hand_out(&layouts, Share { first: first - count, count, total }, job)
-        };
-        Ok(jobs.iter_mut().zip(counts).map(hand_out).collect())
-    }
-
-    /// Makes the inputs of the batch.
-    fn stack(&mut self, graph: &Graph, jobs: &[Job], total: usize) -> Result<()> {
-        self.inputs.resize(graph.inputs().len(), Input::Owned(Tensor::zeros(DType::U8, &[0])?));
-        for (index, (input, port)) in self.inputs.iter_mut().zip(graph.inputs()).enumerate() {
-            let (Input::Owned(stacked), true) = (&mut *input, graph.is_batched(index)) else {
-                input.clone_from(&jobs[0].inputs[index]);
-                continue;
+        let (total, batch) = (counts.iter().sum(), &mut self.workspace);
+        batch.arena.allocator.clone_from(&runs[0].arena.allocator);
+        let inputs = batch.operands().0;
+        inputs.resize(runs[0].inputs.len(), Input::Absent);
+        for (index, (first, ty)) in typed(program, runs[0]).enumerate() {
+            inputs[index] = match mem::replace(&mut inputs[index], Input::Absent) {
+                _ if !ty.is_batched() => first.clone(),
+                spare => {
+                    let mut stacked = spare.into_tensor()?;
+                    let shape = [&[total], &first.shape()[1..]].concat();
+                    let parts = runs.iter().map(|run| run.inputs[index].bytes(ty.dtype));
+                    concatenate(parts, stacked.overwrite(ty.dtype, &shape)?);
+                    Input::Owned(stacked)
+                }
             };
-            let (dtype, mut shape) =
-                (graph[port.value].dtype, Shape::from(jobs[0].inputs[index].shape()));
-            shape[0] = total;
-            concatenate(
-                jobs.iter().map(|job| job.inputs[index].bytes(dtype)),
-                stacked.overwrite(dtype, &shape)?,
-            );
         }
-        Ok(())
+        program.run(batch, Extent { part: 0, progress: None, threads: usize::MAX }, watcher)?;
+        let mut end = 0;
+        let hand_out = |(run, count): (&mut &mut Workspace, usize)| {
+            end += count;
+            hand_out(batch, &layouts, [end - count, count, total], run)
+        };
+        Ok(runs.iter_mut().zip(counts).map(hand_out).collect())
     }
 
-    /// Leaves a job as its own run would have.
-    fn hand_out(&self, layouts: &[RowLayout], share: Share, job: &mut Job) -> Result<()> {
-        let results = job.workspace.foreign_outputs(layouts.len())?;
-        for (index, (&layout, result)) in layouts.iter().zip(results).enumerate() {
-            let batch = self.workspace.output(index);
-            let batch = batch.ok_or_else(|| error!(Internal, "the batch lost output {index}"))?;
-            share.copy(batch, layout, result)?;
-            job.outputs.get(index).map_or(Ok(()), |output| output.write(result))?;
-        }
-        for index in 0..layouts.len() {
-            job.workspace
-                .output(index)
-                .inspect(|result| job.workspace.listeners.tell(index, result));
-        }
-        Ok(())
+    /// Makes the plans for batches of up to `most` runs like this one, if those can be merged.
+    pub fn plan_ahead(&mut self, program: &Program, run: &Workspace, most: usize) {
+        let copy = |_| Workspace { inputs: run.inputs.clone(), ..Workspace::default() };
+        let mut copies: Vec<_> = (0..most).map(copy).collect();
+        let mut runs: Vec<_> = copies.iter_mut().collect();
+        (2..=most).for_each(|count| drop(self.run(program, &mut runs[..count], &mut Halt)));
     }
 }
 
-/// The batch size of a job, if its batched inputs agree on one above 0.
-fn rows(graph: &Graph, inputs: &[Input]) -> Option<usize> {
-    let batched = inputs.iter().enumerate().filter(|&(index, _)| graph.is_batched(index));
-    let mut sizes = batched.map(|(_, input)| input.shape()[0]);
+/// Ends a run that has its plan.
+struct Halt;
+
+impl Watcher for Halt {
+    fn before(&mut self, _: Option<&Step>) -> Result<()> {
+        Err(error!(Failure, "only the plan was wanted"))
+    }
+}
+
+/// Leaves `own` as its own run would have, given `count` rows from `first` on, of a batch of `total`.
+fn hand_out(
+    batch: &Workspace,
+    layouts: &[RowLayout],
+    [first, count, total]: [usize; 3],
+    own: &mut Workspace,
+) -> Result<()> {
+    // No program has such an id.
+    let (id, state) = (u64::MAX - layouts.len() as u64, &mut own.state);
+    state.meet(id, 1, || (0..layouts.len()).map(|index| ResultId { block: 0, index }).collect());
+    state.blocks[0].reserve(layouts.len())?;
+    state.done = 0;
+    for (index, (layout, result)) in layouts.iter().zip(&mut state.blocks[0].results).enumerate() {
+        let all =
+            batch.result(index).ok_or_else(|| error!(Internal, "the batch lost an output"))?;
+        let mut shape = Shape::from(all.shape());
+        shape[layout.axis] = shape[layout.axis] / total * count;
+        let target = result.overwrite(all.dtype(), &shape)?;
+        if !target.is_empty() {
+            let row = all.bytes().len() / layout.sweeps / total;
+            let sweeps = all.bytes().chunks(row * total);
+            concatenate(sweeps.map(|sweep| &sweep[row * first..][..row * count]), target);
+        }
+        own.outputs.get(index).map_or(Ok(()), |output| output.write(result))?;
+    }
+    state.done = 1;
+    for (output, listener) in &own.listeners {
+        let result: &Tensor = &state.blocks[0].results[*output];
+        listener(result.dtype(), result.shape(), result.bytes());
+    }
+    Ok(())
+}
+
+/// Each input of a run, with the type that the program declares for it.
+fn typed<'a>(
+    program: &'a Program,
+    run: &'a Workspace,
+) -> impl Iterator<Item = (&'a Input, &'a ValueType)> {
+    run.inputs.iter().zip(program.ports[0].iter().map(|(_, ty)| ty))
+}
+
+/// The batch size of a run, if its batched inputs agree on one above 0.
+fn rows(program: &Program, run: &Workspace) -> Option<usize> {
+    let batched = typed(program, run).filter(|(_, ty)| ty.is_batched());
+    let mut sizes = batched.map(|(input, _)| input.shape()[0]);
     sizes.next().filter(|&rows| rows > 0 && sizes.all(|size| size == rows))
 }
 
-/// `count` rows from `first` on, of a batch of `total`.
-#[derive(Clone, Copy)]
-struct Share {
-    first: usize,
-    count: usize,
-    total: usize,
-}
-
-impl Share {
-    fn copy(self, batch: &Tensor, layout: RowLayout, own: &mut Tensor) -> Result<()> {
-        let mut shape = Shape::from(batch.shape());
-        shape[layout.axis] = shape[layout.axis] / self.total * self.count;
-        let target = own.overwrite(batch.dtype(), &shape)?;
-        if !target.is_empty() {
-            let row = batch.bytes().len() / layout.sweeps / self.total;
-            let sweeps = batch.bytes().chunks(row * self.total);
-            concatenate(sweeps.map(|sweep| &sweep[row * self.first..][..row * self.count]), target);
-        }
-        Ok(())
-    }
-}
-
-fn concatenate<'a>(parts: impl Iterator<Item = &'a [u8]>, target: &mut [u8]) {
-    let mut end = 0;
+fn concatenate<'a>(parts: impl Iterator<Item = &'a [u8]>, mut target: &mut [u8]) {
     for part in parts {
-        target[end..][..part.len()].copy_from_slice(part);
-        end += part.len();
+        target.split_off_mut(..part.len()).unwrap_or_default().copy_from_slice(part);
     }
 }

@@ -6,14 +6,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::control::Control;
-use super::partition::{Part, partition};
+use super::program::{Nested, Program};
 use super::segment::Segment;
-use super::stages::{ResultId, Source, Work};
-use super::{Program, Route};
-use crate::backend::Options;
+use super::split::Progress;
+use super::wiring::{Origin, ResultId, Work};
 use crate::error::Result;
-use crate::graph::{Contents, Graph, Node, ValueType};
+use crate::graph::{Contents, Graph, Node, Op, ValueType};
 use crate::plan::{Home, Plan, Span, Step};
 
 /// What a program does, as far as it has been planned.
@@ -81,29 +79,10 @@ pub struct TensorReport {
 }
 
 impl Program {
-    /// How it was compiled.
-    pub fn options(&self) -> &Options {
-        &self.options
-    }
-
-    /// Plans each segment whose shapes are the same in every run.
-    pub fn plan_ahead(&self) -> Result<()> {
-        self.stages.iter().try_for_each(|stage| match &stage.work {
-            Work::Segment(segment) => segment.plan_ahead(&self.options),
-            _ => Ok(()),
-        })
-    }
-
-    /// Surveys it. `routes` has a route for each stage of its pipeline, or none.
-    pub fn report(&self, routes: &mut [impl Route]) -> Result<PlanReport> {
-        let mut routes: Vec<_> = routes.iter_mut().map(|route| route as &mut dyn Route).collect();
-        let mut reporter =
-            Reporter { report: PlanReport::default(), routes: &mut routes, stage: 0, within: None };
-        let ports = self.ports.inputs().iter().enumerate();
-        let inputs: Vec<_> = ports
-            .map(|(at, port)| reporter.tensor(&self.ports[port.value], Allocation::Input(at)))
-            .collect();
-        for (at, tensor) in reporter.program(self, &inputs)?.into_iter().enumerate() {
+    /// Describes it. `progress` is the start of its pipeline, if it has one.
+    pub fn report(&self, progress: Option<Progress>) -> Result<PlanReport> {
+        let mut reporter = Reporter { report: PlanReport::default(), progress, within: None };
+        for (at, tensor) in reporter.program(self, Allocation::Input)?.into_iter().enumerate() {
             let allocation = &mut reporter.report.tensors[tensor].allocation;
             if *allocation == Allocation::Heap {
                 *allocation = Allocation::Output(at);
@@ -113,131 +92,128 @@ impl Program {
     }
 }
 
-struct Reporter<'a, 'r> {
+struct Reporter {
     report: PlanReport,
-    routes: &'a mut [&'r mut dyn Route],
-    stage: usize,
+    progress: Option<Progress>,
     within: Option<usize>,
 }
 
-impl Reporter<'_, '_> {
+impl Reporter {
     fn tensor(&mut self, ty: &ValueType, allocation: Allocation) -> usize {
         self.report.tensors.push(TensorReport { ty: ty.anonymous(), allocation });
         self.report.tensors.len() - 1
     }
 
-    fn step(&mut self, step: StepReport) {
-        self.report.steps.push(StepReport { stage: self.stage, within: self.within, ..step });
+    /// A step at this place, of which nothing else is known yet.
+    fn here(&self) -> StepReport {
+        let stage = self.progress.as_ref().map_or(0, |progress| progress.stage);
+        StepReport { stage, within: self.within, ..StepReport::default() }
     }
 
-    /// The route of the present stage, unless that takes all that is left.
-    fn route(&mut self) -> Option<&mut dyn Route> {
-        let has_choice = self.within.is_none() && self.stage + 1 < self.routes.len();
-        if has_choice { Some(self.routes[self.stage]) } else { None }
+    /// The pipeline, if the next step may begin one of its stages.
+    fn divider(&mut self) -> Option<&mut Progress> {
+        self.progress.as_mut().filter(|_| self.within.is_none())
     }
 
-    /// Adds the steps of a program, and gives its outputs.
-    fn program(&mut self, program: &Program, inputs: &[usize]) -> Result<Vec<usize>> {
-        let (graph, mut results) = (&*program.graph()?, Vec::<Vec<usize>>::new());
-        let parts = partition(graph);
-        for (index, stage) in program.stages.iter().enumerate() {
-            let operand = |source: &Source| match *source {
-                Source::Input(at) => inputs[at],
-                Source::Constant(ref tensor) => self.tensor(&tensor.into(), Allocation::Constant),
-                Source::Result(ResultId { stage, index }) => results[stage][index],
+    /// Adds the inputs and the steps of a program, and gives its outputs.
+    fn program(&mut self, program: &Program, input: fn(usize) -> Allocation) -> Result<Vec<usize>> {
+        let ports = program.ports[0].iter().enumerate();
+        let inputs: Vec<_> = ports.map(|(at, (_, ty))| self.tensor(ty, input(at))).collect();
+        let mut results = Vec::<Vec<usize>>::new();
+        for (block, nested) in program.wiring.blocks.iter().zip(&program.nested) {
+            let operand = |origin: &Origin| match *origin {
+                Origin::Input(at) => inputs[at],
+                Origin::Constant(ref tensor) => self.tensor(&tensor.into(), Allocation::Constant),
+                Origin::Result(ResultId { block, index }) => results[block][index],
             };
-            let operands: Vec<_> = stage.operands.iter().map(operand).collect();
-            results.push(match (&stage.work, parts.get(index)) {
-                (Work::Segment(segment), _) => self.segment(segment, operands)?,
-                (Work::Control(control, _), Some(Part::Alone(node))) => {
-                    self.control(control, graph, node, operands)?
+            let inputs: Vec<_> = block.operands.iter().map(operand).collect();
+            let outputs = match block.work {
+                Work::Forward => inputs.clone(),
+                _ => {
+                    block.results.iter().map(|(ty, _)| self.tensor(ty, Allocation::Heap)).collect()
                 }
-                _ => operands,
-            });
-        }
-        Ok(program.outputs.iter().map(|result| results[result.stage][result.index]).collect())
-    }
-
-    fn control(
-        &mut self,
-        control: &Control,
-        graph: &Graph,
-        node: &Node,
-        inputs: Vec<usize>,
-    ) -> Result<Vec<usize>> {
-        while self.route().is_some_and(|route| !route.takes_node(&node.source)) {
-            self.stage += 1;
-        }
-        let kernel = match control {
-            Control::Evaluate(op) => format!("reference {}", op.name()),
-            _ => node.op.name().to_lowercase(),
-        };
-        let outputs: Vec<_> = node
-            .outputs
-            .iter()
-            .map(|&value| self.tensor(&graph[value], Allocation::Heap))
-            .collect();
-        let name = node.source.clone();
-        self.step(StepReport {
-            name,
-            kernel,
-            inputs,
-            outputs: outputs.clone(),
-            ..Default::default()
-        });
-        let outer = self.within.replace(self.report.steps.len() - 1);
-        control.each_program(|program| {
-            let types = program.ports.inputs().iter().map(|port| &program.ports[port.value]);
-            let inputs: Vec<_> = types.map(|ty| self.tensor(ty, Allocation::Heap)).collect();
-            self.program(program, &inputs).map(drop)
-        })?;
-        self.within = outer;
-        Ok(outputs)
-    }
-
-    fn segment(&mut self, segment: &Segment, inputs: Vec<usize>) -> Result<Vec<usize>> {
-        let graph = &*segment.graph()?;
-        let types = graph.outputs().iter().map(|port| &graph[port.value]);
-        let outputs: Vec<_> = types.map(|ty| self.tensor(ty, Allocation::Heap)).collect();
-        match segment.latest_plan() {
-            Some(plan) => self.plan(&plan.made, graph, [&inputs, &outputs]),
-            None => {
-                let mut ids = graph.nodes().iter().map(|node| node.source.clone());
-                let (name, kernel) = (ids.next().unwrap_or_default(), "unplanned".into());
-                let (fused, outputs) = (ids.collect(), outputs.clone());
-                self.step(StepReport {
-                    name,
-                    fused,
-                    kernel,
-                    inputs,
-                    outputs,
-                    ..Default::default()
-                });
+            };
+            results.push(outputs.clone());
+            match &block.work {
+                Work::Segment(segment) => self.segment(segment, inputs, outputs)?,
+                Work::Node(node) => self.node(node, nested, inputs, outputs)?,
+                Work::Forward => {}
             }
         }
-        Ok(outputs)
+        Ok(program.wiring.outputs.iter().map(|id| results[id.block][id.index]).collect())
+    }
+
+    fn node(
+        &mut self,
+        node: &Node,
+        nested: &Nested,
+        inputs: Vec<usize>,
+        outputs: Vec<usize>,
+    ) -> Result<()> {
+        while self.divider().is_some_and(|progress| !progress.take_node(&node.source)) {}
+        let kernel = match &node.op {
+            Op::If(_) | Op::Loop(_) | Op::Deferred(_) => node.op.name().to_lowercase(),
+            op => format!("reference {}", op.name()),
+        };
+        let step = StepReport { name: node.source.clone(), kernel, inputs, outputs, ..self.here() };
+        let outer = self.within.replace(self.report.steps.len());
+        self.report.steps.push(step);
+        let mut add = |program: &Program| self.program(program, |_| Allocation::Heap).map(drop);
+        match nested {
+            Nested::Fixed(programs) => programs.iter().try_for_each(add)?,
+            Nested::Deferred(built) => built.latest().map_or(Ok(()), |entry| add(&entry.made))?,
+        }
+        self.within = outer;
+        Ok(())
+    }
+
+    fn segment(
+        &mut self,
+        segment: &Segment,
+        inputs: Vec<usize>,
+        outputs: Vec<usize>,
+    ) -> Result<()> {
+        let graph = &*segment.graph.get()?;
+        if let Some(plan) = segment.plans.latest() {
+            self.plan(&plan.made, graph, [&inputs, &outputs]);
+            return Ok(());
+        }
+        let mut ids = graph.nodes().iter().map(|node| node.source.clone());
+        let (name, kernel, fused) =
+            (ids.next().unwrap_or_default(), "unplanned".into(), ids.collect());
+        self.report.steps.push(StepReport { name, fused, kernel, inputs, outputs, ..self.here() });
+        Ok(())
     }
 
     fn plan(&mut self, plan: &Plan, graph: &Graph, ports: [&[usize]; 2]) {
         self.report.arena_size = self.report.arena_size.max(plan.arena_size());
-        let mut tensors = vec![None; plan.buffers().len()];
-        let packed = packed_weights(graph);
-        let mut ahead = plan.steps();
-        loop {
-            let count = self.route().map_or(ahead.len(), |route| route.takes_steps(ahead));
-            for step in ahead.split_off(..count).unwrap_or_default() {
+        let (mut tensors, packed) = (vec![None; plan.buffers().len()], packed_weights(graph));
+        let (all, mut done) = (plan.steps(), 0);
+        while done < all.len() {
+            let stage = self.here().stage;
+            let taken = self.divider().map_or(0..all.len(), |progress| progress.take_steps(all));
+            done = taken.end;
+            for step in &all[taken] {
                 let [mut inputs, outputs] = [&step.inputs[..], &step.outputs].map(|spans| {
                     let tensor = |span| self.buffer(plan, span, ports, &mut tensors);
                     spans.iter().map(tensor).collect::<Vec<_>>()
                 });
                 let weights = packed.iter().filter(|(node, _)| multiplies(step, node));
                 inputs.extend(weights.map(|(_, ty)| self.tensor(ty, Allocation::Packed)));
-                self.step(StepReport { inputs, outputs, ..step.into() });
+                self.report.steps.push(StepReport {
+                    name: step.source.clone(),
+                    fused: step.fused.clone(),
+                    kernel: step.kernel.name(),
+                    blocks: step.kernel.blocks(),
+                    flops: step.kernel.flops(),
+                    result: Some(step.result.clone()),
+                    scratch: step.scratch.clone(),
+                    stage,
+                    within: self.within,
+                    inputs,
+                    outputs,
+                });
             }
-            if ahead.is_empty() {
-                return;
-            }
-            self.stage += 1;
         }
     }
 
@@ -267,21 +243,6 @@ impl Reporter<'_, '_> {
             _ => ty,
         };
         index
-    }
-}
-
-impl From<&Step> for StepReport {
-    fn from(step: &Step) -> Self {
-        Self {
-            name: step.source.clone(),
-            fused: step.fused.clone(),
-            kernel: step.kernel.name(),
-            blocks: step.kernel.blocks(),
-            flops: step.kernel.flops(),
-            result: Some(step.result.clone()),
-            scratch: step.scratch.clone(),
-            ..Self::default()
-        }
     }
 }
 

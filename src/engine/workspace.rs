@@ -1,65 +1,73 @@
-//! What a program keeps between runs, for one caller at a time.
+//! All that is one caller's own in a run, and is kept for the next.
+
+#![expect(unsafe_code, reason = "keeps the addresses of a plan's operands between runs")]
 
 use std::sync::{Arc, Weak};
 
-use super::control::ControlState;
-use super::listeners::{Listener, Listeners};
-use super::segment::SegmentState;
-use super::shortcut::Shortcut;
-use super::stages::ResultId;
+use super::cache::Entry;
+use super::program::Program;
+use super::wiring::ResultId;
+use crate::backend::{Backend, Stream};
 use crate::error::Result;
-use crate::plan::{Allocator, Arena, SharedArena, Turn, Watcher};
-use crate::tensor::{DType, Tensor};
+use crate::plan::{Allocator, Arena, Input, Output, Plan, SharedArena};
+use crate::tensor::{DType, Shape, Tensor};
 
-/// The memory of one run at a time, which keeps the results of the last.
-#[derive(Debug, Default)]
+/// Is given the element type, the shape and the elements of an output as soon as it is complete.
+pub type Listener = Arc<dyn Fn(DType, &[usize], &[u8]) + Send + Sync>;
+
+/// A stream for each backend that a workspace has met.
+pub(super) type Streams = Vec<(Arc<dyn Backend>, Box<dyn Stream>)>;
+
+/// The operands and the memory of one run at a time, and the results of the last.
+#[derive(Default)]
 pub struct Workspace {
+    pub(super) inputs: Vec<Input>,
+    /// Those beyond the end are unbound.
+    pub(super) outputs: Vec<Output>,
+    /// Each with the index of its output.
+    pub listeners: Vec<(usize, Listener)>,
     pub(super) arena: Arena,
     /// The arena that the last run took in place of that one.
-    shared: Weak<SharedArena>,
+    pub(super) shared: Weak<SharedArena>,
+    pub(super) streams: Streams,
     pub(super) state: State,
-    /// Empty unless the last run succeeded. The outputs of parts that have yet to run are none.
-    pub(super) outputs: Vec<Option<ResultId>>,
-    pub(super) listeners: Listeners,
+    /// Whether the last run was one plan that went straight to the caller's buffers, and no operand
+    /// has changed since. To repeat it without any checks halves the time of a very small model.
+    pub(super) is_repeatable: bool,
 }
 
 impl Workspace {
-    /// Whatever is about to change the results comes here first.
-    pub(super) fn forget_outputs(&mut self) {
-        self.outputs.clear();
-        self.state.shortcut.close();
+    /// The inputs of the next run.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// Where its outputs go.
+    pub fn outputs(&self) -> &[Output] {
+        &self.outputs
+    }
+
+    /// The inputs and the outputs, for changing them.
+    #[inline]
+    pub fn operands(&mut self) -> (&mut Vec<Input>, &mut Vec<Output>) {
+        self.is_repeatable = false;
+        (&mut self.inputs, &mut self.outputs)
+    }
+
+    fn result_id(&self, output: usize) -> Option<ResultId> {
+        self.state.outputs.get(output).copied().filter(|id| id.block < self.state.done)
     }
 
     /// The shape that the last run gave an output, if that run succeeded.
-    pub fn output_shape(&self, output: usize) -> Option<&[usize]> {
-        let result = (*self.outputs.get(output)?)?;
-        self.state.delivered_shape(result).or_else(|| Some(self.state.tensor(result).shape()))
+    pub fn result_shape(&self, output: usize) -> Option<&[usize]> {
+        let id = self.result_id(output)?;
+        self.state.delivered(id).or_else(|| Some(self.state.tensor(id).shape()))
     }
 
     /// An output that the last run left unbound, if that run succeeded.
-    pub fn output(&self, output: usize) -> Option<&Tensor> {
-        let result = (*self.outputs.get(output)?)?;
-        self.state.delivered_shape(result).is_none().then(|| self.state.tensor(result))
-    }
-
-    /// Makes room for `count` outputs that are computed elsewhere, in the memory of the last such.
-    pub(super) fn foreign_outputs(&mut self, count: usize) -> Result<&mut [Tensor]> {
-        const NO_PROGRAM: u64 = u64::MAX;
-        self.state.prepare(NO_PROGRAM, 1);
-        self.forget_outputs();
-        self.outputs.extend((0..count).map(|index| Some(ResultId { stage: 0, index })));
-        let results = &mut self.state.stages[0].results;
-        if results.len() != count {
-            results.resize(count, Tensor::zeros(DType::U8, &[0])?);
-        }
-        Ok(results)
-    }
-
-    /// Says who is told of which output in the next runs.
-    #[inline]
-    pub fn listen(&mut self, listeners: impl IntoIterator<Item = (usize, Listener)>) {
-        self.listeners.0.clear();
-        self.listeners.0.extend(listeners);
+    pub fn result(&self, output: usize) -> Option<&Tensor> {
+        let id = self.result_id(output)?;
+        self.state.delivered(id).is_none().then(|| self.state.tensor(id))
     }
 
     /// An empty workspace, whose arena will come from the same allocator.
@@ -70,35 +78,18 @@ impl Workspace {
         fresh
     }
 
-    /// Waits for a shared arena, if the next run is to use one.
-    #[inline]
-    pub(super) fn take_turn<'a>(
-        &mut self,
-        shared: Option<&'a Arc<SharedArena>>,
-        watcher: &mut dyn Watcher,
-    ) -> Result<Option<Turn<'a>>> {
-        let Some(shared) = shared else { return Ok(None) };
-        self.shared = Arc::downgrade(shared);
-        let mut turn = shared.take_turn(watcher)?;
-        turn.allocator.clone_from(&self.arena.allocator);
-        Ok(Some(turn))
-    }
-
     /// Says where the arena's memory comes from, and gives back what it has.
     pub fn set_allocator(&mut self, allocator: Option<Allocator>) -> Result<()> {
-        self.release_arena()?;
-        self.arena.allocator = allocator;
-        Ok(())
+        self.release_arena().map(|()| self.arena.allocator = allocator)
     }
 
-    /// Gives back the memory of the arena that the last run used. Its results stay.
+    /// Gives back the working memory that the last run used. Its results stay.
     pub fn release_arena(&mut self) -> Result<()> {
         self.arena.release();
-        if let Some(shared) = self.shared.upgrade() {
-            // The caller's allocator is called with the turn, and without any lock.
-            shared.take_turn(&mut ())?.release();
-        }
-        Ok(())
+        self.streams.clear();
+        // The caller's allocator is called with the turn, and without any lock.
+        let shared = self.shared.upgrade();
+        shared.map_or(Ok(()), |shared| shared.take_turn(&mut ()).map(|mut turn| turn.release()))
     }
 
     /// The bytes of the arena that the last run used.
@@ -107,51 +98,67 @@ impl Workspace {
     }
 }
 
-/// The state of each stage of one program.
-#[derive(Debug, Default)]
-pub struct State {
-    /// Its id, or 0 before any run. With an `Option`, optimised code draws reports from Valgrind.
-    program: u64,
-    pub stages: Vec<StageState>,
-    /// The part that may follow the last run, if the program has parts.
+/// The state of one program.
+#[derive(Default)]
+pub(super) struct State {
+    /// Its id, or 0. With an `Option`, optimised code draws reports from Valgrind.
+    pub program: u64,
+    pub blocks: Vec<BlockState>,
+    pub outputs: Vec<ResultId>,
+    /// The number of blocks whose results can be read.
+    pub done: usize,
+    /// The part that may follow the last run.
     pub next_part: usize,
-    pub shortcut: Shortcut,
 }
 
-#[derive(Debug, Default)]
-pub struct StageState {
+#[derive(Default)]
+pub(super) struct BlockState {
     pub results: Vec<Tensor>,
-    pub segment: SegmentState,
-    pub control: Option<ControlState>,
+    /// For each result of a segment, its shape if it went straight to the caller.
+    pub delivered: Vec<Option<Shape>>,
+    pub plan: Weak<Entry<Plan>>,
+    /// The inputs and the outputs of that plan.
+    pub read: Vec<*const [u8]>,
+    pub written: Vec<*mut [u8]>,
+    /// One for each branch of a node. Any other nested program uses the first.
+    pub nested: Option<Box<[State; 2]>>,
+    pub deferred: Weak<Entry<Program>>,
 }
+
+// SAFETY: the pointers are to the tensors and the caller's buffers that go with the workspace.
+unsafe impl Send for BlockState {}
+// SAFETY: as above; sharing the addresses gives no access to the memory.
+unsafe impl Sync for BlockState {}
 
 impl State {
-    /// Whether it was last prepared for this program.
-    pub fn is_of(&self, program: u64) -> bool {
-        self.program == program
-    }
-
     /// Forgets everything, unless the last run was of the same program.
     #[inline]
-    pub fn prepare(&mut self, program: u64, stages: usize) {
-        if std::mem::replace(&mut self.program, program) != program {
-            self.stages = (0..stages).map(|_| StageState::default()).collect();
-            self.next_part = 0;
+    pub fn meet(&mut self, program: u64, blocks: usize, outputs: impl FnOnce() -> Vec<ResultId>) {
+        if self.program != program {
+            let blocks = (0..blocks).map(|_| BlockState::default()).collect();
+            *self = Self { program, blocks, outputs: outputs(), done: 0, next_part: 0 };
         }
     }
 
-    /// The part of `program` that may run next.
-    pub fn next_part(&self, program: u64) -> usize {
-        if self.is_of(program) { self.next_part } else { 0 }
-    }
-
-    pub fn tensor(&self, result: ResultId) -> &Tensor {
-        &self.stages[result.stage].results[result.index]
+    pub fn tensor(&self, id: ResultId) -> &Tensor {
+        &self.blocks[id.block].results[id.index]
     }
 
     /// The shape of a result that went straight to the caller, and so has no tensor.
     #[inline]
-    pub fn delivered_shape(&self, result: ResultId) -> Option<&[usize]> {
-        self.stages[result.stage].segment.delivered_shape(result.index)
+    pub fn delivered(&self, id: ResultId) -> Option<&[usize]> {
+        self.blocks[id.block].delivered.get(id.index)?.as_deref()
+    }
+}
+
+impl BlockState {
+    /// Makes room for `count` results.
+    #[inline]
+    pub fn reserve(&mut self, count: usize) -> Result<()> {
+        if self.results.len() != count {
+            self.results.resize(count, Tensor::zeros(DType::U8, &[0])?);
+            self.delivered.resize(count, None);
+        }
+        Ok(())
     }
 }

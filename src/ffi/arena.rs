@@ -8,16 +8,17 @@ use std::ptr::{self, NonNull};
 use std::slice;
 use std::sync::Arc;
 
-use crate::sys::FloatMode;
-
 use super::abi::*;
 use super::boundary::boundary;
 use super::computation::check_run;
 use super::convert::{AsHandle, put};
 use super::runnable::Runnable;
 use crate::error::{Result, ensure, error, invalid};
-use crate::odla::{Context, c_string};
+use crate::odla::Context;
 use crate::plan::{Allocator, Arena, Block};
+use crate::serve::Request;
+use crate::session::c_string;
+use crate::sys::FloatMode;
 
 thread_local! {
     static REPORT: RefCell<CString> = RefCell::default();
@@ -117,7 +118,7 @@ pub unsafe extern "C" fn odlax_SetAllocator(
     boundary("odlax_SetAllocator", || {
         // SAFETY: the functions are the caller's.
         let allocator = unsafe { allocator(allocate, free, argument.expose_provenance()) }?;
-        Context::hold(context.handle())?.set_allocator(allocator)
+        Context::hold(context.handle())?.request.session.workspace.set_allocator(allocator)
     })
 }
 
@@ -126,7 +127,9 @@ pub unsafe extern "C" fn odlax_SetAllocator(
 /// Unbound outputs stay readable, and parts can go on.
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_ReleaseArena(context: odla_context) -> odla_status {
-    boundary("odlax_ReleaseArena", || Context::hold(context.handle())?.release_arena())
+    boundary("odlax_ReleaseArena", || {
+        Context::hold(context.handle())?.request.session.workspace.release_arena()
+    })
 }
 
 /// Gives the bytes of arena that a computation or an executable needs for a context's shapes.
@@ -145,8 +148,10 @@ pub unsafe extern "C" fn odlax_DescribeArena(
     boundary("odlax_DescribeArena", || unsafe {
         let is_training = check_run(mode, ptr::null_mut())?;
         let runnable = Runnable::for_running(runnable)?;
-        let (model, held) = (runnable.model()?, runnable.hold(context)?);
-        let (bytes, json) = held.training(is_training).describe_arena(model)?;
+        let compiled = runnable.compiled()?;
+        let Request { session, options, .. } =
+            &mut Context::hold(context.handle())?.aim(compiled, is_training).request;
+        let (bytes, json) = session.describe_arena(compiled.model(), options)?;
         if !report.is_null() {
             REPORT.set(c_string(json));
             put(report, || Ok(REPORT.with_borrow(|text| text.as_ptr())))?;

@@ -5,8 +5,8 @@ use std::ffi::{CString, c_char};
 
 use super::abi::odla_status::{self, *};
 use super::logging;
-use crate::error::{Error, ErrorKind, Result};
-use crate::odla::{c_string, catching};
+use crate::error::{Error, ErrorKind, Result, catching};
+use crate::session::c_string;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();

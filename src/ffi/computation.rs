@@ -8,7 +8,8 @@ use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::{Result, invalid};
 use crate::formats::onnx;
 use crate::graph::Graph;
-use crate::odla::{Computation, Context, Device, Handle, Side, singleton};
+use crate::odla::{Computation, Context, Device, Handle, singleton};
+use crate::session::Side;
 
 /// Gives the computation that operator calls add to.
 ///
@@ -69,8 +70,13 @@ pub unsafe extern "C" fn odla_ExecuteComputation(
         let computation = singleton::runnable(computation.handle())?;
         // SAFETY: the mode came from C.
         let is_training = unsafe { check_run(mode, device) }?;
-        let held = Context::hold(context.handle())?.training(is_training);
-        computation.executor.execute(computation.model()?, held)
+        let (held, compiled) = (Context::hold(context.handle())?, computation.compiled()?);
+        let (mut held, executor) = (held.aim(compiled, is_training), &compiled.executor);
+        if held.is_async(executor) {
+            held.submit(executor)
+        } else {
+            executor.run(&mut held.request)
+        }
     })
 }
 
@@ -85,25 +91,22 @@ pub(super) unsafe fn check_run(
 }
 
 fn port_count(computation: odla_computation, side: Side) -> Result<odla_uint32> {
-    convert::count(computation.get::<Computation>()?.draft().port_count(side))
+    convert::count(computation.get::<Computation>()?.builder().handles(side).len())
 }
 
 fn port(computation: odla_computation, side: Side, index: odla_uint32) -> Result<odla_value> {
-    let computation = computation.get::<Computation>()?;
-    let draft = computation.draft();
-    found_port(draft.port(side, index as usize), side, index, draft.port_count(side))
+    nth(computation.get::<Computation>()?.builder().handles(side).iter().copied(), side, index)
 }
 
 /// The handle of the port at `index`, or an error that says how many there are.
-pub(super) fn found_port(
-    found: Option<Handle>,
+pub(super) fn nth(
+    mut ports: impl ExactSizeIterator<Item = Handle>,
     side: Side,
     index: u32,
-    count: usize,
 ) -> Result<odla_value> {
-    let handle =
-        found.ok_or_else(|| invalid!("expected an {side} below {count}, found {index}"))?;
-    Ok(handle.pointer())
+    let count = ports.len();
+    let found = ports.nth(index as usize).map(Handle::pointer);
+    found.ok_or_else(|| invalid!("expected an {side} below {count}, found {index}"))
 }
 
 /// Gives the number of arguments.

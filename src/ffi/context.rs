@@ -5,7 +5,8 @@ use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
 use crate::error::{Result, ensure};
 use crate::graph::ValueType;
-use crate::odla::{CallerMemory, Context, Name, Side, Target, Value};
+use crate::odla::{Context, Value, shape_query};
+use crate::session::{CallerMemory, Side, Target};
 
 /// Creates a context. It can run any computation or executable, and outlives them.
 #[unsafe(no_mangle)]
@@ -20,18 +21,42 @@ pub extern "C" fn odla_DestroyContext(context: odla_context) -> odla_status {
     boundary("odla_DestroyContext", || Context::destroy(context.handle()))
 }
 
-fn bind(context: odla_context, side: Side, name: Name, target: Target) -> Result<()> {
-    Context::hold(context.handle())?.bind(side, name, target)
+fn bind_value(context: odla_context, side: Side, value: odla_value, target: Target) -> Result<()> {
+    Context::hold(context.handle())?.bind_value(side, value.handle(), target)
 }
 
-unsafe fn by_id<'a>(value_id: odla_value_id) -> Name<'a> {
+pub(super) unsafe fn bind_id(
+    context: odla_context,
+    side: Side,
+    id: odla_value_id,
+    target: Target,
+) -> Result<()> {
     // SAFETY: passed on to the caller.
-    Name::Id(unsafe { convert::id(value_id) })
+    Context::hold(context.handle())?.bind_id(side, unsafe { convert::id(id) }, target)
+}
+
+unsafe fn bind_data(
+    context: odla_context,
+    side: Side,
+    id: odla_value_id,
+    data: odla_value,
+) -> Result<()> {
+    let (value, mut held) = (data.get::<Value>()?, Context::hold(context.handle())?);
+    drop(value.data()?);
+    // SAFETY: passed on to the caller.
+    held.bind_id(side, unsafe { convert::id(id) }, Target::Cell(value))
+}
+
+fn set_shape(context: odla_context, argument: &Value, shape: odla_value_shape) -> Result<()> {
+    let (mut held, shape) = (Context::hold(context.handle())?, shape.known()?);
+    let set =
+        held.request.session.set_shape(&argument.key, &argument.port(Side::Argument)?.ty, shape);
+    set.map_err(|error| error.within(format_args!("argument {}", argument.id)))
 }
 
 unsafe fn buffer(data_ptr: *const odla_void) -> Target {
     // SAFETY: passed on to the caller.
-    Target::Memory(unsafe { CallerMemory::new(data_ptr) })
+    Target::Memory(unsafe { CallerMemory::new(data_ptr) }, None)
 }
 
 /// Binds a dense, row-major buffer to an argument. Each run reads it in place.
@@ -43,7 +68,7 @@ pub unsafe extern "C" fn odla_BindToArgument(
 ) -> odla_status {
     // SAFETY: the buffer is the caller's.
     boundary("odla_BindToArgument", || unsafe {
-        bind(context, Side::Argument, Name::Value(value.handle()), buffer(data_ptr))
+        bind_value(context, Side::Argument, value, buffer(data_ptr))
     })
 }
 
@@ -56,7 +81,7 @@ pub unsafe extern "C" fn odla_BindToArgumentById(
 ) -> odla_status {
     // SAFETY: the id and the buffer are the caller's.
     boundary("odla_BindToArgumentById", || unsafe {
-        bind(context, Side::Argument, by_id(value_id), buffer(data_ptr))
+        bind_id(context, Side::Argument, value_id, buffer(data_ptr))
     })
 }
 
@@ -69,7 +94,7 @@ pub unsafe extern "C" fn odla_BindValueToArgumentById(
 ) -> odla_status {
     // SAFETY: the id is the caller's.
     boundary("odla_BindValueToArgumentById", || unsafe {
-        bind(context, Side::Argument, by_id(value_id), Target::Value(data.get()?))
+        bind_data(context, Side::Argument, value_id, data)
     })
 }
 
@@ -84,7 +109,7 @@ pub unsafe extern "C" fn odla_BindToOutput(
 ) -> odla_status {
     // SAFETY: the buffer is the caller's.
     boundary("odla_BindToOutput", || unsafe {
-        bind(context, Side::Output, Name::Value(value.handle()), buffer(data_ptr))
+        bind_value(context, Side::Output, value, buffer(data_ptr))
     })
 }
 
@@ -97,7 +122,7 @@ pub unsafe extern "C" fn odla_BindToOutputById(
 ) -> odla_status {
     // SAFETY: the id and the buffer are the caller's.
     boundary("odla_BindToOutputById", || unsafe {
-        bind(context, Side::Output, by_id(value_id), buffer(data_ptr))
+        bind_id(context, Side::Output, value_id, buffer(data_ptr))
     })
 }
 
@@ -110,7 +135,7 @@ pub unsafe extern "C" fn odla_BindValueToOutputById(
 ) -> odla_status {
     // SAFETY: the id is the caller's.
     boundary("odla_BindValueToOutputById", || unsafe {
-        bind(context, Side::Output, by_id(value_id), Target::Value(data.get()?))
+        bind_data(context, Side::Output, value_id, data)
     })
 }
 
@@ -121,9 +146,7 @@ pub extern "C" fn odla_SetRuntimeShape(
     value: odla_value,
     value_shape: odla_value_shape,
 ) -> odla_status {
-    boundary("odla_SetRuntimeShape", || {
-        Context::hold(context.handle())?.set_shape(&value.get()?, value_shape.known()?)
-    })
+    boundary("odla_SetRuntimeShape", || set_shape(context, &*value.get()?, value_shape))
 }
 
 /// Like `odla_SetRuntimeShape`. The element type must be the argument's.
@@ -139,12 +162,13 @@ pub unsafe extern "C" fn odla_SetRuntimeValueType(
         let (expected, found) =
             (value.ty().dtype, unsafe { convert::dtype(value_type.element_type) }?);
         ensure!(expected == found, "the value {} holds {expected}, found {found}", value.id);
-        Context::hold(context.handle())?.set_shape(&value, value_type.shape.known()?)
+        set_shape(context, &value, value_type.shape)
     })
 }
 
 fn runtime_type(context: odla_context, value: odla_value) -> Result<ValueType> {
-    Context::hold(context.handle())?.runtime_type(&*value.get()?)
+    let held = Context::hold(context.handle())?;
+    shape_query::runtime_type(&*value.get()?, &held.request.session)
 }
 
 /// Gives the shape that was set for an argument, or that the last run gave an output.

@@ -11,7 +11,8 @@ use super::abi::odla_element_type::*;
 use super::abi::*;
 use crate::error::{Result, ensure, error, invalid};
 use crate::graph::{Dim, ValueType};
-use crate::odla::{Handle, Id, Object};
+use crate::odla::{Handle, Object};
+use crate::session::Id;
 use crate::tensor::{DType, Shape};
 
 const _: () = assert!(usize::BITS == 64, "a handle takes 64 bits");

@@ -13,7 +13,8 @@ use super::boundary::boundary;
 use super::convert::{AsHandle, check_optional, put};
 use crate::backend::cpu;
 use crate::error::{Result, ensure};
-use crate::odla::{Device, Handle, Object, c_string};
+use crate::odla::{Device, Handle, Object};
+use crate::session::c_string;
 use crate::sys::Lazy;
 
 static VERSION: Lazy<CString> = Lazy::new(|| {

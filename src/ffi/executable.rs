@@ -1,22 +1,22 @@
 //! Executables: compiled computations that live on their own.
 
-use std::sync::Arc;
-
 use super::abi::*;
 use super::boundary::boundary;
-use super::computation::found_port;
+use super::computation::nth;
 use super::convert::{self, AsHandle, Location, check_optional, put};
 use crate::error::Result;
 use crate::formats::executable::{Source, Trust};
-use crate::odla::{Context, Device, Executable, Handle, Model, Side, singleton};
+use crate::odla::{Compiled, Context, Device, Executable, singleton};
+use crate::session::Side;
 
-fn publish(model: Arc<Model>) -> odla_executable {
-    Handle::new(Arc::new(Executable::new(model))).pointer()
+fn publish(compiled: Compiled) -> odla_executable {
+    Executable::publish(compiled).pointer()
 }
 
-/// Compiles a computation, after which it cannot be changed. `device` may be NULL.
+/// Compiles a computation. `device` may be NULL. The executable shares its weights, and outlives it.
 ///
-/// The executable shares the computation's weights, and outlives it.
+/// From then on only the computation's outputs can be changed, by `odlax_Configure`, for another
+/// executable. That ends when the computation itself runs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_CompileComputation(
     computation: odla_computation,
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn odla_CompileComputation(
 ) -> odla_status {
     let compile = || {
         check_optional::<Device>(device)?;
-        Ok(publish(singleton::compilable(computation.handle())?.model()?.clone()))
+        Ok(publish(singleton::compilable(computation.handle())?.compile_apart()?))
     };
     // SAFETY: the result pointer is the caller's.
     boundary("odla_CompileComputation", || unsafe { put(executable, compile) })
@@ -43,11 +43,11 @@ pub unsafe extern "C" fn odla_CreateExecutable(
 ) -> odla_status {
     boundary("odla_CreateExecutable", || {
         check_optional::<Context>(context)?;
-        let model = singleton::compilable(computation.handle())?.export()?.clone();
+        let compiled = singleton::compilable(computation.handle())?.export()?.clone();
         match executable.is_null() {
             true => Ok(()),
             // SAFETY: the result pointer is the caller's.
-            false => unsafe { put(executable, || Ok(publish(model))) },
+            false => unsafe { put(executable, || Ok(publish(compiled))) },
         }
     })
 }
@@ -61,7 +61,7 @@ pub unsafe extern "C" fn odla_StoreExecutable(
     executable: odla_executable,
 ) -> odla_status {
     boundary("odla_StoreExecutable", || {
-        let image = executable.get::<Executable>()?.model.image()?;
+        let image = executable.get::<Executable>()?.compiled.image()?;
         // SAFETY: the location is the caller's, who gave its memory to be written.
         unsafe { location.write(|path| image.write_file(path), |memory| image.write_bytes(memory)) }
     })
@@ -105,8 +105,8 @@ unsafe fn load(
     check_optional::<Device>(device)?;
     // SAFETY: passed on to the caller.
     match unsafe { location.read() }? {
-        Location::Path(path) => Model::load_file(path, trust).map(publish),
-        Location::Memory(bytes) => Model::load(Source::Borrowed(bytes), trust).map(publish),
+        Location::Path(path) => Compiled::load_file(path, trust).map(publish),
+        Location::Memory(bytes) => Compiled::load(Source::Borrowed(bytes), trust).map(publish),
     }
 }
 
@@ -118,7 +118,13 @@ pub extern "C" fn odla_LaunchExecutable(
 ) -> odla_status {
     boundary("odla_LaunchExecutable", || {
         let executable = executable.get::<Executable>()?;
-        executable.executor.execute(&executable.model, executable.hold(context.handle())?)
+        let mut held = Context::hold(context.handle())?.aim(&executable.compiled, false);
+        let executor = &executable.compiled.executor;
+        if held.is_async(executor) {
+            held.submit(executor)
+        } else {
+            executor.run(&mut held.request)
+        }
     })
 }
 
@@ -126,7 +132,7 @@ pub extern "C" fn odla_LaunchExecutable(
 /// fixed ones. New shapes, storing and export are refused, for the executable's computation too.
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_TrimExecutable(executable: odla_executable) -> odla_status {
-    boundary("odlax_TrimExecutable", || executable.get::<Executable>()?.model.trim())
+    boundary("odlax_TrimExecutable", || executable.get::<Executable>()?.compiled.model().trim())
 }
 
 /// Adds an owner to an executable, which then takes one more `odla_DestroyExecutable` to end.
@@ -143,12 +149,12 @@ pub extern "C" fn odla_DestroyExecutable(executable: odla_executable) -> odla_st
 }
 
 fn port_count(executable: odla_executable, side: Side) -> Result<odla_uint32> {
-    convert::count(executable.get::<Executable>()?.port_count(side))
+    convert::count(executable.get::<Executable>()?.values.ports[side as usize].len())
 }
 
 fn port(executable: odla_executable, side: Side, index: odla_uint32) -> Result<odla_value> {
     let executable = executable.get::<Executable>()?;
-    found_port(executable.port(side, index as usize), side, index, executable.port_count(side))
+    nth(executable.values.ports[side as usize].iter().map(|owned| owned.0), side, index)
 }
 
 /// Gives the number of arguments.

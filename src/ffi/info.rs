@@ -7,7 +7,7 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::put;
 use super::runnable::Runnable;
-use crate::odla::c_string;
+use crate::session::c_string;
 
 thread_local! {
     static INFO: RefCell<CString> = RefCell::default();
@@ -23,8 +23,7 @@ pub unsafe extern "C" fn odlax_GetCompilationInfo(
     json: *mut *const odla_char,
 ) -> odla_status {
     let describe = || {
-        let runnable = Runnable::get(runnable)?;
-        INFO.set(c_string(runnable.model()?.info(runnable.part())?));
+        INFO.set(c_string(Runnable::get(runnable)?.compiled()?.info()?));
         Ok(INFO.with_borrow(|text| text.as_ptr()))
     };
     // SAFETY: the result pointer is the caller's.

@@ -4,9 +4,10 @@ use std::mem::MaybeUninit;
 
 use super::abi::*;
 use super::boundary::boundary;
-use super::convert::{self, AsHandle};
+use super::context::bind_id;
+use super::convert;
 use super::runnable::Runnable;
-use crate::odla::{CallerMemory, Context, Name, Partial, Side, Target};
+use crate::session::{CallerMemory, Side, Target};
 
 /// Gives an argument of a computation or an executable its elements for all contexts, which then
 /// need not bind it. They are copied, and are packed like a constant's by the next run.
@@ -22,7 +23,7 @@ pub unsafe extern "C" fn odlax_SetStaticArgument(
     boundary("odlax_SetStaticArgument", || {
         // SAFETY: the id and the buffer are the caller's.
         let (id, elements) = unsafe { (convert::id(value_id), CallerMemory::new(data_ptr)) };
-        Runnable::for_running(runnable)?.model()?.set_static(&id, elements)
+        Runnable::for_running(runnable)?.compiled()?.model().set_static(&id, elements)
     })
 }
 
@@ -40,12 +41,8 @@ pub unsafe extern "C" fn odlax_BindToPartialArgument(
     // SAFETY: the id, the buffer and the padding are the caller's.
     boundary("odlax_BindToPartialArgument", || unsafe {
         let repeats_last = CEnum::read(padding)? == odlax_padding::ODLAX_PAD_WITH_LAST;
-        let target =
-            Target::Partial(Partial { memory: CallerMemory::new(data_ptr), count, repeats_last });
-        Context::hold(context.handle())?.bind(
-            Side::Argument,
-            Name::Id(convert::id(value_id)),
-            target,
-        )
+        let memory = CallerMemory::new(data_ptr);
+        memory.expect_room(count)?;
+        bind_id(context, Side::Argument, value_id, Target::Partial { memory, count, repeats_last })
     })
 }

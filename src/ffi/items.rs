@@ -11,7 +11,8 @@ use super::boundary::boundary;
 use super::convert::{self, AsHandle};
 use super::serving::set_callback;
 use crate::error::{Error, Result, ensure, error, invalid};
-use crate::odla::{Computation, Context, Side, Value};
+use crate::odla::{Computation, Context, Value};
+use crate::session::Side;
 
 /// odla_popart's number for the path of a stored executable.
 const CACHE_PATH: i32 = 1001;
@@ -154,17 +155,17 @@ pub unsafe extern "C" fn odla_SetContextItem(
 ) -> odla_status {
     // SAFETY: the type and the value are the caller's.
     boundary("odla_SetContextItem", || unsafe {
-        let mut request = Context::hold(context.handle())?;
+        let mut held = Context::hold(context.handle())?;
         let item = Item { ty: known_type(item_type)?, value };
         match item.ty {
-            ODLA_RUN_BATCH_SIZE => item.count(0).map(|batch| request.set_batch(batch)),
+            ODLA_RUN_BATCH_SIZE => item.count(0).map(|batch| held.request.session.set_batch(batch)),
             ODLA_AGGREGATE_OPS => Ok(()),
             ODLA_ASYNC_CALLBACK_FUNC => {
-                set_callback(&mut request.terms, value);
+                set_callback(&mut held, value);
                 Ok(())
             }
             ODLA_ASYNC_CALLBACK_ARG => {
-                request.terms.argument = value.expose_provenance();
+                held.argument = value.expose_provenance();
                 Ok(())
             }
             other => Err(misplaced(other, "a context")),

@@ -6,14 +6,13 @@ use std::mem::{self, MaybeUninit};
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
-use crate::sys::FloatMode;
+use crate::sys::{FloatMode, Lazy, OnceCell, without_forks};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use super::abi::odla_log_level::*;
 use super::abi::*;
 use super::boundary::boundary;
-use crate::odla::c_string;
-use crate::sys::{Lazy, OnceCell, without_forks};
+use crate::session::c_string;
 
 /// The caller's `odla_logging_func`, or NULL.
 static LOGGER: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());

@@ -1,5 +1,6 @@
 //! Memory for callers. Device memory is host memory, aligned to a cache line.
 
+use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
 use std::ptr;
 
@@ -7,14 +8,16 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::convert::put;
 use crate::error::{Result, ensure, error};
-use crate::odla::process;
-use crate::sys::heap;
+use crate::sys::{Mutex, heap};
+
+/// The addresses of the blocks that callers have allocated and not freed.
+static BLOCKS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
 unsafe fn allocate(out: *mut *mut odla_void, size: usize) -> Result<()> {
     let block = || {
         let block = heap::allocate(size);
         let block = block.ok_or_else(|| error!(OutOfMemory, "cannot allocate {size} bytes"))?;
-        process::write().allocations.insert(block.addr());
+        BLOCKS.lock().insert(block.addr());
         Ok(block)
     };
     // SAFETY: passed on to the caller.
@@ -22,7 +25,7 @@ unsafe fn allocate(out: *mut *mut odla_void, size: usize) -> Result<()> {
 }
 
 fn free(block: *mut odla_void) -> Result<()> {
-    let known = block.is_null() || process::write().allocations.remove(&block.addr());
+    let known = block.is_null() || BLOCKS.lock().remove(&block.addr());
     ensure!(known, "the memory at {block:p} was freed already, or not allocated by this library");
     // SAFETY: the block is NULL, or came from `heap::allocate` and is freed this once.
     unsafe { heap::free(block) };

@@ -17,8 +17,9 @@ pub use super::convert::{array, dtype, text};
 use super::logging;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Dim, Dims, Value};
-use crate::odla::{GraphBuilder, Handle, Id, Scope, singleton};
+use crate::odla::{GraphBuilder, Handle, Scope, singleton};
 use crate::ops::Builder;
+use crate::session::Id;
 
 /// One call that adds to a graph. It dereferences to the graph's [`Builder`].
 pub struct Call<'a>(&'a mut GraphBuilder);
@@ -31,9 +32,9 @@ pub unsafe fn operator(
 ) -> odla_value {
     // SAFETY: passed on to the caller.
     let ids = [unsafe { convert::id(value_id) }];
-    let built = building(name, &ids[0], |draft| {
-        let result = body(&mut Call(draft))?;
-        Ok(draft.publish(&[result], &ids)?[0])
+    let built = building(name, &ids[0], |builder| {
+        let result = body(&mut Call(builder))?;
+        Ok(builder.publish(&[result], &ids)?[0])
     });
     built.unwrap_or_default().pointer()
 }
@@ -48,12 +49,12 @@ pub unsafe fn operators<R: AsRef<[Value]>>(
     let raw = listed.as_deref().unwrap_or_default().iter();
     // SAFETY: passed on to the caller.
     let ids: Vec<Id> = raw.map(|&id| unsafe { convert::id(id) }).collect();
-    let built = building(name, ids.first().unwrap_or(&Id::None), |draft| {
+    let built = building(name, ids.first().unwrap_or(&Id::None), |builder| {
         listed?;
-        let results = body(&mut Call(draft))?;
+        let results = body(&mut Call(builder))?;
         let (most, found) = (ODLA_MAX_OUTPUTS, results.as_ref().len());
         ensure!(found <= most, "a call returns up to {most} values, found {found}");
-        draft.publish(results.as_ref(), &ids)
+        builder.publish(results.as_ref(), &ids)
     });
     let handles = built.unwrap_or_default();
     let entry = |at| handles.get(at).map_or(ptr::null_mut(), |handle: &Handle| handle.pointer());
@@ -68,7 +69,9 @@ pub unsafe fn statement(
 ) -> odla_status {
     // SAFETY: passed on to the caller.
     let id = unsafe { convert::id(value_id) };
-    building(name, &id, |draft| body(&mut Call(draft))).err().unwrap_or(odla_status::ODLA_SUCCESS)
+    building(name, &id, |builder| body(&mut Call(builder)))
+        .err()
+        .unwrap_or(odla_status::ODLA_SUCCESS)
 }
 
 /// The boundary of every call that builds.
@@ -84,9 +87,9 @@ pub(super) fn building<T>(
         Id::None => error.within(name),
         _ => error.within(format_args!("{name} {id}")),
     };
-    let built = singleton::build(describe, |draft| {
-        draft.builder.set_source(if id.name().is_empty() { name.into() } else { id.name() });
-        body(draft)
+    let built = singleton::build(describe, |builder| {
+        builder.graph.set_source(if id.name().is_empty() { name.into() } else { id.name() });
+        body(builder)
     });
     built.map_err(|error| report(error, level))
 }
@@ -146,14 +149,14 @@ impl Call<'_> {
         if let Ok([_, ..]) = output_dims.entries()
             && let Ok(shape) = output_dims.known()
         {
-            self.0.bounds.at_most(&self.0.builder, result, &shape);
+            self.0.bounds.at_most(&self.0.graph, result, &shape);
         }
     }
 
     /// Notes that the caller knows the size of a result in each run, although it depends on the
     /// data, so that it may be bound to a buffer.
     pub fn sized_by_caller(&mut self, result: Value) {
-        self.0.bounds.known_to_caller(&self.0.builder, result);
+        self.0.bounds.known_to_caller(&self.0.graph, result);
     }
 
     /// Whether the call is computed on its own, from operands that are only data.
@@ -182,12 +185,12 @@ impl Deref for Call<'_> {
     type Target = Builder;
 
     fn deref(&self) -> &Builder {
-        &self.0.builder
+        &self.0.graph
     }
 }
 
 impl DerefMut for Call<'_> {
     fn deref_mut(&mut self) -> &mut Builder {
-        &mut self.0.builder
+        &mut self.0.graph
     }
 }

@@ -10,7 +10,9 @@ use super::runnable::Runnable;
 use crate::engine::Listener;
 use crate::error::ensure;
 use crate::graph::ValueType;
-use crate::odla::{Context, Executable, Handle, Part, Value, as_callback};
+use crate::odla::{Context, Executable, Value};
+use crate::serve::as_callback;
+use crate::session::{Part, Side};
 use crate::tensor::DType;
 
 /// Is given an output that has become ready. `data` is valid until it returns.
@@ -39,13 +41,13 @@ pub unsafe extern "C" fn odlax_CompileParts(
         let outputs =
             convert::array(output_parts, num_outputs as usize, "the part of each output")?;
         ensure!(!executables.is_null(), "expected room for {num_parts} executables, found NULL");
-        let model = Runnable::for_running(runnable)?.model()?.clone();
-        let outputs = outputs.iter().map(|&part| part as usize).collect();
-        let parts = Part::all(&model, outputs, num_parts as usize)?;
+        let runnable = Runnable::for_running(runnable)?;
+        let (whole, cut) =
+            (runnable.compiled()?, outputs.iter().map(|&part| part as usize).collect());
+        let parts = Part::all(whole.model().signature.outputs.len(), cut, num_parts as usize)?;
         parts.into_iter().enumerate().try_for_each(|(index, part)| {
-            let mut executable = Executable::new(model.clone());
-            executable.part = Some(part);
-            put(executables.add(index), || Ok(Handle::new(Arc::new(executable)).pointer()))
+            let compiled = whole.clone().for_part(Some(part))?;
+            put(executables.add(index), || Ok(Executable::publish(compiled).pointer()))
         })
     })
 }
@@ -75,6 +77,7 @@ pub unsafe extern "C" fn odlax_SetOutputCallback(
                 }
             })
         });
-        Context::hold(context.handle())?.listen(&output, listener)
+        let mut held = Context::hold(context.handle())?;
+        output.port(Side::Output).map(|_| held.request.session.listen(&output.key, listener))
     })
 }

@@ -5,8 +5,12 @@ use std::sync::Arc;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle, put};
-use crate::odla::profiler::{self, Trace};
-use crate::odla::{Device, Handle};
+use crate::odla::{Device, Handle, Object};
+use crate::serve::profiler::{self, Trace};
+
+impl Object for Trace {
+    const KIND: &str = "a trace";
+}
 
 fn switch(call: &'static str, device: odla_device, on: bool) -> odla_status {
     boundary(call, || device.get::<Device>().map(|_| profiler::switch(on)))

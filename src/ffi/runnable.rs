@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::abi::{odla_context, odla_void};
+use super::abi::odla_void;
 use super::convert::AsHandle;
 use crate::error::Result;
-use crate::odla::{Computation, Context, Executable, Executor, Held, Model, Part, singleton};
+use crate::odla::{Compiled, Computation, Executable, singleton};
 
 /// What a parameter named `runnable` stands for.
 pub(super) enum Runnable {
@@ -25,35 +25,11 @@ impl Runnable {
         pointer.get().map(Self::Executable).or_else(computation)
     }
 
-    /// The compiled form, for which a computation is compiled.
-    pub fn model(&self) -> Result<&Arc<Model>> {
+    /// What it runs, for which a computation is compiled.
+    pub fn compiled(&self) -> Result<&Compiled> {
         match self {
-            Self::Computation(computation) => computation.model(),
-            Self::Executable(executable) => Ok(&executable.model),
-        }
-    }
-
-    /// The part of that which it runs, if not the whole.
-    pub fn part(&self) -> Option<&Part> {
-        match self {
-            Self::Computation(_) => None,
-            Self::Executable(executable) => executable.part.as_ref(),
-        }
-    }
-
-    /// What serves its requests.
-    pub fn executor(&self) -> &Executor {
-        match self {
-            Self::Computation(computation) => &computation.executor,
-            Self::Executable(executable) => &executable.executor,
-        }
-    }
-
-    /// Takes a context's request, for a run of this.
-    pub fn hold(&self, context: odla_context) -> Result<Held> {
-        match self {
-            Self::Computation(_) => Context::hold(context.handle()),
-            Self::Executable(executable) => executable.hold(context.handle()),
+            Self::Computation(computation) => computation.compiled(),
+            Self::Executable(executable) => Ok(&executable.compiled),
         }
     }
 }

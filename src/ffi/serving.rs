@@ -12,15 +12,16 @@ use super::boundary::{boundary, producing, report};
 use super::computation::check_run;
 use super::convert::{self, AsHandle, put};
 use super::runnable::Runnable;
-use crate::error::{Result, ensure, error};
-use crate::odla::{Computation, Context, Executable, Executor, Terms, singleton};
+use crate::error::{Result, error};
+use crate::odla::{Context, Executable, Held, singleton};
+use crate::serve::Counters;
 
 /// Sets the callback to an item's value, which is the function itself or NULL.
-pub(super) unsafe fn set_callback(terms: &mut Terms, value: odla_item_value) {
+pub(super) unsafe fn set_callback(held: &mut Held, value: odla_item_value) {
     type Function = unsafe extern "C" fn(*mut c_void, odla_status) -> c_int;
     // SAFETY: the caller vouches for a function of this type.
     let function = unsafe { mem::transmute::<odla_item_value, Option<Function>>(value) };
-    terms.callback = function.map(|function| {
+    held.callback = function.map(|function| {
         Arc::new(move |argument, outcome: Result<()>| {
             let status = outcome.err().map_or(ODLA_SUCCESS, |e| report(e, log::Level::Error));
             // SAFETY: the function and its argument are the caller's.
@@ -44,15 +45,18 @@ pub unsafe extern "C" fn odla_AsyncExecuteComputation(
         let computation = singleton::runnable(computation.handle())?;
         // SAFETY: the mode came from C.
         let is_training = unsafe { check_run(mode, device) }?;
-        let held = Context::hold(context.handle())?.training(is_training);
-        match computation.model() {
-            Ok(model) => computation.executor.submit(model, held),
-            Err(error) => Err(Executor::reject(held, error)),
+        let held = Context::hold(context.handle())?;
+        match computation.compiled() {
+            Ok(compiled) => held.aim(compiled, is_training).submit(&compiled.executor),
+            Err(error) => Err(held.reject(error)),
         }
     })
 }
 
-/// Like `odla_AsyncExecuteComputation`. An executable has its constants: `constants_array` is NULL.
+/// Like `odla_AsyncExecuteComputation`. `constants_array` may be NULL.
+///
+/// For this request, each of its tensors is the static argument with the id that is its name. They
+/// are packed by the first request that brings the array, which may be destroyed at any time.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_AsyncLaunchExecutable(
     executable: odla_executable,
@@ -62,12 +66,16 @@ pub unsafe extern "C" fn odla_AsyncLaunchExecutable(
     device: odla_device,
 ) -> odla_status {
     boundary("odla_AsyncLaunchExecutable", || {
-        let executable = executable.get::<Executable>()?;
+        let compiled = &executable.get::<Executable>()?.compiled;
         // SAFETY: the mode came from C.
         let is_training = unsafe { check_run(mode, device) }?;
-        ensure!(constants_array.is_null(), "expected NULL for the constants array");
-        let held = executable.hold(context.handle())?.training(is_training);
-        executable.executor.submit(&executable.model, held)
+        let mut held = Context::hold(context.handle())?.aim(compiled, is_training);
+        if !constants_array.is_null() {
+            let statics = compiled.model().statics_with(&constants_array.get()?);
+            held.request.options.statics =
+                Some(statics.map_err(|e| e.within("the constants array"))?);
+        }
+        held.submit(&compiled.executor)
     })
 }
 
@@ -76,7 +84,8 @@ fn limit(microseconds: odla_int64) -> Option<Duration> {
     microseconds.try_into().ok().map(Duration::from_micros)
 }
 
-/// Waits for the context's last request in the background, and returns its status.
+/// Waits for the context's request in the background. It returns the first error of its requests that
+/// no wait has returned yet, so that a later success hides none, or else the status of the last.
 ///
 /// If `timeout_us` passes first, this returns ODLA_TIMEOUT and the request goes on; a negative time
 /// never passes. Unless `has_ended` is NULL, it is always told which of the two happened.
@@ -87,7 +96,8 @@ pub unsafe extern "C" fn odlax_Wait(
     has_ended: *mut odla_bool,
 ) -> odla_status {
     let waited = producing("odlax_Wait", || {
-        let outcome = context.get::<Context>()?.flight.wait(limit(timeout_us));
+        let outcome =
+            context.get::<Context>()?.status.wait(limit(timeout_us).unwrap_or(Duration::MAX));
         if !has_ended.is_null() {
             // SAFETY: the result pointer is the caller's.
             unsafe { put(has_ended, || Ok(outcome.is_some().into())) }?;
@@ -102,16 +112,6 @@ pub unsafe extern "C" fn odlax_Wait(
     }
 }
 
-/// Waits like `odlax_Wait`, and returns the first error among the context's requests in the
-/// background since the last such call. A later success does not hide it, and it is returned once.
-#[unsafe(no_mangle)]
-pub extern "C" fn odlax_Synchronize(context: odla_context) -> odla_status {
-    boundary("odlax_Synchronize", || {
-        let outcome = context.get::<Context>()?.flight.synchronize();
-        outcome.unwrap_or_else(|| Err(error!(Timeout, "a callback cannot wait for a request")))
-    })
-}
-
 /// Sets two limits for each later request of a context. A negative time is no limit, as at first.
 ///
 /// A request that finds no place in the queue within `queue_us` is refused with
@@ -124,8 +124,8 @@ pub extern "C" fn odlax_SetTimeouts(
     total_us: odla_int64,
 ) -> odla_status {
     boundary("odlax_SetTimeouts", || {
-        let terms = &mut Context::hold(context.handle())?.terms;
-        (terms.queue_timeout, terms.timeout) = (limit(queue_us), limit(total_us));
+        let held = &mut *Context::hold(context.handle())?;
+        (held.request.queue_timeout, held.timeout) = (limit(queue_us), limit(total_us));
         Ok(())
     })
 }
@@ -135,7 +135,7 @@ pub extern "C" fn odlax_SetTimeouts(
 /// Any thread may call this, and it does not wait. It does nothing to an idle context.
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_Cancel(context: odla_context) -> odla_status {
-    boundary("odlax_Cancel", || context.get::<Context>().map(|context| context.flight.cancel()))
+    boundary("odlax_Cancel", || context.get::<Context>().map(|context| context.cancel()))
 }
 
 /// Prepares a computation or an executable, and a context, for the shapes that are set on that.
@@ -146,8 +146,8 @@ pub extern "C" fn odlax_Cancel(context: odla_context) -> odla_status {
 pub extern "C" fn odlax_WarmUp(runnable: *mut odla_void, context: odla_context) -> odla_status {
     boundary("odlax_WarmUp", || {
         let runnable = Runnable::for_running(runnable)?;
-        let held = runnable.hold(context)?;
-        runnable.executor().warm_up(runnable.model()?, held)
+        let (held, compiled) = (Context::hold(context.handle())?, runnable.compiled()?);
+        compiled.executor.warm_up(&mut held.aim(compiled, false).request)
     })
 }
 
@@ -165,23 +165,33 @@ pub unsafe extern "C" fn odlax_GetCounter(
     boundary("odlax_GetCounter", || unsafe {
         let name = convert::text(name, "a name")?.to_string_lossy();
         put(value, || match Runnable::get(runnable)? {
-            Runnable::Executable(own) if name == "batches_in_buffer" => Ok(own.batches_in_buffer()),
-            runnable => runnable.executor().counters.get(&name),
+            Runnable::Executable(own) if name == "batches_in_buffer" => {
+                Ok(own.compiled.executor.policy.batches_in_buffer as u64)
+            }
+            Runnable::Computation(own) if own.compiled.get().is_none() => {
+                Counters::default().get(&name)
+            }
+            runnable => runnable.compiled()?.executor.counters.get(&name),
         })
     })
 }
 
-/// Sets keys of a computation's configuration from the JSON object `json`, before its first run.
+/// Sets the configuration keys that the JSON object `json` has, and keeps the others. After an error,
+/// none has changed.
 ///
-/// The keys that it does not have stay as they are. After an error, all do.
+/// A computation takes any key before it is compiled. An executable takes those of its executor,
+/// and gets a new one: the old one first finishes its requests, and no other may be made meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odlax_Configure(
-    computation: odla_computation,
+    runnable: *mut odla_void,
     json: *const odla_char,
 ) -> odla_status {
     boundary("odlax_Configure", || {
         // SAFETY: the text is the caller's.
-        let json = unsafe { convert::text(json, "JSON") }?;
-        computation.get::<Computation>()?.read_config(json.to_bytes())
+        let json = unsafe { convert::text(json, "JSON") }?.to_bytes();
+        match Runnable::get(runnable)? {
+            Runnable::Computation(computation) => computation.read_config(json, true),
+            Runnable::Executable(_) => Executable::configure(runnable.handle(), json),
+        }
     })
 }

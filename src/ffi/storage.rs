@@ -27,7 +27,8 @@ pub unsafe extern "C" fn odla_StoreComputation(
         let to_file = |path: &_| onnx::store_file(&graph, path);
         let to_memory = |memory: &mut _| onnx::store_bytes(&graph, memory);
         // SAFETY: the location is the caller's, who gave its memory to be written.
-        computation.between_steps(|| unsafe { location.write(to_file, to_memory) })
+        let write = || unsafe { location.write(to_file, to_memory) };
+        computation.model().map_or_else(write, |model| model.between_steps(write))
     })
 }
 

@@ -3,15 +3,15 @@
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::{mem, ptr};
 
-use crate::sys::FloatMode;
+use crate::sys::{FloatMode, Lazy};
 
 use super::abi::odla_status::ODLA_SUCCESS;
 use super::abi::*;
 use super::boundary::{boundary, producing};
 use super::convert::{self, AsHandle, check_optional};
 use crate::error::{Result, invalid};
-use crate::odla::{Device, Tasks};
-use crate::sys::Lazy;
+use crate::odla::Device;
+use crate::serve::Tasks;
 
 /// The caller's `odla_async_executor`, or NULL.
 static EXECUTOR: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());

@@ -7,8 +7,9 @@ use super::operator::{building, operators};
 use super::runnable::Runnable;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::onnx;
-use crate::odla::{Computation, GraphBuilder, Handle, Id, singleton};
+use crate::odla::{Computation, GraphBuilder, Handle, singleton};
 use crate::ops::Optimiser;
+use crate::session::Id;
 use crate::tensor::Tensor;
 
 /// Adds a variable, at first zeros, to the current computation.
@@ -22,8 +23,8 @@ pub unsafe extern "C" fn odla_CreateVariable(
 ) -> odla_value {
     // SAFETY: the type and the id are the caller's.
     let (dtype, id) = unsafe { (dtype(value_type.element_type), convert::id(value_id)) };
-    let created = building("odla_CreateVariable", &id, |draft| {
-        draft.add_variable(Tensor::zeros(dtype?, &value_type.shape.known()?)?, &id)
+    let created = building("odla_CreateVariable", &id, |builder| {
+        builder.add_variable(Tensor::zeros(dtype?, &value_type.shape.known()?)?, &id)
     });
     created.unwrap_or_default().pointer()
 }
@@ -54,8 +55,10 @@ pub unsafe extern "C" fn odlax_LoadTrainableComputation(
 
 fn with_variables<T>(runnable: *mut odla_void, look: impl FnOnce(&[Handle]) -> T) -> Result<T> {
     Ok(match Runnable::get(runnable)? {
-        Runnable::Executable(executable) => look(&executable.variables()),
-        Runnable::Computation(computation) => look(&computation.draft().variables),
+        Runnable::Executable(executable) => {
+            look(&Vec::from_iter(executable.values.variables.iter().map(|own| own.0)))
+        }
+        Runnable::Computation(computation) => look(&computation.builder().variables),
     })
 }
 
@@ -93,7 +96,9 @@ pub unsafe extern "C" fn odlax_GetVariableByIdx(
 /// the sum of the first output. An error leaves the computation as it was.
 #[unsafe(no_mangle)]
 pub extern "C" fn odla_DifferentiateComputation(computation: odla_computation) -> odla_status {
-    boundary("odla_DifferentiateComputation", || computation.get::<Computation>()?.differentiate())
+    boundary("odla_DifferentiateComputation", || {
+        computation.get::<Computation>()?.open()?.differentiate()
+    })
 }
 
 /// The gradient of the sum of `y` with respect to each of `xs`, which are not constants.
@@ -119,9 +124,9 @@ pub unsafe extern "C" fn odlax_Gradients(
 
 /// Carries out a call that declares updates.
 fn updating(name: &'static str, body: impl FnOnce(&mut GraphBuilder) -> Result<()>) -> odla_status {
-    let declared = building(name, &Id::None, |draft| {
-        draft.expect_top_level("an update")?;
-        body(draft).and_then(|()| draft.register_variables())
+    let declared = building(name, &Id::None, |builder| {
+        builder.expect_top_level("an update")?;
+        body(builder).map(|()| builder.register_variables())
     });
     declared.err().unwrap_or(odla_status::ODLA_SUCCESS)
 }
@@ -132,9 +137,10 @@ fn updating(name: &'static str, body: impl FnOnce(&mut GraphBuilder) -> Result<(
 /// as `next` freezes it.
 #[unsafe(no_mangle)]
 pub extern "C" fn odlax_UpdateVariable(variable: odla_value, next: odla_value) -> odla_status {
-    updating("odlax_UpdateVariable", |draft| {
-        let (variable, next) = (draft.resolve(variable.handle())?, draft.resolve(next.handle())?);
-        draft.builder.update(variable, next).map(drop)
+    updating("odlax_UpdateVariable", |builder| {
+        let (variable, next) =
+            (builder.resolve(variable.handle())?, builder.resolve(next.handle())?);
+        builder.graph.update(variable, next).map(drop)
     })
 }
 
@@ -144,9 +150,9 @@ fn minimise(
     how: Optimiser,
     decay: f32,
 ) -> odla_status {
-    updating(name, |draft| {
-        let (loss, rate) = (draft.resolve(loss.handle())?, draft.resolve(rate.handle())?);
-        draft.builder.minimise(loss, how, rate, decay)
+    updating(name, |builder| {
+        let (loss, rate) = (builder.resolve(loss.handle())?, builder.resolve(rate.handle())?);
+        builder.graph.minimise(loss, how, rate, decay)
     })
 }
 

@@ -9,7 +9,9 @@ use super::boundary::{boundary, producing};
 use super::convert::{self, AsHandle, dtype, put};
 use super::operator::{building, operator};
 use crate::error::{Result, error};
-use crate::odla::{CallerMemory, Computation, Context, Handle, Id, Value, singleton};
+use crate::odla::shape_query::read_known;
+use crate::odla::{Computation, Context, Handle, Value, singleton};
+use crate::session::{CallerMemory, Cell, Id, Session, Side};
 
 /// Adds an argument to the current computation. A size of -1 is set for each run.
 #[unsafe(no_mangle)]
@@ -19,7 +21,7 @@ pub unsafe extern "C" fn odla_CreateArgument(
 ) -> odla_value {
     // SAFETY: the type and the id are the caller's.
     let (ty, id) = unsafe { (value_type.read(), convert::id(value_id)) };
-    let created = building("odla_CreateArgument", &id, |draft| draft.add_argument(&ty?, &id));
+    let created = building("odla_CreateArgument", &id, |builder| builder.add_argument(&ty?, &id));
     created.unwrap_or_default().pointer()
 }
 
@@ -188,9 +190,15 @@ pub unsafe extern "C" fn odla_GetValueData(
     boundary("odla_GetValueData", || {
         let value = value.get::<Value>()?;
         if !value.has_data() {
-            let constant = context.is_null().then(|| value.read_constant(memory)).flatten();
-            return constant
-                .unwrap_or_else(|| Context::hold(context.handle())?.read(&value, memory));
+            if context.is_null()
+                && let Some(read) = read_known(&value, &Session::default(), memory)
+            {
+                return read;
+            }
+            let session = &Context::hold(context.handle())?.request.session;
+            let read =
+                value.port(Side::Output).and_then(|_| session.read(&value.key, &value.id, memory));
+            return read.or_else(|error| read_known(&value, session, memory).unwrap_or(Err(error)));
         }
         convert::check_optional::<Context>(context)?;
         value.get_data(memory)
@@ -206,7 +214,8 @@ pub unsafe extern "C" fn odla_GetValueDataById(
     // SAFETY: the id and the buffer are the caller's.
     boundary("odla_GetValueDataById", || unsafe {
         let (value, memory) = (found(value_id)?, CallerMemory::new(data_ptr));
-        let constant = (!value.has_data()).then(|| value.read_constant(memory)).flatten();
+        let constant =
+            (!value.has_data()).then(|| read_known(&value, &Session::default(), memory)).flatten();
         constant.unwrap_or_else(|| value.get_data(memory))
     })
 }
@@ -223,8 +232,8 @@ pub unsafe extern "C" fn odla_GetRawDataPtr(
 }
 
 fn set_outputs(name: &'static str, values: Result<Vec<Handle>>) -> odla_status {
-    let set = building(name, &Id::None, |draft| {
-        values?.into_iter().try_for_each(|value| draft.add_output(value))
+    let set = building(name, &Id::None, |builder| {
+        values?.into_iter().try_for_each(|value| builder.add_output(value))
     });
     set.err().unwrap_or(odla_status::ODLA_SUCCESS)
 }
@@ -271,7 +280,7 @@ pub extern "C" fn odla_Dump(value: odla_value) {
     boundary("odla_Dump", || {
         let value = value.get::<Value>()?;
         let shown = match value.has_data() {
-            true => format!("{:?}", value.tensor()?),
+            true => format!("{:?}", value.load()?),
             false => value.ty().to_string(),
         };
         let printed = writeln!(std::io::stdout(), "{}: {shown}", value.id);

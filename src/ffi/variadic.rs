@@ -12,7 +12,7 @@ use super::boundary::boundary;
 use super::convert::AsHandle;
 use super::device::DeviceConfig;
 use super::ops::custom_op;
-use crate::odla::profiler::Trace;
+use crate::serve::profiler::Trace;
 
 #[cfg(target_arch = "x86_64")]
 macro_rules! jump {

@@ -46,6 +46,16 @@ impl ValueType {
         self.dims.len()
     }
 
+    /// Whether its first size is left to each run, which makes that the batch size.
+    pub fn is_batched(&self) -> bool {
+        self.dims.first().is_some_and(|dim| dim.known().is_none())
+    }
+
+    /// Whether a tensor of this type could have no elements.
+    pub fn may_be_empty(&self) -> bool {
+        self.element_count().known().is_none_or(|count| count == 0)
+    }
+
     /// The number of elements.
     pub fn element_count(&self) -> Dim {
         if self.ranked { self.dims.iter().copied().product() } else { Dim::UNKNOWN }

@@ -46,7 +46,7 @@ pub struct RowLayout {
 impl Graph {
     /// Whether the input at `index` leaves its first size open, which makes that the batch size.
     pub fn is_batched(&self, index: usize) -> bool {
-        self[self.inputs[index].value].dims.first().is_some_and(|dim| dim.known().is_none())
+        self[self.inputs[index].value].is_batched()
     }
 
     /// Where each output holds the rows, if no row's results can depend on another row or on their

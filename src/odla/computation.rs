@@ -1,31 +1,40 @@
-//! A computation: a draft that is compiled on first use, or the first error in building it.
+//! A computation: a graph that is compiled on first use, or the first error in building it.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use super::builder::GraphBuilder;
+use super::compiled::{Compiled, Settings};
 use super::config::Config;
 use super::engine_cache::EngineCache;
 use super::handle::{Handle, Object};
-use super::model::{Model, Settings};
-use super::shapes::Shapes;
-use super::{Executor, GraphBuilder, Side, Value, process, stored};
-use crate::error::{Error, Result, ensure, error, invalid};
-use crate::graph::{Graph, ValueType};
+use super::stored;
+use super::value::Value;
+use crate::error::{Error, Result, catching, ensure, error};
+use crate::graph::Graph;
 use crate::ops::Training;
+use crate::passes::{SourceWeights, knows_training};
+use crate::session::{Model, Side};
 use crate::sys::{Lock, LockGuard, Mutex, OnceCell, this_thread, without_forks};
 
 /// What an `odla_computation` stands for.
-pub(crate) struct Computation {
+#[derive(Default)]
+pub struct Computation {
     pub(super) handle: Handle,
-    draft: Lock<GraphBuilder>,
+    builder: Lock<GraphBuilder>,
     settings: Mutex<Settings>,
-    model: OnceCell<Arc<Model>>,
-    pub executor: Executor,
+    /// What it runs itself. The graph is gone once there is one.
+    pub compiled: OnceCell<Compiled>,
+    /// Until then, what it was last compiled to for an executable, if its outputs are still those.
+    latest: Mutex<Option<Compiled>>,
+    /// Whether it has been compiled at all, after which only its outputs can change.
+    is_closed: AtomicBool,
     failure: OnceCell<Error>,
     has_output: AtomicBool,
     /// Whether `odla_CreateExecutable` compiled it, after which it does not run.
-    compile_only: AtomicBool,
+    pub(super) is_compile_only: AtomicBool,
     /// The first of the threads that created it to build into it, or 0.
     author: AtomicU64,
 }
@@ -35,41 +44,28 @@ impl Object for Computation {
 }
 
 impl Computation {
-    pub(super) fn new(handle: Handle, config: Config) -> Arc<Self> {
+    pub(super) fn create(config: Config) -> Handle {
         let cache = EngineCache::from_environment();
-        Arc::new(Self {
-            handle,
-            draft: Lock::new(GraphBuilder::new(handle).selecting(&config.build.selection())),
-            settings: Mutex::new(Settings { config, cache, ..Settings::default() }),
-            executor: Executor::default(),
-            model: OnceCell::new(),
-            failure: OnceCell::new(),
-            has_output: AtomicBool::new(false),
-            compile_only: AtomicBool::new(false),
-            author: AtomicU64::new(0),
+        Handle::cyclic(|handle| {
+            let builder = Lock::new(GraphBuilder::new(handle, config.build.selection()));
+            let settings = Mutex::new(Settings { config, cache, ..Settings::default() });
+            Arc::new(Self { handle, builder, settings, ..Self::default() })
         })
-    }
-
-    /// The computation behind a handle that we kept, if it still lives.
-    pub(super) fn alive(handle: Handle) -> Option<Arc<Self>> {
-        handle.find(&process::read().objects)
     }
 
     /// Whether `odla_CreateComputation` hands it out again.
     pub(super) fn is_fresh(&self) -> bool {
-        !self.has_output.load(Ordering::Relaxed) && self.failure.get().is_none()
+        !self.has_output.load(Relaxed) && self.failure.get().is_none()
     }
 
-    /// Whether it has run or been compiled, after which nothing changes it.
-    pub(super) fn is_compiled(&self) -> bool {
-        self.model.get().is_some()
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(Relaxed)
     }
 
     /// Makes the calling thread the author, and says whether no other was.
     pub(super) fn claim(&self) -> bool {
-        let me = this_thread();
-        let claimed = self.author.compare_exchange(0, me, Ordering::Relaxed, Ordering::Relaxed);
-        claimed.is_ok() || claimed == Err(me)
+        let claimed = self.author.compare_exchange(0, this_thread(), Relaxed, Relaxed);
+        claimed.is_ok() || claimed == Err(this_thread())
     }
 
     /// Returns the first error in building it, if there was one.
@@ -80,16 +76,23 @@ impl Computation {
 
     /// Like [`Computation::check`], for one that may have been destroyed.
     pub(super) fn check_if_alive(handle: Handle) -> Result<()> {
-        Self::alive(handle).map_or(Ok(()), |computation| computation.check())
+        handle.find::<Self>().map_or(Ok(()), |computation| computation.check())
     }
 
-    /// The draft, for looking up its values and ports.
-    pub fn draft(&self) -> LockGuard<'_, GraphBuilder> {
-        self.draft.lock_or(|| {
+    /// Its values and ports. Holding this keeps it from being compiled.
+    pub fn builder(&self) -> LockGuard<'_, GraphBuilder> {
+        self.builder.lock_or(|| {
             let cause = "another thread was building or compiling it when this process was forked";
             self.failure.get_or_init(|| error!(Failure, "{cause}"));
-            GraphBuilder::new(self.handle)
+            GraphBuilder::default()
         })
+    }
+
+    /// Like [`Computation::builder`], if the graph can still be changed.
+    pub fn open(&self) -> Result<LockGuard<'_, GraphBuilder>> {
+        let builder = self.builder();
+        self.check()?;
+        if self.is_closed() { Err(closed()) } else { Ok(builder) }
     }
 
     /// Adds to the graph. An error, once `describe` has named the call, fails the computation.
@@ -98,24 +101,15 @@ impl Computation {
         describe: impl Fn(Error) -> Error,
         body: impl FnOnce(&mut GraphBuilder) -> Result<T>,
     ) -> Result<T> {
-        let mut draft = self.draft();
-        self.check().and_then(|()| self.expect_open()).map_err(&describe)?;
-        let built = body(&mut draft).map_err(|error| self.fail(&mut draft, describe(error)));
-        self.has_output.store(draft.port_count(Side::Output) > 0, Ordering::Relaxed);
+        let mut builder = self.open().map_err(&describe)?;
+        let built = body(&mut builder).map_err(|error| self.fail(&mut builder, describe(error)));
+        self.has_output.store(!builder.handles(Side::Output).is_empty(), Relaxed);
         built
     }
 
-    fn fail(&self, draft: &mut GraphBuilder, error: Error) -> Error {
-        draft.unlist();
-        drop(draft.take_graph());
+    fn fail(&self, builder: &mut GraphBuilder, error: Error) -> Error {
+        builder.abandon();
         self.failure.get_or_init(|| error).clone()
-    }
-
-    pub(super) fn expect_open(&self) -> Result<()> {
-        match self.is_compiled() {
-            true => Err(error!(Failure, "the computation has been compiled, and cannot change")),
-            false => Ok(()),
-        }
     }
 
     /// What its items and configuration have set so far.
@@ -123,24 +117,24 @@ impl Computation {
         self.settings.lock().clone()
     }
 
-    /// Changes the settings. Once the computation is compiled, only changing nothing is allowed.
+    /// Changes the settings, or nothing. Of one that has been compiled, only the outputs can change,
+    /// and only until it is run or asked about.
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) -> Result<()> {
-        self.configure_with(&self.draft(), change)
-    }
-
-    /// Holding the draft keeps it from being compiled meanwhile.
-    fn configure_with(&self, _: &GraphBuilder, change: impl FnOnce(&mut Settings)) -> Result<()> {
-        let mut settings = self.settings.lock();
+        let (mut builder, mut settings) = (self.builder(), self.settings.lock());
         let mut changed = settings.clone();
         change(&mut changed);
-        if changed != *settings {
-            self.expect_open()?;
+        let (selection, mut rest) = (changed.config.build.selection(), changed.clone());
+        if self.compiled.get().is_none() {
+            rest.config.build.select_as(&settings.config.build);
         }
-        // A key that is given its default still takes precedence over the file at the cache path.
-        if !self.is_compiled() {
-            *settings = changed;
+        if self.is_closed() && rest != *settings {
+            return Err(closed());
         }
-        Ok(())
+        let is_new = selection != settings.config.build.selection();
+        *settings = changed;
+        drop(settings);
+        let _outdated = self.latest.lock().take_if(|_| is_new);
+        if is_new && self.failure.get().is_none() { builder.select(selection) } else { Ok(()) }
     }
 
     /// Changes where its compiled form is kept. That changes no result, so it is never too late.
@@ -148,14 +142,11 @@ impl Computation {
         change(&mut self.settings.lock().cache);
     }
 
-    /// Sets the keys of its configuration that `json` has.
-    pub fn read_config(&self, json: &[u8]) -> Result<()> {
-        let config = self.settings.lock().config.clone();
-        let config = config.with(json)?.load_extensions(&config)?;
-        let (mut draft, selection) = (self.draft(), config.build.selection());
-        self.configure_with(&draft, |settings| settings.config = config)?;
-        let is_open = self.failure.get().is_none() && !self.is_compiled();
-        if is_open { draft.select(&selection) } else { Ok(()) }
+    /// Sets the keys of its configuration that `json` has. Only a `trusted` one can name extensions.
+    pub fn read_config(&self, json: &[u8], trusted: bool) -> Result<()> {
+        let earlier = self.settings().config;
+        let config = earlier.with(json)?.load_extensions(&earlier, trusted)?;
+        self.configure(|settings| settings.config = config)
     }
 
     /// Narrows the sizes that each dimension of an argument may have.
@@ -163,94 +154,113 @@ impl Computation {
         let place = argument.port(Side::Argument)?;
         let (id, ty, rank) = (&argument.id, &place.ty, sizes.len());
         ensure!(!ty.ranked || ty.rank() == rank, "{id} is {ty}, found a shape of rank {rank}");
-        let computation = Self::alive(place.computation)
-            .ok_or_else(|| invalid!("the computation of {id} was destroyed"))?;
-        let mut draft = computation.draft();
-        computation.expect_open()?;
-        draft.limit(argument, sizes);
-        Ok(())
+        let computation = place.computation.find::<Self>().ok_or_else(closed)?;
+        computation.open().map(|mut builder| builder.limit(argument, sizes))
     }
 
-    /// The type that `shapes` imply for an output, if they are complete. It compiles nothing.
-    pub(super) fn output_type(&self, output: &Value, shapes: &Shapes) -> Option<Result<ValueType>> {
-        let draft = self.draft();
-        match (self.check(), self.model.get()) {
-            (Err(error), _) => Some(Err(error)),
-            (_, Some(model)) => model.output_type(output, shapes),
-            _ => shapes.imply(&draft.builder, &draft.signature(), output),
-        }
+    /// Its model, if it has been compiled for its present outputs.
+    pub fn model(&self) -> Option<Arc<Model>> {
+        let own = self.compiled.get().map(|compiled| compiled.model().clone());
+        own.or_else(|| Some(self.latest.lock().as_ref()?.model().clone()))
     }
 
-    /// The graph as it was built or, once that is gone, as it was compiled. Weights are shared.
+    /// The graph as it was built or, once it is compiled, as that left it. Weights are shared.
     pub fn graph(&self) -> Result<Graph> {
-        let draft = self.draft();
-        if let Some(model) = self.model.get() {
-            return model.graph().map(Arc::unwrap_or_clone);
+        let builder = self.builder();
+        if let Some(model) = self.model() {
+            return model.program.graph().map(Arc::unwrap_or_clone);
         }
-        self.check()?;
-        draft.expect_whole().map(|()| Graph::clone(&draft.builder))
+        self.check().and_then(|()| builder.expect_whole()).map(|()| Graph::clone(&builder.graph))
     }
 
-    /// Calls `read` while no training step can change the variables.
-    pub fn between_steps<T>(&self, read: impl FnOnce() -> T) -> T {
-        let _paused = self.model.get().and_then(|model| Some(model.trainer.as_ref()?.pause()));
-        read()
+    /// What it runs. The first call compiles it, while other threads wait.
+    #[inline]
+    pub fn compiled(&self) -> Result<&Compiled> {
+        if let Some(compiled) = self.compiled.get() {
+            return Ok(compiled);
+        }
+        let mut builder = self.builder();
+        if self.compiled.get().is_none() {
+            let compiled = self.compile(&mut builder, false)?;
+            // A child that finds it finds the builder whole too.
+            without_forks(|| {
+                self.compiled.get_or_init(|| compiled);
+                drop(builder);
+            });
+        }
+        self.compiled()
     }
 
-    /// The compiled form. The first call compiles it, while other threads wait.
-    pub fn model(&self) -> Result<&Arc<Model>> {
-        if let Some(model) = self.model.get() {
-            return Ok(model);
+    /// Compiles it for an executable. It keeps its graph, for any other outputs that are asked for.
+    pub fn compile_apart(&self) -> Result<Compiled> {
+        let mut builder = self.builder();
+        // The handles of variables point into one compiled graph.
+        if self.compiled.get().is_some() || knows_training(&builder.graph) {
+            drop(builder);
+            return self.compiled().cloned();
         }
-        let mut draft = self.draft();
-        if let Some(model) = self.model.get() {
-            return Ok(model);
+        self.compile(&mut builder, true)
+    }
+
+    fn compile(&self, builder: &mut GraphBuilder, keeps_graph: bool) -> Result<Compiled> {
+        let latest = self.latest.lock().take();
+        let compiled = match latest {
+            Some(compiled) => compiled,
+            None => {
+                self.check().and_then(|()| builder.settle_outputs())?;
+                // The arguments that only the updates read must not be dropped.
+                Training::seal(&mut builder.graph)?;
+                // Compiling may consume the graph, so there is no second try, even after a panic.
+                let compile = || {
+                    let mut weights =
+                        (keeps_graph || self.is_closed()).then(SourceWeights::default);
+                    let (graph, signature) = builder.selected(weights.as_mut())?;
+                    Compiled::new(
+                        graph,
+                        signature,
+                        self.complete_settings()?,
+                        weights.map(Arc::new),
+                    )
+                };
+                catching(compile).map_err(|error| self.fail(builder, error))?
+            }
+        };
+        self.is_closed.store(true, Relaxed);
+        match keeps_graph {
+            true => *self.latest.lock() = Some(compiled.clone()),
+            false => drop(builder.take_graph()),
         }
-        self.check()?;
-        draft.settle_outputs().and_then(|()| draft.expect_whole())?;
-        // The arguments that only the updates read must not be dropped.
-        Training::seal(&mut draft.builder)?;
-        // Compiling consumes the graph, so there is no second try, not even after a panic.
-        let (graph, signature) = draft.take_selected();
-        let settings = self.settings.lock().clone();
-        match super::catching(|| Model::compile(graph, signature, &self.complete(&settings)?)) {
-            // A child that finds the model finds the draft whole too.
-            Ok(model) => without_forks(|| {
-                let model = self.model.get_or_init(|| model);
-                drop(draft);
-                Ok(model)
-            }),
-            Err(error) => Err(self.fail(&mut draft, error)),
-        }
+        Ok(compiled)
     }
 
     /// The settings, with those of odla_popart's keys in the file at the cache path that they lack.
-    fn complete(&self, settings: &Settings) -> Result<Settings> {
-        let file = settings.cache.file.as_ref().filter(|_| !self.is_compile_only());
+    fn complete_settings(&self) -> Result<Settings> {
+        let mut settings = self.settings();
+        let file = settings.cache.file.as_ref().filter(|_| !self.is_compile_only.load(Relaxed));
         // What is wrong with the file is told when its program is looked for.
-        match file.and_then(|path| stored::config_of(path).ok()) {
-            Some(base) => Ok(Settings { config: settings.config.over(&base)?, ..settings.clone() }),
-            None => Ok(settings.clone()),
+        if let Some(base) = file.and_then(|path| stored::config_of(path).ok()) {
+            settings.config = settings.config.over(&base)?;
         }
-    }
-
-    pub(super) fn is_compile_only(&self) -> bool {
-        self.compile_only.load(Ordering::Relaxed)
+        Ok(settings)
     }
 
     /// Compiles it, never to be run unless it was compiled before, and stores it at the cache path.
-    pub fn export(&self) -> Result<&Arc<Model>> {
-        self.compile_only.fetch_or(!self.is_compiled(), Ordering::Relaxed);
+    pub fn export(&self) -> Result<&Compiled> {
+        self.is_compile_only.fetch_or(!self.is_closed(), Relaxed);
         // One that is not whole yet can still be finished, and run.
-        let model =
-            self.model().inspect_err(|_| self.compile_only.store(false, Ordering::Relaxed))?;
-        let path = self.settings.lock().cache.file.clone();
-        path.map_or(Ok(()), |path| model.image()?.write_file(&path)).map(|()| model)
+        let compiled =
+            self.compiled().inspect_err(|_| self.is_compile_only.store(false, Relaxed))?;
+        let path = self.settings().cache.file;
+        path.map_or(Ok(()), |path| compiled.image()?.write_file(&path)).map(|()| compiled)
     }
 
     /// Makes its values stale and its ids unknown. Accepted requests go on to their end.
     pub(super) fn retire(&self) {
-        self.executor.shut_down();
-        *self.draft() = GraphBuilder::new(self.handle);
+        self.compiled.get().inspect(|compiled| compiled.executor.shut_down());
+        *self.builder() = GraphBuilder::default();
     }
+}
+
+fn closed() -> Error {
+    error!(Failure, "the computation has been compiled, and cannot change")
 }

@@ -4,13 +4,14 @@ use std::ffi::{CStr, CString};
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::handle::Object;
-use super::{Tasks, c_string};
 use crate::error::{Result, error};
+use crate::serve::Tasks;
+use crate::session::c_string;
 use crate::sys::Mutex;
 use crate::sys::machine::{self, Memory, Ticks};
 
 /// This CPU. Its strings live as long as it does.
-pub(crate) struct Device {
+pub struct Device {
     model: CString,
     fingerprint: CString,
     kernel: CString,

@@ -6,7 +6,6 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use super::model::Settings;
 use crate::backend::Options;
 use crate::engine::Program;
 use crate::error::{Error, ErrorKind, Result, ensure, error};
@@ -18,7 +17,7 @@ use crate::ops::Training;
 
 /// Where a computation's compiled form may be found.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub(crate) struct EngineCache {
+pub struct EngineCache {
     pub enabled: bool,
     /// It counts only if the cache is `enabled`.
     pub folder: Option<PathBuf>,
@@ -43,17 +42,16 @@ impl EngineCache {
         let usual = || Some(usual().filter(|_| self.enabled)?.join("odla-rs"));
         own.or_else(|| self.environment.clone()).or_else(usual)
     }
-}
 
-impl Settings {
-    /// The program for `graph`, from a file if there is one. With it comes the digest that files
-    /// know the graph by, if they were asked.
+    /// The program for `graph`, from a file unless it `must_compile`. With it comes the digest that
+    /// files know the graph by, if they were asked.
     pub(super) fn program(
         &self,
         graph: Graph,
         options: &Options,
+        must_compile: bool,
     ) -> Result<(Program, Option<u64>)> {
-        let (folder, file) = (self.cache.folder(), self.cache.file.as_ref());
+        let (folder, file) = (self.folder(), self.file.as_ref());
         // The handles of variables point into this very graph, which another cannot stand in for.
         let wanted =
             (folder.is_some() || file.is_some()) && Training::variables(&graph).next().is_none();
@@ -68,8 +66,7 @@ impl Settings {
             claims::write(path, "the engine cache").inspect_err(warn_unused).is_ok()
         });
         let mut places = file.into_iter().chain(&entry);
-        if !self.config.observes_compilation()
-            && let Some(program) = places.find_map(|path| find(path, source, options))
+        if !must_compile && let Some(program) = places.find_map(|path| find(path, source, options))
         {
             return Ok((program, Some(source)));
         }
@@ -83,7 +80,11 @@ impl Settings {
 
 /// The digest of all that decides a program. The number of threads only decides its plans.
 fn identify(graph: &Graph, options: &Options) -> Option<u64> {
-    let context = format!("{} {:?}", env::consts::ARCH, Options { threads: 1, ..options.clone() });
+    let context = format!(
+        "{} {:?}",
+        env::consts::ARCH,
+        Options { threads: 1, source_weights: None, ..options.clone() }
+    );
     digest(graph, &context).inspect_err(warn_unused).ok()
 }
 

@@ -3,56 +3,66 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::context::Held;
+use super::compiled::Compiled;
 use super::directory::Listing;
 use super::handle::{Handle, Object, Owned};
-use super::model::Model;
-use super::{Context, Executor, Part, Side, variables};
+use super::value::{Place, Value};
 use crate::error::{Result, invalid};
+use crate::ops::Training;
+use crate::session::{Id, Port, PortKey, Side};
 
 /// What an `odla_executable` stands for. It shares its model with the computation it came from.
-pub(crate) struct Executable {
-    pub model: Arc<Model>,
-    pub executor: Executor,
-    /// The part of the model that it runs, if not the whole.
-    pub part: Option<Part>,
-    /// Handles of its own to the arguments and to the outputs.
-    ports: [Vec<Owned>; 2],
-    variables: Vec<Owned>,
-    _listings: Vec<Listing>,
-    /// How often it must be released before its handle ends.
-    owners: AtomicU64,
+pub struct Executable {
+    pub compiled: Compiled,
+    /// These stay when configuring puts another executable behind the handle.
+    pub values: Arc<Values>,
 }
 
 impl Object for Executable {
     const KIND: &str = "an executable";
 }
 
+/// Handles of an executable's own to its values.
+#[derive(Default)]
+pub struct Values {
+    /// The arguments and the outputs.
+    pub ports: [Vec<Owned>; 2],
+    pub variables: Vec<Owned>,
+    listings: Vec<Listing>,
+    /// How often it must be released before its handle ends.
+    owners: AtomicU64,
+}
+
 impl Executable {
-    pub fn new(model: Arc<Model>) -> Self {
-        let mut listings = Vec::new();
-        let ports = [Side::Argument, Side::Output].map(|side| {
-            let ports = model.signature.ports(side);
-            listings.extend(ports.iter().flat_map(|port| Listing::all(side, port)));
-            ports.iter().map(|port| Owned(Handle::new(port.value.clone()))).collect()
-        });
-        // A trimmed model has no variables.
-        let graph = model.graph().unwrap_or_default();
-        let variables = variables::values_of(&graph).map(|v| Owned(Handle::new(v))).collect();
-        Self {
-            model,
-            executor: Executor::default(),
-            part: None,
-            ports,
-            variables,
-            _listings: listings,
-            owners: 1.into(),
+    pub fn publish(compiled: Compiled) -> Handle {
+        let (model, mut values) =
+            (compiled.model(), Values { owners: 1.into(), ..Values::default() });
+        let place = |ty| Place { model: Arc::downgrade(model), ..Place::new(ty) };
+        for side in [Side::Argument, Side::Output] {
+            for port @ Port { key, id, ty, .. } in model.signature.ports(side) {
+                let place = place(ty.clone());
+                for any in [Side::Argument, Side::Output] {
+                    place.mark(any, any == side || model.signature.index(any, key).is_some());
+                }
+                values.listings.extend(Listing::all(side, port));
+                values.ports[side as usize].push(Owned::new(Value::at(id, key.clone(), place)));
+            }
         }
+        // A trimmed model has no variables.
+        let graph = model.program.graph().unwrap_or_default();
+        for (variable, own) in Training::variables(&graph) {
+            let place = Place { variable: Some(variable.clone()), ..place(graph[own].ty.clone()) };
+            let id = Id::of_any(&variable.id);
+            values.variables.push(Owned::new(Value::at(&id, PortKey::default(), place)));
+        }
+        Handle::new(Arc::new(Self { compiled, values: values.into() }))
     }
 
-    /// The handle of each variable.
-    pub fn variables(&self) -> Vec<Handle> {
-        self.variables.iter().map(|owned| owned.0).collect()
+    /// Gives the executable another executor. The one that it had finishes what it has accepted.
+    pub fn configure(handle: Handle, json: &[u8]) -> Result<()> {
+        let old = handle.get::<Self>()?;
+        let new = Self { compiled: old.compiled.configured(json)?, values: old.values.clone() };
+        handle.replace(&old, Arc::new(new)).map(|()| old.compiled.executor.shut_down())
     }
 
     /// Adds an owner.
@@ -63,7 +73,7 @@ impl Executable {
     /// Takes an owner away. After the last, it closes `handle` and waits for the queued requests.
     pub fn release(handle: Handle) -> Result<()> {
         if handle.get::<Self>()?.count_owners(|owners| owners - 1)? == 1 {
-            handle.take::<Self>()?.executor.shut_down();
+            handle.take::<Self>()?.compiled.executor.shut_down();
         }
         Ok(())
     }
@@ -71,35 +81,7 @@ impl Executable {
     /// Changes the number of owners unless it is 0, and gives what it was.
     fn count_owners(&self, change: fn(u64) -> u64) -> Result<u64> {
         let change = |owners| (owners > 0).then(|| change(owners));
-        let before = self.owners.try_update(Ordering::AcqRel, Ordering::Acquire, change);
+        let before = self.values.owners.try_update(Ordering::AcqRel, Ordering::Acquire, change);
         before.map_err(|_| invalid!("expected an executable, found one that was just destroyed"))
-    }
-
-    /// Takes a context's request, for a run of this executable.
-    pub fn hold(&self, context: Handle) -> Result<Held> {
-        let mut held = Context::hold(context)?;
-        held.part.clone_from(&self.part);
-        Ok(held)
-    }
-
-    /// The batches that each bound buffer must hold, which a loaded file decides.
-    pub fn batches_in_buffer(&self) -> u64 {
-        self.model.policy.batches_in_buffer as u64
-    }
-
-    /// The number of arguments or outputs.
-    pub fn port_count(&self, side: Side) -> usize {
-        self.ports[side as usize].len()
-    }
-
-    /// The handle of each argument that a run needs a binding for, by its index among those.
-    pub fn input(&self, index: usize) -> Option<Handle> {
-        let (statics, all) = (self.model.statics.snapshot(), 0..self.port_count(Side::Argument));
-        self.port(Side::Argument, all.filter(|&at| statics.tensor(at).is_none()).nth(index)?)
-    }
-
-    /// The handle of an argument or output, in the order of creation.
-    pub fn port(&self, side: Side, index: usize) -> Option<Handle> {
-        self.ports[side as usize].get(index).map(|owned| owned.0)
     }
 }

@@ -22,7 +22,7 @@ impl Object for Module {
 }
 
 /// What the handle of a standalone runtime stands for.
-pub(crate) struct MicroRuntime {
+pub struct MicroRuntime {
     graph: TvmGraph,
     state: Mutex<State>,
 }

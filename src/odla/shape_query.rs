@@ -1,59 +1,92 @@
 //! What is known of a graph's values before any run: shapes, and elements that follow from them.
 
-use std::sync::Weak;
-
-use super::memory::Texts;
-use super::shapes::Shapes;
-use super::signature::Signature;
-use super::{CallerMemory, Computation, Value};
+use super::computation::Computation;
+use super::value::Value;
+use crate::engine::shape_query;
 use crate::error::Result;
-use crate::graph::{self, Graph, ValueType};
-use crate::ops::Builder;
-use crate::tensor::DType;
+use crate::graph::{self, Fact, Graph, ValueType};
+use crate::session::{CallerMemory, Model, Session, Shapes, Side, Signature, Texts};
+use crate::tensor::{DType, Shape};
 
-/// A value with a graph of its own, in which the arguments have the shapes of one context.
-pub(super) struct Foreseen(Builder);
-
-impl Foreseen {
-    /// Compiling consumes the graph that was built, so after that only outputs can be foreseen.
-    pub fn of(value: &Value, shapes: &Shapes) -> Option<Self> {
-        let place = value.place()?;
-        let shape_query = |graph: &Graph, ports: &Signature, own: graph::Value| {
-            let types =
-                ports.arguments.iter().map(|port| shapes.type_of(port.value.serial, &port.ty));
-            let shapes: Vec<_> = types.map(|ty| ty.known_shape()).collect();
-            crate::engine::shape_query(graph, own, &shapes).ok().map(Self)
-        };
-        if let Some(model) = place.model.get().and_then(Weak::upgrade) {
-            let (graph, ports) = (&model.graph().ok()?, &model.signature);
-            return shape_query(graph, ports, graph.outputs()[ports.output_index(value)?].value);
-        }
-        let computation = Computation::alive(place.computation)?;
-        let draft = computation.draft();
-        let is_open = !computation.is_compiled() && computation.check().is_ok();
-        is_open.then(|| shape_query(&draft.builder, &draft.signature(), place.value))?
+/// The type of a value, with the sizes that the last run found or that the next will have.
+pub fn runtime_type(value: &Value, session: &Session) -> Result<ValueType> {
+    let (ty, shapes) = (value.ty(), session.shapes());
+    if let Ok((_, shape)) = session.find_result(&value.key) {
+        return Ok(ValueType::fixed(ty.dtype, shape));
     }
-
-    fn value(&self) -> graph::Value {
-        self.0.outputs()[0].value
+    if value.is(Side::Argument) || ty.known_shape().is_some() {
+        return Ok(shapes
+            .of(&value.key, &ty)
+            .map(|own| ValueType::fixed(ty.dtype, &own))
+            .unwrap_or(ty));
     }
-
-    pub fn ty(&self) -> ValueType {
-        self.0[self.value()].anonymous()
-    }
-
-    /// Copies out the elements, if they are numbers that follow from constants and shapes, and of
-    /// the shape that the caller has been told.
-    pub fn read(&self, told: &ValueType, memory: CallerMemory) -> Option<Result<()>> {
-        let shape = told.known_shape().filter(|_| told.dtype != DType::Str)?;
-        let tensor = self.0.known(self.value()).ok().filter(|tensor| *tensor.shape() == *shape)?;
-        Some(memory.write(&tensor, &Texts::default()))
-    }
+    Ok(Query { value, shapes, wants_elements: false }.ask()?.map_or(ty, |fact| fact.anonymous()))
 }
 
-impl Value {
-    /// Copies out a value of a graph that follows from constants alone, if this is one.
-    pub fn read_constant(&self, memory: CallerMemory) -> Option<Result<()>> {
-        Foreseen::of(self, &Shapes::default())?.read(&self.ty(), memory)
+/// Copies out a value, if it has numbers that follow from constants and from the session's shapes,
+/// and the shape that the caller has been told.
+pub fn read_known(value: &Value, session: &Session, memory: CallerMemory) -> Option<Result<()>> {
+    let told = runtime_type(value, session).ok().filter(|ty| ty.dtype != DType::Str)?;
+    let fact = Query { value, shapes: session.shapes(), wants_elements: true }.ask().ok()??;
+    let tensor = fact.constant().filter(|tensor| told == ValueType::from(*tensor))?;
+    Some(memory.write(tensor, &Texts::default()))
+}
+
+struct Query<'a> {
+    value: &'a Value,
+    shapes: &'a Shapes,
+    wants_elements: bool,
+}
+
+impl Query<'_> {
+    /// Once the graph is compiled, only its outputs can be asked about. This compiles nothing.
+    fn ask(&self) -> Result<Option<Fact>> {
+        let Some(place) = self.value.place() else { return Ok(None) };
+        let Some(computation) = place.computation.find::<Computation>() else {
+            return place.model.upgrade().map_or(Ok(None), |model| self.of_model(&model));
+        };
+        let builder = computation.builder();
+        match (computation.check(), computation.model()) {
+            (Err(error), _) => place.is(Side::Output).then_some(error).map_or(Ok(None), Err),
+            (_, Some(model)) => self.of_model(&model),
+            _ if let Some((_, own)) = place.built => {
+                self.of_graph(&builder.graph, &builder.signature(), own)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn of_model(&self, model: &Model) -> Result<Option<Fact>> {
+        let ports = &*model.signature;
+        let Some(output) = ports.index(Side::Output, &self.value.key) else { return Ok(None) };
+        if let Ok(graph) = model.program.graph() {
+            return self.of_graph(&graph, ports, graph.outputs()[output].value);
+        }
+        let shape = model.inference()?.planned_shape(output, &self.known(ports));
+        Ok(shape.map(|shape| ValueType::fixed(self.value.ty().dtype, &shape).into()))
+    }
+
+    fn of_graph(
+        &self,
+        graph: &Graph,
+        ports: &Signature,
+        own: graph::Value,
+    ) -> Result<Option<Fact>> {
+        let known = self.known(ports);
+        let graph = match shape_query(graph, own, &known) {
+            Ok(graph) => graph,
+            // The next run would fail in the same way.
+            Err(error) if self.value.is(Side::Output) && !known.contains(&None) => {
+                return Err(error);
+            }
+            Err(_) => return Ok(None),
+        };
+        let own = graph.outputs()[0].value;
+        let elements = self.wants_elements.then(|| graph.known(own).ok()).flatten();
+        Ok(Some(elements.map_or_else(|| graph[own].clone(), Fact::from)))
+    }
+
+    fn known(&self, ports: &Signature) -> Vec<Option<Shape>> {
+        ports.arguments.iter().map(|port| self.shapes.of(&port.key, &port.ty)).collect()
     }
 }

@@ -2,13 +2,21 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use super::config::Config;
-use super::value::Source;
-use super::{Computation, GraphBuilder, Handle, Id, Side, Value, catching, interpreter, process};
-use crate::error::{Error, Result, error, invalid};
+use super::builder::GraphBuilder;
+use super::computation::Computation;
+use super::config::{Config, Selection};
+use super::handle::Handle;
+use super::names;
+use super::value::{Source, Value};
+use crate::error::{Error, Result, catching, error, invalid};
 use crate::graph::Graph;
+use crate::session::{Id, Side};
+use crate::sys::Mutex;
 use crate::tensor::{DType, Tensor};
+
+static CURRENT: Mutex<Handle> = Mutex::new(Handle(0));
 
 thread_local! {
     /// The computation that this thread last created, loaded or activated.
@@ -17,68 +25,71 @@ thread_local! {
     static CREATED: Cell<Handle> = const { Cell::new(Handle(0)) };
     /// A computation that this thread created and tried to build, but another thread built.
     static LOST: Cell<Handle> = const { Cell::new(Handle(0)) };
+    /// In interpret mode, an `If` or a loop that has begun, which is evaluated when it ends.
+    static UNFINISHED: Cell<Option<Box<GraphBuilder>>> = const { Cell::new(None) };
 }
 
 /// The current computation if nothing has come of it yet, or else a new one that becomes current.
-pub(crate) fn create() -> Result<Handle> {
+pub fn create() -> Result<Handle> {
     let config = Config::from_environment()?;
-    let mut process = process::write();
-    let current = process.current.find::<Computation>(&process.objects);
-    if !(config.singleton() && current.is_some_and(|current| current.is_fresh())) {
-        process.current = Handle::insert(&mut process.objects, |new| Computation::new(new, config));
+    // Nothing is dropped under the lock.
+    let earlier;
+    let mut current = CURRENT.lock();
+    earlier = current.find::<Computation>();
+    if !(config.singleton() && earlier.as_ref().is_some_and(|earlier| earlier.is_fresh())) {
+        *current = Computation::create(config);
     }
-    ACTIVE.set(process.current);
-    CREATED.set(process.current);
-    Ok(process.current)
+    ACTIVE.set(*current);
+    CREATED.set(*current);
+    Ok(*current)
 }
 
 /// Makes the graph that `read` gives a new computation, which becomes current.
-pub(crate) fn load(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
+pub fn load(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
     let handle = adopt(read)?;
     activate(handle).map(|()| handle)
 }
 
 /// Like [`load`], and leaves the current computation as it is.
-pub(crate) fn adopt(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
+pub fn adopt(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
     // The configuration comes first, since the model may need the extensions that it loads.
     let config = Config::from_environment()?;
     let graph = read()?;
-    let handle = Handle::insert(&mut process::write().objects, |new| Computation::new(new, config));
-    let adopted = handle.get::<Computation>()?.build(|error| error, |draft| draft.adopt(graph));
+    let handle = Computation::create(config);
+    let adopted = handle.get::<Computation>()?.build(|error| error, |builder| builder.adopt(graph));
     adopted.map(|()| handle).inspect_err(|_| drop(destroy(handle)))
 }
 
 /// Makes a computation current.
-pub(crate) fn activate(handle: Handle) -> Result<()> {
+pub fn activate(handle: Handle) -> Result<()> {
     handle.get::<Computation>()?;
-    process::write().current = handle;
+    *CURRENT.lock() = handle;
     ACTIVE.set(handle);
     Ok(())
 }
 
 /// Destroys a computation. If it was current, none is.
-pub(crate) fn destroy(handle: Handle) -> Result<()> {
+pub fn destroy(handle: Handle) -> Result<()> {
     handle.take::<Computation>().map(|computation| computation.retire())
 }
 
 /// The computation that the calling thread acts on.
 pub(super) fn current() -> Option<Arc<Computation>> {
-    let process = process::read();
-    ACTIVE.get().find(&process.objects).or_else(|| process.current.find(&process.objects))
+    ACTIVE.get().find().or_else(|| Handle::clone(&CURRENT.lock()).find())
 }
 
 /// The computation that the calling thread wants to run.
-pub(crate) fn runnable(handle: Handle) -> Result<Arc<Computation>> {
+pub fn runnable(handle: Handle) -> Result<Arc<Computation>> {
     let computation = compilable(handle)?;
     let advice = "launch the executable, or build the computation again";
-    match computation.is_compile_only() {
+    match computation.is_compile_only.load(Ordering::Relaxed) {
         true => Err(error!(Failure, "odla_CreateExecutable made it compile-only: {advice}")),
         false => Ok(computation),
     }
 }
 
 /// The computation that the calling thread wants to compile.
-pub(crate) fn compilable(handle: Handle) -> Result<Arc<Computation>> {
+pub fn compilable(handle: Handle) -> Result<Arc<Computation>> {
     let computation = handle.get::<Computation>()?;
     if LOST.get() == handle { Err(contested()) } else { Ok(computation) }
 }
@@ -94,54 +105,67 @@ fn contested() -> Error {
 /// Carries out a call that builds: on the current computation, or at once if that takes no more.
 ///
 /// `describe` names the call in an error.
-pub(crate) fn build<T>(
+pub fn build<T>(
     describe: impl Fn(Error) -> Error,
     body: impl FnOnce(&mut GraphBuilder) -> Result<T>,
 ) -> Result<T> {
-    let body = |draft: &mut GraphBuilder| catching(|| body(draft));
+    let body = |builder: &mut GraphBuilder| catching(|| body(builder));
     match current() {
         Some(computation) if CREATED.get() == computation.handle && !computation.claim() => {
             // If the other thread has run it already, only this thread can still be told.
             LOST.set(computation.handle);
-            match computation.is_compiled() {
+            match computation.is_closed() {
                 true => Err(describe(contested())),
                 false => computation.build(describe, |_| Err(contested())),
             }
         }
-        Some(computation) if !computation.is_compiled() => computation.build(describe, body),
-        _ => interpreter::build(body).map_err(describe),
+        Some(computation) if !computation.is_closed() => computation.build(describe, body),
+        _ => interpret(body).map_err(describe),
     }
 }
 
+/// Interpret mode: with no computation to add to, each call is compiled and run at once. An error
+/// abandons any open `If` or loop.
+fn interpret<T>(body: impl FnOnce(&mut GraphBuilder) -> Result<T>) -> Result<T> {
+    let new = || Box::new(GraphBuilder::new(Handle::default(), Selection::default()));
+    let mut builder = UNFINISHED.try_with(Cell::take).ok().flatten().unwrap_or_else(new);
+    let result = body(&mut builder)?;
+    if !builder.scopes.is_empty() {
+        let _ = UNFINISHED.try_with(|unfinished| unfinished.set(Some(builder)));
+    }
+    Ok(result)
+}
+
 /// Whether the calling thread's operator calls go to a computation that has failed.
-pub(crate) fn has_failed() -> bool {
+pub fn has_failed() -> bool {
     current().is_some_and(|computation| computation.check().is_err())
 }
 
 /// A value of zeros that belongs to no computation.
-pub(crate) fn create_value(dtype: DType, shape: &[usize], id: &Id) -> Result<Handle> {
-    Ok(interpreter::define(id, Tensor::zeros(dtype, shape)?, Source::Caller))
+pub fn create_value(dtype: DType, shape: &[usize], id: &Id) -> Result<Handle> {
+    Ok(names::define(id, Tensor::zeros(dtype, shape)?, Source::Caller))
 }
 
 /// The value with this id: first of those that calls act on, then of the others.
-pub(crate) fn find_value(id: &Id) -> Result<Handle> {
+pub fn find_value(id: &Id) -> Result<Handle> {
     let current = current();
-    let is_building = current.as_ref().is_some_and(|computation| !computation.is_compiled());
-    let in_graph = current.and_then(|computation| computation.draft().find(id));
-    let mut candidates = [interpreter::find(id), in_graph];
+    let is_building = current.as_ref().is_some_and(|computation| !computation.is_closed());
+    let in_graph =
+        current.and_then(|computation| computation.builder().by_id.get(&id.owned()).copied());
+    let mut candidates = [names::find(id), in_graph];
     if is_building {
         candidates.reverse();
     }
-    let alive = candidates.into_iter().flatten().find(|handle| handle.get::<Value>().is_ok());
+    let alive = candidates.into_iter().flatten().find(|handle| handle.find::<Value>().is_some());
     alive.ok_or_else(|| invalid!("no value has the id {id}"))
 }
 
 /// Makes a value's handle stale, and frees its data. Ports and variables are kept.
-pub(crate) fn release_value(handle: Handle) -> Result<()> {
+pub fn release_value(handle: Handle) -> Result<()> {
     let value = handle.get::<Value>()?;
-    if !value.is(Side::Argument) && !value.is(Side::Output) && value.variable.get().is_none() {
+    if !value.is(Side::Argument) && !value.is(Side::Output) && value.variable().is_none() {
         handle.close();
-        interpreter::forget(&value.id, handle);
+        names::forget(&value.id, handle);
     }
     Ok(())
 }

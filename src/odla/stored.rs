@@ -6,13 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::bounds::Room;
-use super::config::{Config, Items, load_configured_extensions};
-use super::model::{Model, Provenance, Settings};
-use super::signature::{Port, Signature};
-use super::trainer::Trainer;
-use super::value::{Body, Place};
-use super::{Handle, Id, Side, Value, serial};
+use super::compiled::{Compiled, Settings};
+use super::config::{Config, Items};
 use crate::backend::Precision;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::executable::{
@@ -21,6 +16,8 @@ use crate::formats::executable::{
 use crate::graph::stored::named_field;
 use crate::graph::{self, Graph, ValueType};
 use crate::ops::Training;
+use crate::serve::Executor;
+use crate::session::{Id, Model, Port, PortKey, Room, Side, Signature};
 use crate::tensor::Tensor;
 
 /// All that is stored of a model besides its graph.
@@ -103,12 +100,12 @@ impl Record<Id<'static>> for IdRecord {
 impl PortRecord {
     fn of(port: &Port, arguments: &[Port]) -> Self {
         Self {
-            id: port.value.id.clone(),
+            id: port.id.clone(),
             ids: port.ids.to_vec(),
             ty: port.ty.clone(),
             limits: port.limits.iter().map(|sizes| [*sizes.start(), *sizes.end()]).collect(),
             room: port.room,
-            argument: arguments.iter().position(|other| other.value.serial == port.value.serial),
+            argument: arguments.iter().position(|other| other.key.number() == port.key.number()),
         }
     }
 
@@ -120,18 +117,14 @@ impl PortRecord {
         if let Some(count) = ty.element_count().known().filter(|_| ty != computed) {
             room = Room::AtMost(count);
         }
-        let value = match argument {
-            Some(index) => {
-                let same = arguments.get(index).filter(|argument| argument.ty == ty);
-                same.ok_or_else(|| invalid!("{id} is not argument {index}"))?.value.clone()
-            }
-            None => {
-                let place = Place::new(serial(), Handle::default(), value, ty.clone());
-                Value::new(&id, Body::Place(place))
-            }
+        let same = |index: usize| {
+            let same = arguments.get(index).filter(|argument| argument.ty == ty);
+            same.map(|same| same.key.clone())
+                .ok_or_else(|| invalid!("{id} is not argument {index}"))
         };
+        let key = argument.map_or_else(|| Ok(PortKey::default()), same)?;
         let limits = limits.into_iter().map(|[min, max]| min..=max).collect();
-        Ok(Port { value, ty, ids: ids.into(), limits, room })
+        Ok(Port { key, id, ty, ids: ids.into(), limits, room })
     }
 }
 
@@ -148,12 +141,11 @@ fn ports(
     };
     let (expected, found) = (own.len(), records.len());
     ensure!(expected == found, "expected {expected} {side}s, found {found}");
-    let port = |(record, own): (PortRecord, &graph::Port)| {
-        let port = record.port(graph, own.value, arguments)?;
-        port.value.place().inspect(|place| place.mark_as(side));
-        Ok(port)
-    };
-    records.into_iter().zip(own).map(port).collect()
+    records
+        .into_iter()
+        .zip(own)
+        .map(|(record, own)| record.port(graph, own.value, arguments))
+        .collect()
 }
 
 /// The configuration of the executable at `path`.
@@ -162,51 +154,53 @@ pub(super) fn config_of(path: &Path) -> Result<Config> {
     Config::from_stored(archive.about::<About>()?.config.as_bytes()).map(|(config, _)| config)
 }
 
-impl Model {
-    /// The model as a stored executable.
+impl Compiled {
+    /// Itself, as a stored executable.
     pub fn image(&self) -> Result<Image> {
-        let Signature { arguments, outputs } = &*self.signature;
-        let statics = self.statics.snapshot();
-        let elements = |index| Some((index, statics.tensor(index)?.clone()));
+        let (model @ Model { signature, program, .. }, settings) =
+            (&**self.model(), &self.settings);
+        let statics = model.statics().tensors.clone().into_iter().enumerate();
         let about = About {
-            arguments: arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
-            outputs: outputs.iter().map(|port| PortRecord::of(port, arguments)).collect(),
-            precision: self.settings.precision,
-            items: self.settings.items,
-            config: self.stored_config(),
-            stages: self.policy.stages(),
-            statics: (0..arguments.len()).filter_map(elements).collect(),
+            arguments: signature.arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
+            outputs: signature
+                .outputs
+                .iter()
+                .map(|port| PortRecord::of(port, &signature.arguments))
+                .collect(),
+            precision: settings.precision,
+            items: settings.items,
+            config: settings.config.to_stored(&self.fused_into, program.options().tuner.as_deref()),
+            stages: self.executor.policy.stages(),
+            statics: statics.filter_map(|(index, tensor)| Some((index, tensor?))).collect(),
         };
-        let _between_steps = self.trainer.as_ref().map(Trainer::pause);
-        let saver = Saver::new(self.settings.config.embed_extensions);
-        let whole = self.trainer.as_ref().map_or(&self.program, Trainer::whole);
-        Image::new(saver, whole, &about, self.provenance.source)
+        let saver = Saver::new(settings.config.embed_extensions);
+        model.between_steps(|| Image::new(saver, program, &about, self.source))
     }
 
     /// Maps the stored executable at `path`.
-    pub fn load_file(path: &Path, trust: Trust) -> Result<Arc<Self>> {
+    pub fn load_file(path: &Path, trust: Trust) -> Result<Self> {
         let loaded = Source::map(path).and_then(|source| Self::load(source, trust));
         loaded.map_err(|error| error.within(path.display()))
     }
 
-    /// The model of a stored executable.
-    pub fn load(source: Source, trust: Trust) -> Result<Arc<Self>> {
-        load_configured_extensions()?;
+    /// Loads a stored executable, after the extensions that the environment's configuration names.
+    pub fn load(source: Source, trust: Trust) -> Result<Self> {
+        Config::from_environment()?;
         let mut archive = Archive::open(source)?;
         archive.trust = trust;
         let About { arguments, outputs, precision, items, config, stages, statics } =
             archive.about()?;
+        ensure!(![items.batches_per_step, items.processors].contains(&Some(0)), "an item is 0");
         let (config, fused_into) = Config::from_stored(config.as_bytes())?;
-        let policy = config.stored_policy(items, stages)?;
+        let policy = config.policy(items, &Graph::default(), stages)?;
         let settings = Settings { precision, items, config, ..Settings::default() };
-        let program = archive.program(&settings.options(policy.threads, &fused_into)?)?;
+        let program = archive.program(&settings.options(&fused_into)?)?;
         let graph = program.graph()?;
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
-        let provenance = Provenance { source: archive.source(), fused_into };
-        let model =
-            Self::new(Signature { arguments, outputs }, program, policy, settings, provenance)?;
+        let model = Model::new(Signature { arguments, outputs }, program)?;
         statics.into_iter().try_for_each(|(index, tensor)| model.replace_static(index, tensor))?;
-        Ok(model)
+        let (executor, source) = (Executor::new(model.into(), policy), archive.source());
+        Ok(Self { executor, part: None, settings, source, fused_into: fused_into.into() })
     }
 }

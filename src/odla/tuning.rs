@@ -3,39 +3,31 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::config::Tuning;
-use super::model::Settings;
-use crate::backend::cpu;
+use super::config::{Config, Tuning, machine_key};
 use crate::backend::{Journal, Position, Tuner};
 use crate::error::{ErrorKind, Result, invalid};
 use crate::formats::TuningCache;
-use crate::sys::{Lock, machine};
+use crate::sys::Lock;
 
 type Listen = dyn Fn(Position) + Send + Sync;
 
 /// Is told of each node before its candidates are timed.
 #[derive(Clone)]
-pub(crate) struct Listener(pub Arc<Listen>);
+pub struct TuningListener(pub Arc<Listen>);
 
-impl PartialEq for Listener {
+impl PartialEq for TuningListener {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
-impl Eq for Listener {}
-
-/// What winners are kept under. Those of another CPU or release say nothing about this one.
-pub(super) fn machine_key() -> String {
-    let (cpu, isa) = (machine::cpu_identity(), cpu::instruction_set());
-    format!("{cpu}, {isa}, odla-rs {}", env!("CARGO_PKG_VERSION"))
-}
+impl Eq for TuningListener {}
 
 /// Adds each winner to the cache file at once, so that an interrupted tuning loses nothing.
 struct CacheWriter {
     path: PathBuf,
     machine: String,
-    listener: Option<Listener>,
+    listener: Option<TuningListener>,
 }
 
 impl Journal for CacheWriter {
@@ -65,34 +57,27 @@ fn load_or_create(path: &Path) -> Result<TuningCache> {
     }
 }
 
-impl Settings {
-    /// The name of the tuning mode, and the cache file.
-    pub fn tuning(&self) -> (&'static str, Option<PathBuf>) {
-        (self.config.build.tuning.mode.name(), self.config.build.tuning.cache_file.clone())
+/// The tuner that the configuration asks for, or that a stored executable came with.
+pub fn tuner(config: &Config, listener: &Option<TuningListener>) -> Result<Option<Tuner>> {
+    let build = &config.build;
+    if build.tuning.mode == Tuning::Disabled {
+        return Ok(config.record.winners.clone().map(|winners| Tuner::new(winners, None)));
     }
-
-    /// The tuner that the configuration asks for, or that a stored executable came with.
-    pub(super) fn tuner(&self) -> Result<Option<Tuner>> {
-        let build = &self.config.build;
-        if build.tuning.mode == Tuning::Disabled {
-            return Ok(self.config.record.winners.clone().map(|winners| Tuner::new(winners, None)));
+    let path = build.tuning.cache_file.as_ref();
+    let path = path.ok_or_else(|| invalid!("this \"mode\" needs a \"cache_file\""))?;
+    build.claim_cache_file()?;
+    let is_timing = build.tuning.mode == Tuning::TuneAndCache;
+    let mut cache = if is_timing { load_or_create(path) } else { TuningCache::load(path) }?;
+    let machine = machine_key();
+    let winners = cache.0.remove(&machine).unwrap_or_default();
+    if !is_timing {
+        if winners.is_empty() {
+            log::warn!("{} has nothing for {machine:?}, so nothing is tuned", path.display());
         }
-        let path = build.tuning.cache_file.as_ref();
-        let path = path.ok_or_else(|| invalid!("this \"mode\" needs a \"cache_file\""))?;
-        build.claim_cache_file()?;
-        let is_timing = build.tuning.mode == Tuning::TuneAndCache;
-        let mut cache = if is_timing { load_or_create(path) } else { TuningCache::load(path) }?;
-        let machine = machine_key();
-        let winners = cache.0.remove(&machine).unwrap_or_default();
-        if !is_timing {
-            if winners.is_empty() {
-                log::warn!("{} has nothing for {machine:?}, so nothing is tuned", path.display());
-            }
-            return Ok(Some(Tuner::new(winners, None)));
-        }
-        // The working directory may have changed by the time that a new shape is tuned.
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-        let writer = CacheWriter { path, machine, listener: self.tuning_listener.clone() };
-        Ok(Some(Tuner::new(winners, Some(Box::new(writer)))))
+        return Ok(Some(Tuner::new(winners, None)));
     }
+    // The working directory may have changed by the time that a new shape is tuned.
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+    let writer = CacheWriter { path, machine, listener: listener.clone() };
+    Ok(Some(Tuner::new(winners, Some(Box::new(writer)))))
 }

@@ -4,75 +4,69 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use super::handle::{Handle, Object};
-use super::memory::{CallerMemory, Texts};
-use super::model::Model;
-use super::{Id, Side, serial};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{self, ValueType};
 use crate::ops::Variable;
-use crate::sys::{Mutex, MutexGuard, OnceCell};
+use crate::session::{CallerMemory, Cell, Id, Model, PortKey, Side, Texts};
+use crate::sys::{Mutex, MutexGuard};
 use crate::tensor::{DType, Tensor};
 
 /// A value as callers know it.
-pub(crate) struct Value {
+pub struct Value {
     pub id: Id<'static>,
     /// What contexts know it by, whichever handle it is reached through.
-    pub(super) serial: u64,
-    pub(super) body: Body,
-    /// The elements, if it is the place of a variable.
-    pub(super) variable: OnceCell<Arc<Variable>>,
+    pub key: PortKey,
+    body: Body,
 }
 
 impl Object for Value {
     const KIND: &str = "a value";
 }
 
-pub(super) enum Body {
+enum Body {
     Place(Place),
     Data(Mutex<Data>),
 }
 
 /// A value of a graph.
-pub(super) struct Place {
-    /// The serial number of the draft that holds the graph.
-    pub draft: u64,
-    pub computation: Handle,
-    pub value: graph::Value,
+pub struct Place {
     pub ty: ValueType,
-    /// The model that it is an output of, once that is compiled.
-    pub model: OnceCell<Weak<Model>>,
+    /// The builder that has it, by its serial number, and what it is there.
+    pub built: Option<(u64, graph::Value)>,
+    /// The computation that it belongs to, or else the model of its executable.
+    pub computation: Handle,
+    pub model: Weak<Model>,
+    /// The elements, if it is a variable.
+    pub variable: Option<Arc<Variable>>,
     /// Whether it is an argument, and whether an output.
-    sides: [AtomicBool; 2],
+    pub(super) sides: [AtomicBool; 2],
 }
 
 impl Place {
-    pub fn new(draft: u64, computation: Handle, value: graph::Value, ty: ValueType) -> Self {
-        Self { draft, computation, value, ty, model: OnceCell::new(), sides: Default::default() }
+    pub fn new(ty: ValueType) -> Self {
+        let (built, computation, model, variable, sides) = Default::default();
+        Self { ty, built, computation, model, variable, sides }
     }
 
     pub fn is(&self, side: Side) -> bool {
         self.sides[side as usize].load(Ordering::Relaxed)
     }
 
-    pub fn mark_as(&self, side: Side) {
-        self.sides[side as usize].store(true, Ordering::Relaxed);
-    }
-
-    pub fn unmark(&self, side: Side) {
-        self.sides[side as usize].store(false, Ordering::Relaxed);
+    pub fn mark(&self, side: Side, is_port: bool) {
+        self.sides[side as usize].store(is_port, Ordering::Relaxed);
     }
 }
 
 /// Where the data of a value outside any graph came from.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub enum Source {
     /// `odla_CreateValue`, whose caller is expected to change it.
     Caller,
     Constant,
     Operator,
 }
 
-pub(super) struct Data {
+pub struct Data {
     tensor: Tensor,
     pub source: Source,
     texts: Texts,
@@ -81,14 +75,6 @@ pub(super) struct Data {
 }
 
 impl Data {
-    /// The elements as they are at this moment.
-    pub fn snapshot(&self) -> Result<Tensor> {
-        match self.exposed {
-            true => copy(&self.tensor),
-            false => Ok(self.tensor.clone()),
-        }
-    }
-
     /// Replaces the elements, and keeps the type.
     pub fn store(&mut self, tensor: &Tensor) -> Result<()> {
         let (expected, found) = (ValueType::from(&self.tensor), ValueType::from(tensor));
@@ -109,13 +95,18 @@ fn copy(tensor: &Tensor) -> Result<Tensor> {
 }
 
 impl Value {
-    pub(super) fn new(id: &Id, body: Body) -> Arc<Self> {
-        Arc::new(Self { id: id.owned(), serial: serial(), body, variable: OnceCell::new() })
+    pub(super) fn at(id: &Id, key: PortKey, place: Place) -> Arc<Self> {
+        Arc::new(Self { id: id.owned(), key, body: Body::Place(place) })
     }
 
     pub(super) fn with_data(id: &Id, tensor: Tensor, source: Source) -> Arc<Self> {
-        let data = Data { tensor, source, texts: Texts::default(), exposed: false };
-        Self::new(id, Body::Data(Mutex::new(data)))
+        let body = Body::Data(Mutex::new(Data {
+            tensor,
+            source,
+            texts: Texts::default(),
+            exposed: false,
+        }));
+        Arc::new(Self { id: id.owned(), key: PortKey::default(), body })
     }
 
     /// The type, as far as it is known without a context.
@@ -127,15 +118,16 @@ impl Value {
     }
 
     pub(super) fn place(&self) -> Option<&Place> {
-        match &self.body {
-            Body::Place(place) => Some(place),
-            Body::Data(_) => None,
-        }
+        if let Body::Place(place) = &self.body { Some(place) } else { None }
+    }
+
+    pub(super) fn variable(&self) -> Option<&Variable> {
+        self.place()?.variable.as_deref()
     }
 
     /// Whether the value holds data: it is a variable, or no part of a graph.
     pub fn has_data(&self) -> bool {
-        self.place().is_none() || self.variable.get().is_some()
+        self.place().is_none() || self.variable().is_some()
     }
 
     /// Whether it is an argument or an output, as `side` says.
@@ -144,12 +136,12 @@ impl Value {
     }
 
     /// Its place, if it is an argument or an output, as `side` says.
-    pub(super) fn port(&self, side: Side) -> Result<&Place> {
+    pub fn port(&self, side: Side) -> Result<&Place> {
         let place = self.place().filter(|place| place.is(side));
         place.ok_or_else(|| invalid!("the value {} is not an {side}", self.id))
     }
 
-    pub(super) fn data(&self) -> Result<MutexGuard<'_, Data>> {
+    pub fn data(&self) -> Result<MutexGuard<'_, Data>> {
         match &self.body {
             Body::Data(data) => Ok(data.lock()),
             Body::Place(_) if self.has_data() => Err(invalid!(
@@ -162,14 +154,9 @@ impl Value {
         }
     }
 
-    /// The elements of a value that holds data.
-    pub fn tensor(&self) -> Result<Tensor> {
-        self.variable.get().map_or_else(|| self.data()?.snapshot(), |variable| Ok(variable.get()))
-    }
-
     /// Copies the caller's elements in.
     pub fn set_data(&self, memory: CallerMemory) -> Result<()> {
-        if let Some(variable) = self.variable.get() {
+        if let Some(variable) = self.variable() {
             let last = variable.get();
             return memory.read(last.dtype(), last.shape()).map(|next| *variable.lock() = next);
         }
@@ -180,7 +167,7 @@ impl Value {
 
     /// Copies the elements out.
     pub fn get_data(&self, memory: CallerMemory) -> Result<()> {
-        if let Some(variable) = self.variable.get() {
+        if let Some(variable) = self.variable() {
             return memory.write(&variable.get(), &Texts::default());
         }
         let data = self.data()?;
@@ -197,5 +184,20 @@ impl Value {
         }
         // Nothing shares the tensor, so its bytes stay where and what they are.
         Ok(data.tensor.overwrite(ty.dtype, &ty.shape()?)?.as_mut_ptr())
+    }
+}
+
+impl Cell for Value {
+    /// The elements as they are at this moment.
+    fn load(&self) -> Result<Tensor> {
+        if let Some(variable) = self.variable() {
+            return Ok(variable.get());
+        }
+        let data = self.data()?;
+        if data.exposed { copy(&data.tensor) } else { Ok(data.tensor.clone()) }
+    }
+
+    fn store(&self, tensor: &Tensor) -> Result<()> {
+        self.data()?.store(tensor)
     }
 }

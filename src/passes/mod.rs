@@ -7,6 +7,7 @@
 mod activations;
 mod affine;
 mod attention;
+mod constants;
 mod cse;
 mod fold;
 mod fuse_qdq;
@@ -21,11 +22,13 @@ mod quantized;
 mod recurrence;
 mod rewrite;
 mod simplify;
+mod source_weights;
 mod training;
 mod windows;
 
 use std::fmt::Debug;
 
+pub use constants::fix_inputs;
 pub use fused_into::{FusedInto, Links};
 pub use pattern::source;
 use portable::Keeper;
@@ -33,6 +36,7 @@ pub use portable::Portable;
 pub use quantized::{EXACT_IN_FLOATS, recognise_dequantized};
 use rewrite::{Rule, apply_rules, prune, rewrite};
 pub use rewrite::{apply_rule, rebuild};
+pub use source_weights::SourceWeights;
 pub use training::{RunMode, knows_training};
 
 use crate::error::Result;
@@ -124,7 +128,8 @@ impl Pipeline<'_> {
             graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
             graph = after("projections", projections::merge_projections(graph)?)?;
         }
-        graph = keeper.prepare(Point::Windows, fold_for_packing(graph)?)?;
+        graph = constants::sink_into_subgraphs(fold_for_packing(graph)?)?;
+        graph = keeper.prepare(Point::Windows, graph)?;
         graph = after("fold", prune(fold_for_packing(graph)?)?)?;
         let inner = Self { observer: None, ..self };
         keeper.enter(&mut graph, |subgraph, keeper| inner.run_with(subgraph, keeper))?;

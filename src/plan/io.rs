@@ -2,8 +2,7 @@
 
 #![expect(unsafe_code, reason = "a caller's buffer is a raw pointer")]
 
-use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::slice;
 
 use super::overlap;
@@ -42,24 +41,6 @@ impl CallerBuffer {
         ensure!(address.addr() & (size - 1) == 0, "{address:p} is not aligned for {dtype}");
         Ok(())
     }
-
-    /// The first `size` bytes of an output, unless writing them would change any of `others`.
-    ///
-    /// # Safety
-    /// A run is writing `size` bytes to this output, and while the slice lives, it uses no memory
-    /// of the caller's but `others`.
-    #[inline]
-    pub(crate) unsafe fn exclusive<'a, 'b>(
-        self,
-        size: usize,
-        mut others: impl Iterator<Item = &'b [u8]>,
-    ) -> Option<&'a mut [u8]> {
-        let addresses = |start: *const u8, size| -> Range<_> { start.addr()..start.addr() + size };
-        let own = addresses(self.as_ptr(), size);
-        let shared = others.any(|other| overlap(&own, &addresses(other.as_ptr(), other.len())));
-        // SAFETY: `new` promises that the memory is valid and ours, and no other slice covers it.
-        (!shared).then(|| unsafe { slice::from_raw_parts_mut(self.as_ptr(), size) })
-    }
 }
 
 /// One input of a run.
@@ -74,6 +55,8 @@ pub enum Input {
     },
     /// A tensor of ours.
     Owned(Tensor),
+    /// Nothing, since the run does not read it.
+    Absent,
 }
 
 impl Input {
@@ -83,7 +66,13 @@ impl Input {
         match self {
             Self::Caller { shape, .. } => shape,
             Self::Owned(tensor) => tensor.shape(),
+            Self::Absent => &[],
         }
+    }
+
+    /// Its tensor, or else an empty one: memory that can be used again.
+    pub fn into_tensor(self) -> Result<Tensor> {
+        if let Self::Owned(tensor) = self { Ok(tensor) } else { Tensor::zeros(DType::U8, &[0]) }
     }
 
     /// The elements, during a run that has checked the shape and takes them as `dtype`.
@@ -98,6 +87,7 @@ impl Input {
                 )
             },
             Self::Owned(tensor) => tensor.bytes(),
+            Self::Absent => &[],
         }
     }
 }
@@ -118,6 +108,21 @@ pub enum Output {
 }
 
 impl Output {
+    /// The caller's memory for `size` bytes of `dtype`, if it has room and overlaps no `others`.
+    #[inline]
+    pub(crate) fn in_place(
+        self,
+        dtype: DType,
+        size: usize,
+        mut others: impl Iterator<Item = *const [u8]>,
+    ) -> Option<*mut [u8]> {
+        let Self::Caller { buffer, capacity } = self else { return None };
+        let own = ptr::slice_from_raw_parts_mut(buffer.as_ptr(), size);
+        let addresses = |bytes: *const [u8]| bytes.addr()..bytes.addr() + bytes.len();
+        let fits = size <= capacity.saturating_mul(dtype.size());
+        (fits && !others.any(|other| overlap(&addresses(own), &addresses(other)))).then_some(own)
+    }
+
     /// Hands the caller a result, once its run has read all its inputs.
     pub(crate) fn write(self, result: &Tensor) -> Result<()> {
         let Self::Caller { buffer, capacity } = self else { return Ok(()) };

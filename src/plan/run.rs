@@ -29,7 +29,7 @@ pub trait Watcher {
 
 impl Watcher for () {}
 
-impl Watcher for &mut dyn Watcher {
+impl<W: Watcher + ?Sized> Watcher for &mut W {
     fn planned(&mut self, plan: &Plan) -> Result<()> {
         (**self).planned(plan)
     }
@@ -40,6 +40,20 @@ impl Watcher for &mut dyn Watcher {
 
     fn after(&mut self, step: &Step) {
         (**self).after(step);
+    }
+}
+
+impl<W: Watcher> Watcher for Option<W> {
+    fn planned(&mut self, plan: &Plan) -> Result<()> {
+        self.as_mut().map_or(Ok(()), |watcher| watcher.planned(plan))
+    }
+
+    fn before(&mut self, step: Option<&Step>) -> Result<()> {
+        self.as_mut().map_or(Ok(()), |watcher| watcher.before(step))
+    }
+
+    fn after(&mut self, step: &Step) {
+        self.iter_mut().for_each(|watcher| watcher.after(step));
     }
 }
 

@@ -63,9 +63,8 @@ pub fn without_forks<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// A lock for a table that is read too often to pay for the gate, and which each fork takes too.
-/// No other lock may be taken under it.
-pub fn held_across_forks<T: Send + Sync>(table: T) -> &'static RwLock<T> {
+/// Has each fork take the lock of a table, which lives for ever.
+pub(super) fn held_across_forks<T: Send + Sync>(table: T) -> &'static RwLock<T> {
     let table = &*Box::leak(Box::new(RwLock::new(table)));
     TABLES.lock().push(Box::leak(Box::new(move || Box::new(table.write()) as Box<dyn Any>)));
     table

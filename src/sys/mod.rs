@@ -10,13 +10,15 @@ pub(crate) mod loader;
 mod lock;
 pub(crate) mod machine;
 mod mutex;
+mod table;
 
 pub(crate) use affinity::{as_library, default_threads, spawn};
 pub(crate) use environment::variable;
-pub(crate) use fork::{held_across_forks, this_thread, without_forks};
+pub(crate) use fork::{this_thread, without_forks};
 pub(crate) use lock::{Lazy, Lock, LockGuard, OnceCell};
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};
 pub(crate) use odla_kernels::{FloatMode, generation};
+pub(crate) use table::Table;
 
 /// Has the loader call an `extern "C" fn()` before the host can call the library. Each use lies
 /// beside a static that the function fills, so a linker takes both from an archive or neither.

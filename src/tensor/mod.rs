@@ -162,6 +162,12 @@ impl Tensor {
         })
     }
 
+    /// Whether it has the very same elements, in the same shape.
+    #[inline]
+    pub fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.storage, &other.storage) && self.shape == other.shape
+    }
+
     /// Which elements it has. Its clones and reshapings have the same.
     pub fn storage_id(&self) -> StorageId {
         StorageId(Arc::downgrade(&self.storage))

@@ -1,5 +1,6 @@
 //! The Rust API, with nothing but what the crate's root exports.
 
+use std::sync::mpsc;
 use std::thread;
 
 use odla_rs::{Computation, Context, ElementType, ErrorKind, Result, Scalar, Tensor, cpu};
@@ -84,4 +85,92 @@ fn elements_are_read_as_they_were_written() {
     assert_eq!(half.bytes(), 0x3e00_u16.to_ne_bytes());
     assert!(half.scalars().eq([Scalar::Float(1.5)]));
     assert!(Tensor::new::<i64>(&[0, 3], &[]).unwrap().as_slice::<i64>().unwrap().is_empty());
+}
+
+#[test]
+fn a_request_reads_and_writes_the_callers_slices() -> Result<()> {
+    let (mut context, two, mut room) = (classifier(), images(0, 2), [7.0_f32; 25]);
+    let expected = classify(&mut context, &two);
+    let bound = classify(&mut context, &images(4, 1));
+    let request = context.request().input("image", &[2, 64], two.as_slice::<f32>()?)?;
+    request.output("probabilities", &mut room)?.run()?;
+    assert_eq!((&room[..20], &room[20..]), (expected.as_slice()?, &[7.0; 5][..]));
+    assert_eq!(context.output_shape("probabilities")?, [2, 10]);
+    assert_refused(context.output("probabilities"), "own slice");
+    // What was lent counts for that request alone, even if it never ran.
+    std::mem::forget(context.request().output("probabilities", &mut room)?);
+    context.run()?;
+    assert_eq!((context.output("probabilities")?, &room[..20]), (&bound, expected.as_slice()?));
+    Ok(())
+}
+
+#[test]
+fn slices_that_do_not_fit_are_refused() -> Result<()> {
+    let (mut context, pixels, mut room) = (classifier(), [0.0_f32; 64], [7.0_f32; 10]);
+    assert_refused(context.request().input("image", &[2, 64], &pixels), "128 elements, found 64");
+    assert_refused(context.request().input("image", &[1, 64], &[0_i32; 64]), "found int32[1, 64]");
+    assert_refused(context.request().output("probabilities", &mut [0_u8; 40]), "found uint8");
+    let request = context.request().input("image", &[1, 64], &pixels)?;
+    assert_refused(
+        request.output("probabilities", &mut room[..9])?.run(),
+        "a buffer of 9 elements",
+    );
+    assert_eq!(room, [7.0; 10]);
+    assert_refused(context.run(), "nothing is bound");
+    Ok(())
+}
+
+#[test]
+fn every_executor_serves_blocking_and_background_runs() -> Result<()> {
+    let mut plain = classifier();
+    let expected: Vec<_> = (0..6).map(|first| classify(&mut plain, &images(first, 1))).collect();
+    let is_close = |found: &Tensor, first: usize| {
+        let pairs = found.scalars().zip(expected[first].scalars());
+        pairs
+            .filter(
+                |pair| matches!(pair, (Scalar::Float(a), Scalar::Float(b)) if (a - b).abs() < 1e-5),
+            )
+            .count()
+            == 10
+    };
+    for (mode, thread) in
+        [("sequence", "odla-executor"), ("parallel", "odla-executor"), ("pipeline", "odla-stage-1")]
+    {
+        let keys = format!(r#"{{"execution_mode": "{mode}", "batches_per_step": 4}}"#);
+        let (executable, (sender, done)) = (plain.executable().configured(&keys)?, mpsc::channel());
+        for first in 0..expected.len() {
+            let (mut context, sender) = (executable.context(), sender.clone());
+            context.bind("image", &images(first, 1))?;
+            context.submit(move |context, outcome| {
+                sender.send((first, context, outcome, thread::current())).unwrap();
+            });
+        }
+        for (first, mut context, outcome, on) in done.iter().take(expected.len()) {
+            assert_eq!((outcome, on.name()), (Ok(()), Some(thread)));
+            assert!(is_close(context.output("probabilities")?, first));
+            assert!(is_close(&classify(&mut context, &images(5 - first, 1)), 5 - first));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_background_run_may_own_the_last_of_its_executable_and_its_function_may_panic() {
+    let (context, (sender, done)) = (classifier(), mpsc::channel());
+    context.executable().context().submit(|_, _| panic!("the caller's own fault"));
+    context.submit(move |context, outcome| {
+        drop(context);
+        sender.send(outcome).unwrap();
+    });
+    assert_refused(done.recv().unwrap(), "nothing is bound");
+}
+
+#[test]
+fn keys_that_cannot_count_are_refused() {
+    let mut computation = Computation::from_bytes(MODEL).unwrap();
+    assert_refused(computation.configure(r#"{"extensions": ["a.so"]}"#), "unsafe");
+    assert_refused(
+        computation.compile().unwrap().configured(r#"{"threads": 1}"#),
+        "\"threads\" cannot",
+    );
 }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use odla_kernels::Isa;
 use odla_rs::backend::Options;
-use odla_rs::engine::{Program, Workspace};
+use odla_rs::engine::Program;
 use odla_rs::error::{ErrorKind, Result};
 use odla_rs::graph::primitive::{Reduction, Unary};
 use odla_rs::graph::{Graph, Value, ValueType};
 use odla_rs::ops::{Builder, Distribution};
-use odla_rs::plan::{Input, Memory, Order, Plan, Saving, Watcher};
+use odla_rs::plan::{Memory, Order, Plan, Saving, Watcher};
 use odla_rs::tensor::{DType, Tensor};
 
-use crate::support::{Dice, cpu};
+use crate::support::{Dice, cpu, results_of, whole, workspace_of};
 
 const SHAPE: [usize; 2] = [32, 16];
 /// The bytes of one value of that shape.
@@ -40,10 +40,9 @@ impl Watcher for Outcome {
 
 fn run(graph: &Graph, inputs: &[Tensor], options: &Options) -> Result<Outcome> {
     let program = Program::compile(graph.clone(), options)?;
-    let inputs: Vec<_> = inputs.iter().cloned().map(Input::Owned).collect();
-    let (mut workspace, mut outcome) = <(Workspace, Outcome)>::default();
-    program.run_watched(&inputs, &[], &mut workspace, &mut outcome)?;
-    outcome.outputs = (0..).map_while(|index| workspace.output(index).cloned()).collect();
+    let (mut workspace, mut outcome) = (workspace_of(inputs), Outcome::default());
+    program.run(&mut workspace, whole(1), &mut outcome)?;
+    outcome.outputs = results_of(&workspace);
     Ok(Outcome { arena: workspace.arena_size(), ..outcome })
 }
 

@@ -1,41 +1,29 @@
-//! Merged and divided runs against whole ones.
+//! Merged runs against single ones.
 
 use odla_kernels::Isa;
-use odla_rs::engine::{Job, Merger, Program, Progress, Route, Workspace};
+use odla_rs::engine::Merger;
 use odla_rs::error::Result;
 use odla_rs::graph::primitive::*;
 use odla_rs::graph::{Dim, Graph, Value, ValueType};
 use odla_rs::ops::Builder;
-use odla_rs::plan::{Input, Step};
 use odla_rs::tensor::{DType, Tensor};
 
 use crate::expected::Expected;
 use crate::generate::{Generator, with_outliers};
-use crate::support::{Dice, compile, run};
-
-fn owned(tensors: &[Tensor]) -> Vec<Input> {
-    tensors.iter().cloned().map(Input::Owned).collect()
-}
-
-fn outputs(workspace: &Workspace) -> Vec<Tensor> {
-    (0..).map_while(|output| workspace.output(output).cloned()).collect()
-}
+use crate::support::{Dice, compile, results_of, workspace_of};
 
 /// Merges the runs if that is allowed, and checks that each gets the results it would get alone.
 fn merges(graph: &Graph, runs: &[Vec<Tensor>]) -> bool {
     let (program, mut merger) = (compile(graph, Isa::best()), Merger::default());
-    let inputs: Vec<_> = runs.iter().map(|run| owned(run)).collect();
-    let fit = inputs.iter().all(|other| Merger::fit_together(&program, &inputs[0], other));
-    if !fit || !merger.can_merge(&program, &inputs[0]) {
+    let mut workspaces: Vec<_> = runs.iter().map(|run| workspace_of(run)).collect();
+    let fit = workspaces.iter().all(|other| Merger::fit_together(&program, &workspaces[0], other));
+    if !fit || merger.proof(&program, &workspaces[0]).is_none() {
         return false;
     }
-    let mut workspaces: Vec<_> = runs.iter().map(|_| Workspace::default()).collect();
-    let job = |(inputs, workspace)| Job { inputs, outputs: &[], workspace };
-    let mut jobs: Vec<_> = inputs.iter().map(Vec::as_slice).zip(&mut workspaces).map(job).collect();
-    let outcomes = merger.run(&program, &mut jobs, &mut ()).unwrap();
+    let outcomes = merger.run(&program, &mut Vec::from_iter(&mut workspaces), &mut ()).unwrap();
     assert!(outcomes.iter().all(Result::is_ok));
     for (run, workspace) in runs.iter().zip(&workspaces) {
-        Expected::new(graph, run).check(&outputs(workspace), String::new);
+        Expected::new(graph, run).check(&results_of(workspace), String::new);
     }
     true
 }
@@ -119,40 +107,4 @@ fn what_mixes_rows_or_counts_them_is_not_merged() {
         },
     ];
     assert_eq!(bodies.map(merges_layer), [false; 8]);
-}
-
-/// Ends each leg after so many steps or nodes.
-struct Budget(usize);
-
-impl Route for Budget {
-    fn takes_steps(&mut self, ahead: &[Step]) -> usize {
-        let taken = self.0.min(ahead.len());
-        self.0 -= taken;
-        taken
-    }
-
-    fn takes_node(&mut self, _: &str) -> bool {
-        self.0.checked_sub(1).map(|left| self.0 = left).is_some()
-    }
-}
-
-fn run_in_legs(program: &Program, inputs: &[Input], dice: &mut Dice) -> Vec<Tensor> {
-    let (mut workspace, mut progress) = (Workspace::default(), Progress::default());
-    loop {
-        let job = Job { inputs, outputs: &[], workspace: &mut workspace };
-        let mut budget = Budget(dice.below(3));
-        if program.resume(job, &mut (), Some((&mut progress, &mut budget))).unwrap() {
-            return outputs(&workspace);
-        }
-    }
-}
-
-#[test]
-fn a_run_in_legs_gives_the_same_bits() {
-    for seed in 0..100 {
-        let (graph, [inputs, _]) = Generator::new(seed).grow(10);
-        let program = compile(&graph, Isa::best());
-        let (whole, _) = run(&program, &inputs, &mut Workspace::default(), 1).unwrap();
-        assert_eq!(run_in_legs(&program, &owned(&inputs), &mut Dice::new(seed)), whole);
-    }
 }

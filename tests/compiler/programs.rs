@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 
 use odla_kernels::Isa;
-use odla_rs::engine::Workspace;
+use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::{ErrorKind, Result};
 use odla_rs::graph::primitive::*;
 use odla_rs::graph::stored::Stored;
@@ -12,7 +12,7 @@ use odla_rs::ops::Builder;
 use odla_rs::plan::{CallerBuffer, Input, Output};
 use odla_rs::tensor::{DType, Tensor};
 
-use crate::support::{Dice, check, compile, run};
+use crate::support::{Dice, check, compile, run, whole};
 
 /// A graph of vectors of any length.
 fn graph(
@@ -99,6 +99,13 @@ fn a_deferred_operator_is_built_for_each_value_of_its_operand() {
     check(&graph, &[inputs(&[0]), inputs(&[1]), inputs(&[0, 1]), inputs(&[0])]);
 }
 
+fn run_in_place(program: &Program, inputs: &[Input], outputs: &[Output]) -> Result<bool> {
+    let mut workspace = Workspace::default();
+    let operands = workspace.operands();
+    (*operands.0, *operands.1) = (inputs.to_vec(), outputs.to_vec());
+    program.run(&mut workspace, whole(1), &mut ())
+}
+
 #[test]
 fn outputs_may_lie_over_inputs() {
     let graph =
@@ -110,7 +117,7 @@ fn outputs_may_lie_over_inputs() {
     let inputs = buffers.map(|buffer| Input::Caller { shape: [3][..].into(), buffer });
     let outputs = buffers.map(|buffer| Output::Caller { buffer, capacity: 3 });
     let program = compile(&graph, Isa::best());
-    program.run(&inputs, &outputs, &mut Workspace::default()).unwrap();
+    run_in_place(&program, &inputs, &outputs).unwrap();
     assert_eq!((first, second), ([6.0, 5.0, 4.0], [1.0, 2.0, 3.0]));
 }
 
@@ -122,7 +129,7 @@ fn an_output_is_never_written_past_its_capacity() {
     let buffer = unsafe { CallerBuffer::new(NonNull::from(&mut memory).cast()) };
     let (input, output) =
         (Input::Owned(vector(&[1.0_f32; 3])), Output::Caller { buffer, capacity: 2 });
-    let error = program.run(&[input], &[output], &mut Workspace::default()).unwrap_err();
+    let error = run_in_place(&program, &[input], &[output]).unwrap_err();
     assert_eq!(error.to_string(), r#"output "y": the shape [3] overflows a buffer of 2 elements"#);
     assert_eq!(memory, [0.0; 3]);
 }

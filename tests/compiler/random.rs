@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use crate::backends;
 use crate::generate::{Generator, with_outliers};
 use crate::support::{Dice, check};
 
@@ -15,7 +16,7 @@ proptest! {
     })]
 
     #[test]
-    fn plans_match_the_reference_on_every_instruction_set(seed: u64, layers in 1..14_usize) {
+    fn plans_match_the_reference_on_every_instruction_set_and_beside_a_device(seed: u64, layers in 1..14_usize) {
         let (graph, [first, second]) = Generator::new(seed).grow(layers);
         let (dice, mut spoilt) = (&mut Dice::new(seed), first.clone());
         for (port, input) in graph.inputs().iter().zip(&mut spoilt) {
@@ -24,6 +25,8 @@ proptest! {
                 *input = with_outliers(input, dice);
             }
         }
-        check(&graph, &[first, second, spoilt]);
+        let runs = [first, second, spoilt];
+        check(&graph, &runs);
+        backends::check(&graph, &runs, seed);
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use odla_kernels::{Isa, Pool};
 use odla_rs::backend::cpu::Cpu;
 use odla_rs::backend::{Backend, Options};
-use odla_rs::engine::{Program, Workspace};
+use odla_rs::engine::{Extent, Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::Graph;
 use odla_rs::plan::{Input, Step, Watcher};
@@ -67,6 +67,23 @@ pub fn compile(graph: &Graph, isa: Isa) -> Program {
         .unwrap()
 }
 
+/// A workspace with these inputs, and no output bound.
+pub fn workspace_of(inputs: &[Tensor]) -> Workspace {
+    let mut workspace = Workspace::default();
+    workspace.operands().0.extend(inputs.iter().cloned().map(Input::Owned));
+    workspace
+}
+
+/// All of a program, on up to so many threads.
+pub fn whole(threads: usize) -> Extent<'static> {
+    Extent { part: 0, progress: None, threads }
+}
+
+/// The outputs of the last run.
+pub fn results_of(workspace: &Workspace) -> Vec<Tensor> {
+    (0..).map_while(|output| workspace.result(output).cloned()).collect()
+}
+
 /// The outputs of a run, and the names of its steps.
 pub fn run(
     program: &Program,
@@ -74,10 +91,10 @@ pub fn run(
     workspace: &mut Workspace,
     threads: usize,
 ) -> Result<(Vec<Tensor>, Vec<String>)> {
-    let inputs: Vec<_> = inputs.iter().cloned().map(Input::Owned).collect();
+    *workspace.operands().0 = inputs.iter().cloned().map(Input::Owned).collect();
     let mut names = Names::default();
-    program.run_watched(&inputs, &[], workspace, &mut names)?;
-    Ok(((0..).map_while(|output| workspace.output(output).cloned()).collect(), names.0))
+    program.run(workspace, whole(threads), &mut names)?;
+    Ok((results_of(workspace), names.0))
 }
 
 /// Runs `graph` on each set of inputs in turn, on every instruction set, with one thread and with

@@ -9,8 +9,8 @@ use crate::ffi::convert;
 use crate::ffi::operator::{Call, dtype, operator, operators};
 use crate::graph::primitive::Pad;
 use crate::graph::{Dim, Value};
-use crate::odla::Id;
 use crate::ops::{Layout, RoiAlign};
+use crate::session::Id;
 use crate::tensor::DType;
 
 /// For each image and class, up to `max_num_outputs` boxes that score above `score_threshold` and

@@ -12,12 +12,20 @@ use crate::backend::cpu::{CONV_KERNELS, MAX_THREADS};
 use crate::backend::{Hint, Hints, KernelHint};
 use crate::error::Result;
 use crate::formats::file::claims;
-use crate::odla::draft::Selection;
+
+/// What the build options ask of the outputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// The ids that replace the declared outputs, if there are any.
+    pub outputs: Vec<String>,
+    /// Whether every other value with an id follows them.
+    pub debug: bool,
+}
 
 /// The build options.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub(in crate::odla) struct Build {
+pub struct Build {
     pub fusing: bool,
     pub optimize_data: bool,
     debug: bool,
@@ -50,6 +58,11 @@ impl Build {
         Selection { outputs, debug: self.debug }
     }
 
+    /// Asks the same of the outputs as `other`.
+    pub fn select_as(&mut self, other: &Self) {
+        (self.outputs, self.debug) = (other.outputs.clone(), other.debug);
+    }
+
     /// Claims the cache file, if tuning uses one.
     pub fn claim_cache_file(&self) -> Result<()> {
         const ROLE: &str = "the tuning cache";
@@ -64,7 +77,7 @@ impl Build {
 /// The `tuning` section.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub(in crate::odla) struct TuningKeys {
+pub struct TuningKeys {
     pub mode: Tuning,
     #[serde(deserialize_with = "path")]
     pub cache_file: Option<PathBuf>,
@@ -73,7 +86,7 @@ pub(in crate::odla) struct TuningKeys {
 /// Where the choices for each step come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(in crate::odla) enum Tuning {
+pub enum Tuning {
     /// The kernels' formulas.
     #[default]
     Disabled,

@@ -6,13 +6,13 @@ use std::sync::{Arc, Weak};
 
 use serde::Deserialize;
 
+use super::Config;
 use super::values::{INT_MAX, Whole};
-use super::{Config, Mode};
 use crate::error::{Result, ensure, error, invalid};
 use crate::graph::Graph;
-use crate::odla::process;
 use crate::passes::FusedInto;
 use crate::plan::{self, Order, Saving, SharedArena};
+use crate::sys::Mutex;
 
 /// JSON holds every whole number up to this one exactly.
 const MAX_BUDGET: i64 = 1 << 53;
@@ -35,18 +35,18 @@ pub(super) struct Memory {
     budget_bytes: Option<Whole<0, MAX_BUDGET>>,
     swap_dir: Option<PathBuf>,
     priorities: BTreeMap<String, Whole<{ i32::MIN as i64 }, INT_MAX>>,
-    shared_arena: Option<String>,
+    pub shared_arena: Option<String>,
 }
 
 impl Config {
     /// Refuses keys that do not go together, or with `graph`, whose nodes have the caller's ids.
-    pub(in crate::odla) fn check_memory(&self, graph: &Graph) -> Result<()> {
-        let checked = self.memory.check(graph, self.mode);
+    pub fn check_memory(&self, graph: &Graph) -> Result<()> {
+        let checked = self.memory.check(graph);
         checked.map_err(|error| error.within(format_args!("{}: \"memory\"", self.origin())))
     }
 
     /// What is asked of each plan's arena.
-    pub(in crate::odla) fn memory(&self) -> plan::Memory {
+    pub fn memory(&self) -> plan::Memory {
         let Memory { strategy, budget_bytes, swap_dir, shared_arena, .. } = &self.memory;
         let saving = match (strategy, swap_dir) {
             (Strategy::None, _) => Saving::None,
@@ -55,12 +55,12 @@ impl Config {
             // A stored executable names no directory, and meets its budget without one.
             (Strategy::Dtr | Strategy::Swap, _) => Saving::Evict,
         };
-        let shared = shared_arena.as_deref().filter(|_| !self.mode.is_pipeline()).map(arena_named);
+        let shared = shared_arena.as_deref().map(arena_named);
         plan::Memory { saving, budget: budget_bytes.map(Whole::get), shared }
     }
 
     /// What is asked of the order of steps.
-    pub(in crate::odla) fn order(&self, fused_into: &FusedInto) -> Order {
+    pub fn order(&self, fused_into: &FusedInto) -> Order {
         let mut priorities = BTreeMap::new();
         for (id, &Whole(priority)) in &self.memory.priorities {
             // A node that the passes have merged into another hands its priority on.
@@ -80,15 +80,11 @@ impl Config {
 }
 
 impl Memory {
-    fn check(&self, graph: &Graph, mode: Mode) -> Result<()> {
+    fn check(&self, graph: &Graph) -> Result<()> {
         let evicts = matches!(self.strategy, Strategy::Dtr | Strategy::Swap);
         ensure!(
             !evicts || self.budget_bytes.is_some(),
             "\"dtr\" and \"swap\" need \"budget_bytes\""
-        );
-        ensure!(
-            self.shared_arena.is_none() || !mode.is_pipeline(),
-            "a pipeline works on several requests at once, so it cannot have a \"shared_arena\""
         );
         if self.strategy == Strategy::Swap {
             let path =
@@ -119,7 +115,8 @@ fn strike_ids(graph: &Graph, ids: &mut HashSet<&str>) {
 
 /// The arena with this name, which lives for as long as a computation or an executable has it.
 fn arena_named(name: &str) -> Arc<SharedArena> {
-    let arenas = &mut process::write().arenas;
+    static ARENAS: Mutex<BTreeMap<String, Weak<SharedArena>>> = Mutex::new(BTreeMap::new());
+    let mut arenas = ARENAS.lock();
     arenas.retain(|_, arena| arena.strong_count() > 0);
     arenas.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
         let arena = Arc::default();

@@ -15,39 +15,20 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-pub(super) use build::Tuning;
+pub use build::{Selection, Tuning};
 use layers::Layers;
-pub(crate) use policy::{Items, Policy};
+pub use policy::Items;
 use serde::Deserialize;
 use serde_json::Value;
 use stage_map::StageMap;
+pub use stored::machine_key;
 use values::{Count, Whole, unused};
 
 use crate::backend::cpu::MAX_THREADS;
 use crate::backend::external::registry;
 use crate::error::{Result, ensure, error, invalid};
 use crate::formats::file::claims;
-
-/// Who runs a computation's requests.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Mode {
-    /// The caller.
-    #[default]
-    Sequence,
-    /// One thread, which merges those that are waiting.
-    Parallel,
-    /// A thread for each stage.
-    Pipeline,
-    /// The same, and a caller who has set a callback does not wait.
-    PipelineAsync,
-}
-
-impl Mode {
-    fn is_pipeline(self) -> bool {
-        matches!(self, Self::Pipeline | Self::PipelineAsync)
-    }
-}
+use crate::serve::Mode;
 
 /// odla_popart has two queues. One serves for both.
 #[derive(Deserialize)]
@@ -59,7 +40,7 @@ enum QueueType {
 /// The keys. What is not given is left to an item or a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default)]
-pub(crate) struct Config {
+pub struct Config {
     #[serde(rename = "execution_mode")]
     mode: Mode,
     batches_per_step: Option<Count>,
@@ -77,7 +58,7 @@ pub(crate) struct Config {
     threads: Option<Whole<1, { MAX_THREADS as i64 }>>,
     extensions: Vec<PathBuf>,
     pub(super) embed_extensions: bool,
-    pub(super) build: build::Build,
+    pub build: build::Build,
     memory: memory::Memory,
     // These describe Graphcore's hardware and software.
     #[serde(deserialize_with = "unused")]
@@ -115,7 +96,7 @@ impl Config {
             _ => invalid!("the file cannot be read: {cause}"),
         })?;
         let empty = Self { origin: Some(origin), ..Self::default() };
-        empty.with(&json)?.load_extensions(&empty)
+        empty.with(&json)?.load_extensions(&empty, true)
     }
 
     /// This configuration, with the keys that `json` has in place of its own.
@@ -142,29 +123,15 @@ impl Config {
         self.singleton.unwrap_or(true)
     }
 
-    /// Registers the kernels of the `extensions`, unless `earlier` lists the same ones.
-    pub(super) fn load_extensions(self, earlier: &Self) -> Result<Self> {
-        if self.extensions != earlier.extensions {
-            let loaded = self.extensions.iter().try_for_each(|path| registry::load_extension(path));
-            loaded.map_err(|error| error.within("\"extensions\""))?;
+    /// Registers the kernels of the `extensions` that `earlier` lacks, if this one is `trusted`.
+    pub(super) fn load_extensions(self, earlier: &Self, trusted: bool) -> Result<Self> {
+        for path in self.extensions.iter().filter(|path| !earlier.extensions.contains(path)) {
+            let advice = "call the unsafe Computation::load_extension";
+            ensure!(trusted, "\"extensions\" would run foreign code: {advice}");
+            registry::load_extension(path).map_err(|error| error.within("\"extensions\""))?;
         }
         Ok(self)
     }
-
-    /// Stands in for [`Config::load_extensions`] in a safe function, which may run no such code.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for the Rust API"))]
-    pub fn refuse_extensions(self, earlier: &Self) -> Result<Self> {
-        ensure!(
-            self.extensions.iter().all(|path| earlier.extensions.contains(path)),
-            "\"extensions\" would run foreign code: call the unsafe Computation::load_extension"
-        );
-        Ok(self)
-    }
-}
-
-/// Loads the extensions of the environment's configuration, for a stored executable.
-pub(super) fn load_configured_extensions() -> Result<()> {
-    Config::from_environment().map(drop)
 }
 
 fn parse(json: &[u8]) -> Result<Value> {

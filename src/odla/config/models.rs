@@ -7,18 +7,13 @@ use crate::error::{Result, ensure, invalid};
 use crate::formats::file::claims;
 use crate::formats::onnx;
 use crate::graph::{Graph, Node, Port, Value};
-use crate::odla::bounds::Room;
-use crate::odla::signature::Signature;
+use crate::session::{Room, Signature};
 
 const SAVED_MODEL: &str = "odla_popart_saved.onnx";
 
 impl Config {
     /// The graph to run for the one that was built: itself, or the model of `load_onnx`.
-    pub(in crate::odla) fn graph_to_run(
-        &self,
-        built: Graph,
-        signature: &mut Signature,
-    ) -> Result<Graph> {
+    pub fn graph_to_run(&self, built: Graph, signature: &mut Signature) -> Result<Graph> {
         // Saving comes last, and so replaces neither a file that was loaded nor the tuning cache.
         claims::job(|| {
             self.build.claim_cache_file()?;

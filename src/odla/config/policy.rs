@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::Config;
 use super::values::{Count, Whole};
-use super::{Config, Mode};
 use crate::backend::Hints;
 use crate::backend::cpu;
+use crate::engine::StageSplit;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::Graph;
-use crate::odla::executor::Cuts;
+use crate::serve::{Mode, Policy};
 
 /// Each stage is a thread, and more than this would only wait for one another.
 const MAX_STAGES: usize = 64;
@@ -17,65 +18,47 @@ const DEFAULT_QUEUE_CAPACITY: usize = 1 << 20;
 
 /// The items that have a key in the configuration too.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Items {
+pub struct Items {
     pub batches_per_step: Option<usize>,
     pub processors: Option<usize>,
-}
-
-/// How a compiled computation is run.
-pub(crate) struct Policy {
-    pub(in crate::odla) mode: Mode,
-    /// The most threads that work on one request.
-    pub threads: usize,
-    /// The batches that each bound buffer holds.
-    pub batches_in_buffer: usize,
-    /// The most requests that may share a run.
-    pub merge_limit: usize,
-    pub queue_capacity: usize,
-    /// The stages, if it is a pipeline.
-    pub(in crate::odla) cuts: Option<Arc<Cuts>>,
 }
 
 /// The stage of each id, if a map gives them.
 type Stages = Option<BTreeMap<Arc<str>, usize>>;
 
-impl Policy {
-    pub(in crate::odla) fn stages(&self) -> Stages {
-        Some(self.cuts.as_ref()?.map()?.clone().into_iter().collect())
-    }
-}
-
 impl Config {
-    /// The policy for a stored graph, which has lost some ids, and so brings its `stages` along.
-    pub(in crate::odla) fn stored_policy(&self, items: Items, stages: Stages) -> Result<Policy> {
-        ensure!(![items.batches_per_step, items.processors].contains(&Some(0)), "an item is 0");
-        let mut policy = self.policy(items, &Graph::default())?;
-        if let Some((cuts, stages)) = policy.cuts.as_mut().zip(stages) {
-            *cuts = Arc::new(Cuts::mapped(stages.into_iter().collect(), MAX_STAGES));
-        }
-        Ok(policy)
+    /// The most threads that work on one request.
+    pub fn threads(&self) -> usize {
+        cpu::threads().min(self.threads.map_or(usize::MAX, Whole::get))
     }
 
-    /// The policy for `graph`, whose nodes must still have the caller's ids.
-    pub(in crate::odla) fn policy(&self, items: Items, graph: &Graph) -> Result<Policy> {
+    /// Whether it has the same pipeline map.
+    pub fn has_map_of(&self, other: &Self) -> bool {
+        self.pipeline == other.pipeline
+    }
+
+    /// The policy for `graph`. One that has lost ids to the passes may bring its `stages` along.
+    pub fn policy(&self, items: Items, graph: &Graph, stages: Stages) -> Result<Policy> {
         let in_mode = |mode, count: Option<usize>| count.filter(|_| self.mode == mode).unwrap_or(1);
-        let own = self.batches_per_step.or(self.batch_per_step);
-        if let Some((id, _)) = self.staged_nodes().next().filter(|_| !self.mode.is_pipeline()) {
+        let (own, is_pipeline) =
+            (self.batches_per_step.or(self.batch_per_step), self.mode.is_pipeline());
+        if let Some((id, _)) = self.staged_nodes().next().filter(|_| !is_pipeline) {
             let error = invalid!("a \"stage\" needs a pipeline as the \"execution_mode\"");
             return Err(Hints::blame(id, error));
         }
+        ensure!(
+            self.memory.shared_arena.is_none() || !is_pipeline,
+            "{}: a pipeline works on several requests at once, so it cannot have a \"shared_arena\"",
+            self.origin()
+        );
         Ok(Policy {
             mode: self.mode,
-            threads: cpu::threads().min(self.threads.map_or(usize::MAX, Whole::get)),
             batches_in_buffer: in_mode(Mode::Sequence, self.batches_in_buffer(items)),
             merge_limit: in_mode(Mode::Parallel, self.choose(items.batches_per_step, own)),
             queue_capacity: self.queue_capacity.map_or(DEFAULT_QUEUE_CAPACITY, Count::get),
-            cuts: self
-                .mode
-                .is_pipeline()
-                .then(|| self.cuts(items, graph))
-                .transpose()?
-                .map(Arc::new),
+            split: is_pipeline
+                .then(|| self.split(items, graph, stages).map(Arc::new))
+                .transpose()?,
         })
     }
 
@@ -97,15 +80,15 @@ impl Config {
         self.build.hints.0.iter().filter_map(|(id, hint)| Some((&**id, hint.stage?)))
     }
 
-    fn cuts(&self, items: Items, graph: &Graph) -> Result<Cuts> {
+    fn split(&self, items: Items, graph: &Graph, stages: Stages) -> Result<StageSplit> {
         let most = self.threads.map_or(MAX_STAGES, Whole::get).min(MAX_STAGES);
         let hinted: HashMap<_, _> = self.staged_nodes().collect();
         if self.pipeline.is_empty() && hinted.is_empty() {
             let stages = self.choose(items.processors, self.ipu_num).unwrap_or(2);
-            return Ok(Cuts::balanced(stages.min(most)));
+            return Ok(StageSplit { count: stages.min(most), map: None });
         }
-        let stages = self.pipeline.assign(graph, &hinted);
+        let stages = stages.map_or_else(|| self.pipeline.assign(graph, &hinted), Ok);
         let blame = format_args!("{}: \"pipeline\"", self.origin());
-        Ok(Cuts::mapped(stages.map_err(|error| error.within(blame))?, most))
+        Ok(StageSplit::mapped(stages.map_err(|error| error.within(blame))?, most))
     }
 }

@@ -81,10 +81,10 @@ impl StageMap {
         &self,
         graph: &Graph,
         hinted: &HashMap<&str, usize>,
-    ) -> Result<HashMap<Arc<str>, usize>> {
+    ) -> Result<BTreeMap<Arc<str>, usize>> {
         let argument = |port: &graph::Port| (port.value, (0, port.name.clone()));
         let mut placed: HashMap<_, _> = graph.inputs().iter().map(argument).collect();
-        let mut stages = HashMap::new();
+        let mut stages = BTreeMap::new();
         for node in graph.needed_nodes(&graph.output_values(), |_| false) {
             let operands = node.inputs.iter().filter_map(|operand| placed.get(operand));
             let Some((mut stage, operand)) = operands.max().cloned() else { continue };

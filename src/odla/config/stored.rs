@@ -3,11 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Config, Tuning, parse};
-use crate::backend::Winners;
+use crate::backend::{Tuner, Winners, cpu};
 use crate::error::{Result, ensure, invalid};
-use crate::odla::model::Model;
-use crate::odla::tuning::machine_key;
 use crate::passes::FusedInto;
+use crate::sys::machine;
 
 /// The keys that odla_popart takes from the file at its cache path.
 const EXECUTOR_KEYS: &[&str] = &[
@@ -32,7 +31,7 @@ const STORED_SECTIONS: [(&str, &[&str]); 2] = [
 
 /// How a configuration was written, and what was stored with it.
 #[derive(Clone, Debug, Default, Eq)]
-pub(in crate::odla) struct Record {
+pub struct Record {
     /// The objects that were applied, in their order. Applying them again gives the same
     /// configuration, so no key needs code to write it.
     pub(super) layers: Vec<Value>,
@@ -56,7 +55,6 @@ impl Config {
 
     /// Like [`Config::with`], for a model that has been compiled. Other keys than the executor's
     /// are refused.
-    #[cfg_attr(not(test), expect(dead_code, reason = "for loaded executables"))]
     pub fn with_executor_keys(&self, text: &[u8]) -> Result<Self> {
         let (layer, allowed) = (parse(text)?, [EXECUTOR_KEYS, POPART_KEYS].concat());
         for (key, value) in layer.as_object().into_iter().flatten() {
@@ -69,14 +67,25 @@ impl Config {
     }
 
     /// This configuration, with the executor's keys of `base` where it has none of its own.
-    pub(in crate::odla) fn over(&self, base: &Self) -> Result<Self> {
+    pub fn over(&self, base: &Self) -> Result<Self> {
         let mut layers = base.record.layers.clone();
         layers.iter_mut().for_each(|layer| keep(layer, EXECUTOR_KEYS));
         layers.extend(self.record.layers.iter().cloned());
         self.read(layers, None)
     }
 
-    /// Reads what [`Model::stored_config`] wrote.
+    /// Itself, what was fused into what, and the winners of tuning, as text.
+    pub fn to_stored(&self, fused_into: &FusedInto, tuner: Option<&Tuner>) -> String {
+        let fused_into: Value = fused_into.iter().map(|(id, into)| (&**id, &**into)).collect();
+        let mut stored = json!({"layers": self.record.layers, "heirs": fused_into});
+        if let Some(tuner) = tuner {
+            (stored["machine"], stored["winners"]) =
+                (machine_key().into(), json!(*tuner.winners()));
+        }
+        stored.to_string()
+    }
+
+    /// Reads what [`Config::to_stored`] wrote.
     pub fn from_stored(json: &[u8]) -> Result<(Self, FusedInto)> {
         const ORIGIN: &str = "the stored configuration";
         let stored = parse(json).map_err(|error| error.within(ORIGIN))?;
@@ -118,52 +127,8 @@ fn texts<'a, T: From<&'a str>>(object: &'a Value) -> impl Iterator<Item = (T, T)
     entries.filter_map(|(key, value)| Some((key.as_str().into(), value.as_str()?.into())))
 }
 
-impl Model {
-    /// The configuration that it was compiled with, what was fused into what, and its winners.
-    pub fn stored_config(&self) -> String {
-        let fused_into: Value =
-            self.provenance.fused_into.iter().map(|(id, heir)| (&**id, &**heir)).collect();
-        let mut stored = json!({"layers": self.settings.config.record.layers, "heirs": fused_into});
-        if let Some(tuner) = &self.program.options().tuner {
-            stored["machine"] = machine_key().into();
-            stored["winners"] = json!(*tuner.winners());
-        }
-        stored.to_string()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_executors_keys_are_set_after_compiling() -> Result<()> {
-        let compiled = Config::default().with(br#"{"threads": 2, "ipu_num": 3}"#)?;
-        let keys = br#"{"Execution_Mode": "parallel", "ipu_num": 4, "memory": null}"#;
-        assert_eq!(compiled.with_executor_keys(keys)?, compiled.with(keys)?);
-        let error = compiled.with_executor_keys(br#"{"threads": 1}"#).unwrap_err();
-        assert!(error.to_string().starts_with("\"threads\" cannot be set"));
-        Ok(())
-    }
-
-    #[test]
-    fn only_extensions_that_are_new_are_refused() -> Result<()> {
-        let loaded = Config::default().with(br#"{"extensions": ["a.so"]}"#)?;
-        loaded.with(br#"{"threads": 1}"#)?.refuse_extensions(&loaded)?;
-        assert!(loaded.with(br#"{"extensions": ["b.so"]}"#)?.refuse_extensions(&loaded).is_err());
-        Ok(())
-    }
-
-    #[test]
-    fn a_stored_configuration_names_no_file() -> Result<()> {
-        let stored = br#"{"layers": [
-            {"Extensions": ["a.so"], "save_model": true, "load_onnx": true, "threads": 2},
-            {"BUILD": {"fusing": false, "Graph_Dumps_Dir": "d", "tuning": {"mode": "use_cache"}}},
-            {"build": {"debug": true}, "memory": {"strategy": "swap", "swap_dir": "d"}}]}"#;
-        let left = br#"{"threads": 2, "build": {"fusing": false, "debug": true},
-            "memory": {"strategy": "swap"}}"#;
-        let (config, _) = Config::from_stored(stored)?;
-        assert_eq!(Config { origin: None, ..config }, Config::default().with(left)?);
-        Ok(())
-    }
+/// What winners are kept under. Those of another CPU or release say nothing about this one.
+pub fn machine_key() -> String {
+    let (cpu, isa) = (machine::cpu_identity(), cpu::instruction_set());
+    format!("{cpu}, {isa}, odla-rs {}", env!("CARGO_PKG_VERSION"))
 }

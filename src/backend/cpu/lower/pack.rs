@@ -78,6 +78,11 @@ pub fn pack_weights(graph: &mut Graph, chooser: Chooser) -> Result<()> {
                 else {
                     continue;
                 };
+                if let Some((kept, plain)) =
+                    options.source_weights.as_ref().zip(graph[source].constant())
+                {
+                    kept.note_packed(plain, &packed);
+                }
                 let (op, ty) = (node.op.clone(), graph[source].ty.clone());
                 let weights = graph.adopt(Fact { ty, contents: Contents::Packed(packed) });
                 variants.extend(shareable.then_some((op, hint, weights)));

@@ -1,0 +1,197 @@
+//! Programs: prepared graphs that plan themselves for the shapes of each run.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::cache::Cache;
+use super::partition::partition;
+use super::segment::{Segment, Trimmable};
+use super::wiring::{Block, Origin, Wiring, Work};
+use crate::backend::Options;
+use crate::error::{Result, error};
+use crate::graph::{Graph, Op, Port, ValueType};
+use crate::passes::{Portable, RunMode, fix_inputs};
+use crate::plan::Order;
+use crate::sys::Mutex;
+use crate::tensor::{Shape, Tensor};
+
+/// Few, since each may hold packed weights of its own.
+const CACHED_PROGRAMS: usize = 8;
+
+/// A compiled graph. Any number of threads may run it at once, each with a workspace of its own.
+#[derive(Debug)]
+pub struct Program {
+    /// Tells a workspace whether it has met this program. It is never 0.
+    pub(super) id: u64,
+    graph: Trimmable,
+    portable: Mutex<Portable>,
+    /// The name and the type of each input, and of each output.
+    pub(super) ports: [Vec<(Arc<str>, ValueType)>; 2],
+    pub(super) options: Options,
+    pub(super) wiring: Wiring,
+    /// For each block.
+    pub(super) nested: Vec<Nested>,
+}
+
+/// The programs inside a node.
+#[derive(Debug)]
+pub(super) enum Nested {
+    /// Its branches or its body, if it has any.
+    Fixed(Vec<Program>),
+    /// Those that a deferred node has built.
+    Deferred(Cache<Program>),
+}
+
+impl Nested {
+    fn of(block: &Block, options: &Options) -> Result<Self> {
+        let Work::Node(node) = &block.work else { return Ok(Self::Fixed(Vec::new())) };
+        if let Op::Deferred(op) = &node.op {
+            let operands = block.operands.iter().zip(&op.by_value);
+            let varying =
+                operands.map(|(at, &by_value)| by_value && !matches!(at, Origin::Constant(_)));
+            return Ok(Self::Deferred(Cache::new(varying.collect(), CACHED_PROGRAMS)));
+        }
+        let program = |graph: &Arc<Graph>| Program::new(graph.clone(), &[], options);
+        node.op.subgraphs().iter().map(program).collect::<Result<_>>().map(Self::Fixed)
+    }
+}
+
+impl Program {
+    /// Optimises `graph` and packs its weights.
+    pub fn compile(graph: Graph, options: &Options) -> Result<Self> {
+        let (graph, portable) = options.prepare(graph)?;
+        Ok(Self { portable: Mutex::new(portable), ..Self::new(graph.into(), &[], options)? })
+    }
+
+    /// The program of a graph that was prepared with these options, and then stored.
+    pub fn assemble(mut graph: Graph, portable: Portable, options: &Options) -> Result<Self> {
+        options.restore(&mut graph)?;
+        Ok(Self { portable: Mutex::new(portable), ..Self::new(graph.into(), &[], options)? })
+    }
+
+    fn new(graph: Arc<Graph>, cut: &[usize], options: &Options) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let wiring = Wiring::new(&graph, cut, options)?;
+        let port = |port: &Port| (port.name.clone(), graph[port.value].anonymous());
+        Ok(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            ports: [graph.inputs(), graph.outputs()].map(|all| all.iter().map(port).collect()),
+            nested: wiring
+                .blocks
+                .iter()
+                .map(|own| Nested::of(own, options))
+                .collect::<Result<_>>()?,
+            options: Options { observer: None, source_weights: None, ..options.clone() },
+            graph: Trimmable::new(graph),
+            portable: Mutex::default(),
+            wiring,
+        })
+    }
+
+    /// The program in which each input that `tensors` has an entry for is that constant, and is
+    /// folded and packed as one. Those inputs may be absent. What is packed already is shared.
+    pub fn with_constants(&self, tensors: &[Option<Tensor>]) -> Result<Self> {
+        Self::compile(fix_inputs(&*self.graph()?, tensors)?, &self.options)
+    }
+
+    /// The program for one kind of run, in which each output is computed by the part that `cut`
+    /// gives for it, or else by the last. The weights are shared.
+    pub fn derive(&self, mode: Option<RunMode>, cut: &[usize]) -> Result<Self> {
+        let graph = match (self.graph()?, mode) {
+            (whole, Some(mode)) if self.options.fusing => mode.fused(&whole)?.into(),
+            (whole, Some(mode)) => mode.of(&whole)?.into(),
+            (whole, None) => whole,
+        };
+        Self::new(graph, cut, &self.options)
+    }
+
+    /// How it was compiled.
+    pub fn options(&self) -> &Options {
+        &self.options
+    }
+
+    /// Changes what is asked of the order of steps, before anything has been planned.
+    pub fn set_order(&mut self, order: Order) {
+        self.options.order = Arc::new(order);
+    }
+
+    /// The prepared graph, unless it was trimmed. Its ports are those of the source.
+    pub fn graph(&self) -> Result<Arc<Graph>> {
+        self.graph.get()
+    }
+
+    /// What a stored executable needs besides that graph, if the program was compiled or assembled.
+    pub fn portable(&self) -> Portable {
+        self.portable.lock().clone()
+    }
+
+    /// Whether a part reads an input. The others may be absent.
+    pub fn reads(&self, part: usize, input: usize) -> bool {
+        self.wiring.readers[input] == Some(part)
+    }
+
+    /// Whether a run is one plan, so that all its steps are known before the first.
+    pub fn is_one_plan(&self) -> bool {
+        self.wiring.blocks.iter().filter(|block| !matches!(block.work, Work::Forward)).count() <= 1
+    }
+
+    /// Refuses the hints that the passes have left nothing to act on.
+    pub fn check_hints(&self) -> Result<()> {
+        let graph = self.graph()?;
+        let groups = partition(&graph, graph.needed_with_readers().0, &self.options);
+        let groups: Vec<_> = groups.iter().map(|group| &group.nodes[..]).collect();
+        self.options.hints.check_optimised(&graph, &groups)
+    }
+
+    /// Plans each segment whose shapes are the same in every run.
+    pub fn plan_ahead(&self) -> Result<()> {
+        self.wiring.blocks.iter().try_for_each(|block| match &block.work {
+            Work::Segment(segment) => segment.plan_ahead(&self.options),
+            _ => Ok(()),
+        })
+    }
+
+    /// Makes the plans that fixed shapes imply, and fails if it would still lack one to run at all.
+    pub fn expect_planned(&self) -> Result<()> {
+        self.graph().map_or(Ok(()), |_| self.plan_ahead())?;
+        let mut segments = self.wiring.blocks.iter().filter_map(first_segment);
+        match segments.all(|segment| segment.plans.latest().is_some()) {
+            true => Ok(()),
+            false => {
+                Err(error!(Failure, "its shapes are open, and none has been run or warmed up"))
+            }
+        }
+    }
+
+    /// Frees its graphs, and with them the constants that no plan reads.
+    pub fn trim(&self) {
+        self.graph.trim();
+        let _portable = std::mem::take(&mut *self.portable.lock());
+        self.wiring.blocks.iter().filter_map(first_segment).for_each(|own| own.graph.trim());
+    }
+
+    /// The shape of an output, if a plan that it has for inputs of these shapes tells it.
+    pub fn planned_shape(&self, output: usize, shapes: &[Option<Shape>]) -> Option<Shape> {
+        let result = self.wiring.outputs[output];
+        let block = &self.wiring.blocks[result.block];
+        let shape = |origin: &Origin| match origin {
+            Origin::Input(input) => shapes.get(*input)?.clone(),
+            Origin::Constant(tensor) => Some(tensor.shape().into()),
+            Origin::Result(_) => None,
+        };
+        if let Work::Forward = block.work {
+            return shape(&block.operands[result.index]);
+        }
+        let key: Vec<_> =
+            block.operands.iter().map(|at| Some((shape(at)?, None))).collect::<Option<_>>()?;
+        let plan = first_segment(block)?.plans.find(|own| own == key)?;
+        Some(plan.made.outputs()[result.index].shape.clone())
+    }
+}
+
+/// A block's segment, if the program's inputs alone choose the plan. For any other, no caller could
+/// tell which plans are yet to come.
+fn first_segment(block: &Block) -> Option<&Segment> {
+    let Work::Segment(segment) = &block.work else { return None };
+    (!block.operands.iter().any(|origin| matches!(origin, Origin::Result(_)))).then_some(segment)
+}

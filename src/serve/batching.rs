@@ -1,0 +1,120 @@
+//! The executor with one thread, and dynamic batching. It takes the requests that are waiting, and
+//! runs as one batch those that the policy and the model allow.
+
+use std::sync::Arc;
+use std::{ptr, thread};
+
+use super::profiler::Timer;
+use super::request::{Queued, Request, Service};
+use super::workers::Queue;
+use crate::engine::Merger;
+use crate::error::{Result, catching};
+use crate::plan::{Step, Watcher};
+use crate::session::{Limits, Model};
+
+/// Starts the thread.
+pub fn spawn(queue: &Arc<Queue<Queued>>, service: Arc<Service>) -> Result<()> {
+    queue.spawn("odla-executor", move |queue| {
+        let (mut merger, mut requests) = (Merger::default(), Vec::new());
+        while queue.next_batch(service.policy.merge_limit, &mut requests) {
+            requests.iter().for_each(|own| service.counters.start(own.submitted.elapsed()));
+            if requests.len() == 1 {
+                run_singly(&service, requests.drain(..));
+                continue;
+            }
+            for mut group in sort(&service, requests.drain(..)) {
+                // A batch that fails does not say whose fault that was.
+                match catching(|| run_merged(&service, &mut merger, &mut group)) {
+                    Ok(Some(outcomes)) => {
+                        service.counters.merge(group.len());
+                        group
+                            .into_iter()
+                            .zip(outcomes)
+                            .for_each(|(own, end)| service.finish(own, end));
+                    }
+                    _ => run_singly(&service, group),
+                }
+            }
+            // Clients that have their answers need a core to ask again. Without one, they stay out
+            // of the next batch, and the load settles into two batches of half the size.
+            thread::yield_now();
+        }
+    })
+}
+
+fn run_singly(service: &Service, requests: impl IntoIterator<Item = Queued>) {
+    for mut request in requests {
+        let outcome = service.run(&mut request);
+        service.finish(request, outcome.map(drop));
+    }
+}
+
+/// Groups the requests that fit together, and runs on its own each that cannot even begin.
+fn sort(service: &Service, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Queued>> {
+    let (model, mut groups) = (&*service.model, Vec::<Vec<Queued>>::new());
+    for mut queued in requests {
+        let Request { session, options, .. } = queued.client.request();
+        let mut begin = || options.limits.check().and_then(|()| session.begin(model, options, 0));
+        if options.runs_alone() || catching(&mut begin).is_err() {
+            run_singly(service, [queued]);
+            continue;
+        }
+        let (program, own) = session.prepared(model);
+        let fits = |group: &mut Vec<Queued>| {
+            let (other, first) = group[0].client.request().session.prepared(model);
+            ptr::eq(program, other) && Merger::fit_together(program, first, own)
+        };
+        match groups.iter_mut().position(fits) {
+            Some(group) => groups[group].push(queued),
+            None => groups.push(vec![queued]),
+        }
+    }
+    groups
+}
+
+/// The outcome of each request of a group, if they can be run as one batch.
+fn run_merged(
+    service: &Service,
+    merger: &mut Merger,
+    group: &mut [Queued],
+) -> Result<Option<Vec<Result<()>>>> {
+    let (model, _mode): (&Model, _) = (&service.model, group[0].float_mode.enter());
+    let (mut programs, mut runs, mut limits) = (Vec::new(), Vec::new(), Vec::new());
+    for Request { session, options, .. } in group.iter_mut().map(|own| own.client.request()) {
+        let (program, workspace) = session.prepared(model);
+        programs.push(program);
+        runs.push(workspace);
+        limits.push(&options.limits);
+    }
+    if runs.len() == 1 || merger.proof(programs[0], runs[0]).is_none() {
+        return Ok(None);
+    }
+    let watcher = &mut (WhileWanted(limits), Timer::start());
+    let outcomes = catching(|| merger.run(programs[0], &mut runs, watcher))?;
+    let deliver = |(queued, outcome): (&mut Queued, Result<()>)| {
+        let Request { session, options, .. } = queued.client.request();
+        let outcome =
+            outcome.and(options.limits.check()).and_then(|()| session.deliver(model, options));
+        session.end(model, options);
+        outcome
+    };
+    Ok(Some(group.iter_mut().zip(outcomes).map(deliver).collect()))
+}
+
+/// Ends a batch when none of its requests is wanted any more.
+struct WhileWanted<'a>(Vec<&'a Limits>);
+
+impl Watcher for WhileWanted<'_> {
+    fn before(&mut self, _: Option<&Step>) -> Result<()> {
+        // Each that has expired is dropped, so that its error is not made again at every step.
+        while let [.., last] = self.0[..]
+            && let Err(error) = last.check()
+        {
+            self.0.pop();
+            if self.0.is_empty() {
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,154 @@
+//! The front of an executor: it runs a request at once, or queues it.
+
+use std::mem;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Instant;
+
+use crossbeam_channel::Sender;
+
+use super::handshake::{Patience, Refusal};
+use super::profiler::Timer;
+use super::request::{Client, Mode, Policy, Queued, Request, Service};
+use super::workers::{Queue, Workers, in_callback};
+use super::{batching, pipeline};
+use crate::engine::Merger;
+use crate::error::{Error, Result, error, invalid};
+use crate::session::Model;
+use crate::sys::FloatMode;
+
+/// Warming up plans for no more batch sizes than this, so that the plan cache has room for others.
+const WARM_BATCHES: usize = 16;
+
+/// Takes requests to one model. Its threads start with the first that is queued.
+pub struct Executor {
+    service: Arc<Service>,
+    workers: Workers<Queued>,
+}
+
+/// The client for a caller who waits.
+struct Waiting(Request, Sender<(Request, Result<()>)>);
+
+impl Client for Waiting {
+    fn request(&mut self) -> &mut Request {
+        &mut self.0
+    }
+
+    fn done(self: Box<Self>, outcome: Result<()>) {
+        // The caller does not leave before it is told.
+        drop(self.1.send((self.0, outcome)));
+    }
+}
+
+impl Executor {
+    pub fn new(model: Arc<Model>, policy: Policy) -> Self {
+        let service = Arc::new(Service { model, policy, counters: Default::default() });
+        Self { service, workers: Workers::default() }
+    }
+
+    /// Carries out a request as the mode says, and waits for it.
+    #[inline]
+    pub fn run(&self, request: &mut Request) -> Result<()> {
+        // A callback would wait for its own thread.
+        if self.policy.mode == Mode::Sequence || in_callback() {
+            return request
+                .session
+                .run(&self.model, &mut request.options, Timer::start())
+                .map(drop);
+        }
+        let (caller, reply) = crossbeam_channel::bounded(1);
+        let outcome;
+        (*request, outcome) = match self.submit(Waiting(mem::take(request), caller)) {
+            Ok(()) => reply.recv().map_err(|_| error!(Internal, "the request was lost"))?,
+            Err((refused, error)) => (refused.0, Err(error)),
+        };
+        outcome
+    }
+
+    /// Starts a request in the background, or gives its client back with the reason.
+    pub fn submit<C: Client>(&self, mut client: C) -> Result<(), (C, Error)> {
+        let queue = match self.queue() {
+            Ok(queue) => queue,
+            Err(error) => return Err((client, error)),
+        };
+        let (submitted, float_mode, request) =
+            (Instant::now(), FloatMode::of_host(), client.request());
+        let give_up = request.queue_timeout.and_then(|time| submitted.checked_add(time));
+        let patience = match in_callback() {
+            true => Patience::Overdraw,
+            false => {
+                Patience::Until(give_up.into_iter().chain(request.options.limits.deadline).min())
+            }
+        };
+        self.counters.submit();
+        let accept = |client| Queued { client: Box::new(client), submitted, float_mode };
+        queue.send(client, accept, patience).map_err(|(mut client, refusal)| {
+            self.counters.refuse();
+            let error = match (refusal, client.request().options.limits.check()) {
+                (Refusal::Closed, _) => closed(),
+                (_, Err(late)) => late,
+                _ => error!(Busy, "the queue is full: it holds {}", self.policy.queue_capacity),
+            };
+            (client, error)
+        })
+    }
+
+    fn queue(&self) -> Result<Arc<Queue<Queued>>> {
+        let spawn = |queue: &_| match &self.policy.split {
+            Some(split) => pipeline::spawn(queue, self.service.clone(), split.clone()),
+            None => batching::spawn(queue, self.service.clone()),
+        };
+        self.workers.queue(self.policy.queue_capacity, spawn)?.ok_or_else(closed)
+    }
+
+    /// Does beforehand what would slow down the first request with the session's shapes: starts the
+    /// threads, makes the plans and touches the memory. No bound output is written.
+    pub fn warm_up(&self, Request { session, options, .. }: &mut Request) -> Result<()> {
+        if self.policy.mode != Mode::Sequence {
+            self.queue()?;
+        }
+        session.rehearse(&self.model, options, Timer::start())?;
+        if self.policy.merge_limit > 1 && !options.runs_alone() {
+            session.begin(&self.model, options, 0)?;
+            let (program, workspace) = session.prepared(&self.model);
+            Merger::default().plan_ahead(
+                program,
+                workspace,
+                self.policy.merge_limit.min(WARM_BATCHES),
+            );
+            session.end(&self.model, options);
+        }
+        Ok(())
+    }
+
+    /// Refuses further requests, and waits for those accepted and for their clients. From a
+    /// callback it does not wait. Dropping it does the same.
+    pub fn shut_down(&self) {
+        self.workers.close();
+    }
+}
+
+/// A clone has the same model and policy, and a queue of its own.
+impl Clone for Executor {
+    fn clone(&self) -> Self {
+        Self::new(self.model.clone(), self.policy.clone())
+    }
+}
+
+impl Deref for Executor {
+    type Target = Service;
+
+    fn deref(&self) -> &Service {
+        &self.service
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        self.shut_down();
+    }
+}
+
+fn closed() -> Error {
+    invalid!("the request came too late: what it was to run is being destroyed or configured")
+}

@@ -1,0 +1,28 @@
+//! Executors: what takes a request to its model, on the caller's thread or on threads of its own.
+//!
+//! ```text
+//! client --> Executor --> Queue + Handshake --> batching | pipeline --> client
+//! ```
+//!
+//! docs/executors.md describes the modes.
+
+mod batching;
+mod counters;
+mod executor;
+mod handshake;
+mod pipeline;
+pub mod profiler;
+mod request;
+mod tasks;
+mod workers;
+
+pub use counters::Counters;
+pub use executor::Executor;
+pub use request::{Client, Mode, Policy, Request};
+pub use tasks::Tasks;
+pub use workers::{as_callback, in_callback};
+
+/// Loom puts its own in the place of these, to check the handshake.
+mod sync {
+    pub use std::sync::{Condvar, Mutex, MutexGuard};
+}

@@ -1,0 +1,128 @@
+//! The caller's buffers, which are laid out as C has them: a string is a pointer.
+
+#![expect(unsafe_code, reason = "reads and writes the caller's buffers")]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use crate::error::{Result, ensure, invalid};
+use crate::plan::CallerBuffer;
+use crate::tensor::{DType, Tensor, shape, try_collect, try_concat};
+
+/// The address of a dense tensor in the caller's memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct CallerMemory(*mut c_void);
+
+// SAFETY: the caller lends the buffer to a call or request, whichever thread carries it out.
+unsafe impl Send for CallerMemory {}
+
+impl CallerMemory {
+    /// # Safety
+    /// `address` is NULL or, whenever the result is used, valid for as many elements as the value
+    /// that it goes with has. It is writable if it is to receive them.
+    pub unsafe fn new(address: *const c_void) -> Self {
+        Self(address.cast_mut())
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    /// The next batch of a buffer that holds several, each of so many elements.
+    pub(super) fn after(self, dtype: DType, elements: usize) -> Self {
+        let size = if dtype == DType::Str { size_of::<*const c_char>() } else { dtype.size() };
+        if self.is_null() {
+            self
+        } else {
+            Self(self.0.wrapping_byte_add(elements.wrapping_mul(size)))
+        }
+    }
+
+    /// The buffer for a program to use in place, unless it is NULL or holds strings.
+    #[inline]
+    pub(super) fn in_place(self, dtype: DType) -> Result<Option<CallerBuffer>> {
+        if dtype == DType::Str {
+            return Ok(None);
+        }
+        let aligned = self.0.addr() & (dtype.size() - 1) == 0;
+        ensure!(aligned, "the address {:p} is not aligned for {dtype}", self.0);
+        // SAFETY: the promise made to `new`.
+        Ok(NonNull::new(self.0.cast()).map(|address| unsafe { CallerBuffer::new(address) }))
+    }
+
+    /// Refuses NULL, unless there are no elements to hold.
+    pub fn expect_room(self, elements: usize) -> Result<()> {
+        ensure!(elements == 0 || !self.is_null(), "expected {elements} elements, found NULL");
+        Ok(())
+    }
+
+    /// A copy of the buffer's elements.
+    pub fn read(self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let len = shape::element_count(shape)?;
+        self.expect_room(len)?;
+        match dtype {
+            _ if len == 0 => Tensor::zeros(dtype, shape),
+            DType::Str => {
+                Tensor::from_strings(shape, try_collect((0..len).map(|at| self.read_string(at)))?)
+            }
+            // SAFETY: the promise made to `new`.
+            _ => Tensor::from_bytes(dtype, shape, unsafe {
+                slice::from_raw_parts(self.0.cast(), len * dtype.size())
+            }),
+        }
+    }
+
+    /// Fills `bytes` from the start of a buffer of numbers, which is NULL only if there are none.
+    pub(super) fn copy_to(self, bytes: &mut [u8]) {
+        if !self.is_null() {
+            // SAFETY: the promise made to `new`.
+            unsafe { ptr::copy(self.0.cast(), bytes.as_mut_ptr(), bytes.len()) };
+        }
+    }
+
+    fn read_string(self, index: usize) -> Result<String> {
+        // SAFETY: the promise made to `new`.
+        let text = unsafe { self.0.cast::<*const c_char>().add(index).read_unaligned() };
+        ensure!(!text.is_null(), "string {index} is NULL");
+        // SAFETY: an element of a buffer of strings is a C string.
+        let text = unsafe { CStr::from_ptr(text) }.to_str();
+        try_concat(&[text.map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))?])
+    }
+
+    /// Copies a tensor into the buffer. Strings are written as pointers into `texts`.
+    pub fn write(self, tensor: &Tensor, texts: &Texts) -> Result<()> {
+        self.expect_room(tensor.len())?;
+        for (index, text) in texts.of(tensor)?.iter().enumerate() {
+            // SAFETY: the promise made to `new`.
+            unsafe {
+                self.0.cast::<*const c_char>().add(index).write_unaligned(text.as_ptr().cast())
+            };
+        }
+        let bytes = tensor.bytes();
+        if !bytes.is_empty() {
+            // SAFETY: the promise made to `new`.
+            unsafe { ptr::copy(bytes.as_ptr(), self.0.cast(), bytes.len()) };
+        }
+        Ok(())
+    }
+}
+
+/// The strings of one tensor as C strings, made when first asked for and valid until this is gone.
+#[derive(Default)]
+pub struct Texts(std::cell::OnceCell<Vec<String>>);
+
+impl Texts {
+    /// Whether the caller has pointers to any.
+    pub fn are_given(&self) -> bool {
+        self.0.get().is_some_and(|texts| !texts.is_empty())
+    }
+
+    fn of(&self, tensor: &Tensor) -> Result<&[String]> {
+        if let Some(texts) = self.0.get() {
+            return Ok(texts);
+        }
+        let texts = try_collect(tensor.strings().iter().map(|text| try_concat(&[text, "\0"])))?;
+        Ok(self.0.get_or_init(|| texts))
+    }
+}

@@ -1,0 +1,106 @@
+//! A compiled graph with its ports, its variables and its static arguments.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::id::Id;
+use super::memory::CallerMemory;
+use super::signature::{Port, Side, Signature};
+use super::statics::{Statics, argument_index};
+use super::variables::Variables;
+use crate::engine::Program;
+use crate::error::{Result, error, invalid};
+use crate::formats::Constants;
+use crate::passes::{RunMode, knows_training};
+use crate::sys::Mutex;
+use crate::tensor::Tensor;
+
+/// What sessions run. Any number may run it at once.
+pub struct Model {
+    /// Sessions keep this, and so do not keep the weights alive.
+    pub signature: Arc<Signature>,
+    /// It has the work of every kind of run. Only a plain model runs it as it is.
+    pub program: Arc<Program>,
+    /// If there are variables or dropout.
+    pub(super) variables: Option<Variables>,
+    statics: Mutex<Arc<Statics>>,
+    is_plain: AtomicBool,
+}
+
+impl Model {
+    pub fn new(signature: Signature, program: Program) -> Result<Self> {
+        let graph = program.graph()?;
+        let variables = knows_training(&graph).then(|| Variables::of(&graph)).transpose()?;
+        let (is_plain, statics) = (variables.is_none().into(), Mutex::default());
+        Ok(Self {
+            signature: signature.into(),
+            program: program.into(),
+            variables,
+            statics,
+            is_plain,
+        })
+    }
+
+    /// Whether it neither knows training nor has static arguments, so that a run takes no lock.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.is_plain.load(Ordering::Acquire)
+    }
+
+    /// The latest static arguments.
+    pub fn statics(&self) -> Arc<Statics> {
+        self.statics.lock().clone()
+    }
+
+    /// The same, but for the arguments that `constants` names.
+    pub fn statics_with(&self, constants: &Arc<Constants>) -> Result<Arc<Statics>> {
+        self.statics().overlay(&self.signature.arguments, constants)
+    }
+
+    /// Makes an argument static, with a copy of `elements`, for the requests that start later.
+    pub fn set_static(&self, id: &Id, elements: CallerMemory) -> Result<()> {
+        // A trimmed model cannot be compiled for other elements.
+        self.program.graph()?;
+        let index = argument_index(&self.signature.arguments, id)?;
+        let port @ Port { ty, .. } = &self.signature.arguments[index];
+        let shape = ty.known_shape().ok_or_else(|| invalid!("expected a fixed shape, found {ty}"));
+        let tensor = shape.and_then(|shape| elements.read(ty.dtype, &shape));
+        self.replace_static(index, tensor.map_err(|error| port.blame(Side::Argument, error))?)
+    }
+
+    /// Makes the argument with this index static.
+    pub fn replace_static(&self, index: usize, tensor: Tensor) -> Result<()> {
+        let mut latest = self.statics.lock();
+        let next = Arc::new(latest.with(&self.signature.arguments, index, tensor)?);
+        let _earlier = mem::replace(&mut *latest, next);
+        self.is_plain.store(false, Ordering::Release);
+        // Freeing its weights takes time, which runs need not wait for.
+        drop(latest);
+        Ok(())
+    }
+
+    /// The program for inference, with the latest static arguments.
+    pub fn inference(&self) -> Result<Arc<Program>> {
+        let mode = self.variables.as_ref().map(|_| RunMode::Inference);
+        self.statics().program(&self.program, (mode, None))
+    }
+
+    /// Calls `read` while no training step can change the variables.
+    pub fn between_steps<T>(&self, read: impl FnOnce() -> T) -> T {
+        let _pause = self.variables.as_ref().map(|variables| variables.pause.lock());
+        read()
+    }
+
+    /// Frees what only compiling and planning need.
+    pub fn trim(&self) -> Result<()> {
+        if self.variables.is_some() {
+            return Err(error!(Failure, "a model with variables or dropout needs its graph"));
+        }
+        let program = self.inference()?;
+        program.expect_planned()?;
+        program.trim();
+        self.program.trim();
+        Ok(())
+    }
+}

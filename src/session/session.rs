@@ -1,0 +1,280 @@
+//! A session: one caller's bindings, shapes and working memory, for whichever model it runs.
+
+use std::sync::{Arc, Weak};
+
+use super::bindings::{Bindings, Name};
+use super::id::Id;
+use super::memory::{CallerMemory, Texts};
+use super::model::Model;
+use super::options::RunOptions;
+use super::shapes::Shapes;
+use super::signature::{Port, PortKey, Room, Side, Signature};
+use super::statics::Statics;
+use super::target::Target;
+use crate::engine::{Extent, Listener, Program, Workspace};
+use crate::error::{Result, catching, ensure, error, invalid};
+use crate::graph::ValueType;
+use crate::plan::{Input, Output, Watcher};
+use crate::tensor::{Shape, Tensor};
+
+#[derive(Default)]
+pub struct Session {
+    bindings: [Bindings; 2],
+    /// Tells whether any live model has a port with an id. Without it, all bindings by id are kept.
+    pub has_port: Option<fn(Side, &Id) -> bool>,
+    shapes: Shapes,
+    /// Each with the key of the output that it waits for.
+    listeners: Vec<(Weak<()>, Listener)>,
+    /// The ports of the model that it last ran.
+    signature: Option<Arc<Signature>>,
+    /// The static arguments and the program of a run that has begun, unless its model is plain.
+    statics: Option<Arc<Statics>>,
+    program: Option<Arc<Program>>,
+    pub workspace: Workspace,
+    /// Whether the workspace's operands still are what the bindings and the shapes stand for.
+    is_prepared: bool,
+    /// Whether it holds the results of a run, with the shapes that are still set.
+    has_results: bool,
+    /// The strings of each output, as the caller was given them.
+    texts: Vec<Texts>,
+    /// The same for the batches before the last, if the buffers hold several.
+    earlier_texts: Vec<Texts>,
+}
+
+impl Session {
+    #[inline]
+    pub fn bind(&mut self, side: Side, name: &Name, target: Target) {
+        let is_in_use = |id: &Id| self.has_port.is_none_or(|has_port| has_port(side, id));
+        self.is_prepared &= !self.bindings[side as usize].bind(name, target, is_in_use);
+    }
+
+    /// Sets the first size of each argument that leaves it open.
+    pub fn set_batch(&mut self, batch: usize) {
+        if self.shapes.set_batch(batch) {
+            (self.has_results, self.is_prepared) = (false, false);
+        }
+    }
+
+    /// Sets the shape of the argument with this key and type.
+    pub fn set_shape(&mut self, key: &PortKey, ty: &ValueType, shape: Shape) -> Result<()> {
+        ensure!(ty.admits(&shape), "expected the shape of {ty}, found {:?}", &*shape);
+        if self.shapes.set(key, ty, shape) {
+            (self.has_results, self.is_prepared) = (false, false);
+        }
+        Ok(())
+    }
+
+    pub fn shapes(&self) -> &Shapes {
+        &self.shapes
+    }
+
+    /// Says who is told when an output is ready.
+    pub fn listen(&mut self, output: &PortKey, listener: Option<Listener>) {
+        self.listeners.retain(|(key, _)| key.strong_count() > 0 && !key.ptr_eq(&output.watch()));
+        self.listeners.extend(listener.map(|listener| (output.watch(), listener)));
+        self.is_prepared = false;
+    }
+
+    /// A session with the same bindings and shapes, and memory of its own.
+    pub(super) fn sibling(&self) -> Self {
+        let (bindings, shapes) = (self.bindings.clone(), self.shapes.clone());
+        Self { bindings, shapes, workspace: self.workspace.fresh(), ..Self::default() }
+    }
+
+    /// Runs `model` on the calling thread. It gives `false` if a stage of a pipeline is left to run.
+    /// A panic fails this run alone.
+    pub fn run(
+        &mut self,
+        model: &Model,
+        options: &mut RunOptions,
+        mut watcher: impl Watcher,
+    ) -> Result<bool> {
+        self.earlier_texts.clear();
+        let outcome = catching(|| {
+            for batch in 0..=options.further_batches {
+                options.limits.check()?;
+                let mut update = model.variables.as_ref().and_then(|all| all.begin_update(options));
+                if options.progress.as_ref().is_none_or(|progress| progress.stage == 0) {
+                    self.begin(model, options, batch)?;
+                }
+                if let Some(update) = &mut update {
+                    update.add_outputs(self.workspace.operands().1)?;
+                }
+                let (part, threads) = (options.part_index(), options.threads.unwrap_or(usize::MAX));
+                let extent = Extent { part, progress: options.progress.as_mut(), threads };
+                let (program, workspace) = self.prepared(model);
+                if !program.run(workspace, extent, &mut (&options.limits, &mut watcher))? {
+                    return Ok(false);
+                }
+                self.deliver(model, options)?;
+                update.into_iter().for_each(|update| update.commit(self.workspace.inputs()));
+            }
+            Ok(true)
+        });
+        if !matches!(outcome, Ok(false)) {
+            self.end(model, options);
+        }
+        outcome
+    }
+
+    /// The program and the workspace of a run that has begun.
+    #[inline]
+    pub fn prepared<'a>(&'a mut self, model: &'a Model) -> (&'a Program, &'a mut Workspace) {
+        (self.program.as_ref().unwrap_or(&model.program), &mut self.workspace)
+    }
+
+    /// Chooses the program, and turns the bindings into its operands for one batch.
+    #[inline]
+    pub fn begin(&mut self, model: &Model, options: &RunOptions, batch: usize) -> Result<()> {
+        let is_known =
+            self.signature.as_ref().is_some_and(|own| Arc::ptr_eq(own, &model.signature));
+        let is_special =
+            options.part.is_some() || options.statics.is_some() || options.is_rehearsal;
+        let is_plain = model.is_plain() && !is_special && options.further_batches == 0;
+        self.has_results = false;
+        if !(self.is_prepared && is_plain && is_known) {
+            self.is_prepared = false;
+            if !is_known {
+                (self.signature, self.statics) = (Some(model.signature.clone()), None);
+                self.workspace = self.workspace.fresh();
+                self.bindings.iter_mut().for_each(|side| side.targets.clear());
+            }
+            self.bindings[0].route(&model.signature.arguments);
+            self.bindings[1].route(&model.signature.outputs);
+            match batch {
+                0 if is_plain => (self.statics, self.program) = (None, None),
+                0 => self.choose_program(model, options)?,
+                _ => self.skip_batch(&model.signature)?,
+            }
+            self.is_prepared = self.prepare(model, options)? && is_plain;
+        }
+        Ok(())
+    }
+
+    fn choose_program(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
+        let earlier = self.statics.take().filter(|_| options.part_index() > 0);
+        let statics = options.statics.clone().or(earlier).unwrap_or_else(|| model.statics());
+        let mode = model.variables.as_ref().map(|all| all.mode(options, &self.bindings[1].targets));
+        let cut = options.part.as_ref().map(|part| part.cut.clone());
+        self.program = Some(statics.program(&model.program, (mode, cut))?);
+        self.statics = Some(statics).filter(|statics| !statics.tensors.is_empty());
+        Ok(())
+    }
+
+    /// Moves each buffer on, past the elements of the last run.
+    fn skip_batch(&mut self, Signature { arguments, outputs }: &Signature) -> Result<()> {
+        self.earlier_texts.try_reserve(self.texts.len())?;
+        self.earlier_texts.extend(self.texts.drain(..).filter(Texts::are_given));
+        let count = |shape: &[usize]| shape.iter().product();
+        let read = arguments.iter().zip(self.workspace.inputs()).zip(&mut self.bindings[0].targets);
+        for ((port, input), target) in read.filter(|((_, x), _)| !matches!(x, Input::Absent)) {
+            let skipped = target.skip(port.ty.dtype, count(input.shape()));
+            skipped.map_err(|error| port.blame(Side::Argument, error))?;
+        }
+        for (index, (port, target)) in outputs.iter().zip(&mut self.bindings[1].targets).enumerate()
+        {
+            let elements = match port.room {
+                Room::AtMost(elements) => elements,
+                _ => self.workspace.result_shape(index).map_or(0, count),
+            };
+            target
+                .skip(port.ty.dtype, elements)
+                .map_err(|error| port.blame(Side::Output, error))?;
+        }
+        Ok(())
+    }
+
+    /// Fills in the operands, and says whether they can serve the next run too.
+    fn prepare(&mut self, model: &Model, options: &RunOptions) -> Result<bool> {
+        let Self { bindings: [read, written], shapes, statics, program, workspace, .. } = self;
+        let Signature { arguments, outputs: ports } = &*model.signature;
+        shapes.expect_batch_applies(arguments)?;
+        workspace.listeners.clear();
+        for (key, listener) in self.listeners.iter().filter(|_| !options.is_rehearsal) {
+            let index = ports.iter().position(|port| port.key.watch().ptr_eq(key));
+            workspace.listeners.extend(index.map(|index| (index, listener.clone())));
+        }
+        let ((inputs, outputs), mut is_lasting) = (workspace.operands(), true);
+        inputs.resize(arguments.len(), Input::Absent);
+        for (index, (port, target)) in arguments.iter().zip(&read.targets).enumerate() {
+            let part = options.part.as_ref().zip(program.as_ref());
+            let is_read = part.is_none_or(|(part, program)| program.reads(part.index, index));
+            let blame = |error| port.blame(Side::Argument, error);
+            if !is_read || statics.as_ref().is_some_and(|statics| statics.has(index)) {
+                inputs[index] = Input::Absent;
+            } else if options.is_rehearsal && !target.is_bound() {
+                let shape = shapes.next(port).map_err(blame)?;
+                inputs[index] = Input::Owned(Tensor::zeros(port.ty.dtype, &shape)?);
+            } else {
+                is_lasting &= target.read(port, shapes, &mut inputs[index]).map_err(blame)?;
+            }
+        }
+        model.variables.iter().for_each(|variables| variables.add_inputs(inputs));
+        outputs.clear();
+        for (port, target) in ports.iter().zip(&written.targets).filter(|_| !options.is_rehearsal) {
+            outputs.push(target.output(port).map_err(|error| port.blame(Side::Output, error))?);
+        }
+        Ok(is_lasting)
+    }
+
+    /// Copies out the results that a run could not write in place.
+    #[inline]
+    pub fn deliver(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
+        let ports = model.signature.outputs.iter().zip(self.workspace.outputs());
+        self.texts.clear();
+        for (index, ((port, output), target)) in ports.zip(&self.bindings[1].targets).enumerate() {
+            self.texts.push(Texts::default());
+            let is_own = || options.part.as_ref().is_none_or(|part| part.cut[index] == part.index);
+            if *output == Output::Unbound && target.is_bound() && is_own() {
+                let written = target.write(port, self.result(index)?, &self.texts[index]);
+                written.map_err(|error| port.blame(Side::Output, error))?;
+            }
+        }
+        self.has_results = !options.is_rehearsal;
+        Ok(())
+    }
+
+    /// Lets go of what belongs to the model, so that an idle session keeps no weights alive. Only
+    /// static arguments stay for a part that is yet to come.
+    #[inline]
+    pub fn end(&mut self, model: &Model, options: &RunOptions) {
+        if self.program.take().is_some() {
+            self.statics.take_if(|_| options.is_last_part());
+            self.workspace.operands().0.truncate(model.signature.arguments.len());
+        }
+        if options.further_batches > 0 {
+            self.bindings.iter_mut().for_each(|side| side.targets.clear());
+        }
+    }
+
+    /// The ports of the model that it last ran.
+    pub fn signature(&self) -> Option<&Signature> {
+        self.signature.as_deref()
+    }
+
+    /// An output that a successful run left unbound.
+    pub fn result(&self, index: usize) -> Result<&Tensor> {
+        self.workspace.result(index).ok_or_else(|| error!(Internal, "the run lost output {index}"))
+    }
+
+    /// The place of an output among those of the last run, and its shape, if its result is here.
+    pub fn find_result(&self, key: &PortKey) -> Result<(usize, &[usize]), &'static str> {
+        let signature = self.signature().filter(|_| self.has_results);
+        let found = signature.and_then(|own| Some((own.index(Side::Output, key)?, own)));
+        let (index, signature) = found.ok_or(" since it last failed or was given a shape")?;
+        let Port { ty, .. } = &signature.outputs[index];
+        // A gradient that inference skipped is an empty tensor of another type.
+        let is_real = self.workspace.result(index).is_none_or(|tensor| tensor.dtype() == ty.dtype);
+        let shape = self.workspace.result_shape(index).filter(|_| is_real);
+        Ok((index, shape.ok_or(": bind it, or run in training")?))
+    }
+
+    /// Copies out an output that the last run left unbound.
+    pub fn read(&self, key: &PortKey, id: &Id, memory: CallerMemory) -> Result<()> {
+        let missing = |why| invalid!("the context has not computed {id}{why}");
+        let (index, _) = self.find_result(key).map_err(missing)?;
+        let is_unbound = self.workspace.outputs()[index] == Output::Unbound;
+        ensure!(is_unbound, "the output {id} was bound, so its elements are in that buffer alone");
+        memory.write(self.result(index)?, &self.texts[index])
+    }
+}

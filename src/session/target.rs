@@ -1,0 +1,130 @@
+//! What can be bound to a port, and how a run reads or writes it.
+
+use std::sync::Arc;
+
+use super::memory::{CallerMemory, Texts};
+use super::shapes::Shapes;
+use super::signature::{Port, Room};
+use crate::error::{Result, ensure, invalid};
+use crate::plan::{Input, Output};
+use crate::tensor::{DType, Tensor, shape};
+
+/// A tensor whose elements may be replaced between two runs.
+pub trait Cell: Send + Sync {
+    fn load(&self) -> Result<Tensor>;
+    fn store(&self, tensor: &Tensor) -> Result<()>;
+}
+
+/// Where an argument's elements are, or where an output's go.
+#[derive(Clone, Default)]
+pub enum Target {
+    #[default]
+    Unbound,
+    /// A buffer, with its number of elements if the port does not imply that.
+    Memory(CallerMemory, Option<usize>),
+    /// The first `count` elements of an argument. The others repeat the last, or else are zeros.
+    Partial {
+        memory: CallerMemory,
+        count: usize,
+        repeats_last: bool,
+    },
+    Tensor(Tensor),
+    Cell(Arc<dyn Cell>),
+}
+
+impl Target {
+    pub(super) fn is_bound(&self) -> bool {
+        !matches!(self, Self::Unbound)
+    }
+
+    /// Whether what was prepared for `other` serves for this one in every later run.
+    #[inline]
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Unbound, Self::Unbound) => true,
+            (Self::Memory(a, a_len), Self::Memory(b, b_len)) => (a, a_len) == (b, b_len),
+            (Self::Tensor(a), Self::Tensor(b)) => a.is_clone_of(b),
+            _ => false,
+        }
+    }
+
+    /// Makes `input` what it stands for. It gives `false` for a copy, whose source may change.
+    #[inline]
+    pub(super) fn read(&self, port: &Port, shapes: &Shapes, input: &mut Input) -> Result<bool> {
+        let (dtype, shape) = (port.ty.dtype, || shapes.next(port));
+        let tensor = match *self {
+            Self::Unbound => return Err(invalid!("nothing is bound to it")),
+            Self::Memory(memory, _) if let Some(buffer) = memory.in_place(dtype)? => {
+                *input = Input::Caller { shape: shape()?, buffer };
+                return Ok(true);
+            }
+            Self::Memory(memory, _) => memory.read(dtype, &shape()?)?,
+            Self::Partial { memory, count, repeats_last } => {
+                let shape = shape()?;
+                let most = shape::element_count(&shape)?;
+                ensure!(
+                    count <= most,
+                    "expected up to {most} elements for {shape:?}, found {count}"
+                );
+                let mut whole = std::mem::replace(input, Input::Absent).into_tensor()?;
+                let (given, rest) =
+                    whole.overwrite(dtype, &shape)?.split_at_mut(count * dtype.size());
+                memory.copy_to(given);
+                match given.rchunks_exact(dtype.size()).next().filter(|_| repeats_last) {
+                    Some(last) => {
+                        rest.chunks_exact_mut(last.len()).for_each(|to| to.copy_from_slice(last))
+                    }
+                    None => rest.fill(0),
+                }
+                whole
+            }
+            Self::Tensor(ref tensor) => tensor.clone(),
+            Self::Cell(ref cell) => cell.load()?,
+        };
+        ensure!(tensor.dtype() == dtype, "expected {dtype}, found {}", tensor.dtype());
+        port.admit(tensor.shape())?;
+        *input = Input::Owned(tensor);
+        Ok(matches!(self, Self::Tensor(_)))
+    }
+
+    /// Where a run writes the output of `port`: in place, or into the workspace.
+    #[inline]
+    pub(super) fn output(&self, port: &Port) -> Result<Output> {
+        let Self::Memory(memory, len) = *self else { return Ok(Output::Unbound) };
+        let capacity = match len.map_or(port.room, Room::AtMost) {
+            Room::Enough => usize::MAX,
+            Room::AtMost(elements) => elements,
+            Room::Unknown => {
+                return Err(invalid!(
+                    "its size depends on the data and has no declared bound, so leave it unbound \
+                     and read it with odla_GetRuntimeValueType and odla_GetValueData"
+                ));
+            }
+        };
+        let buffer = memory.in_place(port.ty.dtype)?;
+        Ok(buffer.map_or(Output::Unbound, |buffer| Output::Caller { buffer, capacity }))
+    }
+
+    /// Takes a result that the run could not write in place.
+    pub(super) fn write(&self, port: &Port, result: &Tensor, texts: &Texts) -> Result<()> {
+        match self {
+            Self::Cell(cell) => cell.store(result),
+            Self::Memory(memory, len) => {
+                len.map_or(port.room, Room::AtMost).expect(result.len())?;
+                memory.write(result, texts)
+            }
+            _ => Err(invalid!("only an argument can be partial")),
+        }
+    }
+
+    /// Moves a buffer on to its next batch.
+    pub(super) fn skip(&mut self, dtype: DType, elements: usize) -> Result<()> {
+        let problem = "its binding holds one batch: ODLA_BATCHES_PER_STEP needs a buffer";
+        match self {
+            Self::Unbound => {}
+            Self::Memory(memory, None) => *memory = memory.after(dtype, elements),
+            _ => return Err(invalid!("{problem}")),
+        }
+        Ok(())
+    }
+}
