@@ -1,24 +1,24 @@
 //! Optimised plans against the reference evaluator.
 
-mod api;
+mod axis_kernels;
 mod backends;
+mod build_options;
+mod dynamic_batching;
 mod elementwise;
+mod execution;
 mod executors;
 mod expected;
+mod fusion;
 mod generate;
 mod gradients;
-mod lines;
-mod memory;
-mod merging;
-mod options;
+mod half_weights;
+mod memory_planning;
 mod pipeline_stages;
-mod plans;
 mod portable_graph;
-mod precision;
-mod programs;
 mod quantized;
-mod random;
+mod random_graphs;
 mod reference_device;
-mod statics;
-mod stored;
+mod rust_api;
+mod static_arguments;
+mod stored_executables;
 mod support;
