@@ -9,7 +9,7 @@ use odla_rs::graph::{Contents, Fact, Graph, Op, Value, ValueType};
 use odla_rs::ops::{Builder, Layout, Quantization};
 use odla_rs::tensor::{DType, Shape, Tensor};
 
-use crate::stored::{image, open, results, store};
+use crate::stored_executables::{image, open, results, store};
 use crate::support::{Dice, cpu};
 
 /// A model, and the inputs of one run.
