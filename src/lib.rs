@@ -24,8 +24,8 @@
 
 #![deny(unsafe_code)]
 
-// A model flows one way: calls or ONNX → graph of primitives → passes → plan → executor. Each
-// module uses only those listed after it.
+// A model flows one way: calls or ONNX → primitives → portable passes → segments → a backend's plan
+// → a stream. Each module uses only those listed after it.
 
 mod api;
 pub use api::*;

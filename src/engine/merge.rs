@@ -9,8 +9,8 @@ use super::wiring::ResultId;
 use super::workspace::Workspace;
 use crate::error::{Result, error};
 use crate::graph::{RowLayout, ValueType};
-use crate::plan::{Input, Step, Watcher};
-use crate::tensor::{DType, Shape, Tensor};
+use crate::plan::{Input, Watcher};
+use crate::tensor::{DType, Shape};
 
 /// A proof is a few words, but a server may see any number of shapes.
 const KEPT_PROOFS: usize = 256;
@@ -27,7 +27,7 @@ impl Merger {
     /// Whether two runs could be rows of one batch: their batched inputs differ in the first size
     /// alone, and the others are equal.
     pub fn fit_together(program: &Program, a: &Workspace, b: &Workspace) -> bool {
-        let fits = |((a, ty), b): ((&Input, &ValueType), &Input)| {
+        let fits = |((a, ty), b): (Typed, &Input)| {
             if ty.is_batched() {
                 return a.shape()[1..] == b.shape()[1..];
             }
@@ -45,14 +45,10 @@ impl Merger {
             self.proofs.clear();
         }
         let prove = || {
-            // An input that is absent has a fixed shape.
-            let shape = |(input, ty): (&Input, &ValueType)| {
-                ty.known_shape().unwrap_or(input.shape().into())
-            };
-            let shapes: Vec<Shape> = typed(program, run).map(shape).collect();
+            let (graph, shapes) =
+                (program.graph().ok()?, Vec::from_iter(run.inputs.iter().map(Input::shape)));
             let has_text = program.ports.iter().flatten().any(|(_, ty)| ty.dtype == DType::Str);
-            let shapes: Vec<_> = shapes.iter().map(|shape| &shape[..]).collect();
-            program.graph().ok()?.independent_rows(&shapes).filter(|_| !has_text)
+            graph.independent_rows(&shapes).filter(|_| !has_text)
         };
         let row =
             typed(program, run).map(|(x, ty)| x.shape()[usize::from(ty.is_batched())..].into());
@@ -95,21 +91,12 @@ impl Merger {
         Ok(runs.iter_mut().zip(counts).map(hand_out).collect())
     }
 
-    /// Makes the plans for batches of up to `most` runs like this one, if those can be merged.
-    pub fn plan_ahead(&mut self, program: &Program, run: &Workspace, most: usize) {
+    /// Runs batches of up to `most` copies of a run, if those can be merged, so that they get plans.
+    pub fn rehearse(program: &Program, run: &Workspace, most: usize, watcher: &mut dyn Watcher) {
         let copy = |_| Workspace { inputs: run.inputs.clone(), ..Workspace::default() };
-        let mut copies: Vec<_> = (0..most).map(copy).collect();
+        let (mut copies, mut merger) = (Vec::from_iter((0..most).map(copy)), Self::default());
         let mut runs: Vec<_> = copies.iter_mut().collect();
-        (2..=most).for_each(|count| drop(self.run(program, &mut runs[..count], &mut Halt)));
-    }
-}
-
-/// Ends a run that has its plan.
-struct Halt;
-
-impl Watcher for Halt {
-    fn before(&mut self, _: Option<&Step>) -> Result<()> {
-        Err(error!(Failure, "only the plan was wanted"))
+        (2..=most).for_each(|count| drop(merger.run(program, &mut runs[..count], watcher)));
     }
 }
 
@@ -140,17 +127,16 @@ fn hand_out(
     }
     state.done = 1;
     for (output, listener) in &own.listeners {
-        let result: &Tensor = &state.blocks[0].results[*output];
+        let result = &state.blocks[0].results[*output];
         listener(result.dtype(), result.shape(), result.bytes());
     }
     Ok(())
 }
 
-/// Each input of a run, with the type that the program declares for it.
-fn typed<'a>(
-    program: &'a Program,
-    run: &'a Workspace,
-) -> impl Iterator<Item = (&'a Input, &'a ValueType)> {
+/// An input, with the type that the program declares for it.
+type Typed<'a> = (&'a Input, &'a ValueType);
+
+fn typed<'a>(program: &'a Program, run: &'a Workspace) -> impl Iterator<Item = Typed<'a>> {
     run.inputs.iter().zip(program.ports[0].iter().map(|(_, ty)| ty))
 }
 

@@ -14,7 +14,7 @@ mod workspace;
 
 pub use merge::Merger;
 pub use program::Program;
-pub use report::{Allocation, PlanReport, StepReport, TensorReport};
+pub use report::{Allocation, PlanReport, StepReport};
 pub use run::Extent;
 pub use specialise::shape_query;
 pub use split::{Progress, StageSplit};

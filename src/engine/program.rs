@@ -12,8 +12,7 @@ use crate::error::{Result, error};
 use crate::graph::{Graph, Op, Port, ValueType};
 use crate::passes::{Portable, RunMode, fix_inputs};
 use crate::plan::Order;
-use crate::sys::Mutex;
-use crate::tensor::{Shape, Tensor};
+use crate::tensor::{Shape, Tensor, try_collect};
 
 /// Few, since each may hold packed weights of its own.
 const CACHED_PROGRAMS: usize = 8;
@@ -23,8 +22,7 @@ const CACHED_PROGRAMS: usize = 8;
 pub struct Program {
     /// Tells a workspace whether it has met this program. It is never 0.
     pub(super) id: u64,
-    graph: Trimmable,
-    portable: Mutex<Portable>,
+    graphs: Trimmable<(Arc<Graph>, Portable)>,
     /// The name and the type of each input, and of each output.
     pub(super) ports: [Vec<(Arc<str>, ValueType)>; 2],
     pub(super) options: Options,
@@ -51,7 +49,8 @@ impl Nested {
                 operands.map(|(at, &by_value)| by_value && !matches!(at, Origin::Constant(_)));
             return Ok(Self::Deferred(Cache::new(varying.collect(), CACHED_PROGRAMS)));
         }
-        let program = |graph: &Arc<Graph>| Program::new(graph.clone(), &[], options);
+        let program =
+            |graph: &Arc<Graph>| Program::new((graph.clone(), Portable::default()), &[], options);
         node.op.subgraphs().iter().map(program).collect::<Result<_>>().map(Self::Fixed)
     }
 }
@@ -60,32 +59,24 @@ impl Program {
     /// Optimises `graph` and packs its weights.
     pub fn compile(graph: Graph, options: &Options) -> Result<Self> {
         let (graph, portable) = options.prepare(graph)?;
-        Ok(Self { portable: Mutex::new(portable), ..Self::new(graph.into(), &[], options)? })
+        Self::new((graph.into(), portable), &[], options)
     }
 
     /// The program of a graph that was prepared with these options, and then stored.
     pub fn assemble(mut graph: Graph, portable: Portable, options: &Options) -> Result<Self> {
         options.restore(&mut graph)?;
-        Ok(Self { portable: Mutex::new(portable), ..Self::new(graph.into(), &[], options)? })
+        Self::new((graph.into(), portable), &[], options)
     }
 
-    fn new(graph: Arc<Graph>, cut: &[usize], options: &Options) -> Result<Self> {
+    fn new(graphs: (Arc<Graph>, Portable), cut: &[usize], options: &Options) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let wiring = Wiring::new(&graph, cut, options)?;
+        let (id, graph) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), &*graphs.0);
+        let options = Options { observer: None, source_weights: None, ..options.clone() };
+        let wiring = Wiring::new(graph, cut, &options)?;
+        let nested = try_collect(wiring.blocks.iter().map(|block| Nested::of(block, &options)))?;
         let port = |port: &Port| (port.name.clone(), graph[port.value].anonymous());
-        Ok(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            ports: [graph.inputs(), graph.outputs()].map(|all| all.iter().map(port).collect()),
-            nested: wiring
-                .blocks
-                .iter()
-                .map(|own| Nested::of(own, options))
-                .collect::<Result<_>>()?,
-            options: Options { observer: None, source_weights: None, ..options.clone() },
-            graph: Trimmable::new(graph),
-            portable: Mutex::default(),
-            wiring,
-        })
+        let ports = [graph.inputs(), graph.outputs()].map(|all| all.iter().map(port).collect());
+        Ok(Self { id, graphs: Trimmable::new(graphs), ports, options, wiring, nested })
     }
 
     /// The program in which each input that `tensors` has an entry for is that constant, and is
@@ -102,7 +93,7 @@ impl Program {
             (whole, Some(mode)) => mode.of(&whole)?.into(),
             (whole, None) => whole,
         };
-        Self::new(graph, cut, &self.options)
+        Self::new((graph, Portable::default()), cut, &self.options)
     }
 
     /// How it was compiled.
@@ -117,12 +108,12 @@ impl Program {
 
     /// The prepared graph, unless it was trimmed. Its ports are those of the source.
     pub fn graph(&self) -> Result<Arc<Graph>> {
-        self.graph.get()
+        Ok(self.graphs.get()?.0)
     }
 
     /// What a stored executable needs besides that graph, if the program was compiled or assembled.
     pub fn portable(&self) -> Portable {
-        self.portable.lock().clone()
+        self.graphs.get().unwrap_or_default().1
     }
 
     /// Whether a part reads an input. The others may be absent.
@@ -151,23 +142,20 @@ impl Program {
         })
     }
 
-    /// Makes the plans that fixed shapes imply, and fails if it would still lack one to run at all.
-    pub fn expect_planned(&self) -> Result<()> {
-        self.graph().map_or(Ok(()), |_| self.plan_ahead())?;
-        let mut segments = self.wiring.blocks.iter().filter_map(first_segment);
-        match segments.all(|segment| segment.plans.latest().is_some()) {
-            true => Ok(()),
-            false => {
-                Err(error!(Failure, "its shapes are open, and none has been run or warmed up"))
-            }
+    /// Frees its graphs, and with them the constants that no plan reads. If it `must_run`, it first
+    /// makes the plans that fixed shapes imply, and fails if it would still lack one.
+    pub fn trim(&self, must_run: bool) -> Result<()> {
+        let segments = || self.wiring.blocks.iter().filter_map(first_segment);
+        if must_run && self.graph().is_ok() {
+            self.plan_ahead()?;
+            let problem = "its shapes are open, and none has been run or warmed up";
+            segments()
+                .try_for_each(|own| own.plans.latest().map(drop))
+                .ok_or(error!(Failure, "{problem}"))?;
         }
-    }
-
-    /// Frees its graphs, and with them the constants that no plan reads.
-    pub fn trim(&self) {
-        self.graph.trim();
-        let _portable = std::mem::take(&mut *self.portable.lock());
-        self.wiring.blocks.iter().filter_map(first_segment).for_each(|own| own.graph.trim());
+        segments().for_each(|segment| segment.graph.trim());
+        self.graphs.trim();
+        Ok(())
     }
 
     /// The shape of an output, if a plan that it has for inputs of these shapes tells it.

@@ -3,7 +3,6 @@
 //! Each segment is shown by its latest plan. The steps inside a branch or a loop follow the step
 //! that runs them.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::program::{Nested, Program};
@@ -19,8 +18,8 @@ use crate::plan::{Home, Plan, Span, Step};
 pub struct PlanReport {
     /// In the order in which they run.
     pub steps: Vec<StepReport>,
-    /// All that the steps read and write.
-    pub tensors: Vec<TensorReport>,
+    /// All that the steps read and write. Sizes that no run has shown are open.
+    pub tensors: Vec<(ValueType, Allocation)>,
     /// The bytes of arena that the largest plan needs.
     pub arena_size: usize,
 }
@@ -34,14 +33,8 @@ pub struct StepReport {
     pub fused: Vec<Arc<str>>,
     /// The name of its kernel.
     pub kernel: String,
-    /// What tuning or a hint chose.
-    pub blocks: Vec<(&'static str, usize)>,
-    /// The operations of the plain algorithm, if its kernel counts them.
-    pub flops: usize,
-    /// The type of its first result.
-    pub result: Option<ValueType>,
-    /// The bytes of the arena that it uses as scratch.
-    pub scratch: Range<usize>,
+    /// The step, if it is one of a plan.
+    pub planned: Option<Step>,
     /// The pipeline stage that runs it.
     pub stage: usize,
     /// The step that runs it, if it is inside a branch or a loop.
@@ -69,21 +62,12 @@ pub enum Allocation {
     Heap,
 }
 
-/// A buffer that steps read or write.
-#[derive(Debug)]
-pub struct TensorReport {
-    /// Its type. Sizes that no run has shown are open.
-    pub ty: ValueType,
-    /// Where it lies.
-    pub allocation: Allocation,
-}
-
 impl Program {
     /// Describes it. `progress` is the start of its pipeline, if it has one.
     pub fn report(&self, progress: Option<Progress>) -> Result<PlanReport> {
         let mut reporter = Reporter { report: PlanReport::default(), progress, within: None };
         for (at, tensor) in reporter.program(self, Allocation::Input)?.into_iter().enumerate() {
-            let allocation = &mut reporter.report.tensors[tensor].allocation;
+            let allocation = &mut reporter.report.tensors[tensor].1;
             if *allocation == Allocation::Heap {
                 *allocation = Allocation::Output(at);
             }
@@ -100,14 +84,12 @@ struct Reporter {
 
 impl Reporter {
     fn tensor(&mut self, ty: &ValueType, allocation: Allocation) -> usize {
-        self.report.tensors.push(TensorReport { ty: ty.anonymous(), allocation });
+        self.report.tensors.push((ty.anonymous(), allocation));
         self.report.tensors.len() - 1
     }
 
-    /// A step at this place, of which nothing else is known yet.
-    fn here(&self) -> StepReport {
-        let stage = self.progress.as_ref().map_or(0, |progress| progress.stage);
-        StepReport { stage, within: self.within, ..StepReport::default() }
+    fn stage(&self) -> usize {
+        self.progress.as_ref().map_or(0, |progress| progress.stage)
     }
 
     /// The pipeline, if the next step may begin one of its stages.
@@ -127,35 +109,29 @@ impl Reporter {
                 Origin::Result(ResultId { block, index }) => results[block][index],
             };
             let inputs: Vec<_> = block.operands.iter().map(operand).collect();
-            let outputs = match block.work {
-                Work::Forward => inputs.clone(),
-                _ => {
-                    block.results.iter().map(|(ty, _)| self.tensor(ty, Allocation::Heap)).collect()
-                }
-            };
-            results.push(outputs.clone());
+            if let Work::Forward = block.work {
+                results.push(inputs);
+                continue;
+            }
+            let outputs = block.results.iter().map(|(ty, _)| self.tensor(ty, Allocation::Heap));
+            let outputs = results.push_mut(outputs.collect()).clone();
+            let whole = StepReport { inputs, outputs, within: self.within, ..Default::default() };
             match &block.work {
-                Work::Segment(segment) => self.segment(segment, inputs, outputs)?,
-                Work::Node(node) => self.node(node, nested, inputs, outputs)?,
+                Work::Segment(segment) => self.segment(segment, whole)?,
+                Work::Node(node) => self.node(node, nested, whole)?,
                 Work::Forward => {}
             }
         }
         Ok(program.wiring.outputs.iter().map(|id| results[id.block][id.index]).collect())
     }
 
-    fn node(
-        &mut self,
-        node: &Node,
-        nested: &Nested,
-        inputs: Vec<usize>,
-        outputs: Vec<usize>,
-    ) -> Result<()> {
+    fn node(&mut self, node: &Node, nested: &Nested, whole: StepReport) -> Result<()> {
         while self.divider().is_some_and(|progress| !progress.take_node(&node.source)) {}
         let kernel = match &node.op {
             Op::If(_) | Op::Loop(_) | Op::Deferred(_) => node.op.name().to_lowercase(),
             op => format!("reference {}", op.name()),
         };
-        let step = StepReport { name: node.source.clone(), kernel, inputs, outputs, ..self.here() };
+        let step = StepReport { name: node.source.clone(), kernel, stage: self.stage(), ..whole };
         let outer = self.within.replace(self.report.steps.len());
         self.report.steps.push(step);
         let mut add = |program: &Program| self.program(program, |_| Allocation::Heap).map(drop);
@@ -167,79 +143,68 @@ impl Reporter {
         Ok(())
     }
 
-    fn segment(
-        &mut self,
-        segment: &Segment,
-        inputs: Vec<usize>,
-        outputs: Vec<usize>,
-    ) -> Result<()> {
-        let graph = &*segment.graph.get()?;
-        if let Some(plan) = segment.plans.latest() {
-            self.plan(&plan.made, graph, [&inputs, &outputs]);
+    fn segment(&mut self, segment: &Segment, whole: StepReport) -> Result<()> {
+        let (graph, stage) = (&*segment.graph.get()?, self.stage());
+        let latest = segment.plans.latest();
+        let Some(plan) = latest.as_ref().map(|entry| &entry.made) else {
+            let mut ids = graph.nodes().iter().map(|node| node.source.clone());
+            let (name, kernel) = (ids.next().unwrap_or_default(), "unplanned".into());
+            self.report.steps.push(StepReport {
+                name,
+                fused: ids.collect(),
+                kernel,
+                stage,
+                ..whole
+            });
             return Ok(());
-        }
-        let mut ids = graph.nodes().iter().map(|node| node.source.clone());
-        let (name, kernel, fused) =
-            (ids.next().unwrap_or_default(), "unplanned".into(), ids.collect());
-        self.report.steps.push(StepReport { name, fused, kernel, inputs, outputs, ..self.here() });
-        Ok(())
-    }
-
-    fn plan(&mut self, plan: &Plan, graph: &Graph, ports: [&[usize]; 2]) {
+        };
         self.report.arena_size = self.report.arena_size.max(plan.arena_size());
         let (mut tensors, packed) = (vec![None; plan.buffers().len()], packed_weights(graph));
         let (all, mut done) = (plan.steps(), 0);
         while done < all.len() {
-            let stage = self.here().stage;
+            let (stage, within) = (self.stage(), self.within);
             let taken = self.divider().map_or(0..all.len(), |progress| progress.take_steps(all));
             done = taken.end;
             for step in &all[taken] {
-                let [mut inputs, outputs] = [&step.inputs[..], &step.outputs].map(|spans| {
-                    let tensor = |span| self.buffer(plan, span, ports, &mut tensors);
-                    spans.iter().map(tensor).collect::<Vec<_>>()
-                });
+                let mut tensor =
+                    |span: &Span| self.buffer(plan, span, &whole, &mut tensors[span.buffer]);
+                let mut inputs: Vec<_> = step.inputs.iter().map(&mut tensor).collect();
+                let outputs = step.outputs.iter().map(tensor).collect();
                 let weights = packed.iter().filter(|(node, _)| multiplies(step, node));
                 inputs.extend(weights.map(|(_, ty)| self.tensor(ty, Allocation::Packed)));
-                self.report.steps.push(StepReport {
-                    name: step.source.clone(),
-                    fused: step.fused.clone(),
-                    kernel: step.kernel.name(),
-                    blocks: step.kernel.blocks(),
-                    flops: step.kernel.flops(),
-                    result: Some(step.result.clone()),
-                    scratch: step.scratch.clone(),
-                    stage,
-                    within: self.within,
-                    inputs,
-                    outputs,
-                });
+                let (name, fused) = (step.source.clone(), step.fused.clone());
+                let (kernel, planned) = (step.kernel.name(), Some(step.clone()));
+                let step =
+                    StepReport { name, fused, kernel, planned, stage, within, inputs, outputs };
+                self.report.steps.push(step);
             }
         }
+        Ok(())
     }
 
-    /// The tensor that a span is part of. `known` has it for each buffer that was met before.
+    /// The tensor that a span is part of, which is `known` if its buffer was met before.
     fn buffer(
         &mut self,
         plan: &Plan,
-        span: &Span,
-        [inputs, outputs]: [&[usize]; 2],
-        known: &mut [Option<usize>],
+        at: &Span,
+        whole: &StepReport,
+        known: &mut Option<usize>,
     ) -> usize {
-        let slot = &plan.buffers()[span.buffer];
+        let slot = &plan.buffers()[at.buffer];
         let ty = ValueType::fixed(slot.dtype, &slot.shape);
-        let index = *known[span.buffer].get_or_insert_with(|| match span.home {
-            Home::Input(at) => inputs[at],
-            Home::Output(at) => outputs[at],
+        let index = *known.get_or_insert_with(|| match at.home {
+            Home::Input(input) => whole.inputs[input],
+            Home::Output(output) => whole.outputs[output],
             Home::Constant(_) => self.tensor(&ty, Allocation::Constant),
-            Home::Arena => self.tensor(&ty, Allocation::Arena(span.bytes.start)),
+            Home::Arena => self.tensor(&ty, Allocation::Arena(at.bytes.start)),
         });
-        let tensor = &mut self.report.tensors[index];
-        if let Allocation::Arena(offset) = &mut tensor.allocation {
-            *offset = span.bytes.start.min(*offset);
+        let (own, allocation) = &mut self.report.tensors[index];
+        if let Allocation::Arena(offset) = allocation {
+            *offset = at.bytes.start.min(*offset);
         }
         // An output may be a reshaped buffer, and then keeps its own shape.
-        tensor.ty = match span.home {
-            Home::Output(at) => ValueType::fixed(slot.dtype, &plan.outputs()[at].shape),
+        *own = match at.home {
+            Home::Output(output) => ValueType::fixed(slot.dtype, &plan.outputs()[output].shape),
             _ => ty,
         };
         index

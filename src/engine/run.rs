@@ -60,10 +60,8 @@ impl Program {
         let is_known = state.program == self.id;
         let next = if is_known { state.next_part } else { 0 };
         if part != 0 && part != next {
-            return Err(error!(
-                Failure,
-                "the parts run in order: expected part {next}, found {part}"
-            ));
+            let order = "the parts run in order";
+            return Err(error!(Failure, "{order}: expected part {next}, found {part}"));
         }
         (state.done, state.next_part) = (0, part);
         let mut turn = None;
@@ -201,11 +199,10 @@ impl Run<'_> {
         let Program { id, wiring, nested, .. } = call.program;
         state.meet(*id, wiring.blocks.len(), || wiring.outputs.clone());
         for index in range {
-            let (block, (earlier, rest)) =
-                (&wiring.blocks[index], state.blocks.split_at_mut(index));
+            let (earlier, [own, ..]) = state.blocks.split_at_mut(index) else { break };
+            let (block, mut progress) = (&wiring.blocks[index], self.progress.as_mut());
             let operands = block.operands.iter().map(|origin| call.operand(origin, earlier));
-            let (own, mut progress) =
-                (&mut rest[0], self.progress.as_mut().filter(|_| !call.is_nested));
+            progress.take_if(|_| call.is_nested);
             progress.iter_mut().for_each(|progress| progress.block = index);
             match &block.work {
                 Work::Segment(segment) => {
@@ -263,7 +260,7 @@ impl Run<'_> {
             Some(known) => &mut streams[known].1,
             None => &mut streams.push_mut((backend.clone(), backend.clone().stream()?)).1,
         };
-        let (all, threads) = (plan.steps(), *threads);
+        let (all, threads, watcher) = (plan.steps(), *threads, &mut **watcher);
         let mut left = 0..all.len();
         match progress {
             Some(progress) if call.is_nested => progress.spend(all),
@@ -276,15 +273,7 @@ impl Run<'_> {
             let end = ends.filter(|&end| end > left.start).fold(left.end, usize::min);
             let steps = mem::replace(&mut left.start, end)..end;
             let is_news = !steps.is_empty() || all.is_empty();
-            stream.run(Launch {
-                plan,
-                steps,
-                inputs,
-                outputs,
-                arena,
-                threads,
-                watcher: *watcher,
-            })?;
+            stream.run(Launch { plan, steps, inputs, outputs, arena, threads, watcher })?;
             for (result, listener) in call.listeners(block) {
                 if is_news && plan.completion(result) == end {
                     let Slot { dtype, shape } = &plan.outputs()[result];
@@ -311,23 +300,23 @@ impl Run<'_> {
         match node {
             (Op::If(_), Nested::Fixed(branches)) => {
                 let branch = If::choose(inputs[0])?;
-                self.nested(&branches[branch], &tensors[1..], &mut states[branch])
+                self.call(&branches[branch], &tensors[1..], &mut states[branch])
             }
             (Op::Loop(op), Nested::Fixed(body)) => op.iterate(&inputs, |arguments| {
                 self.watcher.before(None)?;
-                self.nested(&body[0], arguments, &mut states[0])
+                self.call(&body[0], arguments, &mut states[0])
             }),
             (Op::Deferred(op), Nested::Deferred(programs)) => {
                 let compile =
                     |_: &_| Program::compile(op.specialise(&inputs)?, &call.program.options);
                 let program = programs.get(&mut state.deferred, operands, compile)?;
-                self.nested(&program.made, &op.arguments(&inputs), &mut states[0])
+                self.call(&program.made, &op.arguments(&inputs), &mut states[0])
             }
             (op, _) => op.evaluate(&inputs),
         }
     }
 
-    fn nested(
+    fn call(
         &mut self,
         program: &Program,
         with: &[Tensor],

@@ -9,39 +9,40 @@ use crate::error::{Result, error};
 use crate::graph::Graph;
 use crate::plan::Plan;
 use crate::sys::Mutex;
+use crate::tensor::DType;
 
 /// Enough for the sizes that a server commonly sees. Plans share their weights, so each is small.
 const CACHED_PLANS: usize = 64;
 
-/// A graph, until it is trimmed away.
+/// What only compiling and planning need, until it is trimmed away.
 #[derive(Debug)]
-pub struct Trimmable(Mutex<Option<Arc<Graph>>>);
+pub struct Trimmable<T>(Mutex<Option<T>>);
 
-impl Trimmable {
-    pub fn new(graph: impl Into<Arc<Graph>>) -> Self {
-        Self(Mutex::new(Some(graph.into())))
+impl<T: Clone> Trimmable<T> {
+    pub fn new(value: T) -> Self {
+        Self(Mutex::new(Some(value)))
     }
 
-    pub fn get(&self) -> Result<Arc<Graph>> {
+    pub fn get(&self) -> Result<T> {
         let problem = "the executable was trimmed, and only runs the shapes that it had run";
         self.0.lock().clone().ok_or_else(|| error!(Failure, "{problem}"))
     }
 
     pub fn trim(&self) {
-        let _graph = self.0.lock().take();
+        let _value = self.0.lock().take();
     }
 }
 
 #[derive(Debug)]
 pub struct Segment {
-    pub graph: Trimmable,
+    pub graph: Trimmable<Arc<Graph>>,
     pub backend: Arc<dyn Backend>,
     pub plans: Cache<Plan>,
 }
 
 impl Segment {
     /// `by_value` says for each input whether planning needs its elements.
-    pub fn new(graph: Graph, backend: Arc<dyn Backend>, by_value: Vec<bool>) -> Self {
+    pub fn new(graph: Arc<Graph>, backend: Arc<dyn Backend>, by_value: Vec<bool>) -> Self {
         Self { graph: Trimmable::new(graph), backend, plans: Cache::new(by_value, CACHED_PLANS) }
     }
 
@@ -62,15 +63,11 @@ impl Segment {
     /// Makes its plan, if every run would make the same.
     pub fn plan_ahead(&self, options: &Options) -> Result<()> {
         let graph = self.graph.get()?;
-        let types = graph.inputs().iter().map(|port| &graph[port.value]);
-        let fixed: Option<Vec<_>> = types.map(|ty| Some((ty.dtype, ty.known_shape()?))).collect();
+        let fixed: Option<Vec<_>> =
+            graph.inputs().iter().map(|x| graph[x.value].known_shape()).collect();
         let Some(fixed) = fixed.filter(|_| self.plans.is_keyed_by_shapes()) else { return Ok(()) };
-        let operands = fixed.iter().map(|&(dtype, ref shape)| Operand {
-            dtype,
-            shape,
-            bytes: &[],
-            tensor: None,
-        });
+        let none = Operand { dtype: DType::U8, shape: &[], bytes: &[], tensor: None };
+        let operands = fixed.iter().map(|shape| Operand { shape, ..none });
         self.plan(&mut Weak::new(), operands, options).map(drop)
     }
 }

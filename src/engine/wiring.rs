@@ -131,7 +131,7 @@ impl Wiring {
                 results.retain(|value| leaving.contains_key(value));
                 let by_value = read.iter().map(|value| wanted.contains(value)).collect();
                 let own = graph.extract(&read, &results)?;
-                Work::Segment(Segment::new(own, backend.clone(), by_value))
+                Work::Segment(Segment::new(own.into(), backend.clone(), by_value))
             }
             (None, Some(&node)) => Work::Node(node.clone()),
             (None, None) => {

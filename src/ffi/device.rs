@@ -141,9 +141,9 @@ fn describe(device: &Device, question: odla_device_info) -> Result<odla_scalar_v
         ODLA_DEVICE_INFO_ODLA_LIB_VERSION | ODLA_DEVICE_INFO_SDK_VERSION => text(&VERSION),
         ODLA_DEVICE_INFO_DEV_COUNT => count(1),
         ODLA_DEVICE_INFO_DEV_INDEX => count(0),
-        ODLA_DEVICE_INFO_DEV_TYPE => text(device.model()),
-        ODLA_DEVICE_INFO_DEV_UUID => text(device.fingerprint()),
-        ODLA_DEVICE_INFO_DRIVER_VERSION => text(device.kernel()),
+        ODLA_DEVICE_INFO_DEV_TYPE => text(&device.model),
+        ODLA_DEVICE_INFO_DEV_UUID => text(&device.fingerprint),
+        ODLA_DEVICE_INFO_DRIVER_VERSION => text(&device.kernel),
         ODLA_DEVICE_INFO_PROCESSOR_UTIL => float(device.utilisation()?),
         ODLA_DEVICE_INFO_MEMORY_UTIL => {
             let memory = device.memory()?;

@@ -7,7 +7,7 @@ use super::boundary::boundary;
 use super::context::bind_id;
 use super::convert;
 use super::runnable::Runnable;
-use crate::session::{CallerMemory, Side, Target};
+use crate::session::{CallerMemory, Partial, Side, Target};
 
 /// Gives an argument of a computation or an executable its elements for all contexts, which then
 /// need not bind it. They are copied, and are packed like a constant's by the next run.
@@ -43,6 +43,11 @@ pub unsafe extern "C" fn odlax_BindToPartialArgument(
         let repeats_last = CEnum::read(padding)? == odlax_padding::ODLAX_PAD_WITH_LAST;
         let memory = CallerMemory::new(data_ptr);
         memory.expect_room(count)?;
-        bind_id(context, Side::Argument, value_id, Target::Partial { memory, count, repeats_last })
+        bind_id(
+            context,
+            Side::Argument,
+            value_id,
+            Target::Partial(Partial { memory, count, repeats_last }),
+        )
     })
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::backend::Options;
-use crate::engine::{Allocation, PlanReport, StepReport, TensorReport};
+use crate::engine::{Allocation, PlanReport, StepReport};
 use crate::graph::{Graph, Port, ValueType};
 use crate::passes::FusedInto;
 
@@ -39,25 +39,31 @@ pub fn info(
 }
 
 fn step(step: &StepReport, fused: &[&str], options: &Options) -> Value {
-    let StepReport { name, kernel, blocks, flops, result, scratch, stage, within, .. } = step;
+    let StepReport { name, kernel, planned, stage, within, .. } = step;
+    let blocks = planned.iter().flat_map(|planned| planned.kernel.blocks());
+    let scratch = planned.as_ref().map_or(0..0, |planned| planned.scratch.clone());
     let hints = step.fused.iter().chain([name]).filter_map(|id| options.hints.0.get(id));
     json!({
         "name": **name,
         "kernel": kernel,
-        "blocks": blocks.iter().copied().collect::<Value>(),
+        "blocks": blocks.collect::<Value>(),
         "fused": fused,
         "stage": stage,
         "cores": hints.filter_map(|hint| hint.core).collect::<BTreeSet<_>>(),
         "within": within,
-        "flops": flops,
-        "result": result.as_ref().map(ValueType::to_string),
+        "flops": flops(step),
+        "result": planned.as_ref().map(|planned| planned.result.to_string()),
         "scratch": {"offset": scratch.start, "bytes": scratch.len()},
         "inputs": step.inputs,
         "outputs": step.outputs,
     })
 }
 
-fn tensor(TensorReport { ty, allocation }: &TensorReport, graph: &Graph) -> Value {
+fn flops(step: &StepReport) -> usize {
+    step.planned.as_ref().map_or(0, |planned| planned.kernel.flops())
+}
+
+fn tensor((ty, allocation): &(ValueType, Allocation), graph: &Graph) -> Value {
     let name = |ports: &[Port], at: usize| Some(ports[at].name.to_string());
     let (allocation, name, offset) = match *allocation {
         Allocation::Input(at) => ("input", name(graph.inputs(), at), None),
@@ -118,7 +124,7 @@ fn fused_nodes<'a>(
     for (at, step) in report.steps.iter().enumerate() {
         for id in ids(step) {
             let home = homes.entry(id).or_insert(at);
-            *home = if step.flops >= report.steps[*home].flops { at } else { *home };
+            *home = if flops(step) >= flops(&report.steps[*home]) { at } else { *home };
         }
     }
     let views = graph.nodes().iter().filter_map(|node| {

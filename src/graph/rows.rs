@@ -50,12 +50,14 @@ impl Graph {
     }
 
     /// Where each output holds the rows, if no row's results can depend on another row or on their
-    /// number. The proof holds for inputs of these `shapes`, whatever their common batch size.
+    /// number. The proof holds for open inputs of these `shapes`, whatever their common batch size.
     pub fn independent_rows(&self, shapes: &[&[usize]]) -> Option<Vec<RowLayout>> {
         let (mut graph, mut roles) = (Graph::default(), HashMap::new());
         let (mut batch, mut inputs) = (Dim::UNKNOWN, Vec::new());
         for (index, (port, shape)) in self.inputs.iter().zip(shapes).enumerate() {
-            let mut ty = ValueType::fixed(self[port.value].dtype, shape);
+            let declared = self[port.value].known_shape();
+            let mut ty =
+                ValueType::fixed(self[port.value].dtype, declared.as_deref().unwrap_or(shape));
             if self.is_batched(index) {
                 *ty.dims.first_mut()? = batch;
             }

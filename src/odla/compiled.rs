@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::config::{Config, Items};
+use super::config::{Config, Items, Stages};
 use super::engine_cache::EngineCache;
 use super::tuning::{TuningListener, tuner};
 use crate::backend::{Options, Precision};
@@ -99,13 +99,17 @@ impl Compiled {
         &self.executor.model
     }
 
+    /// The stage of each id, if a pipeline's map gave them.
+    pub(super) fn stages(&self) -> Stages {
+        self.executor.policy.split.as_ref()?.map.clone()
+    }
+
     /// The same model, behind an executor with the keys that `json` has.
     pub fn configured(&self, json: &[u8]) -> Result<Self> {
         let (mut own, graph) = (self.clone(), self.model().program.graph()?);
         let Settings { config, items, .. } = &mut own.settings;
         *config = config.with_executor_keys(json)?;
-        let stages =
-            self.executor.policy.stages().filter(|_| config.has_map_of(&self.settings.config));
+        let stages = self.stages().filter(|_| config.has_map_of(&self.settings.config));
         own.executor = Executor::new(self.model().clone(), config.policy(*items, &graph, stages)?);
         own.for_part(self.part.clone())
     }

@@ -204,33 +204,26 @@ impl Computation {
 
     fn compile(&self, builder: &mut GraphBuilder, keeps_graph: bool) -> Result<Compiled> {
         let latest = self.latest.lock().take();
-        let compiled = match latest {
-            Some(compiled) => compiled,
-            None => {
-                self.check().and_then(|()| builder.settle_outputs())?;
-                // The arguments that only the updates read must not be dropped.
-                Training::seal(&mut builder.graph)?;
-                // Compiling may consume the graph, so there is no second try, even after a panic.
-                let compile = || {
-                    let mut weights =
-                        (keeps_graph || self.is_closed()).then(SourceWeights::default);
-                    let (graph, signature) = builder.selected(weights.as_mut())?;
-                    Compiled::new(
-                        graph,
-                        signature,
-                        self.complete_settings()?,
-                        weights.map(Arc::new),
-                    )
-                };
-                catching(compile).map_err(|error| self.fail(builder, error))?
-            }
-        };
+        let compiled = latest.map_or_else(|| self.compile_anew(builder, keeps_graph), Ok)?;
         self.is_closed.store(true, Relaxed);
         match keeps_graph {
             true => *self.latest.lock() = Some(compiled.clone()),
             false => drop(builder.take_graph()),
         }
         Ok(compiled)
+    }
+
+    fn compile_anew(&self, builder: &mut GraphBuilder, keeps_graph: bool) -> Result<Compiled> {
+        self.check().and_then(|()| builder.settle_outputs())?;
+        // The arguments that only the updates read must not be dropped.
+        Training::seal(&mut builder.graph)?;
+        let mut weights = (keeps_graph || self.is_closed()).then(SourceWeights::default);
+        // Compiling may consume the graph, so there is no second try, not even after a panic.
+        let compiled = catching(|| {
+            let (graph, signature) = builder.selected(weights.as_mut())?;
+            Compiled::new(graph, signature, self.complete_settings()?, weights.map(Arc::new))
+        });
+        compiled.map_err(|error| self.fail(builder, error))
     }
 
     /// The settings, with those of odla_popart's keys in the file at the cache path that they lack.

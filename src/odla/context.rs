@@ -13,7 +13,7 @@ use super::handle::{Handle, Object};
 use super::status::RequestStatus;
 use super::value::Value;
 use super::{directory, singleton};
-use crate::error::{Error, Result, ensure, error, invalid};
+use crate::error::{Error, Result, error, invalid};
 use crate::serve::{Client, Executor, Mode, Request, as_callback, in_callback};
 use crate::session::{Id, Name, Side, Target};
 
@@ -89,7 +89,8 @@ impl Held {
     pub fn bind_id(&mut self, side: Side, id: Id, target: Target) -> Result<()> {
         let listed = directory::may_be_empty(side, &id);
         let may_be_empty = listed.ok_or_else(|| invalid!("no {side} has the id {id}"));
-        self.bind(side, &Name::Id(id), may_be_empty, target)
+        self.admit(may_be_empty, &target)
+            .map(|()| self.request.session.bind(side, &Name::Id(id), target))
     }
 
     /// Binds the argument or the output with a handle.
@@ -98,24 +99,20 @@ impl Held {
         let may_be_empty = value.port(side).and_then(|place| {
             Computation::check_if_alive(place.computation).map(|()| place.ty.may_be_empty())
         });
-        self.bind(side, &Name::Key(&value.key), may_be_empty, target)
+        self.admit(may_be_empty, &target)?;
+        self.request.session.bind(side, &Name::Key(&value.key), target);
+        Ok(())
     }
 
-    fn bind(
-        &mut self,
-        side: Side,
-        name: &Name,
-        may_be_empty: Result<bool>,
-        to: Target,
-    ) -> Result<()> {
-        let is_null = matches!(to, Target::Memory(memory, _) if memory.is_null());
-        let checked = may_be_empty.and_then(|may_be_empty| {
-            ensure!(may_be_empty || !is_null, "expected a buffer, found NULL");
-            Ok(())
-        });
-        checked.map_err(|error| self.first_cause(error))?;
-        self.request.session.bind(side, name, to);
-        Ok(())
+    /// Refuses a port that was not found, and NULL for one that needs elements.
+    fn admit(&self, may_be_empty: Result<bool>, target: &Target) -> Result<()> {
+        let is_null = matches!(target, Target::Memory(memory, _) if memory.is_null());
+        match may_be_empty {
+            Ok(false) if is_null => {
+                Err(self.first_cause(invalid!("expected a buffer, found NULL")))
+            }
+            found => found.map(drop).map_err(|error| self.first_cause(error)),
+        }
     }
 
     /// A client that checks nothing while building needs the error that caused this one.

@@ -80,11 +80,8 @@ impl EngineCache {
 
 /// The digest of all that decides a program. The number of threads only decides its plans.
 fn identify(graph: &Graph, options: &Options) -> Option<u64> {
-    let context = format!(
-        "{} {:?}",
-        env::consts::ARCH,
-        Options { threads: 1, source_weights: None, ..options.clone() }
-    );
+    let options = Options { threads: 1, source_weights: None, ..options.clone() };
+    let context = format!("{} {options:?}", env::consts::ARCH);
     digest(graph, &context).inspect_err(warn_unused).ok()
 }
 

@@ -51,9 +51,10 @@ impl Executable {
         // A trimmed model has no variables.
         let graph = model.program.graph().unwrap_or_default();
         for (variable, own) in Training::variables(&graph) {
-            let place = Place { variable: Some(variable.clone()), ..place(graph[own].ty.clone()) };
-            let id = Id::of_any(&variable.id);
-            values.variables.push(Owned::new(Value::at(&id, PortKey::default(), place)));
+            let (id, ty) = (Id::of_any(&variable.id), graph[own].ty.clone());
+            let value = Value::at(&id, PortKey::default(), place(ty));
+            value.variable.get_or_init(|| variable.clone());
+            values.variables.push(Owned::new(value));
         }
         Handle::new(Arc::new(Self { compiled, values: values.into() }))
     }

@@ -8,14 +8,13 @@
 use std::sync::{Mutex, MutexGuard, TryLockError};
 use std::{ptr, slice};
 
-use crate::tensor::Buffer;
-
-use super::Object;
+use super::handle::Object;
 use crate::backend::external::dlpack::DlTensor;
 use crate::backend::external::tvm::workspace::Loan;
 use crate::backend::external::tvm::{EntryType, Function, Module, NOP};
 use crate::error::{Error, Result, error, invalid};
 use crate::formats::tvm::{Entry, TvmGraph};
+use crate::tensor::Buffer;
 
 impl Object for Module {
     const KIND: &str = "a TVM module";

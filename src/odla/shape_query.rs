@@ -15,10 +15,8 @@ pub fn runtime_type(value: &Value, session: &Session) -> Result<ValueType> {
         return Ok(ValueType::fixed(ty.dtype, shape));
     }
     if value.is(Side::Argument) || ty.known_shape().is_some() {
-        return Ok(shapes
-            .of(&value.key, &ty)
-            .map(|own| ValueType::fixed(ty.dtype, &own))
-            .unwrap_or(ty));
+        let shape = shapes.of(&value.key, &ty);
+        return Ok(shape.map(|shape| ValueType::fixed(ty.dtype, &shape)).unwrap_or(ty));
     }
     Ok(Query { value, shapes, wants_elements: false }.ask()?.map_or(ty, |fact| fact.anonymous()))
 }
@@ -66,20 +64,13 @@ impl Query<'_> {
         Ok(shape.map(|shape| ValueType::fixed(self.value.ty().dtype, &shape).into()))
     }
 
-    fn of_graph(
-        &self,
-        graph: &Graph,
-        ports: &Signature,
-        own: graph::Value,
-    ) -> Result<Option<Fact>> {
+    fn of_graph(&self, graph: &Graph, ports: &Signature, x: graph::Value) -> Result<Option<Fact>> {
         let known = self.known(ports);
-        let graph = match shape_query(graph, own, &known) {
+        let is_decided = self.value.is(Side::Output) && !known.contains(&None);
+        let graph = match shape_query(graph, x, &known) {
             Ok(graph) => graph,
             // The next run would fail in the same way.
-            Err(error) if self.value.is(Side::Output) && !known.contains(&None) => {
-                return Err(error);
-            }
-            Err(_) => return Ok(None),
+            Err(error) => return if is_decided { Err(error) } else { Ok(None) },
         };
         let own = graph.outputs()[0].value;
         let elements = self.wants_elements.then(|| graph.known(own).ok()).flatten();

@@ -4,6 +4,8 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use crossbeam_utils::atomic::AtomicCell;
+
 use super::builder::GraphBuilder;
 use super::computation::Computation;
 use super::config::{Config, Selection};
@@ -13,10 +15,9 @@ use super::value::{Source, Value};
 use crate::error::{Error, Result, catching, error, invalid};
 use crate::graph::Graph;
 use crate::session::{Id, Side};
-use crate::sys::Mutex;
 use crate::tensor::{DType, Tensor};
 
-static CURRENT: Mutex<Handle> = Mutex::new(Handle(0));
+static CURRENT: AtomicCell<Handle> = AtomicCell::new(Handle(0));
 
 thread_local! {
     /// The computation that this thread last created, loaded or activated.
@@ -32,16 +33,18 @@ thread_local! {
 /// The current computation if nothing has come of it yet, or else a new one that becomes current.
 pub fn create() -> Result<Handle> {
     let config = Config::from_environment()?;
-    // Nothing is dropped under the lock.
-    let earlier;
-    let mut current = CURRENT.lock();
-    earlier = current.find::<Computation>();
-    if !(config.singleton() && earlier.as_ref().is_some_and(|earlier| earlier.is_fresh())) {
-        *current = Computation::create(config);
+    let mut current = CURRENT.load();
+    if !(config.singleton() && current.find().is_some_and(|own: Arc<Computation>| own.is_fresh())) {
+        let new = Computation::create(config);
+        if CURRENT.compare_exchange(current, new).is_err() {
+            new.close();
+            return create();
+        }
+        current = new;
     }
-    ACTIVE.set(*current);
-    CREATED.set(*current);
-    Ok(*current)
+    ACTIVE.set(current);
+    CREATED.set(current);
+    Ok(current)
 }
 
 /// Makes the graph that `read` gives a new computation, which becomes current.
@@ -63,7 +66,7 @@ pub fn adopt(read: impl FnOnce() -> Result<Graph>) -> Result<Handle> {
 /// Makes a computation current.
 pub fn activate(handle: Handle) -> Result<()> {
     handle.get::<Computation>()?;
-    *CURRENT.lock() = handle;
+    CURRENT.store(handle);
     ACTIVE.set(handle);
     Ok(())
 }
@@ -75,7 +78,7 @@ pub fn destroy(handle: Handle) -> Result<()> {
 
 /// The computation that the calling thread acts on.
 pub(super) fn current() -> Option<Arc<Computation>> {
-    ACTIVE.get().find().or_else(|| Handle::clone(&CURRENT.lock()).find())
+    ACTIVE.get().find().or_else(|| CURRENT.load().find())
 }
 
 /// The computation that the calling thread wants to run.
@@ -163,7 +166,7 @@ pub fn find_value(id: &Id) -> Result<Handle> {
 /// Makes a value's handle stale, and frees its data. Ports and variables are kept.
 pub fn release_value(handle: Handle) -> Result<()> {
     let value = handle.get::<Value>()?;
-    if !value.is(Side::Argument) && !value.is(Side::Output) && value.variable().is_none() {
+    if !value.is(Side::Argument) && !value.is(Side::Output) && value.variable.get().is_none() {
         handle.close();
         names::forget(&value.id, handle);
     }

@@ -1,6 +1,7 @@
 //! Stores a model with its ports and settings, and loads it again.
 
 use std::collections::BTreeMap;
+use std::iter::zip;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::graph::stored::named_field;
 use crate::graph::{self, Graph, ValueType};
 use crate::ops::Training;
 use crate::serve::Executor;
-use crate::session::{Id, Model, Port, PortKey, Room, Side, Signature};
+use crate::session::{Id, Model, Port, Room, Side, Signature};
 use crate::tensor::Tensor;
 
 /// All that is stored of a model besides its graph.
@@ -27,7 +28,6 @@ struct About {
     arguments: Vec<PortRecord>,
     outputs: Vec<PortRecord>,
     precision: Precision,
-    #[serde(with = "ItemsRecord")]
     items: Items,
     config: String,
     /// What the pipeline map came to, for the ids that the graph had when it was built.
@@ -49,13 +49,6 @@ struct PortRecord {
     room: Room,
     /// The argument that an output is, if it is one.
     argument: Option<usize>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Items", deny_unknown_fields)]
-struct ItemsRecord {
-    batches_per_step: Option<usize>,
-    processors: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -117,35 +110,25 @@ impl PortRecord {
         if let Some(count) = ty.element_count().known().filter(|_| ty != computed) {
             room = Room::AtMost(count);
         }
-        let same = |index: usize| {
-            let same = arguments.get(index).filter(|argument| argument.ty == ty);
-            same.map(|same| same.key.clone())
-                .ok_or_else(|| invalid!("{id} is not argument {index}"))
+        let same = |index: usize| match arguments.get(index) {
+            Some(argument) if argument.ty == ty => Ok(argument.key.clone()),
+            _ => Err(invalid!("{id} is not argument {index}")),
         };
-        let key = argument.map_or_else(|| Ok(PortKey::default()), same)?;
+        let key = argument.map(same).transpose()?.unwrap_or_default();
         let limits = limits.into_iter().map(|[min, max]| min..=max).collect();
         Ok(Port { key, id, ty, ids: ids.into(), limits, room })
     }
 }
 
 /// The ports of one side. Those of the outputs may be among the `arguments`.
-fn ports(
-    records: Vec<PortRecord>,
-    side: Side,
-    graph: &Graph,
-    arguments: &[Port],
-) -> Result<Vec<Port>> {
+fn ports(all: Vec<PortRecord>, side: Side, graph: &Graph, arguments: &[Port]) -> Result<Vec<Port>> {
     let own = match side {
         Side::Argument => graph.inputs(),
         Side::Output => &graph.outputs()[..graph.outputs().len() - Training::sealed_updates(graph)],
     };
-    let (expected, found) = (own.len(), records.len());
+    let (expected, found) = (own.len(), all.len());
     ensure!(expected == found, "expected {expected} {side}s, found {found}");
-    records
-        .into_iter()
-        .zip(own)
-        .map(|(record, own)| record.port(graph, own.value, arguments))
-        .collect()
+    zip(all, own).map(|(record, own)| record.port(graph, own.value, arguments)).collect()
 }
 
 /// The configuration of the executable at `path`.
@@ -157,20 +140,16 @@ pub(super) fn config_of(path: &Path) -> Result<Config> {
 impl Compiled {
     /// Itself, as a stored executable.
     pub fn image(&self) -> Result<Image> {
-        let (model @ Model { signature, program, .. }, settings) =
-            (&**self.model(), &self.settings);
+        let (model, settings) = (self.model(), &self.settings);
+        let (Signature { arguments, outputs }, program) = (&*model.signature, &model.program);
         let statics = model.statics().tensors.clone().into_iter().enumerate();
         let about = About {
-            arguments: signature.arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
-            outputs: signature
-                .outputs
-                .iter()
-                .map(|port| PortRecord::of(port, &signature.arguments))
-                .collect(),
+            arguments: arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
+            outputs: outputs.iter().map(|port| PortRecord::of(port, arguments)).collect(),
             precision: settings.precision,
             items: settings.items,
             config: settings.config.to_stored(&self.fused_into, program.options().tuner.as_deref()),
-            stages: self.executor.policy.stages(),
+            stages: self.stages(),
             statics: statics.filter_map(|(index, tensor)| Some((index, tensor?))).collect(),
         };
         let saver = Saver::new(settings.config.embed_extensions);
@@ -199,7 +178,7 @@ impl Compiled {
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
         let model = Model::new(Signature { arguments, outputs }, program)?;
-        statics.into_iter().try_for_each(|(index, tensor)| model.replace_static(index, tensor))?;
+        model.set_statics(statics)?;
         let (executor, source) = (Executor::new(model.into(), policy), archive.source());
         Ok(Self { executor, part: None, settings, source, fused_into: fused_into.into() })
     }

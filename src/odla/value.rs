@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::graph::{self, ValueType};
 use crate::ops::Variable;
 use crate::session::{CallerMemory, Cell, Id, Model, PortKey, Side, Texts};
-use crate::sys::{Mutex, MutexGuard};
+use crate::sys::{Mutex, MutexGuard, OnceCell};
 use crate::tensor::{DType, Tensor};
 
 /// A value as callers know it.
@@ -17,6 +17,8 @@ pub struct Value {
     /// What contexts know it by, whichever handle it is reached through.
     pub key: PortKey,
     body: Body,
+    /// The elements, if it is the place of a variable.
+    pub(super) variable: OnceCell<Arc<Variable>>,
 }
 
 impl Object for Value {
@@ -36,16 +38,14 @@ pub struct Place {
     /// The computation that it belongs to, or else the model of its executable.
     pub computation: Handle,
     pub model: Weak<Model>,
-    /// The elements, if it is a variable.
-    pub variable: Option<Arc<Variable>>,
     /// Whether it is an argument, and whether an output.
     pub(super) sides: [AtomicBool; 2],
 }
 
 impl Place {
     pub fn new(ty: ValueType) -> Self {
-        let (built, computation, model, variable, sides) = Default::default();
-        Self { ty, built, computation, model, variable, sides }
+        let (built, computation, model, sides) = Default::default();
+        Self { ty, built, computation, model, sides }
     }
 
     pub fn is(&self, side: Side) -> bool {
@@ -96,17 +96,13 @@ fn copy(tensor: &Tensor) -> Result<Tensor> {
 
 impl Value {
     pub(super) fn at(id: &Id, key: PortKey, place: Place) -> Arc<Self> {
-        Arc::new(Self { id: id.owned(), key, body: Body::Place(place) })
+        Arc::new(Self { id: id.owned(), key, body: Body::Place(place), variable: OnceCell::new() })
     }
 
     pub(super) fn with_data(id: &Id, tensor: Tensor, source: Source) -> Arc<Self> {
-        let body = Body::Data(Mutex::new(Data {
-            tensor,
-            source,
-            texts: Texts::default(),
-            exposed: false,
-        }));
-        Arc::new(Self { id: id.owned(), key: PortKey::default(), body })
+        let data = Data { tensor, source, texts: Texts::default(), exposed: false };
+        let (key, body) = (PortKey::default(), Body::Data(Mutex::new(data)));
+        Arc::new(Self { id: id.owned(), key, body, variable: OnceCell::new() })
     }
 
     /// The type, as far as it is known without a context.
@@ -121,13 +117,9 @@ impl Value {
         if let Body::Place(place) = &self.body { Some(place) } else { None }
     }
 
-    pub(super) fn variable(&self) -> Option<&Variable> {
-        self.place()?.variable.as_deref()
-    }
-
     /// Whether the value holds data: it is a variable, or no part of a graph.
     pub fn has_data(&self) -> bool {
-        self.place().is_none() || self.variable().is_some()
+        self.place().is_none() || self.variable.get().is_some()
     }
 
     /// Whether it is an argument or an output, as `side` says.
@@ -142,21 +134,19 @@ impl Value {
     }
 
     pub fn data(&self) -> Result<MutexGuard<'_, Data>> {
-        match &self.body {
-            Body::Data(data) => Ok(data.lock()),
-            Body::Place(_) if self.has_data() => Err(invalid!(
-                "the variable {} has no fixed address: use odla_GetValueData",
-                self.id
-            )),
-            Body::Place(_) => {
-                Err(invalid!("the value {} belongs to a computation, and holds no data", self.id))
+        let id = &self.id;
+        match (&self.body, self.has_data()) {
+            (Body::Data(data), _) => Ok(data.lock()),
+            (_, true) => {
+                Err(invalid!("the variable {id} has no fixed address: use odla_GetValueData"))
             }
+            _ => Err(invalid!("the value {id} belongs to a computation, and holds no data")),
         }
     }
 
     /// Copies the caller's elements in.
     pub fn set_data(&self, memory: CallerMemory) -> Result<()> {
-        if let Some(variable) = self.variable() {
+        if let Some(variable) = self.variable.get() {
             let last = variable.get();
             return memory.read(last.dtype(), last.shape()).map(|next| *variable.lock() = next);
         }
@@ -167,7 +157,7 @@ impl Value {
 
     /// Copies the elements out.
     pub fn get_data(&self, memory: CallerMemory) -> Result<()> {
-        if let Some(variable) = self.variable() {
+        if let Some(variable) = self.variable.get() {
             return memory.write(&variable.get(), &Texts::default());
         }
         let data = self.data()?;
@@ -190,7 +180,7 @@ impl Value {
 impl Cell for Value {
     /// The elements as they are at this moment.
     fn load(&self) -> Result<Tensor> {
-        if let Some(variable) = self.variable() {
+        if let Some(variable) = self.variable.get() {
             return Ok(variable.get());
         }
         let data = self.data()?;

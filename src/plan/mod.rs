@@ -106,7 +106,7 @@ pub trait Kernel: Any + fmt::Debug + Send + Sync {
 }
 
 /// One kernel and its operands.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Step {
     /// The work.
     pub kernel: Arc<dyn Kernel>,

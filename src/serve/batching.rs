@@ -1,16 +1,18 @@
 //! The executor with one thread, and dynamic batching. It takes the requests that are waiting, and
 //! runs as one batch those that the policy and the model allow.
 
+use std::iter::zip;
 use std::sync::Arc;
 use std::{ptr, thread};
 
+use super::counters::Counter;
 use super::profiler::Timer;
 use super::request::{Queued, Request, Service};
 use super::workers::Queue;
 use crate::engine::Merger;
 use crate::error::{Result, catching};
 use crate::plan::{Step, Watcher};
-use crate::session::{Limits, Model};
+use crate::session::Limits;
 
 /// Starts the thread.
 pub fn spawn(queue: &Arc<Queue<Queued>>, service: Arc<Service>) -> Result<()> {
@@ -25,12 +27,8 @@ pub fn spawn(queue: &Arc<Queue<Queued>>, service: Arc<Service>) -> Result<()> {
             for mut group in sort(&service, requests.drain(..)) {
                 // A batch that fails does not say whose fault that was.
                 match catching(|| run_merged(&service, &mut merger, &mut group)) {
-                    Ok(Some(outcomes)) => {
-                        service.counters.merge(group.len());
-                        group
-                            .into_iter()
-                            .zip(outcomes)
-                            .for_each(|(own, end)| service.finish(own, end));
+                    Ok(Some(ends)) => {
+                        zip(group, ends).for_each(|(own, end)| service.finish(own, end))
                     }
                     _ => run_singly(&service, group),
                 }
@@ -72,13 +70,11 @@ fn sort(service: &Service, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Qu
     groups
 }
 
-/// The outcome of each request of a group, if they can be run as one batch.
-fn run_merged(
-    service: &Service,
-    merger: &mut Merger,
-    group: &mut [Queued],
-) -> Result<Option<Vec<Result<()>>>> {
-    let (model, _mode): (&Model, _) = (&service.model, group[0].float_mode.enter());
+/// The outcome of each request of a group, if they could be run as one batch.
+type Outcomes = Option<Vec<Result<()>>>;
+
+fn run_merged(service: &Service, merger: &mut Merger, group: &mut [Queued]) -> Result<Outcomes> {
+    let (model, _mode) = (&*service.model, group[0].float_mode.enter());
     let (mut programs, mut runs, mut limits) = (Vec::new(), Vec::new(), Vec::new());
     for Request { session, options, .. } in group.iter_mut().map(|own| own.client.request()) {
         let (program, workspace) = session.prepared(model);
@@ -91,6 +87,7 @@ fn run_merged(
     }
     let watcher = &mut (WhileWanted(limits), Timer::start());
     let outcomes = catching(|| merger.run(programs[0], &mut runs, watcher))?;
+    service.counters.add(Counter::Merged, outcomes.len() as u64);
     let deliver = |(queued, outcome): (&mut Queued, Result<()>)| {
         let Request { session, options, .. } = queued.client.request();
         let outcome =

@@ -4,70 +4,55 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use strum::VariantNames;
+
 use crate::error::{Result, invalid};
 
-/// Figures about the requests that were queued. Times are in nanoseconds.
-#[derive(Default)]
-pub struct Counters {
-    waiting: AtomicU64,
-    running: AtomicU64,
-    completed: AtomicU64,
-    failed: AtomicU64,
-    refused: AtomicU64,
-    merged: AtomicU64,
-    queue_time: AtomicU64,
-    latency: AtomicU64,
-    max_latency: AtomicU64,
+/// A figure about the requests that were queued.
+#[derive(Clone, Copy, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub(super) enum Counter {
+    Waiting,
+    Running,
+    Completed,
+    Failed,
+    Refused,
+    Merged,
+    QueueNs,
+    LatencyNs,
+    MaxLatencyNs,
 }
 
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos().try_into().unwrap_or(u64::MAX)
-}
+#[derive(Default)]
+pub struct Counters([AtomicU64; Counter::VARIANTS.len()]);
 
 impl Counters {
     /// The counter that callers know as `name`.
     pub fn get(&self, name: &str) -> Result<u64> {
-        let all = [
-            ("waiting", &self.waiting),
-            ("running", &self.running),
-            ("completed", &self.completed),
-            ("failed", &self.failed),
-            ("refused", &self.refused),
-            ("merged", &self.merged),
-            ("queue_ns", &self.queue_time),
-            ("latency_ns", &self.latency),
-            ("max_latency_ns", &self.max_latency),
-        ];
-        let found = all.iter().find(|(known, _)| *known == name);
-        found.map(|(_, counter)| counter.load(Relaxed)).ok_or_else(|| {
-            invalid!("expected one of {:?}, found {name:?}", all.map(|(known, _)| known))
-        })
+        let index = Counter::VARIANTS.iter().position(|known| *known == name);
+        let unknown = || invalid!("expected one of {:?}, found {name:?}", Counter::VARIANTS);
+        Ok(self.0[index.ok_or_else(unknown)?].load(Relaxed))
     }
 
-    pub(super) fn submit(&self) {
-        self.waiting.fetch_add(1, Relaxed);
+    pub(super) fn add(&self, counter: Counter, amount: u64) {
+        self.0[counter as usize].fetch_add(amount, Relaxed);
     }
 
-    pub(super) fn refuse(&self) {
-        self.waiting.fetch_sub(1, Relaxed);
-        self.refused.fetch_add(1, Relaxed);
+    /// Moves a request from one state to another.
+    pub(super) fn shift(&self, from: Counter, to: Counter) {
+        self.add(to, 1);
+        self.0[from as usize].fetch_sub(1, Relaxed);
     }
 
     pub(super) fn start(&self, waited: Duration) {
-        self.running.fetch_add(1, Relaxed);
-        self.waiting.fetch_sub(1, Relaxed);
-        self.queue_time.fetch_add(nanoseconds(waited), Relaxed);
-    }
-
-    pub(super) fn merge(&self, requests: usize) {
-        self.merged.fetch_add(requests as u64, Relaxed);
+        self.shift(Counter::Waiting, Counter::Running);
+        self.add(Counter::QueueNs, waited.as_nanos() as u64);
     }
 
     pub(super) fn finish(&self, latency: Duration, has_failed: bool) {
-        self.latency.fetch_add(nanoseconds(latency), Relaxed);
-        self.max_latency.fetch_max(nanoseconds(latency), Relaxed);
-        self.failed.fetch_add(has_failed.into(), Relaxed);
-        self.completed.fetch_add(1, Relaxed);
-        self.running.fetch_sub(1, Relaxed);
+        self.add(Counter::LatencyNs, latency.as_nanos() as u64);
+        self.0[Counter::MaxLatencyNs as usize].fetch_max(latency.as_nanos() as u64, Relaxed);
+        self.add(Counter::Failed, has_failed.into());
+        self.shift(Counter::Running, Counter::Completed);
     }
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use crossbeam_channel::Sender;
 
+use super::counters::Counter;
 use super::handshake::{Patience, Refusal};
 use super::profiler::Timer;
 use super::request::{Client, Mode, Policy, Queued, Request, Service};
@@ -14,7 +15,7 @@ use super::workers::{Queue, Workers, in_callback};
 use super::{batching, pipeline};
 use crate::engine::Merger;
 use crate::error::{Error, Result, error, invalid};
-use crate::session::Model;
+use crate::session::{Limits, Model};
 use crate::sys::FloatMode;
 
 /// Warming up plans for no more batch sizes than this, so that the plan cache has room for others.
@@ -51,10 +52,8 @@ impl Executor {
     pub fn run(&self, request: &mut Request) -> Result<()> {
         // A callback would wait for its own thread.
         if self.policy.mode == Mode::Sequence || in_callback() {
-            return request
-                .session
-                .run(&self.model, &mut request.options, Timer::start())
-                .map(drop);
+            let Request { session, options, .. } = request;
+            return session.run(&self.model, options, Timer::start()).map(drop);
         }
         let (caller, reply) = crossbeam_channel::bounded(1);
         let outcome;
@@ -71,19 +70,15 @@ impl Executor {
             Ok(queue) => queue,
             Err(error) => return Err((client, error)),
         };
-        let (submitted, float_mode, request) =
-            (Instant::now(), FloatMode::of_host(), client.request());
-        let give_up = request.queue_timeout.and_then(|time| submitted.checked_add(time));
-        let patience = match in_callback() {
-            true => Patience::Overdraw,
-            false => {
-                Patience::Until(give_up.into_iter().chain(request.options.limits.deadline).min())
-            }
-        };
-        self.counters.submit();
+        let (submitted, float_mode) = (Instant::now(), FloatMode::of_host());
+        let Request { queue_timeout, options, .. } = client.request();
+        let give_up = queue_timeout.and_then(|time| submitted.checked_add(time));
+        let give_up = give_up.into_iter().chain(options.limits.deadline).min();
+        let patience = if in_callback() { Patience::Overdraw } else { Patience::Until(give_up) };
+        self.counters.add(Counter::Waiting, 1);
         let accept = |client| Queued { client: Box::new(client), submitted, float_mode };
         queue.send(client, accept, patience).map_err(|(mut client, refusal)| {
-            self.counters.refuse();
+            self.counters.shift(Counter::Waiting, Counter::Refused);
             let error = match (refusal, client.request().options.limits.check()) {
                 (Refusal::Closed, _) => closed(),
                 (_, Err(late)) => late,
@@ -108,14 +103,13 @@ impl Executor {
             self.queue()?;
         }
         session.rehearse(&self.model, options, Timer::start())?;
-        if self.policy.merge_limit > 1 && !options.runs_alone() {
+        let most = self.policy.merge_limit.min(WARM_BATCHES);
+        if most > 1 && !options.runs_alone() {
             session.begin(&self.model, options, 0)?;
             let (program, workspace) = session.prepared(&self.model);
-            Merger::default().plan_ahead(
-                program,
-                workspace,
-                self.policy.merge_limit.min(WARM_BATCHES),
-            );
+            // A run that is overdue has its plan, and ends before its first step.
+            let overdue = Limits { is_cancelled: None, deadline: Some(Instant::now()) };
+            Merger::rehearse(program, workspace, most, &mut &overdue);
             session.end(&self.model, options);
         }
         Ok(())

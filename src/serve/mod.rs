@@ -13,6 +13,7 @@ mod handshake;
 mod pipeline;
 pub mod profiler;
 mod request;
+mod sync;
 mod tasks;
 mod workers;
 
@@ -21,8 +22,3 @@ pub use executor::Executor;
 pub use request::{Client, Mode, Policy, Request};
 pub use tasks::Tasks;
 pub use workers::{as_callback, in_callback};
-
-/// Loom puts its own in the place of these, to check the handshake.
-mod sync {
-    pub use std::sync::{Condvar, Mutex, MutexGuard};
-}

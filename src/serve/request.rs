@@ -1,6 +1,5 @@
 //! A request on its way through an executor.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -48,13 +47,6 @@ pub struct Policy {
     pub split: Option<Arc<StageSplit>>,
 }
 
-impl Policy {
-    /// The stage of each id, if a map gave them.
-    pub fn stages(&self) -> Option<BTreeMap<Arc<str>, usize>> {
-        self.split.as_ref()?.map.clone()
-    }
-}
-
 /// All that an executor needs of a caller.
 #[derive(Default)]
 pub struct Request {
@@ -95,13 +87,9 @@ impl Service {
     }
 
     /// Gives a request back to its client.
-    pub(super) fn finish(
-        &self,
-        Queued { client, submitted, float_mode }: Queued,
-        outcome: Result<()>,
-    ) {
-        self.counters.finish(submitted.elapsed(), outcome.is_err());
-        let _mode = float_mode.enter();
-        as_callback(|| client.done(outcome));
+    pub(super) fn finish(&self, queued: Queued, outcome: Result<()>) {
+        self.counters.finish(queued.submitted.elapsed(), outcome.is_err());
+        let _mode = queued.float_mode.enter();
+        as_callback(|| queued.client.done(outcome));
     }
 }

@@ -24,4 +24,4 @@ pub use session::Session;
 pub use shapes::Shapes;
 pub use signature::{Port, PortKey, Room, Side, Signature};
 pub use statics::Statics;
-pub use target::{Cell, Target};
+pub use target::{Cell, Partial, Target};

@@ -25,27 +25,22 @@ pub struct Model {
     /// If there are variables or dropout.
     pub(super) variables: Option<Variables>,
     statics: Mutex<Arc<Statics>>,
-    is_plain: AtomicBool,
+    /// Whether it neither knows training nor has static arguments, so that a run takes no lock.
+    pub(super) is_plain: AtomicBool,
 }
 
 impl Model {
     pub fn new(signature: Signature, program: Program) -> Result<Self> {
         let graph = program.graph()?;
         let variables = knows_training(&graph).then(|| Variables::of(&graph)).transpose()?;
-        let (is_plain, statics) = (variables.is_none().into(), Mutex::default());
+        let (signature, is_plain) = (signature.into(), variables.is_none().into());
         Ok(Self {
-            signature: signature.into(),
+            signature,
             program: program.into(),
             variables,
-            statics,
+            statics: Mutex::default(),
             is_plain,
         })
-    }
-
-    /// Whether it neither knows training nor has static arguments, so that a run takes no lock.
-    #[inline]
-    pub(super) fn is_plain(&self) -> bool {
-        self.is_plain.load(Ordering::Acquire)
     }
 
     /// The latest static arguments.
@@ -66,15 +61,15 @@ impl Model {
         let port @ Port { ty, .. } = &self.signature.arguments[index];
         let shape = ty.known_shape().ok_or_else(|| invalid!("expected a fixed shape, found {ty}"));
         let tensor = shape.and_then(|shape| elements.read(ty.dtype, &shape));
-        self.replace_static(index, tensor.map_err(|error| port.blame(Side::Argument, error))?)
+        self.set_statics(vec![(index, tensor.map_err(|error| port.blame(Side::Argument, error))?)])
     }
 
-    /// Makes the argument with this index static.
-    pub fn replace_static(&self, index: usize, tensor: Tensor) -> Result<()> {
+    /// Makes the arguments with these indices static.
+    pub fn set_statics(&self, changes: Vec<(usize, Tensor)>) -> Result<()> {
         let mut latest = self.statics.lock();
-        let next = Arc::new(latest.with(&self.signature.arguments, index, tensor)?);
+        let next = Arc::new(latest.with(&self.signature.arguments, changes)?);
         let _earlier = mem::replace(&mut *latest, next);
-        self.is_plain.store(false, Ordering::Release);
+        self.is_plain.fetch_and(latest.tensors.is_empty(), Ordering::Release);
         // Freeing its weights takes time, which runs need not wait for.
         drop(latest);
         Ok(())
@@ -97,10 +92,6 @@ impl Model {
         if self.variables.is_some() {
             return Err(error!(Failure, "a model with variables or dropout needs its graph"));
         }
-        let program = self.inference()?;
-        program.expect_planned()?;
-        program.trim();
-        self.program.trim();
-        Ok(())
+        self.inference()?.trim(true).and_then(|()| self.program.trim(false))
     }
 }

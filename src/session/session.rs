@@ -1,5 +1,6 @@
 //! A session: one caller's bindings, shapes and working memory, for whichever model it runs.
 
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 
 use super::bindings::{Bindings, Name};
@@ -130,7 +131,7 @@ impl Session {
             self.signature.as_ref().is_some_and(|own| Arc::ptr_eq(own, &model.signature));
         let is_special =
             options.part.is_some() || options.statics.is_some() || options.is_rehearsal;
-        let is_plain = model.is_plain() && !is_special && options.further_batches == 0;
+        let is_plain = model.is_plain.load(Acquire) && !is_special && options.further_batches == 0;
         self.has_results = false;
         if !(self.is_prepared && is_plain && is_known) {
             self.is_prepared = false;
@@ -171,15 +172,11 @@ impl Session {
             let skipped = target.skip(port.ty.dtype, count(input.shape()));
             skipped.map_err(|error| port.blame(Side::Argument, error))?;
         }
-        for (index, (port, target)) in outputs.iter().zip(&mut self.bindings[1].targets).enumerate()
-        {
-            let elements = match port.room {
-                Room::AtMost(elements) => elements,
-                _ => self.workspace.result_shape(index).map_or(0, count),
-            };
-            target
-                .skip(port.ty.dtype, elements)
-                .map_err(|error| port.blame(Side::Output, error))?;
+        for (index, target) in self.bindings[1].targets.iter_mut().enumerate() {
+            let (port, found) =
+                (&outputs[index], self.workspace.result_shape(index).map_or(0, count));
+            let elements = if let Room::AtMost(most) = port.room { most } else { found };
+            target.skip(port.ty.dtype, elements).map_err(|e| port.blame(Side::Output, e))?;
         }
         Ok(())
     }

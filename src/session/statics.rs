@@ -43,38 +43,33 @@ impl Statics {
         matches!(self.tensors.get(argument), Some(Some(_)))
     }
 
-    /// The same arguments, but for the one at `index`.
-    pub(super) fn with(&self, arguments: &[Port], index: usize, tensor: Tensor) -> Result<Self> {
-        let Port { id, ty, .. } =
-            arguments.get(index).ok_or_else(|| invalid!("no argument has the index {index}"))?;
-        let found = ValueType::from(&tensor);
-        ensure!(*ty == found, "the static argument {id} is {ty}, found {found}");
+    /// The same arguments, but for those with the indices of `changes`.
+    pub(super) fn with(&self, arguments: &[Port], changes: Vec<(usize, Tensor)>) -> Result<Self> {
         let mut tensors = self.tensors.clone();
-        tensors.resize(arguments.len(), None);
-        tensors[index] = Some(tensor);
+        for (index, tensor) in changes {
+            let port =
+                arguments.get(index).ok_or_else(|| invalid!("no argument has the index {index}"));
+            let (Port { id, ty, .. }, found) = (port?, ValueType::from(&tensor));
+            ensure!(*ty == found, "the static argument {id} is {ty}, found {found}");
+            tensors.resize(arguments.len(), None);
+            tensors[index] = Some(tensor);
+        }
         Ok(Self { tensors, ..Self::default() })
     }
 
-    /// The same arguments, but for those that `constants` names. They are packed once for each array.
-    pub(super) fn overlay(
-        self: Arc<Self>,
-        arguments: &[Port],
-        constants: &Arc<Constants>,
-    ) -> Result<Arc<Self>> {
-        let (_unused, array): (Vec<_>, _);
-        array = Arc::downgrade(constants);
-        let mut overlays = self.overlays.lock();
-        _unused = overlays.extract_if(.., |(array, _)| array.strong_count() == 0).collect();
-        if let Some((_, known)) = overlays.iter().find(|(known, _)| known.ptr_eq(&array)) {
+    /// The same arguments, but for those that `array` names. They are packed once for each array.
+    pub(super) fn overlay(&self, arguments: &[Port], array: &Arc<Constants>) -> Result<Arc<Self>> {
+        let is_gone = |(array, _): &mut (Weak<_>, _)| array.strong_count() == 0;
+        let _unused: Vec<_> = self.overlays.lock().extract_if(.., is_gone).collect();
+        let (mut overlays, key) = (self.overlays.lock(), Arc::downgrade(array));
+        if let Some((_, known)) = overlays.iter().find(|(known, _)| known.ptr_eq(&key)) {
             return Ok(known.clone());
         }
-        let mut made = self.clone();
-        for (name, tensor) in &constants.0 {
-            let index = argument_index(arguments, &Id::of(name))?;
-            made = Arc::new(made.with(arguments, index, tensor.clone())?);
-        }
-        overlays.extend((!constants.0.is_empty()).then(|| (array, made.clone())));
-        Ok(made)
+        let change = |(name, x): (&String, &Tensor)| {
+            Ok((argument_index(arguments, &Id::of(name))?, x.clone()))
+        };
+        let made = self.with(arguments, array.0.iter().map(change).collect::<Result<_>>()?)?;
+        Ok(overlays.push_mut((key, made.into())).1.clone())
     }
 
     /// The program for a kind of run, given the model's own. All share their packed weights.
@@ -88,10 +83,10 @@ impl Statics {
         let make = || match kind {
             (None, None) if self.tensors.is_empty() => Ok(own.clone()),
             (None, None) => own.with_constants(&self.tensors).map(Arc::new),
-            (mode, cut) => self
-                .program(own, (None, None))?
-                .derive(mode, &cut.unwrap_or_default())
-                .map(Arc::new),
+            (mode, cut) => {
+                let whole = self.program(own, (None, None))?;
+                whole.derive(mode, &cut.unwrap_or_default()).map(Arc::new)
+            }
         };
         slot.get_or_try_init(make).cloned()
     }

@@ -1,5 +1,6 @@
 //! What can be bound to a port, and how a run reads or writes it.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::memory::{CallerMemory, Texts};
@@ -15,6 +16,30 @@ pub trait Cell: Send + Sync {
     fn store(&self, tensor: &Tensor) -> Result<()>;
 }
 
+/// The first elements of an argument, in row-major order.
+#[derive(Clone, Copy)]
+pub struct Partial {
+    pub memory: CallerMemory,
+    pub count: usize,
+    /// Whether the others repeat the last of them. If not, or if there is none, they are zeros.
+    pub repeats_last: bool,
+}
+
+impl Partial {
+    /// The whole argument, in the memory of `spare` if nothing else uses that.
+    fn complete(self, dtype: DType, shape: &[usize], mut spare: Tensor) -> Result<Tensor> {
+        let (most, found) = (shape::element_count(shape)?, self.count);
+        ensure!(found <= most, "expected up to {most} elements for {shape:?}, found {found}");
+        let (given, rest) = spare.overwrite(dtype, shape)?.split_at_mut(found * dtype.size());
+        self.memory.copy_to(given);
+        match given.rchunks_exact(dtype.size()).next().filter(|_| self.repeats_last) {
+            Some(last) => rest.chunks_exact_mut(last.len()).for_each(|to| to.copy_from_slice(last)),
+            None => rest.fill(0),
+        }
+        Ok(spare)
+    }
+}
+
 /// Where an argument's elements are, or where an output's go.
 #[derive(Clone, Default)]
 pub enum Target {
@@ -22,12 +47,7 @@ pub enum Target {
     Unbound,
     /// A buffer, with its number of elements if the port does not imply that.
     Memory(CallerMemory, Option<usize>),
-    /// The first `count` elements of an argument. The others repeat the last, or else are zeros.
-    Partial {
-        memory: CallerMemory,
-        count: usize,
-        repeats_last: bool,
-    },
+    Partial(Partial),
     Tensor(Tensor),
     Cell(Arc<dyn Cell>),
 }
@@ -59,25 +79,11 @@ impl Target {
                 return Ok(true);
             }
             Self::Memory(memory, _) => memory.read(dtype, &shape()?)?,
-            Self::Partial { memory, count, repeats_last } => {
-                let shape = shape()?;
-                let most = shape::element_count(&shape)?;
-                ensure!(
-                    count <= most,
-                    "expected up to {most} elements for {shape:?}, found {count}"
-                );
-                let mut whole = std::mem::replace(input, Input::Absent).into_tensor()?;
-                let (given, rest) =
-                    whole.overwrite(dtype, &shape)?.split_at_mut(count * dtype.size());
-                memory.copy_to(given);
-                match given.rchunks_exact(dtype.size()).next().filter(|_| repeats_last) {
-                    Some(last) => {
-                        rest.chunks_exact_mut(last.len()).for_each(|to| to.copy_from_slice(last))
-                    }
-                    None => rest.fill(0),
-                }
-                whole
-            }
+            Self::Partial(partial) => partial.complete(
+                dtype,
+                &shape()?,
+                mem::replace(input, Input::Absent).into_tensor()?,
+            )?,
             Self::Tensor(ref tensor) => tensor.clone(),
             Self::Cell(ref cell) => cell.load()?,
         };

@@ -173,7 +173,7 @@ fn trimming_frees_the_graph_and_keeps_the_plans() {
         let program = Program::compile(graph, &Options::default()).unwrap();
         let (before, graph) =
             (results(&program, &runs[0]), Arc::downgrade(&program.graph().unwrap()));
-        program.trim();
+        program.trim(false).unwrap();
         assert!(graph.upgrade().is_none() && before.is_ok());
         assert_eq!(results(&program, &runs[0]), before);
     }

@@ -1,6 +1,7 @@
 """Imports follow the layers of docs/architecture.md."""
 
 import re
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import abi
@@ -9,7 +10,8 @@ import pytest
 SOURCES = abi.ROOT / "src"
 # Each uses only those after it. The fronts do not use one another.
 FRONTS = ["api", "ffi"]
-LAYERS = ["runtime", "formats", "compile", "plan", "ops", "graph", "tensor", "error", "sys"]
+LAYERS = ["odla", "serve", "session", "formats", "engine", "backend", "plan", "passes"]
+LAYERS += ["ops", "graph", "tensor", "error", "sys"]
 MODULES = FRONTS + LAYERS
 
 
@@ -20,6 +22,10 @@ def modules_named(file: Path, root: str) -> set[str]:
     return {name for path in paths for name in re.findall(r"(?:^|[{,])\s*(\w+)", path)}
 
 
+def files_of(module: Path) -> list[Path]:
+    return [*module.parent.glob(f"{module.stem}.rs"), *module.with_suffix("").glob("**/*.rs")]
+
+
 def test_every_module_has_a_layer() -> None:
     assert {path.stem for path in SOURCES.iterdir()} == {*MODULES, "bin", "lib"}
 
@@ -27,7 +33,7 @@ def test_every_module_has_a_layer() -> None:
 @pytest.mark.parametrize("module", MODULES)
 def test_a_module_uses_only_those_below_it(module: str) -> None:
     below = LAYERS[LAYERS.index(module) :] if module in LAYERS else [module, *LAYERS]
-    files = [*SOURCES.glob(f"{module}.rs"), *SOURCES.glob(f"{module}/**/*.rs")]
+    files = files_of(SOURCES / module)
     assert files
     for file in files:
         depth = len(file.relative_to(SOURCES).parts) - (file.name == "mod.rs")
@@ -35,11 +41,32 @@ def test_a_module_uses_only_those_below_it(module: str) -> None:
         assert used & set(MODULES) <= set(below), file
 
 
+@pytest.mark.parametrize("module", FRONTS + LAYERS[: LAYERS.index("backend")])
+def test_nothing_above_the_backends_names_the_kernels(module: str) -> None:
+    assert not [file for file in files_of(SOURCES / module) if "odla_kernels" in file.read_text()]
+
+
+@pytest.mark.parametrize("layer", ["odla", "serve", "session", "engine"])
+def test_the_modules_of_a_layer_form_no_cycle(layer: str) -> None:
+    folder = SOURCES / layer
+    names = {path.stem for path in folder.iterdir()} - {"mod"}
+    imports: dict[str, set[str]] = {name: set() for name in names}
+    for name, used in imports.items():
+        for file in files_of(folder / name):
+            depth = len(file.relative_to(folder).parts) - (file.name == "mod.rs")
+            used |= modules_named(file, "super::" * depth) | modules_named(file, f"crate::{layer}::")
+        # What the layer re-exports would hide where it comes from.
+        assert used <= names, name
+        used.discard(name)
+    assert any(imports.values())
+    TopologicalSorter(imports).prepare()
+
+
 def test_locks_are_those_that_survive_a_fork() -> None:
     # No child waits for these: a fork takes them, they are only tried, or they serve one run or
     # the threads of one process.
-    exempt = {"runtime/process.rs", "runtime/micro.rs", "runtime/executor/mod.rs"}
-    exempt |= {"plan/kernels/failure.rs", "plan/outside/tvm/parallel.rs"}
+    exempt = {"odla/micro.rs", "serve/sync.rs", "backend/cpu/kernels/failure.rs"}
+    exempt |= {"backend/external/tvm/parallel.rs"}
     lock = re.compile(r"once_cell|std::sync::[^;]*\b(Mutex|RwLock|Condvar|Once|OnceLock|LazyLock)")
     files = [file for file in SOURCES.glob("**/*.rs") if lock.search(file.read_text())]
     names = {str(file.relative_to(SOURCES)) for file in files}

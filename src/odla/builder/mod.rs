@@ -6,9 +6,9 @@ mod selection;
 mod variables;
 
 use std::collections::{HashMap, HashSet};
+use std::iter::{repeat, zip};
 use std::mem;
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bounds::Bounds;
@@ -23,7 +23,7 @@ use super::names;
 use super::value::{Place, Source, Value};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{self, Fact, Graph, ValueType};
-use crate::ops::{Builder, Variable};
+use crate::ops::Builder;
 use crate::session::{Cell, Id, Port, PortKey, Side, Signature};
 use crate::tensor::Tensor;
 
@@ -62,12 +62,8 @@ impl GraphBuilder {
     pub(super) fn new(computation: Handle, selection: Selection) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let candidates = Candidates { selection, ..Candidates::default() };
-        Self {
-            serial: NEXT.fetch_add(1, Ordering::Relaxed),
-            computation,
-            candidates,
-            ..Self::default()
-        }
+        let serial = NEXT.fetch_add(1, Ordering::Relaxed);
+        Self { serial, computation, candidates, ..Self::default() }
     }
 
     /// Starts over from a whole graph, whose inputs and outputs get handles.
@@ -77,15 +73,12 @@ impl GraphBuilder {
         self.graph = graph.into();
         self.register_variables();
         for port in inputs {
-            let handle = self.register(port.value, &Id::of(&port.name), None);
+            let handle = self.register(port.value, &Id::of(&port.name));
             self.add_port(Side::Argument, handle)?;
         }
         // The values between get a handle only if they become outputs.
-        let named = |graph::Port { name, value }| Named {
-            id: Id::of(&name),
-            value,
-            handle: Handle::default(),
-        };
+        let handle = Handle::default();
+        let named = |graph::Port { name, value }| Named { id: Id::of(&name), value, handle };
         self.candidates.named.extend(labels.into_iter().map(named));
         self.declare(outputs.into_iter().map(named))
     }
@@ -132,57 +125,36 @@ impl GraphBuilder {
 
     /// Gives the results of a call their handles. In interpret mode, computes them first.
     pub fn publish(&mut self, results: &[graph::Value], ids: &[Id]) -> Result<Vec<Handle>> {
-        let ids = ids.iter().chain(std::iter::repeat(&Id::None));
+        let ids = ids.iter().chain(repeat(&Id::None));
         if !self.evaluates_at_once() {
-            return Ok(results
-                .iter()
-                .zip(ids)
-                .map(|(&value, id)| self.register(value, id, None))
-                .collect());
+            return Ok(zip(results, ids).map(|(&value, id)| self.register(value, id)).collect());
         }
-        let mut graph = self.take_graph();
-        let constants = results.iter().map(|&value| graph[value].constant().cloned());
-        let (tensors, source) = match constants.collect() {
-            Some(constants) => (constants, Source::Constant),
-            None => {
-                results.iter().for_each(|&value| graph.output("", value));
-                let (rooms, tensors) = (self.bounds.rooms(&graph), run_once(graph, &self.inputs)?);
-                rooms
-                    .iter()
-                    .zip(&tensors)
-                    .try_for_each(|(room, tensor)| room.expect(tensor.len()))?;
-                (tensors, Source::Operator)
-            }
-        };
-        Ok(tensors
-            .into_iter()
-            .zip(ids)
-            .map(|(tensor, id)| names::define(id, tensor, source))
-            .collect())
+        let (tensors, source) = self.evaluate(results)?;
+        Ok(zip(tensors, ids).map(|(tensor, id)| names::define(id, tensor, source)).collect())
     }
 
-    fn register(
-        &mut self,
-        value: graph::Value,
-        id: &Id,
-        variable: Option<Arc<Variable>>,
-    ) -> Handle {
-        let handle = self.new_handle(value, id, variable);
+    fn evaluate(&mut self, results: &[graph::Value]) -> Result<(Vec<Tensor>, Source)> {
+        let mut graph = self.take_graph();
+        if let Some(constants) = results.iter().map(|&x| graph[x].constant().cloned()).collect() {
+            return Ok((constants, Source::Constant));
+        }
+        results.iter().for_each(|&value| graph.output("", value));
+        let (rooms, tensors) = (self.bounds.rooms(&graph), run_once(graph, &self.inputs)?);
+        zip(rooms, &tensors).try_for_each(|(room, tensor)| room.expect(tensor.len()))?;
+        Ok((tensors, Source::Operator))
+    }
+
+    fn register(&mut self, value: graph::Value, id: &Id) -> Handle {
+        let handle = self.new_handle(value, id);
         if *id != Id::None && self.scopes.is_empty() {
             self.candidates.named.push(Named { id: id.owned(), value, handle });
         }
         handle
     }
 
-    fn new_handle(
-        &mut self,
-        value: graph::Value,
-        id: &Id,
-        variable: Option<Arc<Variable>>,
-    ) -> Handle {
-        let (built, computation) = (Some((self.serial, value)), self.computation);
-        let place =
-            Place { built, computation, variable, ..Place::new(self.graph[value].ty.clone()) };
+    fn new_handle(&mut self, value: graph::Value, id: &Id) -> Handle {
+        let mut place = Place::new(self.graph[value].ty.clone());
+        (place.built, place.computation) = (Some((self.serial, value)), self.computation);
         let handle = self.values.push_mut(Owned::new(Value::at(id, PortKey::default(), place))).0;
         self.by_id.extend((*id != Id::None).then(|| (id.owned(), handle)));
         handle
@@ -194,7 +166,7 @@ impl GraphBuilder {
         ensure!(!self.is_interpreting(), "no computation is being built: {advice}");
         ensure!(self.scopes.is_empty(), "an argument cannot be created inside an If or a loop");
         let input = self.graph.input(id.name(), ty)?;
-        let handle = self.register(input, id, None);
+        let handle = self.register(input, id);
         self.add_port(Side::Argument, handle)?;
         Ok(handle)
     }

@@ -126,7 +126,7 @@ impl GraphBuilder {
         // A value that is an output twice gets a second handle, so that both can be bound.
         let known = handle.get::<Value>().ok();
         let is_free = known.is_some_and(|known| known.place().is_some_and(|p| !p.is(Side::Output)));
-        let handle = if is_free { *handle } else { self.new_handle(*value, id, None) };
+        let handle = if is_free { *handle } else { self.new_handle(*value, id) };
         self.graph.output(id.name(), *value);
         self.add_port(Side::Output, handle).map(|()| handle)
     }

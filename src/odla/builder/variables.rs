@@ -1,9 +1,12 @@
 //! The handles of variables, and the outputs that hold their gradients.
 
+use std::sync::Arc;
+
 use super::GraphBuilder;
 use crate::error::{Result, ensure};
 use crate::graph;
 use crate::odla::handle::Handle;
+use crate::odla::value::Value;
 use crate::ops::Training;
 use crate::session::Id;
 use crate::tensor::Tensor;
@@ -33,7 +36,9 @@ impl GraphBuilder {
     }
 
     fn register_variable(&mut self, value: graph::Value, id: &Id) -> Handle {
-        let handle = self.register(value, id, Training::variable(&self.graph, value).cloned());
+        let handle = self.register(value, id);
+        let own = handle.find::<Value>().zip(Training::variable(&self.graph, value));
+        own.inspect(|(own, variable)| _ = own.variable.get_or_init(|| Arc::clone(variable)));
         *self.variables.push_mut(handle)
     }
 
@@ -54,7 +59,7 @@ impl GraphBuilder {
             self.graph.set_source(id.name());
             let gradient = self.graph.or_zeros(gradient, variable)?;
             let gradient = self.graph.apply(Training::Gradient, &[gradient])?;
-            let handle = self.register(gradient, &id, None);
+            let handle = self.register(gradient, &id);
             self.add_output(handle)?;
         }
         Ok(())

@@ -17,7 +17,7 @@ use std::{env, fs};
 
 pub use build::{Selection, Tuning};
 use layers::Layers;
-pub use policy::Items;
+pub use policy::{Items, Stages};
 use serde::Deserialize;
 use serde_json::Value;
 use stage_map::StageMap;

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Config;
 use super::values::{Count, Whole};
-use crate::backend::Hints;
-use crate::backend::cpu;
+use crate::backend::{Hints, cpu};
 use crate::engine::StageSplit;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::Graph;
@@ -17,14 +18,15 @@ const MAX_STAGES: usize = 64;
 const DEFAULT_QUEUE_CAPACITY: usize = 1 << 20;
 
 /// The items that have a key in the configuration too.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Items {
     pub batches_per_step: Option<usize>,
     pub processors: Option<usize>,
 }
 
 /// The stage of each id, if a map gives them.
-type Stages = Option<BTreeMap<Arc<str>, usize>>;
+pub type Stages = Option<BTreeMap<Arc<str>, usize>>;
 
 impl Config {
     /// The most threads that work on one request.
@@ -56,9 +58,7 @@ impl Config {
             batches_in_buffer: in_mode(Mode::Sequence, self.batches_in_buffer(items)),
             merge_limit: in_mode(Mode::Parallel, self.choose(items.batches_per_step, own)),
             queue_capacity: self.queue_capacity.map_or(DEFAULT_QUEUE_CAPACITY, Count::get),
-            split: is_pipeline
-                .then(|| self.split(items, graph, stages).map(Arc::new))
-                .transpose()?,
+            split: is_pipeline.then(|| self.split(items, graph, stages)).transpose()?.map(Arc::new),
         })
     }
 

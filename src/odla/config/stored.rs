@@ -77,7 +77,9 @@ impl Config {
     /// Itself, what was fused into what, and the winners of tuning, as text.
     pub fn to_stored(&self, fused_into: &FusedInto, tuner: Option<&Tuner>) -> String {
         let fused_into: Value = fused_into.iter().map(|(id, into)| (&**id, &**into)).collect();
-        let mut stored = json!({"layers": self.record.layers, "heirs": fused_into});
+        let mut layers = self.record.layers.clone();
+        layers.iter_mut().for_each(keep_stored_keys);
+        let mut stored = json!({"layers": layers, "heirs": fused_into});
         if let Some(tuner) = tuner {
             (stored["machine"], stored["winners"]) =
                 (machine_key().into(), json!(*tuner.winners()));

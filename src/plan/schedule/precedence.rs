@@ -7,7 +7,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{Operation, Schedule};
-use crate::backend::Hints;
 use crate::error::{Result, invalid};
 
 /// What a caller asks of the order of steps, by the ids of their nodes.
@@ -68,7 +67,7 @@ impl Precedence {
             let closes = |&&(first, then, _): &&(usize, usize, _)| graph.leads(then, first);
             let (first, then) = &order.edges[edges.iter().find(closes).map_or(0, |edge| edge.2)];
             let error = invalid!("{first:?} cannot run before {then:?}, since it waits for it");
-            return Err(Hints::blame(then, error));
+            return Err(error.within(format_args!("the hint for {then:?}")));
         }
         graph.propagate(&sorted);
         Ok(graph)
