@@ -117,6 +117,12 @@ pub(crate) use {ensure, error, invalid};
 #[inline]
 pub(crate) fn catching<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _mode = FloatMode::leave_host();
+    catch_panic(body)
+}
+
+/// Runs `body`, and turns a panic into an error.
+#[inline]
+pub(crate) fn catch_panic<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|payload| {
         let formatted = payload.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or_else(|| payload.downcast_ref::<&str>().copied());

@@ -66,7 +66,8 @@ impl Context {
         self.request().context.begin();
         let serve::Request { session, options, .. } = &mut self.inner;
         let timer = Timer { start: Instant::now(), observe };
-        session.run(self.executable.inner.model(), options, timer).map(|_| self.collect())
+        catching(|| session.run(self.executable.inner.model(), options, timer))
+            .map(|_| self.collect())
     }
 
     /// Starts a run in the background, and blocks only while the executor's queue is full.

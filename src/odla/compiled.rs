@@ -5,15 +5,18 @@ use std::sync::Arc;
 use super::config::{Config, Items, Stages};
 use super::engine_cache::EngineCache;
 use super::tuning::{TuningListener, tuner};
-use crate::backend::{Options, Precision};
-use crate::engine::Progress;
+use crate::backend::{Options, Precision, cpu};
+use crate::engine::{Program, Progress};
 use crate::error::{Result, ensure};
 use crate::formats::{self, Dumps};
 use crate::graph::Graph;
 use crate::ops::Training;
 use crate::passes::{FusedInto, Links, Observer, SourceWeights};
-use crate::serve::{Executor, Request};
-use crate::session::{Id, Model, Name, Part, Port, PortKey, Side, Signature, Target};
+use crate::serve::Executor;
+use crate::serve::profiler::Timer;
+use crate::session::{
+    Id, Model, Name, Part, Port, PortKey, RunOptions, Session, Side, Signature, Target,
+};
 use crate::tensor::Tensor;
 
 /// What a computation's items and configuration have set.
@@ -137,12 +140,13 @@ pub(super) fn run_once(graph: Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let port = |value| Port::new(PortKey::default(), Id::None, graph[value].ty.clone());
     let [arguments, outputs]: [Vec<_>; 2] = [graph.inputs(), graph.outputs()]
         .map(|all| all.iter().map(|own| port(own.value)).collect());
-    let (mut request, count) = (Request::default(), outputs.len());
+    let (mut session, count) = (Session::default(), outputs.len());
     for (port, tensor) in arguments.iter().zip(inputs) {
-        request.session.bind(Side::Argument, &Name::Key(&port.key), Target::Tensor(tensor.clone()));
+        session.bind(Side::Argument, &Name::Key(&port.key), Target::Tensor(tensor.clone()));
     }
-    let compiled =
-        Compiled::new(graph, Signature { arguments, outputs }, Settings::default(), None)?;
-    compiled.executor.run(&mut request)?;
-    (0..count).map(|index| request.session.result(index).cloned()).collect()
+    let program =
+        Program::compile(graph, &Options { threads: cpu::threads(), ..Options::default() })?;
+    let model = Model::new(Signature { arguments, outputs }, program)?;
+    session.run(&model, &mut RunOptions::default(), Timer::start())?;
+    (0..count).map(|index| session.result(index).cloned()).collect()
 }

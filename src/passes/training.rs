@@ -12,7 +12,7 @@ use crate::tensor::{DType, Tensor};
 /// What a run of a graph with variables or dropout computes.
 ///
 /// All but the first take the variables as further inputs, in the order of their nodes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumCount)]
 pub enum RunMode {
     /// Inference in which each variable is read when its step comes.
     Inference,

@@ -1,7 +1,9 @@
 //! The front of an executor: it runs a request at once, or queues it.
 
-use std::mem;
+#![expect(unsafe_code, reason = "lends the request of a caller who waits to another thread")]
+
 use std::ops::Deref;
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -27,17 +29,20 @@ pub struct Executor {
     workers: Workers<Queued>,
 }
 
-/// The client for a caller who waits.
-struct Waiting(Request, Sender<(Request, Result<()>)>);
+/// The client for a caller who waits, and lends its request until this is dropped.
+struct Waiting(NonNull<Request>, Sender<Result<()>>);
+
+// SAFETY: a request can be sent, and the caller leaves it alone meanwhile.
+unsafe impl Send for Waiting {}
 
 impl Client for Waiting {
     fn request(&mut self) -> &mut Request {
-        &mut self.0
+        // SAFETY: the caller's `recv` does not return while the sender is here and unused.
+        unsafe { self.0.as_mut() }
     }
 
     fn done(self: Box<Self>, outcome: Result<()>) {
-        // The caller does not leave before it is told.
-        drop(self.1.send((self.0, outcome)));
+        drop(self.1.send(outcome));
     }
 }
 
@@ -56,12 +61,8 @@ impl Executor {
             return session.run(&self.model, options, Timer::start()).map(drop);
         }
         let (caller, reply) = crossbeam_channel::bounded(1);
-        let outcome;
-        (*request, outcome) = match self.submit(Waiting(mem::take(request), caller)) {
-            Ok(()) => reply.recv().map_err(|_| error!(Internal, "the request was lost"))?,
-            Err((refused, error)) => (refused.0, Err(error)),
-        };
-        outcome
+        self.submit(Waiting(request.into(), caller)).map_err(|(_, error)| error)?;
+        reply.recv().unwrap_or_else(|_| Err(error!(Internal, "the request was lost")))
     }
 
     /// Starts a request in the background, or gives its client back with the reason.

@@ -9,7 +9,7 @@ use super::counters::Counters;
 use super::profiler::Timer;
 use super::workers::as_callback;
 use crate::engine::StageSplit;
-use crate::error::Result;
+use crate::error::{Result, catching};
 use crate::session::{Model, RunOptions, Session};
 use crate::sys::FloatMode;
 
@@ -83,7 +83,7 @@ impl Service {
     /// Runs a request on the calling thread, and says whether it has ended.
     pub(super) fn run(&self, queued: &mut Queued) -> Result<bool> {
         let (_mode, request) = (queued.float_mode.enter(), queued.client.request());
-        request.session.run(&self.model, &mut request.options, Timer::start())
+        catching(|| request.session.run(&self.model, &mut request.options, Timer::start()))
     }
 
     /// Gives a request back to its client.

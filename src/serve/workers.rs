@@ -154,7 +154,9 @@ impl<T: Send + 'static> Workers<T> {
 
     /// Refuses requests from here on, and ends the threads once they have finished those accepted.
     pub fn close(&self) {
-        *self.is_closed.lock() = true;
+        if mem::replace(&mut *self.is_closed.lock(), true) {
+            return;
+        }
         let queue = self.queue.lock().take();
         match queue {
             Some(queue) if queue.generation == generation() => queue.stop(!in_callback()),

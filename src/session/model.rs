@@ -2,7 +2,6 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::id::Id;
 use super::memory::CallerMemory;
@@ -13,7 +12,7 @@ use crate::engine::Program;
 use crate::error::{Result, error, invalid};
 use crate::formats::Constants;
 use crate::passes::{RunMode, knows_training};
-use crate::sys::Mutex;
+use crate::sys::{Mutex, OnceCell};
 use crate::tensor::Tensor;
 
 /// What sessions run. Any number may run it at once.
@@ -24,28 +23,37 @@ pub struct Model {
     pub program: Arc<Program>,
     /// If there are variables or dropout.
     pub(super) variables: Option<Variables>,
-    statics: Mutex<Arc<Statics>>,
-    /// Whether it neither knows training nor has static arguments, so that a run takes no lock.
-    pub(super) is_plain: AtomicBool,
+    pub(super) no_statics: Arc<Statics>,
+    /// Until an argument is made static, a run takes no lock.
+    latest: OnceCell<Mutex<Arc<Statics>>>,
 }
 
 impl Model {
     pub fn new(signature: Signature, program: Program) -> Result<Self> {
-        let graph = program.graph()?;
+        let (graph, signature, program) = (program.graph()?, signature.into(), program.into());
         let variables = knows_training(&graph).then(|| Variables::of(&graph)).transpose()?;
-        let (signature, is_plain) = (signature.into(), variables.is_none().into());
         Ok(Self {
             signature,
-            program: program.into(),
+            program,
             variables,
-            statics: Mutex::default(),
-            is_plain,
+            no_statics: Arc::default(),
+            latest: OnceCell::new(),
         })
+    }
+
+    /// Whether it neither knows training nor has static arguments.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.variables.is_none() && self.latest.get().is_none()
+    }
+
+    pub(super) fn latest_statics(&self) -> Option<Arc<Statics>> {
+        self.latest.get().map(|latest| latest.lock().clone())
     }
 
     /// The latest static arguments.
     pub fn statics(&self) -> Arc<Statics> {
-        self.statics.lock().clone()
+        self.latest_statics().unwrap_or_else(|| self.no_statics.clone())
     }
 
     /// The same, but for the arguments that `constants` names.
@@ -66,10 +74,12 @@ impl Model {
 
     /// Makes the arguments with these indices static.
     pub fn set_statics(&self, changes: Vec<(usize, Tensor)>) -> Result<()> {
-        let mut latest = self.statics.lock();
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut latest = self.latest.get_or_init(|| Mutex::new(self.no_statics.clone())).lock();
         let next = Arc::new(latest.with(&self.signature.arguments, changes)?);
         let _earlier = mem::replace(&mut *latest, next);
-        self.is_plain.fetch_and(latest.tensors.is_empty(), Ordering::Release);
         // Freeing its weights takes time, which runs need not wait for.
         drop(latest);
         Ok(())
@@ -78,7 +88,7 @@ impl Model {
     /// The program for inference, with the latest static arguments.
     pub fn inference(&self) -> Result<Arc<Program>> {
         let mode = self.variables.as_ref().map(|_| RunMode::Inference);
-        self.statics().program(&self.program, (mode, None))
+        self.statics().program(&self.program, mode, None)
     }
 
     /// Calls `read` while no training step can change the variables.

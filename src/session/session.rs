@@ -1,6 +1,5 @@
 //! A session: one caller's bindings, shapes and working memory, for whichever model it runs.
 
-use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, Weak};
 
 use super::bindings::{Bindings, Name};
@@ -13,7 +12,7 @@ use super::signature::{Port, PortKey, Room, Side, Signature};
 use super::statics::Statics;
 use super::target::Target;
 use crate::engine::{Extent, Listener, Program, Workspace};
-use crate::error::{Result, catching, ensure, error, invalid};
+use crate::error::{Result, catch_panic, ensure, error, invalid};
 use crate::graph::ValueType;
 use crate::plan::{Input, Output, Watcher};
 use crate::tensor::{Shape, Tensor};
@@ -83,7 +82,7 @@ impl Session {
     }
 
     /// Runs `model` on the calling thread. It gives `false` if a stage of a pipeline is left to run.
-    /// A panic fails this run alone.
+    /// A panic fails this run alone. The thread must be in the library's floating-point mode.
     pub fn run(
         &mut self,
         model: &Model,
@@ -91,7 +90,7 @@ impl Session {
         mut watcher: impl Watcher,
     ) -> Result<bool> {
         self.earlier_texts.clear();
-        let outcome = catching(|| {
+        let outcome = catch_panic(|| {
             for batch in 0..=options.further_batches {
                 options.limits.check()?;
                 let mut update = model.variables.as_ref().and_then(|all| all.begin_update(options));
@@ -131,7 +130,7 @@ impl Session {
             self.signature.as_ref().is_some_and(|own| Arc::ptr_eq(own, &model.signature));
         let is_special =
             options.part.is_some() || options.statics.is_some() || options.is_rehearsal;
-        let is_plain = model.is_plain.load(Acquire) && !is_special && options.further_batches == 0;
+        let is_plain = model.is_plain() && !is_special && options.further_batches == 0;
         self.has_results = false;
         if !(self.is_prepared && is_plain && is_known) {
             self.is_prepared = false;
@@ -154,11 +153,11 @@ impl Session {
 
     fn choose_program(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
         let earlier = self.statics.take().filter(|_| options.part_index() > 0);
-        let statics = options.statics.clone().or(earlier).unwrap_or_else(|| model.statics());
+        self.statics = options.statics.clone().or(earlier).or_else(|| model.latest_statics());
         let mode = model.variables.as_ref().map(|all| all.mode(options, &self.bindings[1].targets));
-        let cut = options.part.as_ref().map(|part| part.cut.clone());
-        self.program = Some(statics.program(&model.program, (mode, cut))?);
-        self.statics = Some(statics).filter(|statics| !statics.tensors.is_empty());
+        let cut = options.part.as_ref().map(|part| &part.cut);
+        let statics = self.statics.as_ref().unwrap_or(&model.no_statics);
+        self.program = Some(statics.program(&model.program, mode, cut)?);
         Ok(())
     }
 

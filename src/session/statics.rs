@@ -5,6 +5,8 @@
 
 use std::sync::{Arc, Weak};
 
+use strum::EnumCount;
+
 use super::id::Id;
 use super::signature::Port;
 use crate::engine::Program;
@@ -15,18 +17,20 @@ use crate::passes::RunMode;
 use crate::sys::{Mutex, OnceCell};
 use crate::tensor::Tensor;
 
-/// A kind of run: its mode if the model knows training, and the part of each output if it is cut.
-pub(super) type Kind = (Option<RunMode>, Option<Arc<[usize]>>);
+/// A program for each mode, after the one that still has the work of all. Each is made by the first
+/// run that needs it, so setting many arguments in a row packs each once.
+type Programs = [OnceCell<Arc<Program>>; 1 + RunMode::COUNT];
 
-/// It is filled by the first run that needs it, so setting many arguments in a row packs each once.
-type Slot = Arc<OnceCell<Arc<Program>>>;
+/// The part that computes each output.
+type Cut = Arc<[usize]>;
 
 /// The static arguments of a model at one moment, and its programs for them.
 #[derive(Default)]
 pub struct Statics {
     /// By the index of the argument. Empty if there are none.
     pub tensors: Vec<Option<Tensor>>,
-    programs: Mutex<Vec<(Kind, Slot)>>,
+    whole: Programs,
+    in_parts: Mutex<Vec<(Cut, Arc<Programs>)>>,
     /// What each constants array has made of these.
     overlays: Mutex<Vec<(Weak<Constants>, Arc<Self>)>>,
 }
@@ -73,21 +77,26 @@ impl Statics {
     }
 
     /// The program for a kind of run, given the model's own. All share their packed weights.
-    pub(super) fn program(&self, own: &Arc<Program>, kind: Kind) -> Result<Arc<Program>> {
-        let mut programs = self.programs.lock();
-        let slot = match programs.iter().find(|(known, _)| *known == kind) {
-            Some((_, slot)) => slot.clone(),
-            None => programs.push_mut((kind.clone(), Slot::default())).1.clone(),
-        };
-        drop(programs);
-        let make = || match kind {
+    pub(super) fn program(
+        &self,
+        own: &Arc<Program>,
+        mode: Option<RunMode>,
+        cut: Option<&Cut>,
+    ) -> Result<Arc<Program>> {
+        let in_parts = cut.map(|cut| {
+            let mut all = self.in_parts.lock();
+            let known = all.iter().find(|(known, _)| known == cut).map(|(_, own)| own.clone());
+            known.unwrap_or_else(|| all.push_mut((cut.clone(), Arc::default())).1.clone())
+        });
+        let make = || match (mode, cut) {
             (None, None) if self.tensors.is_empty() => Ok(own.clone()),
             (None, None) => own.with_constants(&self.tensors).map(Arc::new),
-            (mode, cut) => {
-                let whole = self.program(own, (None, None))?;
-                whole.derive(mode, &cut.unwrap_or_default()).map(Arc::new)
-            }
+            _ => self
+                .program(own, None, None)?
+                .derive(mode, cut.map_or(&[], |cut| cut))
+                .map(Arc::new),
         };
-        slot.get_or_try_init(make).cloned()
+        let programs = in_parts.as_deref().unwrap_or(&self.whole);
+        programs[mode.map_or(0, |mode| mode as usize + 1)].get_or_try_init(make).cloned()
     }
 }

@@ -9,6 +9,8 @@ use crate::{Exec, FloatMode};
 const WORK_PER_THREAD: usize = 100_000;
 /// Multiply-adds beside which claiming them costs nothing.
 const WORK_PER_CLAIM: usize = 400_000;
+/// Multiply-adds below which changing the floating-point mode takes longer than they do.
+const WORK_PER_FLUSH: usize = 1024;
 /// With more blocks than this, stealing whole ones is balance enough.
 const MAX_SHARED_BLOCKS: usize = 64;
 /// The [`Work::crossing_cost`] of a plain product, between cores that share a cache and those that
@@ -57,13 +59,17 @@ struct Cut {
 }
 
 impl Work {
-    /// Like [`Self::for_each`], for sums of products of floats, in which denormals are zero.
+    /// Like [`Self::for_each`], for sums of products of floats, in which denormals may be zero.
     pub fn for_each_flushing(
         &self,
         exec: &mut Exec,
         scratch_len: usize,
         body: impl Fn(Block, &mut [f32]) + Sync,
     ) {
+        let sizes = [self.count, self.rows, self.columns, self.depth];
+        if sizes.into_iter().fold(1, usize::saturating_mul) < WORK_PER_FLUSH {
+            return self.for_each(exec, scratch_len, &body);
+        }
         self.for_each(exec, scratch_len, &|block, scratch| {
             let _mode = FloatMode::FLUSHING.enter();
             body(block, scratch);
