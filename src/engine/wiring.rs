@@ -32,7 +32,7 @@ pub enum Origin {
 pub enum Work {
     Segment(Segment),
     /// A node that cannot be planned.
-    Node(Node),
+    Node(Box<Node>),
     /// Copies inputs that a later part reads, or outputs that no block of their own part computes.
     Forward,
 }
@@ -133,7 +133,7 @@ impl Wiring {
                 let own = graph.extract(&read, &results)?;
                 Work::Segment(Segment::new(own.into(), backend.clone(), by_value))
             }
-            (None, Some(&node)) => Work::Node(node.clone()),
+            (None, Some(&node)) => Work::Node(node.clone().into()),
             (None, None) => {
                 results.clone_from(&read);
                 Work::Forward

@@ -54,6 +54,11 @@ impl Workspace {
         (&mut self.inputs, &mut self.outputs)
     }
 
+    /// Whether the last run wrote each output in place, and no operand has changed since.
+    pub fn is_repeatable(&self) -> bool {
+        self.is_repeatable
+    }
+
     fn result_id(&self, output: usize) -> Option<ResultId> {
         self.state.outputs.get(output).copied().filter(|id| id.block < self.state.done)
     }

@@ -14,7 +14,7 @@ impl Graph {
     pub fn outputs_sized_by_data(&self) -> Vec<bool> {
         let mut table = vec![Dependence::default(); self.value_count()];
         self.inputs.iter().for_each(|port| table[port.value.index()].elements = true);
-        for node in &self.nodes {
+        for node in self.nodes() {
             let through_node = dependence(node, |value| table[value.index()]);
             for &value in &node.outputs {
                 let open = |dim: &Dim| {

@@ -6,6 +6,7 @@
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::DerefMut;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
@@ -125,9 +126,9 @@ impl Graph {
             values.iter().map(copy).collect::<Result<Values>>()
         };
         let nodes = self.needed_nodes(results, |value| copies.contains_key(&value));
-        target.nodes.try_reserve(nodes.len())?;
+        Arc::make_mut(&mut target.nodes).try_reserve(nodes.len())?;
         let values = self.facts.len().min(3 * nodes.len());
-        target.facts.try_reserve(values)?;
+        Arc::make_mut(&mut target.facts).try_reserve(values)?;
         copies.try_reserve(values)?;
         for node in nodes {
             target.set_source(node.source.clone());

@@ -76,8 +76,9 @@ pub struct Port {
 /// Adding a node checks it, so every graph is well typed. Index it with a [`Value`] for a [`Fact`].
 #[derive(Clone, Default)]
 pub struct Graph {
-    nodes: Vec<Node>,
-    facts: Vec<Fact>,
+    /// Clones share these and the facts, until one of them changes.
+    nodes: Arc<Vec<Node>>,
+    facts: Arc<Vec<Fact>>,
     producers: Vec<Option<u32>>,
     /// For each symbol, the value and axis where it first appears.
     origins: Vec<(Value, usize)>,
@@ -208,8 +209,9 @@ impl Graph {
         let results = symbolic::deduce(&op, &facts)?;
         drop(facts);
         // Adding a constant cannot fail, so the room for the next few is made here.
-        self.facts.try_reserve(results.len() + self.facts.len() / 16)?;
-        self.nodes.try_reserve(1)?;
+        let room = results.len() + self.facts.len() / 16;
+        Arc::make_mut(&mut self.facts).try_reserve(room)?;
+        Arc::make_mut(&mut self.nodes).try_reserve(1)?;
         if results.iter().all(Fact::is_constant) {
             return Ok(results.into_iter().map(|fact| self.push(fact, None)).collect());
         }
@@ -217,7 +219,12 @@ impl Graph {
             .map_err(|_| error!(OutOfMemory, "the graph has too many nodes"))?;
         let outputs: Values = results.into_iter().map(|fact| self.push(fact, Some(node))).collect();
         let source = self.source.clone();
-        self.nodes.push(Node { op, inputs: inputs.into(), outputs: outputs.clone(), source });
+        Arc::make_mut(&mut self.nodes).push(Node {
+            op,
+            inputs: inputs.into(),
+            outputs: outputs.clone(),
+            source,
+        });
         Ok(outputs)
     }
 
@@ -229,39 +236,39 @@ impl Graph {
                 self.origins.push((value, axis));
             }
         }
-        self.facts.push(fact);
+        Arc::make_mut(&mut self.facts).push(fact);
         self.producers.push(producer);
         value
     }
 
     /// Makes `value` a constant, in place of the node or the constant that it was.
     pub fn set_constant(&mut self, value: Value, tensor: Tensor) {
-        self.facts[value.index()] = tensor.into();
+        Arc::make_mut(&mut self.facts)[value.index()] = tensor.into();
         self.revision = Arc::default();
     }
 
     /// Holds a constant in a form that unpacks to it.
     pub fn set_packed(&mut self, constant: Value, packed: Arc<dyn Packed>) {
-        self.facts[constant.index()].contents = Contents::Packed(packed);
+        Arc::make_mut(&mut self.facts)[constant.index()].contents = Contents::Packed(packed);
         self.revision = Arc::default();
     }
 
     /// Frees a constant that nothing reads any more.
     pub fn forget(&mut self, value: Value) {
-        self.facts[value.index()].contents = Contents::Unknown;
+        Arc::make_mut(&mut self.facts)[value.index()].contents = Contents::Unknown;
     }
 
     /// Makes a node read another value of the same type, which is a constant.
     pub fn replace_operand(&mut self, node: usize, operand: usize, constant: Value) {
         debug_assert!(self[constant].is_constant());
-        self.nodes[node].inputs[operand] = constant;
+        Arc::make_mut(&mut self.nodes)[node].inputs[operand] = constant;
         self.revision = Arc::default();
     }
 
     /// The graphs inside the control-flow nodes, for a pass to change without changing their types.
     pub fn subgraphs_mut(&mut self) -> impl Iterator<Item = &mut Graph> {
         self.revision = Arc::default();
-        self.nodes.iter_mut().flat_map(|node| node.op.subgraphs_mut())
+        Arc::make_mut(&mut self.nodes).iter_mut().flat_map(|node| node.op.subgraphs_mut())
     }
 
     /// Whether this is a clone of `earlier`, but for values that no output needs.
@@ -302,7 +309,7 @@ impl fmt::Debug for Graph {
         for Port { name, value } in &self.inputs {
             writeln!(f, "input {name:?} {}", typed(value))?;
         }
-        for Node { op, inputs, outputs, source } in &self.nodes {
+        for Node { op, inputs, outputs, source } in self.nodes() {
             writeln!(f, "{} = {op:?}({}) from {source:?}", list(outputs), list(inputs))?;
         }
         for Port { name, value } in &self.outputs {

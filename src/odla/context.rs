@@ -131,7 +131,9 @@ impl Held {
     #[inline]
     pub fn aim(mut self, compiled: &Compiled, is_training: bool) -> Self {
         // A cancellation that came too late for the last request is forgotten.
-        self.context.is_cancelled.store(false, Ordering::Relaxed);
+        if self.context.is_cancelled.load(Ordering::Relaxed) {
+            self.context.is_cancelled.store(false, Ordering::Relaxed);
+        }
         let Contents { request: Request { options, .. }, timeout, .. } = &mut *self;
         options.limits.deadline = timeout.and_then(|time| Instant::now().checked_add(time));
         (options.is_training, options.is_rehearsal) = (is_training, false);

@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use strum::VariantNames;
 
 use crate::error::{Result, invalid};
@@ -24,7 +25,7 @@ pub(super) enum Counter {
 }
 
 #[derive(Default)]
-pub struct Counters([AtomicU64; Counter::VARIANTS.len()]);
+pub struct Counters(CachePadded<[AtomicU64; Counter::VARIANTS.len()]>);
 
 impl Counters {
     /// The counter that callers know as `name`.

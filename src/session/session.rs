@@ -98,7 +98,8 @@ impl Session {
                     self.begin(model, options, batch)?;
                 }
                 if let Some(update) = &mut update {
-                    update.add_outputs(self.workspace.operands().1)?;
+                    let (inputs, outputs) = self.workspace.operands();
+                    update.add_outputs(inputs, outputs)?;
                 }
                 let (part, threads) = (options.part_index(), options.threads.unwrap_or(usize::MAX));
                 let extent = Extent { part, progress: options.progress.as_mut(), threads };
@@ -107,7 +108,9 @@ impl Session {
                     return Ok(false);
                 }
                 self.deliver(model, options)?;
-                update.into_iter().for_each(|update| update.commit(self.workspace.inputs()));
+                if let Some(update) = update {
+                    update.commit(self.workspace.inputs());
+                }
             }
             Ok(true)
         });
@@ -216,8 +219,9 @@ impl Session {
     /// Copies out the results that a run could not write in place.
     #[inline]
     pub fn deliver(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
-        let ports = model.signature.outputs.iter().zip(self.workspace.outputs());
         self.texts.clear();
+        let left = if self.workspace.is_repeatable() { &[] } else { self.workspace.outputs() };
+        let ports = model.signature.outputs.iter().zip(left);
         for (index, ((port, output), target)) in ports.zip(&self.bindings[1].targets).enumerate() {
             self.texts.push(Texts::default());
             let is_own = || options.part.as_ref().is_none_or(|part| part.cut[index] == part.index);

@@ -81,9 +81,11 @@ impl Variables {
 
 impl Update<'_> {
     /// Appends room for the next elements to the outputs of the step.
-    pub fn add_outputs(&mut self, outputs: &mut Vec<Output>) -> Result<()> {
+    pub fn add_outputs(&mut self, inputs: &[Input], outputs: &mut Vec<Output>) -> Result<()> {
         let Self(Variables { all, updated, .. }, spares) = self;
-        for (at, like) in updated.iter().map(|&index| all[index].get()).enumerate() {
+        let (read, spares) = (&inputs[inputs.len() - all.len()..], &mut **spares);
+        for (at, &index) in updated.iter().enumerate() {
+            let Input::Owned(like) = &read[index] else { unreachable!("a variable is a tensor") };
             if spares.len() == at {
                 spares.push(like.clone());
             }

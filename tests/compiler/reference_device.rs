@@ -26,7 +26,7 @@ pub struct ReferenceDevice {
 enum Work {
     Upload,
     /// With the types of its operands, and of its results.
-    Evaluate(Op, [Vec<ValueType>; 2]),
+    Evaluate(Box<Op>, [Vec<ValueType>; 2]),
     Download,
 }
 
@@ -118,7 +118,12 @@ impl Backend for ReferenceDevice {
             let outputs = outputs.collect::<Result<Vec<_>>>()?;
             let types = [&node.inputs, &node.outputs]
                 .map(|all| all.iter().map(|&x| graph[x].ty.clone()).collect());
-            planner.step(Work::Evaluate(node.op.clone(), types), &node.source, &inputs, &outputs);
+            planner.step(
+                Work::Evaluate(node.op.clone().into(), types),
+                &node.source,
+                &inputs,
+                &outputs,
+            );
         }
         for (index, value) in graph.output_values().into_iter().enumerate() {
             let (own, host) =

@@ -98,7 +98,7 @@ fn a_request_reads_and_writes_the_callers_slices() -> Result<()> {
     assert_eq!(context.output_shape("probabilities")?, [2, 10]);
     assert_refused(context.output("probabilities"), "own slice");
     // What was lent counts for that request alone, even if it never ran.
-    std::mem::forget(context.request().output("probabilities", &mut room)?);
+    let _abandoned = context.request().output("probabilities", &mut room)?;
     context.run()?;
     assert_eq!((context.output("probabilities")?, &room[..20]), (&bound, expected.as_slice()?));
     Ok(())

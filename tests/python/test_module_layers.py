@@ -54,7 +54,9 @@ def test_the_modules_of_a_layer_form_no_cycle(layer: str) -> None:
     for name, used in imports.items():
         for file in files_of(folder / name):
             depth = len(file.relative_to(folder).parts) - (file.name == "mod.rs")
-            used |= modules_named(file, "super::" * depth) | modules_named(file, f"crate::{layer}::")
+            used |= modules_named(file, "super::" * depth) | modules_named(
+                file, f"crate::{layer}::"
+            )
         # What the layer re-exports would hide where it comes from.
         assert used <= names, name
         used.discard(name)

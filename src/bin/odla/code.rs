@@ -38,8 +38,8 @@ impl CodeArgs {
     /// The same for a stored executable.
     pub fn load_stored(&self, model: &Path) -> Result<Executable> {
         self.load_extensions()?;
-        // SAFETY: with `--trust`, the user vouches for the file.
         if self.trust {
+            // SAFETY: with `--trust`, the user vouches for the file.
             unsafe { Executable::load_trusted(model) }
         } else {
             Executable::load(model)
