@@ -4,9 +4,11 @@
 //! on its own between two segments. A size that is computed from data ends its segment too, and the
 //! next is planned for its value.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
 
 use crate::backend::{Backend, Options};
 use crate::graph::{Graph, Node, Sizing, Value};
@@ -21,7 +23,7 @@ pub struct Group<'a> {
     /// The values that it takes from elsewhere. A segment holds its constants itself.
     pub operands: Vec<Value>,
     /// The values whose elements planning needs.
-    pub wanted: HashSet<Value>,
+    pub wanted: FxHashSet<Value>,
 }
 
 /// The segment that is being filled.
@@ -29,9 +31,9 @@ pub struct Group<'a> {
 struct Open<'a> {
     group: Group<'a>,
     /// The values that its nodes compute.
-    own: HashSet<Value>,
+    own: FxHashSet<Value>,
     /// Those of them that planning could not compute from shapes and small operands.
-    from_data: HashSet<Value>,
+    from_data: FxHashSet<Value>,
 }
 
 impl<'a> Open<'a> {

@@ -3,8 +3,10 @@
 //! A graph that is cut by its outputs has several parts, each a range of blocks. What a later part
 //! needs is the result of a block, so it lies in the workspace and outside the arena.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::partition::{Group, partition};
 use super::segment::Segment;
@@ -65,11 +67,11 @@ fn forwarding<'a>(operands: Vec<Value>) -> Option<Group<'a>> {
 fn groups_for<'a>(
     graph: &'a Graph,
     mut outputs: Vec<Value>,
-    computed: &mut HashSet<Value>,
+    computed: &mut FxHashSet<Value>,
     options: &'a Options,
 ) -> Vec<Group<'a>> {
     let nodes = graph.needed_nodes(&outputs, |value| computed.contains(&value));
-    let own: HashSet<_> = nodes.iter().flat_map(|node| &node.outputs).copied().collect();
+    let own: FxHashSet<_> = nodes.iter().flat_map(|node| &node.outputs).copied().collect();
     outputs.retain(|value| !own.contains(value));
     computed.extend(own);
     partition(graph, nodes, options).into_iter().chain(forwarding(outputs)).collect()
@@ -81,14 +83,16 @@ impl Wiring {
         let (outputs, last) = (graph.output_values(), cut.iter().copied().max().unwrap_or(0));
         let outputs_of =
             |part| (0..outputs.len()).filter(move |&at| *cut.get(at).unwrap_or(&last) == part);
-        let (mut parts, mut computed, mut last_readers) = (vec![], HashSet::new(), HashMap::new());
+        let (mut parts, mut computed, mut last_readers) =
+            (vec![], FxHashSet::default(), FxHashMap::default());
         for part in 0..=last {
             let own = outputs_of(part).map(|output| outputs[output]).collect();
             parts.push(groups_for(graph, own, &mut computed, options));
             let read = parts[part].iter().flat_map(|group| &group.operands);
             last_readers.extend(read.map(|&value| (value, part)));
         }
-        let mut leaving: HashMap<_, _> = last_readers.keys().map(|&value| (value, None)).collect();
+        let mut leaving: FxHashMap<_, _> =
+            last_readers.keys().map(|&value| (value, None)).collect();
         for (output, &value) in outputs.iter().enumerate() {
             leaving.entry(value).and_modify(|sole| *sole = None).or_insert(Some(output));
         }
@@ -98,7 +102,7 @@ impl Wiring {
         wiring.outputs.resize(outputs.len(), ResultId::default());
         wiring.readers.resize(graph.inputs().len(), None);
         for (part, groups) in parts.into_iter().enumerate() {
-            let (first, origins): (_, &mut HashMap<_, _>) = (wiring.blocks.len(), &mut origins);
+            let (first, origins): (_, &mut FxHashMap<_, _>) = (wiring.blocks.len(), &mut origins);
             // The caller may change an input between two parts.
             let mut kept: BTreeSet<_> = groups.iter().flat_map(|g| g.operands.clone()).collect();
             kept.retain(|x| {
@@ -122,8 +126,8 @@ impl Wiring {
         &mut self,
         graph: &Graph,
         Group { nodes, backend, operands: read, wanted }: Group,
-        leaving: &HashMap<Value, Option<usize>>,
-        origins: &mut HashMap<Value, Origin>,
+        leaving: &FxHashMap<Value, Option<usize>>,
+        origins: &mut FxHashMap<Value, Origin>,
     ) -> Result<()> {
         let mut results: Vec<_> = nodes.iter().flat_map(|node| &node.outputs).copied().collect();
         let work = match (backend, nodes.first()) {

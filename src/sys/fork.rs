@@ -13,9 +13,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
+use crossbeam_utils::CachePadded;
+
 use super::Mutex;
 
-static GATE: RwLock<()> = RwLock::new(());
+/// A fork takes all its shards and a thread one, so that threads seldom share a cache line.
+static GATE: [CachePadded<RwLock<()>>; 16] = [const { CachePadded::new(RwLock::new(())) }; _];
 
 /// Locks a table for writing, and gives the guard.
 type Hold = &'static (dyn Fn() -> Box<dyn Any> + Sync);
@@ -43,7 +46,8 @@ pub(super) struct Pass(PhantomData<*const ()>);
 impl Pass {
     pub fn new() -> Self {
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
-            SHARE.set(Some(ManuallyDrop::new(GATE.read().unwrap_or_else(PoisonError::into_inner))));
+            let share = GATE[this_thread() as usize % GATE.len()].read();
+            SHARE.set(Some(ManuallyDrop::new(share.unwrap_or_else(PoisonError::into_inner))));
         }
         Self(PhantomData)
     }
@@ -89,7 +93,7 @@ extern "C" fn watch() {
 }
 
 extern "C" fn before() {
-    let mut held: Vec<Box<dyn Any>> = vec![Box::new(GATE.write())];
+    let mut held: Vec<Box<dyn Any>> = vec![Box::new(GATE.each_ref().map(|shard| shard.write()))];
     // This thread has the gate to itself, and so is inside it.
     DEPTH.set(1);
     held.extend(TABLES.lock().iter().map(|hold| hold()));
