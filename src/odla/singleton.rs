@@ -112,6 +112,19 @@ pub fn build<T>(
     describe: impl Fn(Error) -> Error,
     body: impl FnOnce(&mut GraphBuilder) -> Result<T>,
 ) -> Result<T> {
+    let (mut body, mut built) = (Some(body), None);
+    build_with(&describe, &mut |builder| {
+        built = body.take().map(|body| body(builder)).transpose()?;
+        Ok(())
+    })?;
+    Ok(built.expect("a call that succeeds has run its body"))
+}
+
+/// The work of [`build`], which is compiled once and not for each of a hundred entry points.
+fn build_with(
+    describe: &dyn Fn(Error) -> Error,
+    body: &mut dyn FnMut(&mut GraphBuilder) -> Result<()>,
+) -> Result<()> {
     let body = |builder: &mut GraphBuilder| catching(|| body(builder));
     match current() {
         Some(computation) if CREATED.get() == computation.handle && !computation.claim() => {

@@ -18,7 +18,7 @@ pub fn run(input: &[u8]) {
     let computation = match CString::new(input) {
         Ok(text) => run::load(&MODEL).inspect(|&computation| {
             // SAFETY: the text is a C string.
-            ok(unsafe { odlax_Configure(computation, text.as_ptr()) });
+            ok(unsafe { odlax_Configure(computation.cast(), text.as_ptr()) });
         }),
         // UTF-16 has zero bytes, so it can only come from a file.
         Err(_) => from_file(input),

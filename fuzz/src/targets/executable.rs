@@ -40,7 +40,7 @@ pub fn derive(model: &[u8]) -> Option<Vec<u8>> {
     kernel::register();
     let computation = super::onnx::load(model)?;
     // SAFETY: the text is a C string.
-    ok(unsafe { odlax_Configure(computation, cr#"{"embed_extensions": true}"#.as_ptr()) });
+    ok(unsafe { odlax_Configure(computation.cast(), cr#"{"embed_extensions": true}"#.as_ptr()) });
     // SAFETY: the result pointer is ours.
     let compiled = given(|out| unsafe { odla_CompileComputation(computation, null_mut(), out) });
     ok(odla_DestroyComputation(computation));

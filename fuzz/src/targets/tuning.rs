@@ -25,7 +25,7 @@ pub fn derive(model: &[u8]) -> Option<Vec<u8>> {
 fn run_with(model: &[u8], configuration: &CStr) {
     let computation = run::load(model).expect("a model that loads");
     // SAFETY: the text is a C string.
-    assert!(ok(unsafe { odlax_Configure(computation, configuration.as_ptr()) }));
+    assert!(ok(unsafe { odlax_Configure(computation.cast(), configuration.as_ptr()) }));
     run::computation(computation);
     ok(odla_DestroyComputation(computation));
 }
