@@ -1,4 +1,4 @@
-//! Builds, compiles and runs neural networks on the CPU.
+//! Builds, compiles and runs neural networks on CPUs and NVIDIA GPUs.
 //!
 //! A [`Computation`] is a model as it was loaded. Compiling it gives an [`Executable`], which any
 //! number of threads can run, each with a [`Context`] of its own.

@@ -113,7 +113,7 @@ impl Computation {
 
     /// Optimises the model and packs its weights.
     pub fn compile(self) -> Result<Executable> {
-        catching(|| self.inner.compiled().cloned().map(Executable::new))
+        catching(|| self.inner.compiled(None).cloned().map(Executable::new))
     }
 }
 

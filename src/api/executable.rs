@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{Context, Port, Result, files};
+use crate::backend::DeviceName;
 use crate::error::catching;
 use crate::formats::executable::{MAGIC, Source, Trust};
 use crate::odla::Compiled;
@@ -35,7 +36,12 @@ impl Executable {
     /// Maps a stored executable. While it is in use, the file may be deleted, or replaced by
     /// [`Executable::store`], but must not be written to.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::map(path.as_ref(), Trust::DataOnly)
+        Self::map(path.as_ref(), Trust::DataOnly, None)
+    }
+
+    /// Like [`Executable::load`], for `"cpu"`, `"cuda"` or `"cuda:N"`, whichever it was compiled for.
+    pub fn load_on(path: impl AsRef<Path>, device: &str) -> Result<Self> {
+        Self::map(path.as_ref(), Trust::DataOnly, Some(device.parse()?))
     }
 
     /// Like [`Executable::load`], and loads the extension libraries and TVM modules that the file
@@ -49,17 +55,26 @@ impl Executable {
     /// [`Computation::load_tvm`]: crate::Computation::load_tvm
     #[expect(unsafe_code, reason = "runs foreign code")]
     pub unsafe fn load_trusted(path: impl AsRef<Path>) -> Result<Self> {
-        Self::map(path.as_ref(), Trust::Code)
+        Self::map(path.as_ref(), Trust::Code, None)
     }
 
-    fn map(path: &Path, trust: Trust) -> Result<Self> {
+    /// [`Executable::load_trusted`] and [`Executable::load_on`] in one.
+    ///
+    /// # Safety
+    /// As for the former.
+    #[expect(unsafe_code, reason = "runs foreign code")]
+    pub unsafe fn load_trusted_on(path: impl AsRef<Path>, device: &str) -> Result<Self> {
+        Self::map(path.as_ref(), Trust::Code, Some(device.parse()?))
+    }
+
+    fn map(path: &Path, trust: Trust, device: Option<DeviceName>) -> Result<Self> {
         files::claim_input(path, "the model")?;
-        catching(|| Compiled::load_file(path, trust).map(Self::new))
+        catching(|| Compiled::load_file(path, trust, device).map(Self::new))
     }
 
     /// Loads a stored executable from memory, which is copied.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        catching(|| Compiled::load(Source::Borrowed(bytes), Trust::DataOnly).map(Self::new))
+        catching(|| Compiled::load(Source::Borrowed(bytes), Trust::DataOnly, None).map(Self::new))
     }
 
     /// Whether `path` is a file that begins as a stored executable does.

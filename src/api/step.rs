@@ -50,7 +50,11 @@ impl<F: FnMut(Step<'_>)> Watcher for Timer<F> {
         Ok(())
     }
 
-    fn after(&mut self, step: &plan::Step) {
-        (self.observe)(Step { step, time: self.start.elapsed() });
+    fn after(&mut self, step: &plan::Step, time: Option<Duration>) {
+        (self.observe)(Step { step, time: time.unwrap_or_else(|| self.start.elapsed()) });
+    }
+
+    fn times_steps(&self) -> bool {
+        true
     }
 }

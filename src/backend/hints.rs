@@ -29,6 +29,13 @@ pub struct Hint {
     pub after: Vec<Arc<str>>,
 }
 
+impl Hint {
+    /// Whether only the CPU can follow it.
+    pub(super) fn needs_host(&self) -> bool {
+        self.kernel.is_some() || self.core.is_some()
+    }
+}
+
 /// The hints, by the id of their node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hints(pub BTreeMap<Arc<str>, Hint>);

@@ -5,26 +5,44 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::cpu::Cpu;
-use super::{Backend, Hints, Tuner};
+use super::{Backend, Hints, OpenAxes, Tuner};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Op, Values};
 use crate::passes::{Observer, Pipeline, Point, Portable, SourceWeights, Target};
-use crate::plan::{Arena, Launch, Memory, Order};
+use crate::plan::{Arena, Launch, Memory, Operands, Order};
 use crate::tensor::{DType, Tensor, recycle_pages};
 
-/// The narrowest type that weights may be held in. It is a permission, not an order.
+/// How exact products have to be. It is a permission, not an order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Precision {
-    /// That of the model.
+    /// As exact as float32.
     #[default]
     #[serde(rename = "float32")]
-    F32,
+    Exact,
+    /// A relative error under 2e-5.
+    #[serde(rename = "high")]
+    High,
     /// IEEE's 16-bit floats.
     #[serde(rename = "float16")]
     F16,
     /// bfloat16.
     #[serde(rename = "bfloat16")]
     BF16,
+}
+
+impl Precision {
+    /// All of them.
+    pub const ALL: [Self; 4] = [Self::Exact, Self::High, Self::BF16, Self::F16];
+
+    /// What a configuration calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exact => "exact",
+            Self::High => "high",
+            Self::F16 => "fp16",
+            Self::BF16 => "bf16",
+        }
+    }
 }
 
 /// How to compile.
@@ -36,7 +54,7 @@ pub struct Options {
     pub host: Arc<dyn Backend>,
     /// The most threads of the host that will run a step.
     pub threads: usize,
-    /// How the weights of matrix products and of large direct convolutions are held.
+    /// How exact products have to be.
     pub precision: Precision,
     /// Whether several nodes may become one node or one step.
     pub fusing: bool,
@@ -62,7 +80,7 @@ impl Default for Options {
             device: None,
             host: Cpu::of_process(),
             threads: 1,
-            precision: Precision::F32,
+            precision: Precision::Exact,
             fusing: true,
             optimize_data: true,
             memory: Memory::default(),
@@ -76,9 +94,10 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The device, if it takes a node.
+    /// The device, if it takes a node. Hints for a kernel or a core are the host's to follow.
     pub fn device_for(&self, graph: &Graph, node: &Node) -> Option<&Arc<dyn Backend>> {
-        self.device.as_ref().filter(|device| device.supports(graph, node))
+        let is_free = || self.hints.0.get(&node.source).is_none_or(|hint| !hint.needs_host());
+        self.device.as_ref().filter(|device| is_free() && device.supports(graph, node))
     }
 
     /// The backend that takes a node.
@@ -124,19 +143,17 @@ impl Target for Options {
         }
         // Hints, tuning and a budget are for the runs of the program.
         let (host, threads) = (self.host.clone(), self.threads);
-        let plan = &host.plan(&graph, &Self { host: host.clone(), threads, ..Self::default() })?;
+        let options = Self { host: host.clone(), threads, ..Self::default() };
+        let plan = &host.plan(&graph, &OpenAxes::default(), &options)?;
         let mut results = vec![Tensor::zeros(DType::U8, &[0])?; plan.outputs().len()];
         let slots = results.iter_mut().zip(plan.outputs());
-        let slots = slots.map(|(result, slot)| result.overwrite(slot.dtype, &slot.shape));
-        host.stream()?.run(Launch {
-            plan,
-            steps: 0..plan.steps().len(),
-            inputs: &[],
-            outputs: &mut slots.collect::<Result<Vec<_>>>()?,
-            arena: &mut Arena::default(),
-            threads,
-            watcher: &mut (),
-        })?;
+        let slots = slots.map(|(result, slot)| result.overwrite_at(None, slot.dtype, &slot.shape));
+        let outputs = slots.collect::<Result<Vec<_>>>()?;
+        // SAFETY: each output is a tensor of its own, which outlives the run.
+        #[expect(unsafe_code, reason = "a stream takes its operands by their addresses")]
+        let operands = unsafe { Operands::new(&[], &outputs) };
+        let (steps, arena) = (0..plan.steps().len(), &mut Arena::default());
+        host.stream()?.run(Launch { plan, steps, operands, arena, threads, watcher: &mut () })?;
         Ok(results)
     }
 }

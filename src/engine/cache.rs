@@ -11,20 +11,19 @@ use crate::tensor::{DType, Shape, Tensor};
 pub struct Operand<'a> {
     pub dtype: DType,
     pub shape: &'a [usize],
-    pub bytes: &'a [u8],
-    /// Unless it lies in the caller's memory.
-    pub tensor: Option<&'a Tensor>,
+    /// Its tensor, or else its bytes in the caller's memory.
+    pub elements: Result<&'a Tensor, &'a [u8]>,
 }
 
 impl Operand<'_> {
     pub fn to_tensor(self) -> Result<Tensor> {
-        let copy = || Tensor::from_bytes(self.dtype, self.shape, self.bytes);
-        self.tensor.cloned().map_or_else(copy, Ok)
+        let copy = |bytes| Tensor::from_bytes(self.dtype, self.shape, bytes);
+        self.elements.map_or_else(copy, Tensor::to_kept)
     }
 
     fn fits(self, (shape, elements): &(Shape, Option<Tensor>)) -> bool {
         let holds = |known: &Tensor| {
-            self.tensor.map_or_else(|| self.bytes == known.bytes(), |own| own == known)
+            self.elements.map_or_else(|bytes| bytes == known.bytes(), |own| own == known)
         };
         **shape == *self.shape && elements.as_ref().is_none_or(holds)
     }

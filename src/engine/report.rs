@@ -33,6 +33,8 @@ pub struct StepReport {
     pub fused: Vec<Arc<str>>,
     /// The name of its kernel.
     pub kernel: String,
+    /// Where it runs.
+    pub device: &'static str,
     /// The step, if it is one of a plan.
     pub planned: Option<Step>,
     /// The pipeline stage that runs it.
@@ -115,7 +117,13 @@ impl Reporter {
             }
             let outputs = block.results.iter().map(|(ty, _)| self.tensor(ty, Allocation::Heap));
             let outputs = results.push_mut(outputs.collect()).clone();
-            let whole = StepReport { inputs, outputs, within: self.within, ..Default::default() };
+            let whole = StepReport {
+                inputs,
+                outputs,
+                device: "cpu",
+                within: self.within,
+                ..Default::default()
+            };
             match &block.work {
                 Work::Segment(segment) => self.segment(segment, whole)?,
                 Work::Node(node) => self.node(node, nested, whole)?,
@@ -145,7 +153,7 @@ impl Reporter {
 
     fn segment(&mut self, segment: &Segment, whole: StepReport) -> Result<()> {
         let (graph, stage) = (&*segment.graph.get()?, self.stage());
-        let latest = segment.plans.latest();
+        let (latest, device) = (segment.plans.latest(), segment.backend.kind());
         let Some(plan) = latest.as_ref().map(|entry| &entry.made) else {
             let mut ids = graph.nodes().iter().map(|node| node.source.clone());
             let (name, kernel) = (ids.next().unwrap_or_default(), "unplanned".into());
@@ -153,6 +161,7 @@ impl Reporter {
                 name,
                 fused: ids.collect(),
                 kernel,
+                device,
                 stage,
                 ..whole
             });
@@ -174,8 +183,17 @@ impl Reporter {
                 inputs.extend(weights.map(|(_, ty)| self.tensor(ty, Allocation::Packed)));
                 let (name, fused) = (step.source.clone(), step.fused.clone());
                 let (kernel, planned) = (step.kernel.name(), Some(step.clone()));
-                let step =
-                    StepReport { name, fused, kernel, planned, stage, within, inputs, outputs };
+                let step = StepReport {
+                    name,
+                    fused,
+                    kernel,
+                    device,
+                    planned,
+                    stage,
+                    within,
+                    inputs,
+                    outputs,
+                };
                 self.report.steps.push(step);
             }
         }

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::{mem, ptr, slice};
+use std::{mem, ptr};
 
 use super::cache::{Entry, Operand};
 use super::program::{Nested, Program};
@@ -14,8 +14,8 @@ use super::wiring::{Block, Origin, ResultId, Work};
 use super::workspace::{BlockState, Listener, State, Streams, Workspace};
 use crate::error::{Result, ensure, error};
 use crate::graph::primitive::If;
-use crate::graph::{Op, ValueType};
-use crate::plan::{Arena, Input, Launch, Output, Plan, Slot, Watcher};
+use crate::graph::{Fact, Op, ValueType};
+use crate::plan::{Arena, Input, Launch, Operands, Output, Plan, Slot, Watcher};
 use crate::tensor::{Tensor, shape};
 
 /// How much of a program one call runs, and with how many threads.
@@ -80,7 +80,7 @@ impl Program {
             && let Some(plan) = state.blocks[0].plan.upgrade()
         {
             // SAFETY: the operands are those that the block was bound to, and none is a result.
-            unsafe { run.launch(call, 0, segment, &plan.made, &mut state.blocks[0]) }?;
+            unsafe { run.launch(call, 0, segment, &plan.made, &state.blocks[0]) }?;
             (state.done, *is_repeatable) = (1, true);
             return Ok(true);
         }
@@ -132,12 +132,10 @@ impl<'a> Call<'a> {
             Origin::Input(index) if let Input::Owned(tensor) = &self.inputs[index] => tensor,
             Origin::Input(index) => {
                 let (input, dtype) = (&self.inputs[index], self.program.ports[0][index].1.dtype);
-                let (shape, bytes) = (input.shape(), input.bytes(dtype));
-                return Operand { dtype, shape, bytes, tensor: None };
+                return Operand { dtype, shape: input.shape(), elements: Err(input.bytes(dtype)) };
             }
         };
-        let (dtype, shape, bytes) = (tensor.dtype(), tensor.shape(), tensor.bytes());
-        Operand { dtype, shape, bytes, tensor: Some(tensor) }
+        Operand { dtype: tensor.dtype(), shape: tensor.shape(), elements: Ok(tensor) }
     }
 
     /// Each listener of a block, with the index of its result.
@@ -157,21 +155,29 @@ impl<'a> Call<'a> {
         state.reserve(block.results.len())?;
         let BlockState { results, delivered, read, written, .. } = state;
         read.clear();
-        read.extend(operands.map(|operand| ptr::from_ref(operand.bytes)));
+        let device = segment.backend.memory();
+        for Operand { elements, .. } in operands {
+            read.push(
+                elements.map_or_else(|bytes| Ok(ptr::from_ref(bytes)), |x| x.bytes_for(device))?,
+            );
+        }
+        let device = device.filter(|_| self.listeners.is_empty());
         written.clear();
         let slots = plan.made.outputs().iter().zip(plan.made.output_sizes()).zip(&block.results);
         for (index, ((slot, &size), (_, sole))) in slots.enumerate() {
             // No result may be written over an input, not even one that only a later block reads.
             let inputs = self.inputs.iter().zip(&self.program.ports[0]);
-            let others = inputs.map(|(input, (_, ty))| ptr::from_ref(input.bytes(ty.dtype)));
+            let others = inputs.map(|(input, (_, ty))| input.extent(ty.dtype));
             let others = others.chain(written.iter().map(|bytes| bytes.cast_const()));
             let output = sole.and_then(|output| self.outputs.get(output));
-            let direct = output.and_then(|output| output.in_place(slot.dtype, size, others));
+            let direct =
+                output.and_then(|output| output.in_place((slot.dtype, size, device), others));
             delivered[index] = direct.map(|_| slot.shape[..].into());
-            written.push(match direct {
-                Some(bytes) => bytes,
-                None => results[index].overwrite(slot.dtype, &slot.shape)?,
-            });
+            // The host reads the outputs of a run, and as a rule the few elements of a size too.
+            let stays =
+                |_: &_| (self.is_nested || sole.is_none()) && slot.element_count() > Fact::FEW;
+            let own = || results[index].overwrite_at(device.filter(stays), slot.dtype, &slot.shape);
+            written.push(direct.map_or_else(own, Ok)?);
         }
         Ok(plan)
     }
@@ -229,7 +235,7 @@ impl Run<'_> {
                 }
             }
             for (result, listener) in call.listeners(index).map(|(at, to)| (&own.results[at], to)) {
-                listener(result.dtype(), result.shape(), result.bytes());
+                listener(result.dtype(), result.shape(), result.fetch()?);
             }
         }
         Ok(true)
@@ -246,13 +252,10 @@ impl Run<'_> {
         block: usize,
         Segment { backend, .. }: &Segment,
         plan: &Plan,
-        BlockState { read, written, .. }: &mut BlockState,
+        BlockState { read, written, .. }: &BlockState,
     ) -> Result<bool> {
-        // SAFETY: a reference is laid out as a pointer, and what is written overlaps nothing else.
-        let (inputs, outputs): (&[&[u8]], &mut [&mut [u8]]) = unsafe {
-            let read = slice::from_raw_parts(read.as_ptr().cast(), read.len());
-            (read, slice::from_raw_parts_mut(written.as_mut_ptr().cast(), written.len()))
-        };
+        // SAFETY: the caller's contract, and binding chose memory that this backend can be given.
+        let operands = unsafe { Operands::new(read, written) };
         let Self { arena, streams, threads, progress, watcher } = self;
         watcher.planned(plan)?;
         let known = streams.iter().position(|(own, _)| Arc::ptr_eq(own, backend));
@@ -273,11 +276,12 @@ impl Run<'_> {
             let end = ends.filter(|&end| end > left.start).fold(left.end, usize::min);
             let steps = mem::replace(&mut left.start, end)..end;
             let is_news = !steps.is_empty() || all.is_empty();
-            stream.run(Launch { plan, steps, inputs, outputs, arena, threads, watcher })?;
+            stream.run(Launch { plan, steps, operands, arena, threads, watcher })?;
             for (result, listener) in call.listeners(block) {
                 if is_news && plan.completion(result) == end {
                     let Slot { dtype, shape } = &plan.outputs()[result];
-                    listener(*dtype, shape, outputs[result]);
+                    // SAFETY: where there are listeners, results are in the host's memory.
+                    listener(*dtype, shape, unsafe { &*written[result] });
                 }
             }
             if left.is_empty() {
@@ -332,9 +336,9 @@ impl Run<'_> {
 
 /// Makes a result equal an operand. The caller's memory is copied, since an output may lie over it.
 fn forward((operand, result): (Operand, &mut Tensor)) -> Result<()> {
-    match operand.tensor {
-        Some(tensor) => result.clone_from(tensor),
-        None => result.overwrite(operand.dtype, operand.shape)?.copy_from_slice(operand.bytes),
+    match operand.elements {
+        Ok(tensor) => *result = tensor.to_kept()?,
+        Err(bytes) => result.overwrite(operand.dtype, operand.shape)?.copy_from_slice(bytes),
     }
     Ok(())
 }

@@ -55,8 +55,8 @@ impl Segment {
     ) -> Result<Arc<Entry<Plan>>> {
         self.plans.get(last, operands, |key: &Key| {
             let known = key.iter().map(|(shape, elements)| (Some(shape), elements.clone()));
-            let graph = specialise(&*self.graph.get()?, known)?.finish();
-            self.backend.plan(&graph, options).inspect(|plan| log::debug!("{plan}"))
+            let (graph, open) = specialise(&*self.graph.get()?, known)?;
+            self.backend.plan(&graph, &open, options).inspect(|plan| log::debug!("{plan}"))
         })
     }
 
@@ -66,7 +66,7 @@ impl Segment {
         let fixed: Option<Vec<_>> =
             graph.inputs().iter().map(|x| graph[x.value].known_shape()).collect();
         let Some(fixed) = fixed.filter(|_| self.plans.is_keyed_by_shapes()) else { return Ok(()) };
-        let none = Operand { dtype: DType::U8, shape: &[], bytes: &[], tensor: None };
+        let none = Operand { dtype: DType::U8, shape: &[], elements: Err(&[]) };
         let operands = fixed.iter().map(|shape| Operand { shape, ..none });
         self.plan(&mut Weak::new(), operands, options).map(drop)
     }

@@ -1,5 +1,6 @@
 //! Puts the sizes of one run in place of a graph's symbols.
 
+use crate::backend::OpenAxes;
 use crate::error::{ErrorKind, Result};
 use crate::graph::{Graph, Node, Op, Sizing, Value, ValueType, Values};
 use crate::ops::Builder;
@@ -10,22 +11,30 @@ use crate::tensor::{Shape, Tensor};
 pub fn specialise<'a>(
     graph: &Graph,
     known: impl Iterator<Item = (Option<&'a Shape>, Option<Tensor>)>,
-) -> Result<Builder> {
-    let (mut builder, mut inputs) = (Builder::default(), Vec::new());
+) -> Result<(Builder, OpenAxes)> {
+    let (mut builder, mut inputs, mut open) = (Builder::default(), Vec::new(), OpenAxes::default());
     for (port, (shape, elements)) in graph.inputs().iter().zip(known) {
         let declared = &graph[port.value].ty;
         let fixed = shape.map(|shape| ValueType::fixed(declared.dtype, shape));
         let input = builder.input("", fixed.as_ref().unwrap_or(declared))?;
-        inputs.push(elements.map_or(input, |tensor| builder.constant(tensor)));
+        open.note(
+            *inputs.push_mut(elements.map_or(input, |tensor| builder.constant(tensor))),
+            declared,
+        );
     }
-    graph.replay(builder, &inputs, add_sized)
+    let builder = graph.replay(builder, &inputs, |builder, node, inputs| {
+        let outputs = add_sized(builder, node, inputs)?;
+        outputs.iter().zip(&node.outputs).for_each(|(&new, &old)| open.note(new, &graph[old]));
+        Ok(outputs)
+    })?;
+    Ok((builder, open))
 }
 
 /// The graph of one value, which is its only output, for inputs of the shapes that are known.
 pub fn shape_query(graph: &Graph, value: Value, shapes: &[Option<Shape>]) -> Result<Builder> {
     let inputs: Vec<_> = graph.inputs().iter().map(|port| port.value).collect();
     let known = (0..).map(|input| (shapes.get(input).and_then(Option::as_ref), None));
-    specialise(&graph.extract(&inputs, &[value])?, known)
+    specialise(&graph.extract(&inputs, &[value])?, known).map(|(graph, _)| graph)
 }
 
 /// Adds a node, after computing the operands that its shape depends on.

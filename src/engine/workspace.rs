@@ -99,7 +99,8 @@ impl Workspace {
 
     /// The bytes of the arena that the last run used.
     pub fn arena_size(&self) -> usize {
-        self.shared.upgrade().map_or(self.arena.size(), |shared| shared.size())
+        let on_devices = self.streams.iter().map(|(_, stream)| stream.arena_size()).sum::<usize>();
+        self.shared.upgrade().map_or(self.arena.size(), |shared| shared.size()) + on_devices
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::abi::*;
 use super::boundary::boundary;
-use super::computation::check_run;
+use super::computation::is_training;
 use super::convert::{AsHandle, put};
 use super::runnable::Runnable;
 use crate::error::{Result, ensure, error, invalid};
@@ -146,7 +146,7 @@ pub unsafe extern "C" fn odlax_DescribeArena(
 ) -> odla_status {
     // SAFETY: the mode and the result pointers are the caller's.
     boundary("odlax_DescribeArena", || unsafe {
-        let is_training = check_run(mode, ptr::null_mut())?;
+        let is_training = is_training(mode)?;
         let runnable = Runnable::for_running(runnable)?;
         let compiled = runnable.compiled()?;
         let Request { session, options, .. } =

@@ -4,11 +4,12 @@ use std::mem::MaybeUninit;
 
 use super::abi::*;
 use super::boundary::boundary;
-use super::convert::{self, AsHandle, Location, check_optional, put};
+use super::convert::{self, AsHandle, Location, put};
+use super::device::named;
 use crate::error::{Result, invalid};
 use crate::formats::onnx;
 use crate::graph::Graph;
-use crate::odla::{Computation, Context, Device, Handle, singleton};
+use crate::odla::{Computation, Context, Handle, singleton};
 use crate::session::Side;
 
 /// Gives the computation that operator calls add to.
@@ -57,8 +58,8 @@ pub extern "C" fn odla_DestroyComputation(computation: odla_computation) -> odla
 
 /// Runs a computation on what is bound to a context. `device` may be NULL.
 ///
-/// The first run compiles the computation, after which it cannot be changed. In the mode
-/// `pipeline_async`, a context with a callback makes this `odla_AsyncExecuteComputation`.
+/// The first run compiles the computation for its device, after which neither can be changed. In the
+/// mode `pipeline_async`, a context with a callback makes this `odla_AsyncExecuteComputation`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_ExecuteComputation(
     computation: odla_computation,
@@ -69,8 +70,8 @@ pub unsafe extern "C" fn odla_ExecuteComputation(
     boundary("odla_ExecuteComputation", || {
         let computation = singleton::runnable(computation.handle())?;
         // SAFETY: the mode came from C.
-        let is_training = unsafe { check_run(mode, device) }?;
-        let (held, compiled) = (Context::hold(context.handle())?, computation.compiled()?);
+        let (is_training, device) = (unsafe { is_training(mode) }?, named(device)?);
+        let (held, compiled) = (Context::hold(context.handle())?, computation.compiled(device)?);
         let (mut held, executor) = (held.aim(compiled, is_training), &compiled.executor);
         if held.is_async(executor) {
             held.submit(executor)
@@ -80,14 +81,10 @@ pub unsafe extern "C" fn odla_ExecuteComputation(
     })
 }
 
-/// Checks the mode and the device of a run, and says whether it is a training step.
-pub(super) unsafe fn check_run(
-    mode: MaybeUninit<odla_compute_mode>,
-    device: odla_device,
-) -> Result<bool> {
+/// Whether a run in this mode is a training step.
+pub(super) unsafe fn is_training(mode: MaybeUninit<odla_compute_mode>) -> Result<bool> {
     // SAFETY: passed on to the caller.
-    let mode = unsafe { CEnum::read(mode) }?;
-    check_optional::<Device>(device).map(|()| mode == odla_compute_mode::ODLA_COMPUTE_TRAINING)
+    Ok(unsafe { CEnum::read(mode) }? == odla_compute_mode::ODLA_COMPUTE_TRAINING)
 }
 
 fn port_count(computation: odla_computation, side: Side) -> Result<odla_uint32> {

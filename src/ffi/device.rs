@@ -1,4 +1,4 @@
-//! The library's version, vendors and devices. Every device is this CPU.
+//! The library's version, vendors and devices.
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
@@ -11,7 +11,8 @@ use super::abi::odla_element_type::*;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{AsHandle, check_optional, put};
-use crate::backend::cpu;
+use crate::backend::cuda::Gpu;
+use crate::backend::{DeviceName, cpu};
 use crate::error::{Result, ensure};
 use crate::odla::{Device, Handle, Object};
 use crate::session::c_string;
@@ -71,7 +72,7 @@ pub unsafe extern "C" fn odla_GetVendorInfo(
         // SAFETY: the name came from C.
         let text = c_string(match unsafe { CEnum::read(info_name) }? {
             odla_vendor_info::OVI_DESCRIPTION => {
-                format!("{}: neural networks on the CPU", VERSION.to_string_lossy())
+                format!("{}: neural networks on CPUs and NVIDIA GPUs", VERSION.to_string_lossy())
             }
             odla_vendor_info::OVI_FEATURE_SET => {
                 format!("isa={} threads={}", cpu::instruction_set(), cpu::threads())
@@ -91,7 +92,10 @@ pub unsafe extern "C" fn odla_GetVendorInfo(
     })
 }
 
-/// Gives this CPU, also in place of an accelerator, which is logged. `vendor` may be NULL.
+/// Gives the GPU with that index for ODLA_DEVICE_NVIDIA_GPU and ODLA_DEVICE_NVIDIA_TENSORRT, if the
+/// machine has one. Any other accelerator is this CPU, which is logged. `vendor` may be NULL.
+///
+/// Where a call takes a device, that of ODLA_DEVICE_DEFAULT is as NULL: the configuration chooses.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_AllocateDevice(
     vendor: odla_vendor,
@@ -105,10 +109,18 @@ pub unsafe extern "C" fn odla_AllocateDevice(
             matches!(name, ODLA_DEVICE_DEFAULT | ODLA_DEVICE_INTEL_X86 | ODLA_DEVICE_INTEL_DNNL);
         let exists = device_idx == 0 || (device_idx > 0 && !is_cpu);
         ensure!(exists, "expected the device index 0, found {device_idx}");
-        if !is_cpu {
-            log::warn!("{name:?} was asked for, and the CPU is used in its place");
-        }
-        Ok(Handle::new(Arc::new(Device::new())).pointer())
+        let is_gpu = matches!(name, ODLA_DEVICE_NVIDIA_GPU | ODLA_DEVICE_NVIDIA_TENSORRT);
+        let own = match is_gpu.then(|| Gpu::get(0)) {
+            Some(Ok(_)) => Some(DeviceName::Cuda(device_idx as usize)),
+            _ if is_cpu => (name != ODLA_DEVICE_DEFAULT).then_some(DeviceName::Cpu),
+            missing => {
+                let reason =
+                    missing.and_then(Result::err).map_or(String::new(), |why| format!(": {why}"));
+                log::warn!("{name:?} was asked for, and the CPU is used in its place{reason}");
+                None
+            }
+        };
+        Ok(Device::publish(own)?.pointer())
     };
     // SAFETY: the name and the result pointer are the caller's.
     boundary("odla_AllocateDevice", || unsafe {
@@ -116,9 +128,15 @@ pub unsafe extern "C" fn odla_AllocateDevice(
     })
 }
 
-/// Answers a question about this machine. A string lives as long as the device.
+/// The device that a call names, unless it leaves the choice to the configuration.
+#[inline]
+pub(super) fn named(device: odla_device) -> Result<Option<DeviceName>> {
+    if device.is_null() { Ok(None) } else { Ok(device.get::<Device>()?.name) }
+}
+
+/// Answers a question about a device. A string lives as long as the device.
 ///
-/// Power is not measured: its usage and its limit are 0 watts.
+/// The power of a CPU is not measured: its usage and its limit are 0 watts.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_GetDeviceInfo(
     device: odla_device,
@@ -139,11 +157,11 @@ fn describe(device: &Device, question: odla_device_info) -> Result<odla_scalar_v
     let float = |val_fp32| scalar(ODLA_FLOAT32, ScalarUnion { val_fp32 });
     Ok(match question {
         ODLA_DEVICE_INFO_ODLA_LIB_VERSION | ODLA_DEVICE_INFO_SDK_VERSION => text(&VERSION),
-        ODLA_DEVICE_INFO_DEV_COUNT => count(1),
-        ODLA_DEVICE_INFO_DEV_INDEX => count(0),
+        ODLA_DEVICE_INFO_DEV_COUNT => count(device.gpu.map_or(1, |_| Gpu::count() as i32)),
+        ODLA_DEVICE_INFO_DEV_INDEX => count(device.gpu.map_or(0, |gpu| gpu.index as i32)),
         ODLA_DEVICE_INFO_DEV_TYPE => text(&device.model),
         ODLA_DEVICE_INFO_DEV_UUID => text(&device.fingerprint),
-        ODLA_DEVICE_INFO_DRIVER_VERSION => text(&device.kernel),
+        ODLA_DEVICE_INFO_DRIVER_VERSION => text(&device.driver),
         ODLA_DEVICE_INFO_PROCESSOR_UTIL => float(device.utilisation()?),
         ODLA_DEVICE_INFO_MEMORY_UTIL => {
             let memory = device.memory()?;
@@ -151,11 +169,14 @@ fn describe(device: &Device, question: odla_device_info) -> Result<odla_scalar_v
         }
         ODLA_DEVICE_INFO_TOTAL_MEMORY => bytes(device.memory()?.total),
         ODLA_DEVICE_INFO_USED_MEMORY => bytes(device.memory()?.used),
-        ODLA_DEVICE_INFO_POWER_USAGE | ODLA_DEVICE_INFO_POWER_LIMIT => float(0.0),
+        ODLA_DEVICE_INFO_POWER_USAGE => float(device.gpu.map_or(0.0, |gpu| gpu.readings().power)),
+        ODLA_DEVICE_INFO_POWER_LIMIT => {
+            float(device.gpu.map_or(0.0, |gpu| gpu.readings().power_limit))
+        }
     })
 }
 
-/// Checks its handles, since a CPU needs no setting up. `config` may be NULL.
+/// Checks its handles, since a device needs no setting up. `config` may be NULL.
 #[unsafe(no_mangle)]
 pub extern "C" fn odla_InitDevice(device: odla_device, config: odla_device_config) -> odla_status {
     boundary("odla_InitDevice", || {
@@ -164,10 +185,13 @@ pub extern "C" fn odla_InitDevice(device: odla_device, config: odla_device_confi
     })
 }
 
-/// Checks its handle, since all devices are one. NULL stands for the default device.
+/// Makes a device the one whose memory `odla_AllocateDeviceMemory` gives, and on which models run
+/// if neither a call nor the configuration names one. NULL stands for the default device.
 #[unsafe(no_mangle)]
 pub extern "C" fn odla_SetCurrentDevice(device: odla_device) -> odla_status {
-    boundary("odla_SetCurrentDevice", || check_optional::<Device>(device))
+    boundary("odla_SetCurrentDevice", || {
+        named(device).map(|_| Device::set_current(device.handle()))
+    })
 }
 
 /// Destroys a device, once its tasks have run. Computations do not depend on it.

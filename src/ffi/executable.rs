@@ -4,9 +4,10 @@ use super::abi::*;
 use super::boundary::boundary;
 use super::computation::nth;
 use super::convert::{self, AsHandle, Location, check_optional, put};
+use super::device::named;
 use crate::error::Result;
 use crate::formats::executable::{Source, Trust};
-use crate::odla::{Compiled, Context, Device, Executable, singleton};
+use crate::odla::{Compiled, Context, Executable, singleton};
 use crate::session::Side;
 
 fn publish(compiled: Compiled) -> odla_executable {
@@ -15,8 +16,8 @@ fn publish(compiled: Compiled) -> odla_executable {
 
 /// Compiles a computation. `device` may be NULL. The executable shares its weights, and outlives it.
 ///
-/// From then on only the computation's outputs can be changed, by `odlax_Configure`, for another
-/// executable. That ends when the computation itself runs.
+/// From then on only the device, and the computation's outputs by `odlax_Configure`, can be changed
+/// for another executable. That ends when the computation itself runs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_CompileComputation(
     computation: odla_computation,
@@ -24,8 +25,8 @@ pub unsafe extern "C" fn odla_CompileComputation(
     executable: *mut odla_executable,
 ) -> odla_status {
     let compile = || {
-        check_optional::<Device>(device)?;
-        Ok(publish(singleton::compilable(computation.handle())?.compile_apart()?))
+        let device = named(device)?;
+        Ok(publish(singleton::compilable(computation.handle())?.compile_apart(device)?))
     };
     // SAFETY: the result pointer is the caller's.
     boundary("odla_CompileComputation", || unsafe { put(executable, compile) })
@@ -67,7 +68,7 @@ pub unsafe extern "C" fn odla_StoreExecutable(
     })
 }
 
-/// Loads a stored executable. `device` may be NULL.
+/// Loads a stored executable, for any device. `device` may be NULL.
 ///
 /// Memory is copied. A file is mapped: it may be deleted, or replaced by renaming another over it,
 /// but must not be written to while the executable lives.
@@ -102,11 +103,13 @@ unsafe fn load(
     device: odla_device,
     trust: Trust,
 ) -> Result<odla_executable> {
-    check_optional::<Device>(device)?;
+    let device = named(device)?;
     // SAFETY: passed on to the caller.
     match unsafe { location.read() }? {
-        Location::Path(path) => Compiled::load_file(path, trust).map(publish),
-        Location::Memory(bytes) => Compiled::load(Source::Borrowed(bytes), trust).map(publish),
+        Location::Path(path) => Compiled::load_file(path, trust, device).map(publish),
+        Location::Memory(bytes) => {
+            Compiled::load(Source::Borrowed(bytes), trust, device).map(publish)
+        }
     }
 }
 

@@ -122,10 +122,18 @@ unsafe fn set_on_computation(computation: &Computation, item: Item) -> Result<()
                 computation.configure(|settings| settings.items.batches_per_step = Some(count))
             }
             ODLA_LOAD_ENGINE_MODE => item.refuse_if(true, "a computation is built or loaded whole"),
-            ODLA_FP16_MODE => switch_precision(computation, Precision::F16, item.flag()?),
+            ODLA_FP16_MODE => switch_precision(
+                computation,
+                &[Precision::F16],
+                item.flag()?.then_some(Precision::F16),
+            ),
             ODLA_BF16_MODE => {
-                let mode: odla_bf16_mode = CEnum::read(item.read()?)?;
-                switch_precision(computation, Precision::BF16, mode != odla_bf16_mode::BF16_DISABLE)
+                let precision = match CEnum::read(item.read()?)? {
+                    odla_bf16_mode::BF16_DISABLE => None,
+                    odla_bf16_mode::BF16_PERFORMACE_MODE => Some(Precision::BF16),
+                    _ => Some(Precision::High),
+                };
+                switch_precision(computation, &[Precision::High, Precision::BF16], precision)
             }
             ODLA_USE_DATA_TYPE | ODLA_QUANT_TABLE | ODLA_QUANT_TABLE_SIZE => {
                 item.refuse_if(true, EXACT)
@@ -135,14 +143,15 @@ unsafe fn set_on_computation(computation: &Computation, item: Item) -> Result<()
     }
 }
 
-/// Turning one mode off leaves the other on.
-fn switch_precision(computation: &Computation, precision: Precision, on: bool) -> Result<()> {
+/// Sets the precision that a mode asks for. Turning it off only takes back one of its `own`.
+fn switch_precision(
+    computation: &Computation,
+    own: &[Precision],
+    wanted: Option<Precision>,
+) -> Result<()> {
     computation.configure(|settings| {
-        if on {
-            settings.precision = precision;
-        } else if settings.precision == precision {
-            settings.precision = Precision::F32;
-        }
+        let other = Some(settings.precision).filter(|precision| !own.contains(precision));
+        settings.precision = wanted.or(other).unwrap_or_default();
     })
 }
 

@@ -1,4 +1,4 @@
-//! Memory for callers. Device memory is host memory, aligned to a cache line.
+//! Memory for callers. Without a GPU, device memory is host memory.
 
 use std::collections::BTreeSet;
 use std::mem::MaybeUninit;
@@ -7,24 +7,26 @@ use std::ptr;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::put;
+use crate::backend::cuda::Gpu;
+use crate::backend::locate;
 use crate::error::{Result, ensure, error};
+use crate::odla::Device;
 use crate::sys::{Mutex, heap};
 
 /// The addresses of the blocks that callers have allocated and not freed.
 static BLOCKS: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
 
-unsafe fn allocate(out: *mut *mut odla_void, size: usize) -> Result<()> {
-    let block = || {
-        let block = heap::allocate(size);
-        let block = block.ok_or_else(|| error!(OutOfMemory, "cannot allocate {size} bytes"))?;
-        BLOCKS.lock().insert(block.addr());
-        Ok(block)
-    };
-    // SAFETY: passed on to the caller.
-    unsafe { put(out, block) }
+fn on_heap(size: usize) -> Result<*mut u8> {
+    let block = heap::allocate(size);
+    let block = block.ok_or_else(|| error!(OutOfMemory, "cannot allocate {size} bytes"))?;
+    BLOCKS.lock().insert(block.addr());
+    Ok(block.cast())
 }
 
 fn free(block: *mut odla_void) -> Result<()> {
+    if Gpu::take_back(block.cast()) {
+        return Ok(());
+    }
     let known = block.is_null() || BLOCKS.lock().remove(&block.addr());
     ensure!(known, "the memory at {block:p} was freed already, or not allocated by this library");
     // SAFETY: the block is NULL, or came from `heap::allocate` and is freed this once.
@@ -32,14 +34,18 @@ fn free(block: *mut odla_void) -> Result<()> {
     Ok(())
 }
 
-/// Allocates `size` bytes, which the host can read and write too.
+/// Allocates `size` bytes on the current device or, if none is, on the GPU that was last allocated.
+///
+/// The host cannot read or write a GPU's memory, other than by `odla_CopyMemory`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_AllocateDeviceMemory(
     dev_ptr: *mut *mut odla_void,
     size: odla_size_t,
 ) -> odla_status {
+    let block =
+        || Device::lending_gpu().map_or_else(|| on_heap(size), |gpu| gpu.lend_device_memory(size));
     // SAFETY: the result pointer is the caller's.
-    boundary("odla_AllocateDeviceMemory", || unsafe { allocate(dev_ptr, size) })
+    boundary("odla_AllocateDeviceMemory", || unsafe { put(dev_ptr, || Ok(block()?.cast())) })
 }
 
 /// Frees what `odla_AllocateDeviceMemory` gave. NULL is allowed.
@@ -48,14 +54,17 @@ pub unsafe extern "C" fn odla_FreeDeviceMemory(ptr: *mut odla_void) -> odla_stat
     boundary("odla_FreeDeviceMemory", || free(ptr))
 }
 
-/// Allocates `size` bytes, aligned to 64.
+/// Allocates `size` bytes, aligned to 64. Once a GPU is in use, they are pinned, which speeds up copies.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_AllocateHostMemory(
     host_ptr: *mut *mut odla_void,
     size: odla_size_t,
 ) -> odla_status {
+    // Pinning is scarcer than memory, and only makes copies faster.
+    let pinned = || Gpu::any_open()?.lend_host_memory(size).ok();
+    let block = || pinned().map_or_else(|| on_heap(size), Ok);
     // SAFETY: the result pointer is the caller's.
-    boundary("odla_AllocateHostMemory", || unsafe { allocate(host_ptr, size) })
+    boundary("odla_AllocateHostMemory", || unsafe { put(host_ptr, || Ok(block()?.cast())) })
 }
 
 /// Frees what `odla_AllocateHostMemory` gave. NULL is allowed.
@@ -64,7 +73,7 @@ pub unsafe extern "C" fn odla_FreeHostMemory(ptr: *mut odla_void) -> odla_status
     boundary("odla_FreeHostMemory", || free(ptr))
 }
 
-/// Copies `size` bytes. The two ranges may overlap.
+/// Copies `size` bytes. The addresses say where each range lies, and the two may overlap.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_CopyMemory(
     dst: *mut odla_void,
@@ -79,8 +88,26 @@ pub unsafe extern "C" fn odla_CopyMemory(
             let given = !dst.is_null() && !src.is_null();
             ensure!(given, "expected two addresses, found {dst:p} and {src:p}");
             // SAFETY: the caller vouches for `size` bytes at both addresses.
-            unsafe { ptr::copy(src.cast::<u8>(), dst.cast(), size) };
+            unsafe { copy(dst.cast(), src.cast(), size) }?;
         }
         Ok(())
     })
+}
+
+/// # Safety
+/// Both addresses are valid for `size` bytes.
+unsafe fn copy(to: *mut u8, from: *const u8, size: usize) -> Result<()> {
+    // SAFETY: the caller's contract, and `between` has that size.
+    unsafe {
+        let Some(memory) = locate(to).or(locate(from)) else {
+            ptr::copy(from, to, size);
+            return Ok(());
+        };
+        if to.addr().abs_diff(from.addr()) >= size {
+            return memory.copy(to, from, size);
+        }
+        let between = memory.allocate(size)?;
+        memory.copy(between.bytes().cast(), from, size)?;
+        memory.copy(to, between.bytes().cast(), size)
+    }
 }

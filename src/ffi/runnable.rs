@@ -28,7 +28,7 @@ impl Runnable {
     /// What it runs, for which a computation is compiled.
     pub fn compiled(&self) -> Result<&Compiled> {
         match self {
-            Self::Computation(computation) => computation.compiled(),
+            Self::Computation(computation) => computation.compiled(None),
             Self::Executable(executable) => Ok(&executable.compiled),
         }
     }

@@ -9,8 +9,9 @@ use std::time::Duration;
 use super::abi::odla_status::ODLA_SUCCESS;
 use super::abi::*;
 use super::boundary::{boundary, producing, report};
-use super::computation::check_run;
+use super::computation::is_training;
 use super::convert::{self, AsHandle, put};
+use super::device::named;
 use super::runnable::Runnable;
 use crate::error::{Result, error};
 use crate::odla::{Context, Executable, Held, singleton};
@@ -44,9 +45,9 @@ pub unsafe extern "C" fn odla_AsyncExecuteComputation(
     boundary("odla_AsyncExecuteComputation", || {
         let computation = singleton::runnable(computation.handle())?;
         // SAFETY: the mode came from C.
-        let is_training = unsafe { check_run(mode, device) }?;
+        let (is_training, device) = (unsafe { is_training(mode) }?, named(device)?);
         let held = Context::hold(context.handle())?;
-        match computation.compiled() {
+        match computation.compiled(device) {
             Ok(compiled) => held.aim(compiled, is_training).submit(&compiled.executor),
             Err(error) => Err(held.reject(error)),
         }
@@ -68,7 +69,8 @@ pub unsafe extern "C" fn odla_AsyncLaunchExecutable(
     boundary("odla_AsyncLaunchExecutable", || {
         let compiled = &executable.get::<Executable>()?.compiled;
         // SAFETY: the mode came from C.
-        let is_training = unsafe { check_run(mode, device) }?;
+        let is_training = unsafe { is_training(mode) }?;
+        compiled.expect_device(named(device)?)?;
         let mut held = Context::hold(context.handle())?.aim(compiled, is_training);
         if !constants_array.is_null() {
             let statics = compiled.model().statics_with(&constants_array.get()?);

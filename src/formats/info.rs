@@ -23,6 +23,8 @@ pub fn info(
     json!({
         "version": 1,
         "library": env!("CARGO_PKG_VERSION"),
+        "device": options.device.as_ref().map_or("cpu".into(), |device| device.description()),
+        "precision": options.precision.name(),
         "isa": options.host.name(),
         "threads": options.threads,
         "fusing": options.fusing,
@@ -39,13 +41,14 @@ pub fn info(
 }
 
 fn step(step: &StepReport, fused: &[&str], options: &Options) -> Value {
-    let StepReport { name, kernel, planned, stage, within, .. } = step;
+    let StepReport { name, kernel, device, planned, stage, within, .. } = step;
     let blocks = planned.iter().flat_map(|planned| planned.kernel.blocks());
     let scratch = planned.as_ref().map_or(0..0, |planned| planned.scratch.clone());
     let hints = step.fused.iter().chain([name]).filter_map(|id| options.hints.0.get(id));
     json!({
         "name": **name,
         "kernel": kernel,
+        "device": device,
         "blocks": blocks.collect::<Value>(),
         "fused": fused,
         "stage": stage,

@@ -26,7 +26,7 @@ pub use rows::RowLayout;
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
-use crate::tensor::Tensor;
+use crate::tensor::{Scalar, Tensor};
 
 /// An input, a constant or a result of a node, in one graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -275,6 +275,13 @@ impl Graph {
     pub fn extends(&self, earlier: &Self) -> bool {
         Arc::ptr_eq(&self.revision, &earlier.revision)
             && self.output_values() == earlier.output_values()
+    }
+
+    /// The elements of an operand that a shape depends on, which planning has made a constant.
+    pub fn planned_integers(&self, operand: Value) -> Result<Vec<i64>> {
+        let tensor = self[operand].constant();
+        let tensor = tensor.ok_or_else(|| error!(Internal, "a size is not known in planning"))?;
+        Ok(tensor.scalars().map(Scalar::to_i64).collect())
     }
 
     /// Whether equal inputs give equal outputs.

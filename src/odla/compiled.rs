@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::config::{Config, Items, Stages};
 use super::engine_cache::EngineCache;
 use super::tuning::{TuningListener, tuner};
-use crate::backend::{Options, Precision, cpu};
+use crate::backend::{DeviceName, Options, Precision, cpu};
 use crate::engine::{Program, Progress};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::formats::{self, Dumps};
 use crate::graph::Graph;
 use crate::ops::Training;
@@ -24,6 +24,7 @@ use crate::tensor::Tensor;
 pub struct Settings {
     pub min_batch: Option<usize>,
     pub max_batch: Option<usize>,
+    /// That of the items, which counts before the configuration's unless it is exact.
     pub precision: Precision,
     pub items: Items,
     pub config: Config,
@@ -40,7 +41,8 @@ impl Settings {
         let dumps = dumps.map_err(|error| error.within("graph dumps"))?;
         Ok(Options {
             threads: config.threads(),
-            precision: *precision,
+            device: config.device.unwrap_or_default().open()?,
+            precision: if *precision == Precision::Exact { config.precision } else { *precision },
             fusing: config.build.fusing,
             optimize_data: config.build.optimize_data,
             memory: config.memory(),
@@ -100,6 +102,17 @@ impl Compiled {
 
     pub fn model(&self) -> &Arc<Model> {
         &self.executor.model
+    }
+
+    /// Refuses a device that a call names, if the model was compiled for another.
+    #[inline]
+    pub fn expect_device(&self, named: Option<DeviceName>) -> Result<&Self> {
+        match (named, self.settings.config.device.unwrap_or_default()) {
+            (Some(named), own) if named != own => {
+                Err(invalid!("it was compiled for the device {own}, and cannot run on {named}"))
+            }
+            _ => Ok(self),
+        }
     }
 
     /// The stage of each id, if a pipeline's map gave them.

@@ -8,10 +8,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use super::builder::GraphBuilder;
 use super::compiled::{Compiled, Settings};
 use super::config::Config;
+use super::device::Device;
 use super::engine_cache::EngineCache;
 use super::handle::{Handle, Object};
 use super::stored;
 use super::value::Value;
+use crate::backend::DeviceName;
 use crate::error::{Error, Result, catching, ensure, error};
 use crate::graph::Graph;
 use crate::ops::Training;
@@ -173,38 +175,44 @@ impl Computation {
         self.check().and_then(|()| builder.expect_whole()).map(|()| Graph::clone(&builder.graph))
     }
 
-    /// What it runs. The first call compiles it, while other threads wait.
+    /// What it runs. The first call compiles it, while other threads wait, for `device` if that is given.
     #[inline]
-    pub fn compiled(&self) -> Result<&Compiled> {
+    pub fn compiled(&self, device: Option<DeviceName>) -> Result<&Compiled> {
         if let Some(compiled) = self.compiled.get() {
-            return Ok(compiled);
+            return compiled.expect_device(device);
         }
         let mut builder = self.builder();
         if self.compiled.get().is_none() {
-            let compiled = self.compile(&mut builder, false)?;
+            let compiled = self.compile(&mut builder, false, device)?;
             // A child that finds it finds the builder whole too.
             without_forks(|| {
                 self.compiled.get_or_init(|| compiled);
                 drop(builder);
             });
         }
-        self.compiled()
+        self.compiled(device)
     }
 
     /// Compiles it for an executable. It keeps its graph, for any other outputs that are asked for.
-    pub fn compile_apart(&self) -> Result<Compiled> {
+    pub fn compile_apart(&self, device: Option<DeviceName>) -> Result<Compiled> {
         let mut builder = self.builder();
         // The handles of variables point into one compiled graph.
         if self.compiled.get().is_some() || knows_training(&builder.graph) {
             drop(builder);
-            return self.compiled().cloned();
+            return self.compiled(device).cloned();
         }
-        self.compile(&mut builder, true)
+        self.compile(&mut builder, true, device)
     }
 
-    fn compile(&self, builder: &mut GraphBuilder, keeps_graph: bool) -> Result<Compiled> {
-        let latest = self.latest.lock().take();
-        let compiled = latest.map_or_else(|| self.compile_anew(builder, keeps_graph), Ok)?;
+    fn compile(
+        &self,
+        builder: &mut GraphBuilder,
+        keeps_graph: bool,
+        device: Option<DeviceName>,
+    ) -> Result<Compiled> {
+        let latest = self.latest.lock().take().filter(|own| own.expect_device(device).is_ok());
+        let compiled =
+            latest.map_or_else(|| self.compile_anew(builder, keeps_graph, device), Ok)?;
         self.is_closed.store(true, Relaxed);
         match keeps_graph {
             true => *self.latest.lock() = Some(compiled.clone()),
@@ -213,7 +221,12 @@ impl Computation {
         Ok(compiled)
     }
 
-    fn compile_anew(&self, builder: &mut GraphBuilder, keeps_graph: bool) -> Result<Compiled> {
+    fn compile_anew(
+        &self,
+        builder: &mut GraphBuilder,
+        keeps_graph: bool,
+        device: Option<DeviceName>,
+    ) -> Result<Compiled> {
         self.check().and_then(|()| builder.settle_outputs())?;
         // The arguments that only the updates read must not be dropped.
         Training::seal(&mut builder.graph)?;
@@ -221,18 +234,21 @@ impl Computation {
         // Compiling may consume the graph, so there is no second try, not even after a panic.
         let compiled = catching(|| {
             let (graph, signature) = builder.selected(weights.as_mut())?;
-            Compiled::new(graph, signature, self.complete_settings()?, weights.map(Arc::new))
+            Compiled::new(graph, signature, self.complete_settings(device)?, weights.map(Arc::new))
         });
         compiled.map_err(|error| self.fail(builder, error))
     }
 
     /// The settings, with those of odla_popart's keys in the file at the cache path that they lack.
-    fn complete_settings(&self) -> Result<Settings> {
+    fn complete_settings(&self, device: Option<DeviceName>) -> Result<Settings> {
         let mut settings = self.settings();
         let file = settings.cache.file.as_ref().filter(|_| !self.is_compile_only.load(Relaxed));
         // What is wrong with the file is told when its program is looked for.
         if let Some(base) = file.and_then(|path| stored::config_of(path).ok()) {
             settings.config = settings.config.over(&base)?;
+        }
+        if let Some(device) = Device::chosen(device, &settings.config) {
+            settings.config = settings.config.on(device)?;
         }
         Ok(settings)
     }
@@ -242,7 +258,7 @@ impl Computation {
         self.is_compile_only.fetch_or(!self.is_closed(), Relaxed);
         // One that is not whole yet can still be finished, and run.
         let compiled =
-            self.compiled().inspect_err(|_| self.is_compile_only.store(false, Relaxed))?;
+            self.compiled(None).inspect_err(|_| self.is_compile_only.store(false, Relaxed))?;
         let path = self.settings().cache.file;
         path.map_or(Ok(()), |path| compiled.image()?.write_file(&path)).map(|()| compiled)
     }

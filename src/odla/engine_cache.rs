@@ -14,6 +14,7 @@ use crate::formats::file::{claims, remove_abandoned};
 use crate::formats::tvm;
 use crate::graph::Graph;
 use crate::ops::Training;
+use crate::sys::{cache_folder, path_in};
 
 /// Where a computation's compiled form may be found.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -27,10 +28,6 @@ pub struct EngineCache {
     environment: Option<PathBuf>,
 }
 
-fn path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from)
-}
-
 impl EngineCache {
     pub(super) fn from_environment() -> Self {
         Self { environment: path_in("ENGINE_CACHE_PATH"), ..Self::default() }
@@ -38,8 +35,7 @@ impl EngineCache {
 
     fn folder(&self) -> Option<PathBuf> {
         let own = self.folder.clone().filter(|_| self.enabled);
-        let usual = || path_in("XDG_CACHE_HOME").or_else(|| Some(path_in("HOME")?.join(".cache")));
-        let usual = || Some(usual().filter(|_| self.enabled)?.join("odla-rs"));
+        let usual = || cache_folder().filter(|_| self.enabled);
         own.or_else(|| self.environment.clone()).or_else(usual)
     }
 

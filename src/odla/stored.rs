@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::compiled::{Compiled, Settings};
 use super::config::{Config, Items};
-use crate::backend::Precision;
+use super::device::Device;
+use crate::backend::{DeviceName, Precision};
 use crate::error::{Result, ensure, invalid};
 use crate::formats::executable::{
     Archive, Bytes, Image, Record, Saver, Source, Trust, through_record,
@@ -131,6 +132,14 @@ fn ports(all: Vec<PortRecord>, side: Side, graph: &Graph, arguments: &[Port]) ->
     zip(all, own).map(|(record, own)| record.port(graph, own.value, arguments)).collect()
 }
 
+/// The device that a file was compiled for if this machine has it, and else the CPU.
+fn available(stored: DeviceName) -> DeviceName {
+    stored.open().map(|_| stored).unwrap_or_else(|error| {
+        log::warn!("a stored executable runs on the CPU: {error}");
+        DeviceName::Cpu
+    })
+}
+
 /// The configuration of the executable at `path`.
 pub(super) fn config_of(path: &Path) -> Result<Config> {
     let archive = Archive::open(Source::map(path)?)?;
@@ -152,28 +161,41 @@ impl Compiled {
             stages: self.stages(),
             statics: statics.filter_map(|(index, tensor)| Some((index, tensor?))).collect(),
         };
+        // The file holds the kernels of the plans that there are.
+        if program.options().device.is_some() {
+            model.inference()?.plan_ahead()?;
+        }
         let saver = Saver::new(settings.config.embed_extensions);
         model.between_steps(|| Image::new(saver, program, &about, self.source))
     }
 
     /// Maps the stored executable at `path`.
-    pub fn load_file(path: &Path, trust: Trust) -> Result<Self> {
-        let loaded = Source::map(path).and_then(|source| Self::load(source, trust));
+    pub fn load_file(path: &Path, trust: Trust, device: Option<DeviceName>) -> Result<Self> {
+        let loaded = Source::map(path).and_then(|source| Self::load(source, trust, device));
         loaded.map_err(|error| error.within(path.display()))
     }
 
     /// Loads a stored executable, after the extensions that the environment's configuration names.
-    pub fn load(source: Source, trust: Trust) -> Result<Self> {
-        Config::from_environment()?;
+    pub fn load(source: Source, trust: Trust, device: Option<DeviceName>) -> Result<Self> {
+        let chosen = Device::chosen(device, &Config::from_environment()?);
         let mut archive = Archive::open(source)?;
         archive.trust = trust;
         let About { arguments, outputs, precision, items, config, stages, statics } =
             archive.about()?;
         ensure!(![items.batches_per_step, items.processors].contains(&Some(0)), "an item is 0");
         let (config, fused_into) = Config::from_stored(config.as_bytes())?;
+        let config =
+            config.on(chosen.unwrap_or_else(|| available(config.device.unwrap_or_default())))?;
         let policy = config.policy(items, &Graph::default(), stages)?;
         let settings = Settings { precision, items, config, ..Settings::default() };
-        let program = archive.program(&settings.options(&fused_into)?)?;
+        let options = settings.options(&fused_into)?;
+        // A file cannot have its code run by asking for a GPU itself.
+        if let Some(device) =
+            options.device.as_ref().filter(|_| trust == Trust::Code || chosen.is_some())
+        {
+            device.offer_binaries(archive.binaries()?, trust == Trust::Code);
+        }
+        let program = archive.program(&options)?;
         let graph = program.graph()?;
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;

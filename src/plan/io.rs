@@ -7,7 +7,7 @@ use std::slice;
 
 use super::overlap;
 use crate::error::{Result, ensure};
-use crate::tensor::{DType, Shape, Tensor};
+use crate::tensor::{DType, Location, Shape, Tensor, is_reachable};
 
 /// Memory of the caller's, which a run uses in place. It never holds strings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,12 @@ impl Input {
         if let Self::Owned(tensor) = self { Ok(tensor) } else { Tensor::zeros(DType::U8, &[0]) }
     }
 
+    /// Where its elements are at home, which the host may not be able to read.
+    #[inline]
+    pub(crate) fn extent(&self, dtype: DType) -> *const [u8] {
+        if let Self::Owned(tensor) = self { tensor.extent() } else { self.bytes(dtype) }
+    }
+
     /// The elements, during a run that has checked the shape and takes them as `dtype`.
     #[inline]
     pub(crate) fn bytes(&self, dtype: DType) -> &[u8] {
@@ -93,7 +99,7 @@ impl Input {
 }
 
 /// Where one output of a run goes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
 pub enum Output {
     /// Into the workspace. Strings always do.
     #[default]
@@ -104,35 +110,44 @@ pub enum Output {
         buffer: CallerBuffer,
         /// The most elements that may be written. A larger result fails the run.
         capacity: usize,
+        /// Whose memory it is.
+        location: Location,
     },
 }
 
 impl Output {
-    /// The caller's memory for `size` bytes of `dtype`, if it has room and overlaps no `others`.
+    /// Whether it goes to the caller's memory.
+    #[inline]
+    pub fn is_bound(self) -> bool {
+        matches!(self, Self::Caller { .. })
+    }
+
+    /// The caller's memory for `size` bytes of `dtype`, if it has room, a kernel at `writer` can be
+    /// given it, and it overlaps no `others`.
     #[inline]
     pub(crate) fn in_place(
         self,
-        dtype: DType,
-        size: usize,
+        (dtype, size, writer): (DType, usize, Location),
         mut others: impl Iterator<Item = *const [u8]>,
     ) -> Option<*mut [u8]> {
-        let Self::Caller { buffer, capacity } = self else { return None };
+        let Self::Caller { buffer, capacity, location } = self else { return None };
         let own = ptr::slice_from_raw_parts_mut(buffer.as_ptr(), size);
         let addresses = |bytes: *const [u8]| bytes.addr()..bytes.addr() + bytes.len();
-        let fits = size <= capacity.saturating_mul(dtype.size());
+        let fits = size <= capacity.saturating_mul(dtype.size()) && is_reachable(location, writer);
         (fits && !others.any(|other| overlap(&addresses(own), &addresses(other)))).then_some(own)
     }
 
     /// Hands the caller a result, once its run has read all its inputs.
     pub(crate) fn write(self, result: &Tensor) -> Result<()> {
-        let Self::Caller { buffer, capacity } = self else { return Ok(()) };
-        let (shape, bytes) = (result.shape(), result.bytes());
+        let Self::Caller { buffer, capacity, location } = self else {
+            return result.fetch().map(drop);
+        };
         ensure!(
             result.len() <= capacity,
-            "the shape {shape:?} overflows a buffer of {capacity} elements"
+            "the shape {:?} overflows a buffer of {capacity} elements",
+            result.shape()
         );
         // SAFETY: `CallerBuffer::new` promises that the output has room for what is written to it.
-        unsafe { buffer.as_ptr().copy_from(bytes.as_ptr(), bytes.len()) };
-        Ok(())
+        unsafe { result.copy_to(buffer.as_ptr(), location) }
     }
 }

@@ -4,11 +4,13 @@
 //! step for which no kernel exists, which the listing shows as `reference`.
 
 mod arena;
+mod builder;
 mod io;
 mod run;
 pub mod schedule;
 mod swap;
 mod usage;
+mod view;
 
 use std::any::Any;
 use std::fmt;
@@ -16,12 +18,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use arena::{Allocator, Arena, Block, SharedArena, Turn};
+pub use builder::{PlanBuilder, Sources};
 pub use io::{CallerBuffer, Input, Output};
-pub use run::{Launch, Watcher};
+pub use run::{Launch, Operands, Watcher};
 pub use schedule::{Memory, Order, Saving};
 use smallvec::SmallVec;
 pub use swap::{Direction, Transfer};
 pub use usage::{LiveBuffer, usage};
+pub use view::{Strides, View};
 
 use crate::error::{Error, Result, error};
 use crate::graph::ValueType;

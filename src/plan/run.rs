@@ -4,6 +4,7 @@
 
 use std::ops::Range;
 use std::slice;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -23,8 +24,14 @@ pub trait Watcher {
         Ok(())
     }
 
-    /// Called after each step that succeeded.
-    fn after(&mut self, _step: &Step) {}
+    /// Called after each step that succeeded, with its time if a device has measured that.
+    fn after(&mut self, _step: &Step, _time: Option<Duration>) {}
+
+    /// Whether it needs each step to run between its two calls. If not, a device may run many steps
+    /// at once, after one call of [`Watcher::before`].
+    fn times_steps(&self) -> bool {
+        false
+    }
 }
 
 impl Watcher for () {}
@@ -38,8 +45,12 @@ impl<W: Watcher + ?Sized> Watcher for &mut W {
         (**self).before(step)
     }
 
-    fn after(&mut self, step: &Step) {
-        (**self).after(step);
+    fn after(&mut self, step: &Step, time: Option<Duration>) {
+        (**self).after(step, time);
+    }
+
+    fn times_steps(&self) -> bool {
+        (**self).times_steps()
     }
 }
 
@@ -52,8 +63,12 @@ impl<W: Watcher> Watcher for Option<W> {
         self.as_mut().map_or(Ok(()), |watcher| watcher.before(step))
     }
 
-    fn after(&mut self, step: &Step) {
-        self.iter_mut().for_each(|watcher| watcher.after(step));
+    fn after(&mut self, step: &Step, time: Option<Duration>) {
+        self.iter_mut().for_each(|watcher| watcher.after(step, time));
+    }
+
+    fn times_steps(&self) -> bool {
+        self.as_ref().is_some_and(W::times_steps)
     }
 }
 
@@ -67,22 +82,53 @@ impl<A: Watcher, B: Watcher> Watcher for (A, B) {
         self.0.before(step).and_then(|()| self.1.before(step))
     }
 
-    fn after(&mut self, step: &Step) {
-        self.0.after(step);
-        self.1.after(step);
+    fn after(&mut self, step: &Step, time: Option<Duration>) {
+        self.0.after(step, time);
+        self.1.after(step, time);
+    }
+
+    fn times_steps(&self) -> bool {
+        self.0.times_steps() || self.1.times_steps()
+    }
+}
+
+/// Where the elements of a plan's inputs are, and where those of its outputs go.
+#[derive(Clone, Copy, Default)]
+pub struct Operands<'a> {
+    inputs: &'a [*const [u8]],
+    outputs: &'a [*mut [u8]],
+}
+
+impl<'a> Operands<'a> {
+    /// # Safety
+    /// All are valid while this is used, and the outputs overlap nothing else. Each is in the host's
+    /// memory, or in that of the backend whose stream is given them.
+    #[inline]
+    pub unsafe fn new(inputs: &'a [*const [u8]], outputs: &'a [*mut [u8]]) -> Self {
+        Self { inputs, outputs }
+    }
+
+    /// The inputs and the outputs.
+    ///
+    /// # Panics
+    /// If they are not of the plan's sizes.
+    #[inline]
+    pub fn of(self, plan: &Plan) -> (&'a [*const [u8]], &'a [*mut [u8]]) {
+        let Self { inputs, outputs } = self;
+        assert!(inputs.iter().map(|input| input.len()).eq(plan.sizes[0].iter().copied()));
+        assert!(outputs.iter().map(|output| output.len()).eq(plan.sizes[1].iter().copied()));
+        (inputs, outputs)
     }
 }
 
 /// Some steps of a plan to run, after those before them have run on the same memory.
-pub struct Launch<'a, 'b> {
+pub struct Launch<'a> {
     /// The plan.
     pub plan: &'a Plan,
     /// The steps.
     pub steps: Range<usize>,
-    /// The elements of each input.
-    pub inputs: &'a [&'a [u8]],
-    /// Room for each output.
-    pub outputs: &'a mut [&'b mut [u8]],
+    /// Its inputs and outputs.
+    pub operands: Operands<'a>,
     /// Working memory of the host's, for a backend that has none of its own.
     pub arena: &'a mut Arena,
     /// The most threads of the host to use, which is no more than was planned for.
@@ -91,28 +137,24 @@ pub struct Launch<'a, 'b> {
     pub watcher: &'a mut dyn Watcher,
 }
 
-impl Launch<'_, '_> {
+impl Launch<'_> {
     /// Calls `run` for each step, with its operands, its results and its scratch.
-    ///
-    /// # Panics
-    /// If the inputs or outputs are not of the plan's sizes.
     #[inline]
     pub fn in_host_memory(
         self,
         mut run: impl FnMut(&Step, &[&[u8]], &mut [&mut [u8]], &mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        let Self { plan, steps, inputs, outputs, arena, watcher, .. } = self;
-        assert!(inputs.iter().map(|input| input.len()).eq(plan.sizes[0].iter().copied()));
-        assert!(outputs.iter().map(|output| output.len()).eq(plan.sizes[1].iter().copied()));
+        let Self { plan, steps, operands, arena, watcher, .. } = self;
+        let (inputs, outputs) = operands.of(plan);
         let (memory, swap) = arena.reserve(plan.arena_size)?;
         let values = memory.as_mut_ptr();
         for step in &plan.steps[steps] {
             watcher.before(Some(step))?;
-            let mut start = |span: &Span| {
+            let start = |span: &Span| {
                 let home = match span.home {
                     Home::Arena => values,
-                    Home::Input(index) => inputs[index].as_ptr().cast_mut(),
-                    Home::Output(index) => (&raw mut *outputs[index]).cast(),
+                    Home::Input(index) => inputs[index].cast_mut().cast(),
+                    Home::Output(index) => outputs[index].cast(),
                     Home::Constant(index) => plan.constants[index].as_ptr().cast_mut(),
                 };
                 home.wrapping_add(span.bytes.start)
@@ -124,8 +166,8 @@ impl Launch<'_, '_> {
                 read.push(unsafe { slice::from_raw_parts(start(span), span.bytes.len()) });
             }
             for span in &step.outputs {
-                // SAFETY: the span lies within the arena or an output, which this call borrows
-                // mutably, and it overlaps no other span of the step.
+                // SAFETY: the span lies within the arena or an output, which is this call's alone, and
+                // it overlaps no other span of the step.
                 written.push(unsafe { slice::from_raw_parts_mut(start(span), span.bytes.len()) });
             }
             let (first, length) = (values.wrapping_add(step.scratch.start), step.scratch.len());
@@ -136,7 +178,7 @@ impl Launch<'_, '_> {
                 None => run(step, &read, &mut written, scratch),
             };
             done.map_err(|error| step.kernel.blame(&step.source, error))?;
-            watcher.after(step);
+            watcher.after(step, None);
         }
         Ok(())
     }

@@ -52,20 +52,24 @@ impl Watcher for Timer {
         Ok(())
     }
 
-    fn after(&mut self, step: &Step) {
-        record(&step.source, || step.kernel.name(), self.step);
+    fn after(&mut self, step: &Step, time: Option<Duration>) {
+        record(&step.source, || step.kernel.name(), self.step, time);
+    }
+
+    fn times_steps(&self) -> bool {
+        true
     }
 }
 
 impl Drop for Timer {
     fn drop(&mut self) {
-        record("run", || "run".into(), self.run);
+        record("run", || "run".into(), self.run, None);
     }
 }
 
 /// Notes work that the calling thread began at `start`, and has just ended.
-fn record(name: &str, kernel: impl FnOnce() -> String, start: Instant) {
-    let (duration, thread) = (start.elapsed(), this_thread());
+fn record(name: &str, kernel: impl FnOnce() -> String, start: Instant, time: Option<Duration>) {
+    let (duration, thread) = (time.unwrap_or_else(|| start.elapsed()), this_thread());
     let event = Event { name: name.into(), kernel: kernel().into(), thread, start, duration };
     let mut events = EVENTS.lock();
     if events.len() < MAX_EVENTS && events.try_reserve(1).is_ok() {

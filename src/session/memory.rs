@@ -4,13 +4,13 @@
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{self, NonNull};
-use std::slice;
 
-use crate::error::{Result, ensure, invalid};
+use crate::backend::locate;
+use crate::error::{Error, Result, ensure, invalid};
 use crate::plan::CallerBuffer;
-use crate::tensor::{DType, Tensor, shape, try_collect, try_concat};
+use crate::tensor::{DType, Location, Shape, Tensor, shape, try_collect, try_concat};
 
-/// The address of a dense tensor in the caller's memory.
+/// The address of a dense tensor in the caller's memory, on the host or on a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct CallerMemory(*mut c_void);
 
@@ -51,6 +51,25 @@ impl CallerMemory {
         Ok(NonNull::new(self.0.cast()).map(|address| unsafe { CallerBuffer::new(address) }))
     }
 
+    /// Whose memory it is.
+    #[inline]
+    pub(super) fn location(self) -> Location {
+        locate(self.0.cast())
+    }
+
+    /// The buffer as a tensor for one run, if it is in a device's memory.
+    #[inline]
+    pub(super) fn on_device(
+        self,
+        dtype: DType,
+        shape: impl FnOnce() -> Result<Shape>,
+    ) -> Result<Option<Tensor>> {
+        let Some(memory) = self.location() else { return Ok(None) };
+        let buffer = self.in_place(dtype)?.ok_or_else(strings_on_device)?;
+        // SAFETY: the promise made to `new`.
+        unsafe { Tensor::borrowed(memory, buffer.as_ptr(), dtype, &shape()?) }.map(Some)
+    }
+
     /// Refuses NULL, unless there are no elements to hold.
     pub fn expect_room(self, elements: usize) -> Result<()> {
         ensure!(elements == 0 || !self.is_null(), "expected {elements} elements, found NULL");
@@ -63,22 +82,25 @@ impl CallerMemory {
         self.expect_room(len)?;
         match dtype {
             _ if len == 0 => Tensor::zeros(dtype, shape),
+            DType::Str if self.location().is_some() => Err(strings_on_device()),
             DType::Str => {
                 Tensor::from_strings(shape, try_collect((0..len).map(|at| self.read_string(at)))?)
             }
-            // SAFETY: the promise made to `new`.
-            _ => Tensor::from_bytes(dtype, shape, unsafe {
-                slice::from_raw_parts(self.0.cast(), len * dtype.size())
-            }),
+            _ => Tensor::build(dtype, shape, |bytes| self.copy_to(bytes)),
         }
     }
 
     /// Fills `bytes` from the start of a buffer of numbers, which is NULL only if there are none.
-    pub(super) fn copy_to(self, bytes: &mut [u8]) {
-        if !self.is_null() {
+    pub(super) fn copy_to(self, bytes: &mut [u8]) -> Result<()> {
+        let (to, from) = (bytes.as_mut_ptr(), self.0.cast());
+        match self.location() {
+            _ if bytes.is_empty() => {}
             // SAFETY: the promise made to `new`.
-            unsafe { ptr::copy(self.0.cast(), bytes.as_mut_ptr(), bytes.len()) };
+            Some(memory) => unsafe { memory.copy(to, from, bytes.len()) }?,
+            // SAFETY: the promise made to `new`.
+            None => unsafe { ptr::copy(from, to, bytes.len()) },
         }
+        Ok(())
     }
 
     fn read_string(self, index: usize) -> Result<String> {
@@ -93,19 +115,23 @@ impl CallerMemory {
     /// Copies a tensor into the buffer. Strings are written as pointers into `texts`.
     pub fn write(self, tensor: &Tensor, texts: &Texts) -> Result<()> {
         self.expect_room(tensor.len())?;
+        let location = self.location();
+        if location.is_some() && tensor.dtype() == DType::Str {
+            return Err(strings_on_device());
+        }
         for (index, text) in texts.of(tensor)?.iter().enumerate() {
             // SAFETY: the promise made to `new`.
             unsafe {
                 self.0.cast::<*const c_char>().add(index).write_unaligned(text.as_ptr().cast())
             };
         }
-        let bytes = tensor.bytes();
-        if !bytes.is_empty() {
-            // SAFETY: the promise made to `new`.
-            unsafe { ptr::copy(bytes.as_ptr(), self.0.cast(), bytes.len()) };
-        }
-        Ok(())
+        // SAFETY: the promise made to `new`.
+        unsafe { tensor.copy_to(self.0.cast(), location) }
     }
+}
+
+fn strings_on_device() -> Error {
+    invalid!("expected strings in the host's memory, found a buffer on a device")
 }
 
 /// The strings of one tensor as C strings, made when first asked for and valid until this is gone.

@@ -14,7 +14,7 @@ use super::target::Target;
 use crate::engine::{Extent, Listener, Program, Workspace};
 use crate::error::{Result, catch_panic, ensure, error, invalid};
 use crate::graph::ValueType;
-use crate::plan::{Input, Output, Watcher};
+use crate::plan::{Input, Watcher};
 use crate::tensor::{Shape, Tensor};
 
 #[derive(Default)]
@@ -225,7 +225,7 @@ impl Session {
         for (index, ((port, output), target)) in ports.zip(&self.bindings[1].targets).enumerate() {
             self.texts.push(Texts::default());
             let is_own = || options.part.as_ref().is_none_or(|part| part.cut[index] == part.index);
-            if *output == Output::Unbound && target.is_bound() && is_own() {
+            if !output.is_bound() && target.is_bound() && is_own() {
                 let written = target.write(port, self.result(index)?, &self.texts[index]);
                 written.map_err(|error| port.blame(Side::Output, error))?;
             }
@@ -273,7 +273,7 @@ impl Session {
     pub fn read(&self, key: &PortKey, id: &Id, memory: CallerMemory) -> Result<()> {
         let missing = |why| invalid!("the context has not computed {id}{why}");
         let (index, _) = self.find_result(key).map_err(missing)?;
-        let is_unbound = self.workspace.outputs()[index] == Output::Unbound;
+        let is_unbound = !self.workspace.outputs()[index].is_bound();
         ensure!(is_unbound, "the output {id} was bound, so its elements are in that buffer alone");
         memory.write(self.result(index)?, &self.texts[index])
     }

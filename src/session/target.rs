@@ -31,7 +31,7 @@ impl Partial {
         let (most, found) = (shape::element_count(shape)?, self.count);
         ensure!(found <= most, "expected up to {most} elements for {shape:?}, found {found}");
         let (given, rest) = spare.overwrite(dtype, shape)?.split_at_mut(found * dtype.size());
-        self.memory.copy_to(given);
+        self.memory.copy_to(given)?;
         match given.rchunks_exact(dtype.size()).next().filter(|_| self.repeats_last) {
             Some(last) => rest.chunks_exact_mut(last.len()).for_each(|to| to.copy_from_slice(last)),
             None => rest.fill(0),
@@ -74,6 +74,7 @@ impl Target {
         let (dtype, shape) = (port.ty.dtype, || shapes.next(port));
         let tensor = match *self {
             Self::Unbound => return Err(invalid!("nothing is bound to it")),
+            Self::Memory(memory, _) if let Some(tensor) = memory.on_device(dtype, shape)? => tensor,
             Self::Memory(memory, _) if let Some(buffer) = memory.in_place(dtype)? => {
                 *input = Input::Caller { shape: shape()?, buffer };
                 return Ok(true);
@@ -107,8 +108,8 @@ impl Target {
                 ));
             }
         };
-        let buffer = memory.in_place(port.ty.dtype)?;
-        Ok(buffer.map_or(Output::Unbound, |buffer| Output::Caller { buffer, capacity }))
+        let (buffer, location) = (memory.in_place(port.ty.dtype)?, memory.location());
+        Ok(buffer.map_or(Output::Unbound, |buffer| Output::Caller { buffer, capacity, location }))
     }
 
     /// Takes a result that the run could not write in place.

@@ -92,7 +92,7 @@ impl Update<'_> {
             let bytes = spares[at].overwrite(like.dtype(), like.shape())?;
             // SAFETY: nothing shares the bytes, and only this step uses them until it ends.
             let buffer = unsafe { CallerBuffer::new(NonNull::from(bytes).cast()) };
-            outputs.push(Output::Caller { buffer, capacity: like.len() });
+            outputs.push(Output::Caller { buffer, capacity: like.len(), location: None });
         }
         Ok(())
     }

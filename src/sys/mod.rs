@@ -13,7 +13,7 @@ mod mutex;
 mod table;
 
 pub(crate) use affinity::{as_library, default_threads, spawn};
-pub(crate) use environment::variable;
+pub(crate) use environment::{cache_folder, path_in, variable};
 pub(crate) use fork::{this_thread, without_forks};
 pub(crate) use lock::{Lazy, Lock, LockGuard, OnceCell};
 pub(crate) use mutex::{Condvar, Mutex, MutexGuard};

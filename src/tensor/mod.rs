@@ -2,6 +2,7 @@
 
 mod dtype;
 mod fallible;
+mod resident;
 mod scalar;
 pub mod shape;
 
@@ -12,6 +13,7 @@ use std::sync::{Arc, Weak};
 pub use dtype::{DType, Element};
 pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
 pub use odla_kernels::{Buffer, Memory, Parts, recycle_pages};
+pub use resident::{DeviceBlock, DeviceMemory, Location, is_reachable};
 pub use scalar::Scalar;
 pub use shape::Shape;
 
@@ -29,6 +31,7 @@ enum Storage {
     /// May be longer than the tensor, since [`Tensor::overwrite`] keeps it.
     Bytes(Buffer<u8>),
     Strings(Vec<String>),
+    Device(Box<resident::Resident>),
 }
 
 /// Tells the elements that some tensors share from all others, and does not keep them alive.
@@ -197,6 +200,7 @@ impl Tensor {
         match &*self.storage {
             Storage::Bytes(bytes) => bytes,
             Storage::Strings(_) => &[],
+            Storage::Device(resident) => resident.fetch().expect("the device has the elements"),
         }
     }
 
@@ -218,8 +222,8 @@ impl Tensor {
     /// The strings. A tensor of numbers has none.
     pub fn strings(&self) -> &[String] {
         match &*self.storage {
-            Storage::Bytes(_) => &[],
             Storage::Strings(strings) => strings,
+            _ => &[],
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use odla_rs::backend::{Backend, Options, Stream};
+use odla_rs::backend::{Backend, OpenAxes, Options, Stream};
 use odla_rs::error::Result;
 use odla_rs::graph::{Contents, Graph, Node, Op, Value, ValueType};
 use odla_rs::plan::schedule::{Buffer, Operation, Schedule};
@@ -107,7 +107,7 @@ impl Backend for ReferenceDevice {
         hasher.finish() % 100 < self.share && !node.inputs.iter().any(is_packed)
     }
 
-    fn plan(&self, graph: &Graph, options: &Options) -> Result<Plan> {
+    fn plan(&self, graph: &Graph, _: &OpenAxes, options: &Options) -> Result<Plan> {
         let schedule = Schedule { buffers: Vec::new(), steps: Vec::new(), threads: 1 };
         let mut planner =
             Planner { graph, schedule, constants: Vec::new(), resident: HashMap::new() };
@@ -146,9 +146,8 @@ struct DeviceMemory(Arena);
 
 impl Stream for DeviceMemory {
     fn run(&mut self, launch: Launch) -> Result<()> {
-        let Launch { plan, steps, inputs, outputs, threads, watcher, .. } = launch;
-        Launch { plan, steps, inputs, outputs, arena: &mut self.0, threads, watcher }
-            .in_host_memory(run)
+        let Launch { plan, steps, operands, threads, watcher, .. } = launch;
+        Launch { plan, steps, operands, arena: &mut self.0, threads, watcher }.in_host_memory(run)
     }
 }
 

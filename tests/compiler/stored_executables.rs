@@ -39,7 +39,7 @@ pub fn results(program: &Program, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Vec
 fn a_stored_program_has_the_steps_and_the_bits_of_a_fresh_one() {
     for seed in 0..30 {
         let (mut dice, (graph, runs)) = (Dice::new(seed), Generator::new(seed).grow(8));
-        let precision = dice.pick(&[Precision::F32, Precision::F16, Precision::BF16]);
+        let precision = dice.pick(&[Precision::Exact, Precision::F16, Precision::BF16]);
         let options =
             Options { host: cpu(dice.pick(&Isa::available())), precision, ..Options::default() };
         let (fresh, bytes) = store(&graph, &options);

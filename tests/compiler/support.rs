@@ -1,6 +1,7 @@
 //! Seeded data, and the comparison of a program with the reference evaluator.
 
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use odla_kernels::{Isa, Pool};
 use odla_rs::backend::cpu::Cpu;
@@ -51,7 +52,7 @@ impl Dice {
 pub struct Names(pub Vec<String>);
 
 impl Watcher for Names {
-    fn after(&mut self, step: &Step) {
+    fn after(&mut self, step: &Step, _: Option<Duration>) {
         self.0.push(step.kernel.name());
     }
 }

@@ -18,7 +18,7 @@ pub use machine::{MAX_THREADS, for_each, instruction_set, peak_flops, seat, size
 use odla_kernels::{Blocks, Exec, Isa, Pool};
 
 use self::lower::Chooser;
-use super::{Backend, Options, Position, Stream};
+use super::{Backend, OpenAxes, Options, Position, Stream};
 use crate::error::Result;
 use crate::graph::{Graph, Node};
 use crate::passes::Point;
@@ -91,7 +91,7 @@ impl Backend for Cpu {
         self.compiling(options, |chooser| lower::assemble_weights(graph, chooser))
     }
 
-    fn plan(&self, graph: &Graph, options: &Options) -> Result<Plan> {
+    fn plan(&self, graph: &Graph, _: &OpenAxes, options: &Options) -> Result<Plan> {
         self.compiling(options, |chooser| lower::lower(graph, chooser))
     }
 

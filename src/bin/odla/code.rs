@@ -36,13 +36,15 @@ impl CodeArgs {
     }
 
     /// The same for a stored executable.
-    pub fn load_stored(&self, model: &Path) -> Result<Executable> {
+    pub fn load_stored(&self, model: &Path, device: Option<&str>) -> Result<Executable> {
         self.load_extensions()?;
-        if self.trust {
+        match (self.trust, device) {
             // SAFETY: with `--trust`, the user vouches for the file.
-            unsafe { Executable::load_trusted(model) }
-        } else {
-            Executable::load(model)
+            (true, None) => unsafe { Executable::load_trusted(model) },
+            // SAFETY: as above.
+            (true, Some(device)) => unsafe { Executable::load_trusted_on(model, device) },
+            (false, None) => Executable::load(model),
+            (false, Some(device)) => Executable::load_on(model, device),
         }
     }
 

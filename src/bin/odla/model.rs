@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use odla_rs::{Computation, Context, Executable, Port, Tensor, cpu};
+use serde_json::json;
 
 use crate::code::{self, CodeArgs};
 use crate::options::{BuildArgs, TUNE_AND_CACHE};
@@ -23,6 +24,9 @@ pub struct ModelArgs {
     /// The number of threads [default: ODLA_NUM_THREADS, or one for each core].
     #[arg(short, long, value_name = "N", value_parser = thread_count())]
     threads: Option<usize>,
+    /// Where to run: cpu, cuda or cuda:N [default: cpu, or what a stored executable was compiled for].
+    #[arg(long, value_name = "DEVICE")]
+    device: Option<String>,
     #[command(flatten)]
     code: CodeArgs,
     #[command(flatten)]
@@ -86,12 +90,17 @@ impl ModelArgs {
     pub fn load(&self) -> Result<Model> {
         self.threads.map_or(Ok(()), cpu::set_threads)?;
         let mut model = with_status("loading", || match Executable::is_stored(&self.model) {
-            true => self.code.load_stored(&self.model).map(Model::Compiled),
+            true => self.code.load_stored(&self.model, self.device.as_deref()).map(Model::Compiled),
             false => self.code.load(&self.model).map(Model::Source),
         })?;
         code::claim_libraries()?;
         match &mut model {
-            Model::Source(computation) => self.build.apply(computation)?,
+            Model::Source(computation) => {
+                if let Some(device) = &self.device {
+                    computation.configure(&json!({"device": device}).to_string())?;
+                }
+                self.build.apply(computation)?;
+            }
             Model::Compiled(_) => ensure!(
                 self.build == BuildArgs::default(),
                 "{} has been compiled, so build options cannot apply: give its source",

@@ -19,6 +19,9 @@ pub const TUNE_AND_CACHE: &str = "tune_and_cache";
 #[derive(clap::Args, Default, PartialEq, Eq)]
 #[command(next_help_heading = "Build options")]
 pub struct BuildArgs {
+    /// How exact products have to be [default: exact].
+    #[arg(long, value_parser = PossibleValuesParser::new(["exact", "high", "bf16", "fp16"]))]
+    precision: Option<String>,
     /// Give each node steps of its own.
     #[arg(long)]
     no_fusing: bool,
@@ -61,7 +64,8 @@ impl BuildArgs {
             "hints": self.hints.as_deref().map(read_hints).transpose().context("--hints")?,
         });
         if *self != Self::default() {
-            computation.configure(&json!({"build": build}).to_string())?;
+            computation
+                .configure(&json!({"precision": self.precision, "build": build}).to_string())?;
         }
         if mode.is_some() {
             check_tuning(computation)?;

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
 
-use super::container::{Reader, Section, Source};
+use super::container::{Reader, Section, Source, view};
 use super::external::{Loaded, Trust};
 use super::key;
 use super::records::{Description, Index, Nested, catch};
 use super::restorer::{Restorer, Spares};
-use crate::backend::Options;
+use crate::backend::{Binary, Options};
 use crate::engine::Program;
 use crate::error::{ErrorKind, Result, ensure, invalid};
 use crate::graph::primitive::{Training, Variable};
 use crate::graph::{Graph, ValueType};
 use crate::passes::Portable;
-use crate::tensor::Memory;
+use crate::tensor::{DType, Memory, Tensor};
 
 /// A stored executable that is being read.
 pub struct Archive<'a> {
@@ -61,6 +61,15 @@ impl<'a> Archive<'a> {
     pub fn graph(&mut self) -> Result<Graph> {
         let spares = Spares::Plain(self.reader.memory(Section::Spare)?);
         self.restorer(&self.description.nested).graph(self.description.graph, spares)
+    }
+
+    /// The code of a device's kernels.
+    pub fn binaries(&mut self) -> Result<Vec<Binary>> {
+        let memory = self.reader.memory(Section::Packed)?;
+        let binary = |&(digest, offset, len): &(u64, usize, usize)| {
+            Ok((digest, Tensor::from_buffer(DType::U8, &[len], view(&memory, offset, len)?)?))
+        };
+        self.index.binaries.iter().map(binary).collect()
     }
 
     /// The program as it was stored, or why this build or CPU cannot use that. The outer error says

@@ -8,7 +8,7 @@ use serde_json::value::to_raw_value;
 
 use super::container::{Layout, SECTIONS, Section, Writer};
 use super::records::{Description, Index, catch};
-use super::saver::Pieces;
+use super::saver::{Piece, Pieces};
 use super::{Saver, key};
 use crate::engine::Program;
 use crate::error::{Error, Result, ensure, error};
@@ -40,11 +40,22 @@ impl Image {
                 (saver.graph(&portable)?, Some(own))
             }
         };
-        let (Saver { weights, packed, spare, entries, .. }, repeats_weights) =
+        let (Saver { weights, mut packed, spare, entries, .. }, repeats_weights) =
             (saver, prepared.is_none());
         let description = Pieces::of(&Description { about, graph, nested })?;
-        let index =
-            Pieces::of(&Index { key: key(program.options()), source, packed: entries, prepared })?;
+        let binaries = program.options().device.iter().flat_map(|device| device.binaries());
+        let binaries = binaries
+            .map(|(digest, code)| {
+                (digest, packed.push(Piece::Plain(code.clone()), code.len()), code.len())
+            })
+            .collect();
+        let index = Pieces::of(&Index {
+            key: key(program.options()),
+            source,
+            packed: entries,
+            prepared,
+            binaries,
+        })?;
         Ok(Self { sections: [description, index, weights, packed, spare], repeats_weights })
     }
 

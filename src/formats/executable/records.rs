@@ -31,6 +31,9 @@ pub struct Index {
     pub packed: Vec<Entry>,
     /// Their graph, unless it is the portable one.
     pub prepared: Option<(usize, Nested)>,
+    /// For each of a device's kernels, the digest of its source, and its offset and length.
+    #[serde(default)]
+    pub binaries: Vec<(u64, usize, usize)>,
 }
 
 /// Where the packed form of a spare tensor is.

@@ -50,7 +50,7 @@ impl Pieces {
         Ok(Self { len: text.len(), list: vec![(0, Piece::Json(text))] })
     }
 
-    fn push(&mut self, piece: Piece, len: usize) -> usize {
+    pub fn push(&mut self, piece: Piece, len: usize) -> usize {
         let offset = self.len.next_multiple_of(ALIGNMENT);
         self.list.push((offset, piece));
         self.len = offset + len;

@@ -62,6 +62,12 @@ pub enum Pad {
 }
 
 impl Pad {
+    /// Where along an axis of `size` the result's element at `index` comes from, unless it is the fill.
+    pub fn origin(self, index: usize, size: usize, [front, back]: [i64; 2]) -> Option<usize> {
+        let kept = size as i64 + front.min(0) + back.min(0);
+        Some((self.source(index as i64 - front.max(0), kept)? - front.min(0)) as usize)
+    }
+
     /// Where in `0..size` the element at `position` comes from.
     fn source(self, position: i64, size: i64) -> Option<i64> {
         match self {
@@ -97,10 +103,8 @@ impl Primitive for Pad {
         let [x, amounts, fill] = operands(inputs)?;
         rearrange(results, |index| {
             let source = |axis: usize| {
-                let [front, back] = [axis, index.len() + axis].map(|at| amounts.get(at).to_i64());
-                let kept = x.shape()[axis] as i64 + front.min(0) + back.min(0);
-                let position = self.source(index[axis] as i64 - front.max(0), kept)?;
-                Some((position - front.min(0)) as usize)
+                let amounts = [axis, index.len() + axis].map(|at| amounts.get(at).to_i64());
+                self.origin(index[axis], x.shape()[axis], amounts)
             };
             let source: Option<Shape> = (0..index.len()).map(source).collect();
             Ok(source.map_or((fill, 0), |source| (x, offset(x.shape(), &source))))

@@ -25,7 +25,7 @@ pub enum Reduction {
 
 impl Reduction {
     /// The result for no elements, and the function that takes in one more.
-    fn fold(self, dtype: DType) -> (Scalar, Binary) {
+    pub fn fold(self, dtype: DType) -> (Scalar, Binary) {
         match self {
             Self::Sum | Self::Mean => (dtype.round(Scalar::ZERO), Binary::Add),
             Self::Product => (dtype.round(1.into()), Binary::Mul),

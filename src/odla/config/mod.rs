@@ -19,13 +19,14 @@ pub use build::{Selection, Tuning};
 use layers::Layers;
 pub use policy::{Items, Stages};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use stage_map::StageMap;
 pub use stored::machine_key;
-use values::{Count, Whole, unused};
+use values::{Count, Whole, precision, unused};
 
 use crate::backend::cpu::MAX_THREADS;
 use crate::backend::external::registry;
+use crate::backend::{DeviceName, Precision};
 use crate::error::{Result, ensure, error, invalid};
 use crate::formats::file::claims;
 use crate::serve::Mode;
@@ -55,6 +56,9 @@ pub struct Config {
     save_model: bool,
     save_model_path: Option<PathBuf>,
     singleton: Option<bool>,
+    pub device: Option<DeviceName>,
+    #[serde(deserialize_with = "precision")]
+    pub precision: Precision,
     threads: Option<Whole<1, { MAX_THREADS as i64 }>>,
     extensions: Vec<PathBuf>,
     pub(super) embed_extensions: bool,
@@ -102,6 +106,11 @@ impl Config {
     /// This configuration, with the keys that `json` has in place of its own.
     pub fn with(&self, json: &[u8]) -> Result<Self> {
         self.read(self.record.layers.clone(), Some(parse(json)?))
+    }
+
+    /// The same, on another device.
+    pub fn on(&self, device: DeviceName) -> Result<Self> {
+        self.read(self.record.layers.clone(), Some(json!({"device": device.to_string()})))
     }
 
     /// The configuration that these layers come to, from the same origin as this one.

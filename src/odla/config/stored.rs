@@ -23,7 +23,8 @@ const POPART_KEYS: &[&str] = &["debug", "queue_type", "version", "sdk_version", 
 
 /// The keys that count in a stored executable, beside those of the executor. A file from elsewhere
 /// must not make us read or write other files, so none of these names one.
-const STORED_KEYS: &[&str] = &["debug", "threads", "embed_extensions", "build", "memory"];
+const STORED_KEYS: &[&str] =
+    &["debug", "device", "precision", "threads", "embed_extensions", "build", "memory"];
 const STORED_SECTIONS: [(&str, &[&str]); 2] = [
     ("build", &["fusing", "optimize_data", "debug", "outputs", "hints"]),
     ("memory", &["strategy", "budget_bytes", "priorities", "shared_arena"]),

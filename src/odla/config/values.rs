@@ -7,6 +7,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Error, Result, Value};
 
+use crate::backend::Precision;
+
 /// The items that some keys stand in for are of type `int`.
 pub(super) const INT_MAX: i64 = i32::MAX as i64;
 
@@ -58,6 +60,15 @@ pub(super) fn unused<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     value: D,
 ) -> std::result::Result<PhantomData<T>, D::Error> {
     T::deserialize(value).map(|_| PhantomData)
+}
+
+/// A precision, by the name that users know.
+pub(super) fn precision<'de, D: Deserializer<'de>>(
+    value: D,
+) -> std::result::Result<Precision, D::Error> {
+    let name = one_of(&Value::deserialize(value)?, &Precision::ALL.map(Precision::name));
+    let name = name.map_err(D::Error::custom)?;
+    Ok(Precision::ALL.into_iter().find(|own| own.name() == name).unwrap_or_default())
 }
 
 /// The one of `names` that `value` is, in any letter case.

@@ -4,12 +4,12 @@ use odla_kernels::{Convolution, Filter, FilterGradient, LooseConvolution};
 
 use super::conv::pooling;
 use super::product::Product;
-use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{LooseConv, MaxPoolGradient};
 use crate::error::Result;
 use crate::graph::primitive::{Pool, Transpose};
 use crate::graph::{Node, Value};
+use crate::plan::View;
 use crate::tensor::DType;
 
 impl Lowering<'_> {

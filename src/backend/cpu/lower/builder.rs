@@ -1,75 +1,46 @@
-//! A plan in the making: steps over buffers that have no place yet.
+//! Adds the CPU's steps to a plan.
 
-use std::sync::Arc;
+use std::ops::{Deref, DerefMut};
 
 use odla_kernels::{Isa, Strided, StridedCopy};
-use smallvec::SmallVec;
 
-use super::view::View;
 use crate::backend::Options;
-use crate::backend::cpu::Kernel;
 use crate::backend::cpu::kernel::planned;
 use crate::backend::cpu::kernels::OnIsa;
-use crate::backend::cpu::{cores, waves};
+use crate::backend::cpu::{Kernel, cores, waves};
 use crate::error::Result;
-use crate::graph::ValueType;
-use crate::plan::Saving;
-use crate::plan::schedule::{Buffer, Operation, Schedule};
-use crate::plan::{Home, Plan, Slot};
-use crate::tensor::{DType, Tensor};
+use crate::plan::{Plan, PlanBuilder, Saving, View};
+use crate::tensor::DType;
 
-/// The ids of the nodes that make one step, the main one first.
-pub type Sources = SmallVec<[Arc<str>; 2]>;
-
-/// The buffers and steps so far.
-pub struct PlanBuilder {
+/// Dereferences to the buffers and steps so far.
+pub struct CpuBuilder {
     pub isa: Isa,
-    /// The sources of the steps that are being added.
-    pub sources: Sources,
-    buffers: Vec<Buffer>,
-    steps: Vec<Operation>,
-    constants: Vec<Tensor>,
-    inputs: Vec<Slot>,
-    outputs: Vec<Slot>,
+    plan: PlanBuilder,
 }
 
-impl PlanBuilder {
+impl Deref for CpuBuilder {
+    type Target = PlanBuilder;
+
+    fn deref(&self) -> &PlanBuilder {
+        &self.plan
+    }
+}
+
+impl DerefMut for CpuBuilder {
+    fn deref_mut(&mut self) -> &mut PlanBuilder {
+        &mut self.plan
+    }
+}
+
+impl CpuBuilder {
     pub fn new(isa: Isa) -> Self {
-        let (buffers, steps, constants, inputs, outputs) = Default::default();
-        Self { isa, sources: Sources::new(), buffers, steps, constants, inputs, outputs }
-    }
-
-    fn buffer(&mut self, home: Home, dtype: DType, shape: &[usize]) -> View {
-        let view = View::dense(self.buffers.len(), dtype, shape);
-        let slot = Slot { dtype, shape: shape.into() };
-        self.buffers.push(Buffer { size: slot.size(), home, slot });
-        view
-    }
-
-    /// A new buffer for a step to write.
-    pub fn allocate(&mut self, dtype: DType, shape: &[usize]) -> View {
-        self.buffer(Home::Arena, dtype, shape)
-    }
-
-    /// The next input of the plan.
-    pub fn input(&mut self, dtype: DType, shape: &[usize]) -> View {
-        self.inputs.push(Slot { dtype, shape: shape.into() });
-        self.buffer(Home::Input(self.inputs.len() - 1), dtype, shape)
-    }
-
-    pub fn constant(&mut self, tensor: &Tensor) -> View {
-        self.constants.push(tensor.clone());
-        self.buffer(Home::Constant(self.constants.len() - 1), tensor.dtype(), tensor.shape())
+        Self { isa, plan: PlanBuilder::default() }
     }
 
     /// Makes `view` the next output. If it is a whole buffer, its step writes it there directly.
     pub fn output(&mut self, view: &View) {
-        let slot = Slot { dtype: view.dtype, shape: view.shape.clone() };
-        let Buffer { size, home, .. } = self.buffers[view.buffer];
-        let whole = view.is_dense() && home == Home::Arena && size == slot.size();
-        let buffer = if whole { view.buffer } else { self.copied(view).buffer };
-        self.buffers[buffer].home = Home::Output(self.outputs.len());
-        self.outputs.push(slot);
+        let whole = if self.can_be_output(view) { view.clone() } else { self.copied(view) };
+        self.make_output(&whole);
     }
 
     /// Adds a step. Its kernel is given the [`View::extent`] of each operand.
@@ -82,26 +53,14 @@ impl PlanBuilder {
         self.boxed_step(Box::new(kernel), inputs, outputs);
     }
 
-    /// Like [`PlanBuilder::step`], for a kernel of any type.
+    /// Like [`CpuBuilder::step`], for a kernel of any type.
     pub fn boxed_step<'a>(
         &mut self,
         kernel: Box<dyn Kernel>,
         inputs: impl IntoIterator<Item = &'a View>,
         outputs: &[&View],
     ) {
-        let part = |view: &View| {
-            let (extent, size) = (view.extent(), view.dtype.size());
-            (view.buffer, extent.start * size..extent.end * size)
-        };
-        let step = Operation {
-            kernel: planned(kernel),
-            inputs: inputs.into_iter().map(part).collect(),
-            outputs: outputs.iter().copied().map(part).collect(),
-            result: ValueType::fixed(outputs[0].dtype, &outputs[0].shape),
-            source: self.sources.first().cloned().unwrap_or_default(),
-            fused: self.sources.iter().skip(1).cloned().collect(),
-        };
-        self.steps.push(step);
+        self.add_step(planned(kernel), inputs, outputs);
     }
 
     /// Adds a step that writes one new dense buffer.
@@ -153,14 +112,12 @@ impl PlanBuilder {
 
     /// Puts the steps in their order, and gives each buffer its place.
     pub fn finish(self, options: &Options) -> Result<Plan> {
-        let Self { buffers, steps, constants, inputs, outputs, .. } = self;
         let Options { threads, fusing, memory, order, .. } = options;
-        let mut schedule = Schedule { buffers, steps, threads: *threads }.ordered(order)?;
-        schedule.steps = cores::assign_cores(schedule.steps, options)?;
-        // Waves keep more values alive, and their members could not be run again singly.
-        if *threads > 1 && *fusing && memory.saving == Saving::None {
-            schedule.steps = waves::form_waves(schedule.steps, order.names_step());
-        }
-        schedule.place(constants, [inputs, outputs], memory)
+        self.plan.into_plan((*threads, order, memory), |steps| {
+            let steps = cores::assign_cores(steps, options)?;
+            // Waves keep more values alive, and their members could not be run again singly.
+            let has_waves = *threads > 1 && *fusing && memory.saving == Saving::None;
+            Ok(if has_waves { waves::form_waves(steps, order.names_step()) } else { steps })
+        })
     }
 }

@@ -45,7 +45,7 @@ impl Chooser<'_> {
     /// How weights are packed.
     pub fn precision(&self) -> odla_kernels::Precision {
         match self.options.precision {
-            Precision::F32 => odla_kernels::Precision::F32,
+            Precision::Exact | Precision::High => odla_kernels::Precision::F32,
             Precision::F16 => odla_kernels::Precision::F16,
             Precision::BF16 => odla_kernels::Precision::BF16,
         }

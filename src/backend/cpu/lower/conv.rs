@@ -4,12 +4,12 @@ use odla_kernels::{Blocks, Convolution, Filter, Pooling, PoolingAxis, PoolingKin
 
 use super::pack::packed;
 use super::product::Product;
-use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{self, Conv, Pool, Sweep, Window};
+use crate::plan::View;
 use crate::tensor::DType;
 
 /// The entries for the height and the width, if there are no more.

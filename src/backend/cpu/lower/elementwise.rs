@@ -2,13 +2,13 @@
 
 use odla_kernels::{self as kernels, Activation, ByteMap, Map, MapStep, Operand};
 
-use super::builder::PlanBuilder;
-use super::view::View;
+use super::builder::CpuBuilder;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{Convert, OnIsa, ScalarMap, ScalarOp};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Cast, Unary};
 use crate::graph::{Node, Op, Value};
+use crate::plan::View;
 use crate::tensor::{DType, Shape};
 
 /// Longer chains are cut, so that joining two stays cheap. By then the pass over memory is a small
@@ -77,14 +77,14 @@ impl Expression {
         Map::new(&self.shape, &strides, &self.steps)
     }
 
-    pub fn emit(self, builder: &mut PlanBuilder) -> View {
+    pub fn emit(self, builder: &mut CpuBuilder) -> View {
         let dtype = self.dtype;
         self.emit_as(builder, dtype)
     }
 
     /// The result is `f32`, or else bytes. If the inputs lie transposed, so does it: a map reads
     /// across rows an element at a time, and a copy that a reader may need moves whole blocks.
-    fn emit_as(mut self, builder: &mut PlanBuilder, dtype: DType) -> View {
+    fn emit_as(mut self, builder: &mut CpuBuilder, dtype: DType) -> View {
         let mut whole = self.inputs.iter().filter(|view| !view.repeats());
         let order =
             whole.clone().next().filter(|_| whole.all(View::is_transposed)).map(View::memory_order);

@@ -1,11 +1,11 @@
 //! Lowers the primitives that read or write where indices point, and those that find such indices.
 
-use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{ArgBest, Gather, Scatter, TopPositions, Update};
 use crate::error::Result;
 use crate::graph::primitive::{ArgReduce, Binary, TopK, Transpose};
 use crate::graph::{Node, Value};
+use crate::plan::View;
 use crate::tensor::DType;
 use crate::tensor::shape::split_at_axis;
 

@@ -4,11 +4,11 @@ use odla_kernels::IntegerMatmul;
 
 use super::pack::packed;
 use super::product::Product;
-use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{IntegerMatMul, IntegerStacks};
 use crate::error::Result;
 use crate::graph::Node;
+use crate::plan::View;
 use crate::tensor::DType;
 
 impl Lowering<'_> {

@@ -2,14 +2,14 @@
 
 use odla_kernels::{self as kernels, Norm};
 
-use super::builder::PlanBuilder;
+use super::builder::CpuBuilder;
 use super::product::spans_last_axes;
-use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{self as steps, Fold, OnIsa, Totals};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Cumulative, Normalize, Reduce, Reduction, Softmax};
 use crate::graph::{Node, Op};
+use crate::plan::View;
 use crate::tensor::DType;
 use crate::tensor::shape::split_at_axis;
 
@@ -23,7 +23,7 @@ pub struct Normalized {
 }
 
 impl Normalized {
-    pub fn emit(self, builder: &mut PlanBuilder) -> View {
+    pub fn emit(self, builder: &mut CpuBuilder) -> View {
         let Self { op: Normalize { first_axis, centred, epsilon }, x, scale, offset } = self;
         let len = x.shape[first_axis..].iter().product();
         let norm = Norm { rows: x.len() / len, len, epsilon, centered: centred };

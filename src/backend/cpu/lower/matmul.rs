@@ -9,11 +9,11 @@ use odla_kernels::{
 use super::Lowering;
 use super::pack::packed;
 use super::product::Product;
-use super::view::View;
 use crate::backend::cpu::kernels::{self as steps, Batched, OnIsa, PackedMatMul, PlainMatMul};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{Attention, MatMul, Transpose};
+use crate::plan::View;
 use crate::tensor::{DType, Shape};
 
 /// A stack of matrices, repeated to fill the `batch` axes.

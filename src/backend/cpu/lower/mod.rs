@@ -21,9 +21,8 @@ mod race;
 mod random;
 mod recurrent;
 mod restore;
-mod view;
 
-use builder::{PlanBuilder, Sources};
+use builder::CpuBuilder;
 pub use choices::{CONV_KERNELS, Chooser};
 use elementwise::Expression;
 use lines::Normalized;
@@ -31,13 +30,12 @@ pub use pack::{joined_weights, pack_weights};
 use product::Product;
 pub use race::Choice;
 pub use restore::assemble_weights;
-use view::View;
 
 use crate::backend::Position;
 use crate::backend::cpu::kernels::Reference;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Node, Op, Value};
-use crate::plan::Plan;
+use crate::plan::{Plan, Sources, View};
 use crate::tensor::{DType, Shape, try_collect};
 
 /// How far the lowering of a value has come.
@@ -56,7 +54,7 @@ struct Lowering<'a> {
     graph: &'a Graph,
     /// Its position is the node that is being lowered.
     chooser: Chooser<'a>,
-    builder: PlanBuilder,
+    builder: CpuBuilder,
     readers: Vec<u32>,
     /// With the nodes of its step, for a value that is pending.
     values: Vec<Option<(Lowered, Sources)>>,
@@ -66,7 +64,7 @@ struct Lowering<'a> {
 pub fn lower(graph: &Graph, chooser: Chooser) -> Result<Plan> {
     let (outputs, (mut nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
-    let builder = PlanBuilder::new(chooser.cpu.isa);
+    let builder = CpuBuilder::new(chooser.cpu.isa);
     let mut lowering = Lowering { graph, chooser, builder, readers, values };
     for port in graph.inputs() {
         let view = lowering.builder.input(graph[port.value].dtype, &graph[port.value].shape()?);

@@ -1,20 +1,13 @@
 //! Lowers the primitives that only move elements, of any type.
 
 use super::Lowering;
-use super::view::View;
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::graph::primitive::{Pad, Slice};
-use crate::graph::{Node, Op, Value};
-use crate::tensor::{Scalar, Shape};
+use crate::graph::{Node, Op};
+use crate::plan::View;
+use crate::tensor::Shape;
 
 impl Lowering<'_> {
-    /// The elements of an operand that a shape depends on, which planning has made a constant.
-    fn integers(&self, operand: Value) -> Result<Vec<i64>> {
-        let tensor = self.graph[operand].constant();
-        let tensor = tensor.ok_or_else(|| error!(Internal, "a size is not known in planning"))?;
-        Ok(tensor.scalars().map(Scalar::to_i64).collect())
-    }
-
     /// A reshape, transposition, broadcast or slice.
     pub(super) fn rearrange(&mut self, node: &Node) -> Result<View> {
         let (x, shape) = (self.view(node.inputs[0])?, self.result_shape(node)?);
@@ -22,7 +15,8 @@ impl Lowering<'_> {
             Op::Transpose(transpose) => x.transpose(transpose),
             Op::Broadcast(_) => x.broadcast(&shape),
             Op::Slice(Slice { axis }) => {
-                let [start, end, step] = [1, 2, 3].map(|at| self.integers(node.inputs[at]));
+                let [start, end, step] =
+                    [1, 2, 3].map(|at| self.graph.planned_integers(node.inputs[at]));
                 x.slice(*axis, [start?[0], end?[0], step?[0]])
             }
             _ => match x.reshape(&shape) {
@@ -50,7 +44,7 @@ impl Lowering<'_> {
 
     /// Joins each border to the operand, one axis after another.
     pub(super) fn pad(&mut self, node: &Node, pad: Pad) -> Result<Option<View>> {
-        let amounts = self.integers(node.inputs[1])?;
+        let amounts = self.graph.planned_integers(node.inputs[1])?;
         let (mut x, fill) = (self.view(node.inputs[0])?, self.view(node.inputs[2])?);
         let fill = View { shape: Shape::new(), strides: Default::default(), ..fill };
         for axis in 0..x.shape.len() {

@@ -2,19 +2,19 @@
 
 use odla_kernels::Activation;
 
-use super::builder::PlanBuilder;
+use super::builder::CpuBuilder;
 use super::elementwise::activation;
-use super::view::View;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::Kernel;
 use crate::backend::cpu::kernels::{Conv, Epilogue, PackedConv};
 use crate::error::Result;
 use crate::graph::primitive::Binary;
 use crate::graph::{Node, Op, Value};
+use crate::plan::View;
 use crate::tensor::{DType, Shape};
 
 /// Adds the step, given its epilogue, all its operands, its result and the gap after each row of that.
-type Emit = Box<dyn FnOnce(&mut PlanBuilder, Epilogue, &[View], &View, usize)>;
+type Emit = Box<dyn FnOnce(&mut CpuBuilder, Epilogue, &[View], &View, usize)>;
 
 /// A product whose step has not been added.
 pub struct Product {
@@ -76,13 +76,13 @@ impl Product {
         self.operands.iter().chain(&self.bias).chain(&self.residual).cloned().collect()
     }
 
-    pub fn emit(self, builder: &mut PlanBuilder) -> View {
+    pub fn emit(self, builder: &mut CpuBuilder) -> View {
         let result = builder.allocate(DType::F32, &self.shape);
         self.emit_into(builder, &result, 0);
         result
     }
 
-    fn emit_into(self, builder: &mut PlanBuilder, result: &View, gap: usize) {
+    fn emit_into(self, builder: &mut CpuBuilder, result: &View, gap: usize) {
         let (epilogue, operands) = (self.epilogue(), self.operands());
         (self.emit)(builder, epilogue, &operands, result, gap);
     }

@@ -1,11 +1,11 @@
 //! Lowers random numbers, so that they can be drawn again.
 
 use super::Lowering;
-use super::view::View;
 use crate::backend::cpu::kernels::{Draw, NextSeed};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::Random;
+use crate::plan::View;
 use crate::tensor::DType;
 
 impl Lowering<'_> {

@@ -17,7 +17,9 @@ pub type Strides = SmallVec<[isize; 6]>;
 pub struct View {
     /// The index of the buffer.
     pub buffer: usize,
+    /// The type of its elements.
     pub dtype: DType,
+    /// The size of each axis.
     pub shape: Shape,
     /// 0 along each axis of size 1.
     pub strides: Strides,
@@ -33,6 +35,8 @@ impl View {
         Self { buffer, dtype, shape: shape.into(), strides, offset: 0 }
     }
 
+    /// The number of elements.
+    #[expect(clippy::len_without_is_empty)]
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }
@@ -87,6 +91,7 @@ impl View {
         Transpose { order }
     }
 
+    /// The same elements, with the axes in another order.
     pub fn transpose(&self, transpose: &Transpose) -> Self {
         let (shape, strides) = (transpose.permute(&self.shape), transpose.permute(&self.strides));
         Self { shape, strides, ..*self }

@@ -1,0 +1,161 @@
+//! Tensors whose elements lie in a device's memory.
+//!
+//! They are copied to the host when it first reads them, so only what it reads ever moves.
+
+#![expect(unsafe_code, reason = "the host cannot make references to a device's memory")]
+
+use std::fmt::Debug;
+use std::ptr;
+use std::sync::Arc;
+
+use super::{Buffer, DType, Storage, Tensor, shape};
+use crate::error::Result;
+use crate::sys::OnceCell;
+
+/// The memory of a device, which shares the address space of the host.
+pub trait DeviceMemory: Debug + Send + Sync {
+    /// At least `size` bytes.
+    fn allocate(&'static self, size: usize) -> Result<Box<dyn DeviceBlock>>;
+
+    /// Copies bytes, and waits for that.
+    ///
+    /// # Safety
+    /// Each address is the host's or a device's, and valid for `size` bytes. They do not overlap.
+    unsafe fn copy(&self, to: *mut u8, from: *const u8, size: usize) -> Result<()>;
+}
+
+/// Bytes of a device's memory, which are freed when this is dropped.
+pub trait DeviceBlock: Send + Sync {
+    /// Where they are.
+    fn bytes(&self) -> *mut [u8];
+}
+
+/// A device's memory, or none for the host's.
+pub type Location = Option<&'static dyn DeviceMemory>;
+
+/// Whether a kernel that runs at `reader` can be given memory at `location`.
+#[inline]
+pub fn is_reachable(location: Location, reader: Location) -> bool {
+    location.is_none_or(|own| reader.is_some_and(|reader| ptr::addr_eq(own, reader)))
+}
+
+pub(super) struct Resident {
+    memory: &'static dyn DeviceMemory,
+    address: usize,
+    size: usize,
+    /// Without it, the memory is the caller's.
+    block: Option<Box<dyn DeviceBlock>>,
+    on_host: OnceCell<Buffer<u8>>,
+}
+
+impl Resident {
+    fn bytes(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(ptr::with_exposed_provenance_mut(self.address), self.size)
+    }
+
+    pub(super) fn fetch(&self) -> Result<&[u8]> {
+        let download = || {
+            let mut bytes = Buffer::<u8>::to_overwrite(self.size)?;
+            // SAFETY: both have that size.
+            unsafe { self.memory.copy(bytes.as_mut_ptr(), self.bytes().cast(), self.size) }?;
+            Result::<_>::Ok(bytes)
+        };
+        Ok(self.on_host.get_or_try_init(download)?)
+    }
+}
+
+impl Tensor {
+    /// A tensor in a device's memory that is the caller's.
+    ///
+    /// # Safety
+    /// The memory is valid and stays unchanged for as long as the tensor or a clone of it is read.
+    pub unsafe fn borrowed(
+        memory: &'static dyn DeviceMemory,
+        address: *const u8,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Self> {
+        let (address, size) =
+            (address.expose_provenance(), shape::element_count(shape)? * dtype.size());
+        let resident = Resident { memory, address, size, block: None, on_host: OnceCell::new() };
+        Ok(Self { dtype, shape: shape.into(), storage: Storage::Device(resident.into()).into() })
+    }
+
+    #[inline]
+    fn resident(&self) -> Option<&Resident> {
+        if let Storage::Device(resident) = &*self.storage { Some(resident) } else { None }
+    }
+
+    /// Like [`Tensor::bytes`], with an error if they cannot be copied from a device.
+    #[inline]
+    pub fn fetch(&self) -> Result<&[u8]> {
+        self.resident().map_or_else(|| Ok(self.bytes()), Resident::fetch)
+    }
+
+    /// Where its elements are at home, which the host may not be able to read.
+    #[inline]
+    pub fn extent(&self) -> *const [u8] {
+        self.resident().map_or_else(|| ptr::from_ref(self.bytes()), |own| own.bytes().cast_const())
+    }
+
+    /// Where a kernel that runs at `reader` finds its elements.
+    #[inline]
+    pub fn bytes_for(&self, reader: Location) -> Result<*const [u8]> {
+        match self.resident() {
+            Some(own) if is_reachable(Some(own.memory), reader) => Ok(own.bytes()),
+            _ => self.fetch().map(ptr::from_ref),
+        }
+    }
+
+    /// A clone, or a copy if it is [borrowed](Tensor::borrowed).
+    pub fn to_kept(&self) -> Result<Self> {
+        let mut kept = self.clone();
+        if let Some(Resident { memory, block: None, .. }) = self.resident() {
+            let target = kept.overwrite_at(Some(*memory), self.dtype, &self.shape)?;
+            // SAFETY: the target is new, and of this size.
+            unsafe { self.copy_to(target.cast(), Some(*memory)) }?;
+        }
+        Ok(kept)
+    }
+
+    /// Like [`Tensor::overwrite`], with memory at `location`.
+    #[inline]
+    pub fn overwrite_at(
+        &mut self,
+        location: Location,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<*mut [u8]> {
+        let Some(memory) = location else { return self.overwrite(dtype, shape).map(ptr::from_mut) };
+        let size = shape::element_count(shape)? * dtype.size();
+        let spare = match Arc::get_mut(&mut self.storage) {
+            Some(Storage::Device(own)) if ptr::addr_eq(own.memory, memory) => {
+                own.block.take_if(|block| block.bytes().len() >= size)
+            }
+            _ => None,
+        };
+        let block = spare.map_or_else(|| memory.allocate(size), Ok)?;
+        let (address, block) = (block.bytes().expose_provenance(), Some(block));
+        let resident = Resident { memory, address, size, block, on_host: OnceCell::new() };
+        let bytes = resident.bytes();
+        *self =
+            Self { dtype, shape: shape.into(), storage: Storage::Device(resident.into()).into() };
+        Ok(bytes)
+    }
+
+    /// Copies its bytes to an address at `location`.
+    ///
+    /// # Safety
+    /// There is room for them, in memory that is not its own.
+    pub unsafe fn copy_to(&self, address: *mut u8, location: Location) -> Result<()> {
+        let bytes = self.extent();
+        match location.or(self.resident().map(|own| own.memory)) {
+            _ if bytes.is_empty() => {}
+            // SAFETY: the caller's contract.
+            Some(memory) => unsafe { memory.copy(address, bytes.cast(), bytes.len()) }?,
+            // SAFETY: the caller's contract.
+            None => unsafe { address.copy_from(bytes.cast(), bytes.len()) },
+        }
+        Ok(())
+    }
+}
