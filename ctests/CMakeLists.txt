@@ -40,6 +40,9 @@ foreach(source ${sources})
   add_program(${name} ${source} odla::rs)
 endforeach()
 
+target_link_libraries(gpu PRIVATE ${CMAKE_DL_LIBS})
+set_tests_properties(gpu PROPERTIES SKIP_RETURN_CODE 77)
+
 if(NOT only_shared)
   add_program(running_static running.c odla::rs_static)
   add_program(tvm_static tvm_micro.c odla::rs_static)

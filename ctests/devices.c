@@ -39,14 +39,34 @@ static void the_device_is_this_machine(void) {
   OK(odla_DestroyDevice(device));
 }
 
+// Hiding the GPUs makes this machine one without any, whether or not it has a driver.
+static void a_missing_gpu_is_the_cpu_unless_the_configuration_names_it(void) {
+  odla_device device;
+  CHECK(setenv("CUDA_VISIBLE_DEVICES", "", 1) == 0);
+  OK(odla_SetLogger(remember));
+  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_NVIDIA_TENSORRT, 0, &device));
+  CHECK(lines == 1 && strstr(logged, "the CPU is used in its place") && strstr(logged, "install"));
+  float x = 1, y;
+  OK(odla_SetCurrentDevice(device));
+  OK(run(build_model(1, 1).computation, new_context(), &x, &y));
+  FLOATS(&y, 2);
+  model m = build_model(1, 1);
+  REFUSED(odlax_Configure(m.computation, "{\"device\": \"cuda:one\"}"), ODLA_INVALID_PARAM,
+          "expected \"cpu\", \"cuda\" or \"cuda:N\"");
+  REFUSED(odlax_Configure(m.computation, "{\"precision\": \"half\"}"), ODLA_INVALID_PARAM,
+          "\"bf16\", \"fp16\"");
+  OK(odlax_Configure(m.computation, "{\"device\": \"cuda\"}"));
+  REFUSED(run(m.computation, new_context(), &x, &y), ODLA_DL_ERROR, "install");
+}
+
 static void another_vendors_device_runs_on_the_cpu(void) {
   odla_vendor vendor;
   odla_device device;
   odla_device_config config;
   OK(odla_SetLogger(remember));
-  OK(odla_GetVendor(ODLA_VENDOR_NVIDIA, &vendor));
-  OK(odla_AllocateDevice(vendor, ODLA_DEVICE_NVIDIA_TENSORRT, 0, &device));
-  CHECK(lines == 1 && strstr(logged, "ODLA_DEVICE_NVIDIA_TENSORRT") && strstr(logged, "CPU"));
+  OK(odla_GetVendor(ODLA_VENDOR_GRAPHCORE, &vendor));
+  OK(odla_AllocateDevice(vendor, ODLA_DEVICE_GRAPHCORE_IPU, 0, &device));
+  CHECK(lines == 1 && strstr(logged, "ODLA_DEVICE_GRAPHCORE_IPU") && strstr(logged, "CPU"));
   OK(odla_CreateDeviceConfig(&config));
   OK(odla_SetDeviceConfigItem(config, (odla_device_config_item) "clock", 1.5, 2));
   OK(odla_InitDevice(device, config));
@@ -148,6 +168,7 @@ static void the_profiler_traces_the_runs_while_it_is_on(void) {
 
 int main(void) {
   return RUN(the_device_is_this_machine) + RUN(another_vendors_device_runs_on_the_cpu) +
+         RUN(a_missing_gpu_is_the_cpu_unless_the_configuration_names_it) +
          RUN(the_environment_caps_the_machine) + RUN(a_bad_variable_warns_and_names_itself) +
          RUN(the_callers_logger_and_level_are_used) +
          RUN(memory_is_allocated_copied_and_freed_once) +

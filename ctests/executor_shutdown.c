@@ -118,6 +118,7 @@ int main(void) {
          RUN(destroying_frees_a_blocked_submitter) +
          RUN_IN_EVERY_MODE(a_callback_may_destroy_its_computation) +
          RUN_IN_EVERY_MODE(destroying_ends_a_chain_of_resubmissions) +
-         RUN_IN_EVERY_MODE(a_forked_child_gets_threads_of_its_own) +
+         // A child cannot use its parent's GPU.
+         (tests_a_gpu() ? 0 : RUN_IN_EVERY_MODE(a_forked_child_gets_threads_of_its_own)) +
          RUN_IN_EVERY_MODE(a_process_may_exit_with_requests_in_flight);
 }

@@ -20,7 +20,10 @@ static inline void fail(const char *file, int line, const char *what, const char
   _exit(1);
 }
 
-#ifndef LAST_ERROR
+// A program that does not link to the library defines UNLINKED.
+#ifdef UNLINKED
+#define LAST_ERROR ""
+#else
 #define LAST_ERROR odlax_GetLastError()
 #endif
 
@@ -60,6 +63,18 @@ static inline int ends_well(pid_t child) {
   return waitpid(child, &status, 0) == child && status == 0;
 }
 
+// Whether ODLA_TEST_DEVICE asks for the tests' models to run on the first GPU.
+static inline int tests_a_gpu(void) { return getenv("ODLA_TEST_DEVICE") != NULL; }
+
+static inline odla_device new_gpu(void) {
+  odla_device gpu;
+  odla_scalar_value driver;
+  OK(odla_AllocateDevice(NULL, ODLA_DEVICE_NVIDIA_GPU, 0, &gpu));
+  OK(odla_GetDeviceInfo(gpu, ODLA_DEVICE_INFO_DRIVER_VERSION, &driver));
+  CHECK(strstr(driver.val_str, "CUDA"));
+  return gpu;
+}
+
 // Runs a test in a process of its own, since the current computation belongs to the process.
 // Gives 1 if it failed.
 #define RUN(test) run_alone(#test, test)
@@ -68,6 +83,9 @@ static inline int run_alone(const char *name, void (*test)(void)) {
   fflush(stdout);
   pid_t child = fork();
   if (child == 0) {
+#ifndef UNLINKED
+    if (tests_a_gpu()) OK(odla_SetCurrentDevice(new_gpu()));
+#endif
     test();
     exit(0);
   }

@@ -3,7 +3,7 @@
 #include <ODLA/odlax_tvm.h>
 #include <dlfcn.h>
 
-#define LAST_ERROR ""
+#define UNLINKED
 #include "support.h"
 
 static void *library;

@@ -11,7 +11,7 @@ use odla_rs::ops::Builder;
 use odla_rs::tensor::DType::{self, *};
 use odla_rs::tensor::{Scalar, Tensor};
 
-use crate::support::{Dice, check, compile, run};
+use crate::support::{Dice, check, compile, compile_for_device, run};
 
 const TYPES: [DType; 11] = [Bool, U8, I8, I16, I32, U32, I64, U64, F16, F32, F64];
 
@@ -58,7 +58,7 @@ fn graph(
 }
 
 fn outputs(graph: &Graph, inputs: &[Tensor], threads: usize) -> Result<Vec<Tensor>> {
-    Ok(run(&compile(graph, Isa::best()), inputs, &mut Workspace::default(), threads)?.0)
+    Ok(run(&compile_for_device(graph), inputs, &mut Workspace::default(), threads)?.0)
 }
 
 fn check_exactly(
@@ -203,7 +203,8 @@ fn the_first_division_by_zero_is_named_on_any_number_of_threads() {
     let inputs = [dividends, divisors].map(|x| Tensor::from_slice(&[x.len()], &x).unwrap());
     let graph = graph(&inputs, |b, x| vec![b.apply(Binary::Div, x)]);
     for threads in 1..=3 {
-        let error = outputs(&graph, &inputs, threads).unwrap_err().to_string();
+        let run = run(&compile(&graph, Isa::best()), &inputs, &mut Workspace::default(), threads);
+        let error = run.unwrap_err().to_string();
         assert!(error.contains("integer division of 32000 by zero"), "{error}");
     }
 }

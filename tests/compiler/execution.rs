@@ -12,7 +12,7 @@ use odla_rs::ops::Builder;
 use odla_rs::plan::{CallerBuffer, Input, Output};
 use odla_rs::tensor::{DType, Tensor};
 
-use crate::support::{Dice, check, compile, run, whole};
+use crate::support::{Dice, check, compile, compile_for_device, run, whole};
 
 /// A graph of vectors of any length.
 fn graph(
@@ -33,7 +33,7 @@ fn vector<T: odla_rs::tensor::Element>(elements: &[T]) -> Tensor {
 }
 
 fn outputs(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-    let program = compile(graph, Isa::best());
+    let program = compile_for_device(graph);
     run(&program, inputs, &mut Workspace::default(), 1).map(|(outputs, _)| outputs)
 }
 
@@ -115,7 +115,7 @@ fn outputs_may_lie_over_inputs() {
     let buffers = [&mut first, &mut second]
         .map(|array| unsafe { CallerBuffer::new(NonNull::from(array).cast()) });
     let inputs = buffers.map(|buffer| Input::Caller { shape: [3][..].into(), buffer });
-    let outputs = buffers.map(|buffer| Output::Caller { buffer, capacity: 3 });
+    let outputs = buffers.map(|buffer| Output::Caller { buffer, capacity: 3, location: None });
     let program = compile(&graph, Isa::best());
     run_in_place(&program, &inputs, &outputs).unwrap();
     assert_eq!((first, second), ([6.0, 5.0, 4.0], [1.0, 2.0, 3.0]));
@@ -127,8 +127,10 @@ fn an_output_is_never_written_past_its_capacity() {
     let mut memory = [0.0_f32; 3];
     // SAFETY: the array outlives the run.
     let buffer = unsafe { CallerBuffer::new(NonNull::from(&mut memory).cast()) };
-    let (input, output) =
-        (Input::Owned(vector(&[1.0_f32; 3])), Output::Caller { buffer, capacity: 2 });
+    let (input, output) = (
+        Input::Owned(vector(&[1.0_f32; 3])),
+        Output::Caller { buffer, capacity: 2, location: None },
+    );
     let error = run_in_place(&program, &[input], &[output]).unwrap_err();
     assert_eq!(error.to_string(), r#"output "y": the shape [3] overflows a buffer of 2 elements"#);
     assert_eq!(memory, [0.0; 3]);
@@ -142,7 +144,7 @@ fn bad_data_names_its_node_and_spoils_no_later_run() {
         b.set_source("ratio");
         Ok(vec![b.div(x[0], found)?])
     });
-    let (program, workspace) = (compile(&graph, Isa::best()), &mut Workspace::default());
+    let (program, workspace) = (compile_for_device(&graph), &mut Workspace::default());
     let mut attempt = |indices: &[i64]| {
         run(&program, &[vector(&[0_i64, 6]), vector(indices)], workspace, 1).map(|run| run.0)
     };

@@ -10,6 +10,7 @@ mod executors;
 mod expected;
 mod fusion;
 mod generate;
+mod gpu;
 mod gradients;
 mod half_weights;
 mod memory_planning;

@@ -1,7 +1,6 @@
 //! Orders, recomputation and swapping: less memory, and the same bits.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use odla_kernels::Isa;
 use odla_rs::backend::Options;

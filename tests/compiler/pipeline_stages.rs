@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use odla_kernels::Isa;
 use odla_rs::engine::{Extent, Program, Progress, StageSplit, Workspace};
 use odla_rs::tensor::Tensor;
 
 use crate::generate::Generator;
-use crate::support::{compile, results_of, run, workspace_of};
+use crate::support::{compile_for_device, results_of, run, workspace_of};
 
 /// The outputs of a run in up to `count` stages, and the number of stages that it took.
 pub fn run_in_stages(program: &Program, inputs: &[Tensor], count: usize) -> (Vec<Tensor>, usize) {
@@ -26,7 +25,7 @@ fn a_run_in_stages_gives_the_same_bits() {
     let mut divided = 0;
     for seed in 0..100 {
         let (graph, [inputs, _]) = Generator::new(seed).grow(10);
-        let program = compile(&graph, Isa::best());
+        let program = compile_for_device(&graph);
         let (whole, _) = run(&program, &inputs, &mut Workspace::default(), 1).unwrap();
         let (found, stages) = run_in_stages(&program, &inputs, 2 + seed as usize % 12);
         assert_eq!(found, whole);

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use odla_kernels::{Isa, Pool};
 use odla_rs::backend::cpu::Cpu;
-use odla_rs::backend::{Backend, Options};
+use odla_rs::backend::{Backend, DeviceName, Options};
 use odla_rs::engine::{Extent, Program, Workspace};
 use odla_rs::error::Result;
 use odla_rs::graph::Graph;
@@ -68,6 +68,20 @@ pub fn compile(graph: &Graph, isa: Isa) -> Program {
         .unwrap()
 }
 
+/// The program for the GPU that `ODLA_TEST_DEVICE` names, if it names one.
+pub fn compile_for_gpu(graph: &Graph, options: Options) -> Option<Program> {
+    let name: DeviceName = std::env::var("ODLA_TEST_DEVICE").ok()?.parse().unwrap();
+    Some(
+        Program::compile(graph.clone(), &Options { device: name.open().unwrap(), ..options })
+            .unwrap(),
+    )
+}
+
+/// The program for that GPU, or else for the CPU's best instruction set.
+pub fn compile_for_device(graph: &Graph) -> Program {
+    compile_for_gpu(graph, Options::default()).unwrap_or_else(|| compile(graph, Isa::best()))
+}
+
 /// A workspace with these inputs, and no output bound.
 pub fn workspace_of(inputs: &[Tensor]) -> Workspace {
     let mut workspace = Workspace::default();
@@ -98,13 +112,17 @@ pub fn run(
     Ok((results_of(workspace), names.0))
 }
 
-/// Runs `graph` on each set of inputs in turn, on every instruction set, with one thread and with
-/// three. Gives the names of the steps of the last run.
+/// Runs `graph` on each set of inputs in turn, with one thread and with three: on every instruction
+/// set, or on the best and on a GPU. Gives the names of the CPU's steps in the last run.
 pub fn check(graph: &Graph, runs: &[Vec<Tensor>]) -> Vec<String> {
     let expected: Vec<_> = runs.iter().map(|inputs| Expected::new(graph, inputs)).collect();
     let mut steps = Vec::new();
-    for isa in Isa::available() {
-        let (program, workspace) = (compile(graph, isa), &mut Workspace::default());
+    let programs = match compile_for_gpu(graph, Options::default()) {
+        Some(on_gpu) => vec![on_gpu, compile(graph, Isa::best())],
+        None => Isa::available().into_iter().map(|isa| compile(graph, isa)).collect(),
+    };
+    for program in programs {
+        let (target, workspace) = (program.options().target_name(), &mut Workspace::default());
         for (inputs, expected) in runs.iter().zip(&expected) {
             let (alone, _) = run(&program, inputs, workspace, 1).unwrap();
             let (together, names) = run(&program, inputs, workspace, 3).unwrap();
@@ -114,7 +132,7 @@ pub fn check(graph: &Graph, runs: &[Vec<Tensor>]) -> Vec<String> {
                 settled(&together),
                 "the bits depend on the threads\n{graph:?}"
             );
-            expected.check(&alone, || format!("{isa:?}\n{:?}{names:?}", program.graph()));
+            expected.check(&alone, || format!("{target}\n{:?}{names:?}", program.graph()));
             steps = names;
         }
     }

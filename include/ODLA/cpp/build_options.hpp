@@ -12,6 +12,9 @@ namespace odla {
 // Where the choices for each step come from.
 enum class Tuning { Disabled, UseCache, TuneAndCache };
 
+// How exact products have to be.
+enum class Precision { Exact, High, Bf16, Fp16 };
+
 // How one node is computed.
 enum class Kernel { Direct, Depthwise, Winograd, Winograd2x2, Winograd4x4, Reference };
 
@@ -86,6 +89,19 @@ class Hint {
 // How to compile. What is not set here stays as the computation's configuration has it.
 class BuildOptions {
  public:
+  // Where the model runs: "cpu", "cuda" or "cuda:N".
+  BuildOptions &device(const std::string &name) {
+    outer_["device"] = detail::json(name);
+    return *this;
+  }
+
+  // What the device may do for speed.
+  BuildOptions &precision(Precision precision) {
+    static const char *const names[] = {"exact", "high", "bf16", "fp16"};
+    outer_["precision"] = detail::json(std::string(names[static_cast<int>(precision)]));
+    return *this;
+  }
+
   // Whether operators are fused into one step.
   BuildOptions &fusing(bool on) { return set("fusing", detail::json(on)); }
 
@@ -121,7 +137,11 @@ class BuildOptions {
   }
 
   // The options as a configuration, for `odlax_Configure` or a file.
-  std::string json() const { return "{\"build\": " + detail::json(members_) + "}"; }
+  std::string json() const {
+    detail::Members all = outer_;
+    all["build"] = detail::json(members_);
+    return detail::json(all);
+  }
 
  private:
   BuildOptions &set(const char *key, const std::string &value) {
@@ -129,7 +149,8 @@ class BuildOptions {
     return *this;
   }
 
-  detail::Members members_, hints_;
+  // Those of the section "build", those of its hints, and those beside it.
+  detail::Members members_, hints_, outer_;
 };
 
 }  // namespace odla

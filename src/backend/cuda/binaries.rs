@@ -1,6 +1,6 @@
 //! The kernels of one model. Each comes from a stored executable, from the disk cache or from NVRTC.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::Hasher;
 use std::sync::Arc;
 use std::thread;
@@ -130,8 +130,7 @@ impl Binaries {
         let offered = self.offered.lock().clone();
         // What is stored again may be trusted then, so only trusted code is passed on unused.
         let offered = offered.into_iter().filter(|(_, (_, is_trusted))| *is_trusted);
-        let mut all: std::collections::BTreeMap<_, _> =
-            offered.map(|(digest, (code, _))| (digest, code)).collect();
+        let mut all: BTreeMap<_, _> = offered.map(|(digest, (code, _))| (digest, code)).collect();
         let programs = self.programs.lock();
         all.extend(
             programs.values().filter_map(|own| Some((own.digest, own.loaded.get()?.1.clone()))),

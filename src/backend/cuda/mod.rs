@@ -9,6 +9,7 @@ mod code;
 mod disk_cache;
 mod driver;
 mod lower;
+mod packing;
 mod stream;
 mod weights;
 mod work;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use super::driver::{Allocation, Gpu, GraphExec, Pinned, Queue};
 use super::work::{Argument, Call, Callee, Work};
 use crate::backend::Stream;
-use crate::error::{Result, invalid};
+use crate::error::{Result, catch_panic, invalid};
 use crate::plan::{Arena, Home, Kernel, Launch, Plan, Span, Step};
 
 /// The most tiles of a product whose depth is split.
@@ -25,7 +25,7 @@ const GRAPHS_OF_STEPS: usize = 4;
 #[repr(C)]
 struct Fault {
     kind: u32,
-    step: u32,
+    site: u64,
     value: i64,
     limit: i64,
 }
@@ -149,10 +149,13 @@ impl CudaStream {
             Argument::Input(at, offset) => within(&step.inputs[at], offset),
             Argument::Output(at, offset) => within(&step.outputs[at], offset),
             Argument::Scratch(offset) => arena + (step.scratch.start + offset) as u64,
-            Argument::Constant(ref constant, offset) => constant.memory.address + offset as u64,
+            Argument::Constant(ref constant, offset) => constant.address + offset as u64,
             Argument::Tickets => self.tickets.address,
             Argument::Fault => self.fault.start().expose_provenance() as u64,
-            Argument::Step => index as u64,
+            Argument::Site(ref node) => {
+                let place = sources(step).position(|own| Some(own) == node.as_ref());
+                (place.unwrap_or(0) as u64) << 32 | index as u64
+            }
         }
     }
 
@@ -219,7 +222,7 @@ impl CudaStream {
     /// The error for what a kernel has found, once the queue is idle.
     fn check_fault(&self, plan: &Plan) -> Result<()> {
         // SAFETY: the record is there, and no kernel is running.
-        let Fault { kind, step, value, limit } =
+        let Fault { kind, site, value, limit } =
             unsafe { self.fault.start().cast::<Fault>().read_volatile() };
         let error = match kind {
             0 => return Ok(()),
@@ -228,9 +231,15 @@ impl CudaStream {
             3 => invalid!("integer division by zero in 0 to the power {value}"),
             _ => invalid!("a sequence length of {value} is outside the {limit} steps"),
         };
-        let step = &plan.steps()[step as usize];
-        Err(step.kernel.blame(&step.source, error))
+        let step = &plan.steps()[site as u32 as usize];
+        Err(step
+            .kernel
+            .blame(sources(step).nth((site >> 32) as usize).unwrap_or(&step.source), error))
     }
+}
+
+fn sources(step: &Step) -> impl Iterator<Item = &Arc<str>> {
+    std::iter::once(&step.source).chain(&step.fused)
 }
 
 impl Stream for CudaStream {
@@ -241,7 +250,7 @@ impl Stream for CudaStream {
         }
         // SAFETY: the record is there, and no kernel is running.
         unsafe { self.fault.start().cast::<Fault>().write_volatile(Fault::default()) };
-        let begun = crate::error::catch_panic(|| self.begin(&mut launch));
+        let begun = catch_panic(|| self.begin(&mut launch));
         // Nothing may still use the caller's memory when this returns.
         begun.and(self.queue.synchronize()).and_then(|()| self.check_fault(launch.plan))?;
         if !launch.watcher.times_steps() {

@@ -4,8 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::binaries::Program;
-use super::driver::{Blas, BlasProduct, Geometry};
-use super::weights::Uploaded;
+use super::driver::{Allocation, Blas, BlasProduct, Geometry};
 use crate::plan::{Kernel, Step};
 
 /// Eight bytes that a launch is given. Offsets are in bytes.
@@ -18,13 +17,13 @@ pub enum Argument {
     Output(usize, isize),
     /// An address in the step's scratch.
     Scratch(usize),
-    Constant(Arc<Uploaded>, usize),
+    Constant(Arc<Allocation>, usize),
     /// The address of the stream's counters, which every kernel leaves as zeros.
     Tickets,
     /// The address of the stream's record of the first fault.
     Fault,
-    /// The index of the step.
-    Step,
+    /// The index of the step, and in the high half the place of a node among the step's sources.
+    Site(Option<Arc<str>>),
 }
 
 #[derive(Clone, Debug)]

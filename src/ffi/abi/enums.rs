@@ -189,7 +189,7 @@ pub enum odla_log_level {
     ODLA_LOG_LEVEL_TRACE,
 }
 
-/// The direction of a copy between host and device, which here are one.
+/// The direction of a copy between host and device. The addresses decide it.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum odla_memcpy_type {

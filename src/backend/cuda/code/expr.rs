@@ -4,13 +4,13 @@
 //! elements, and each may have any shape: a reshape changes nothing.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
+use crate::backend::cuda::driver::Allocation;
+use crate::graph::Node;
 use crate::graph::primitive::{Binary, Unary};
 use crate::plan::View;
 use crate::tensor::{DType, Scalar};
-
-use crate::backend::cuda::weights::Uploaded;
-use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub enum Kind {
@@ -21,7 +21,7 @@ pub enum Kind {
     /// The elements of a view, which may be stored in a narrower type.
     Load(View),
     /// The same for a view of memory that is no buffer of the plan.
-    LoadFrom(View, Arc<Uploaded>),
+    LoadFrom(View, Arc<Allocation>),
     Number(Scalar),
     /// The position of each element of a view in its buffer.
     Position(View),
@@ -38,17 +38,22 @@ pub enum Kind {
     Cast,
 }
 
+/// The id of a node. Without one, that of the step.
+pub type Source = Option<Arc<str>>;
+
 #[derive(Clone, Debug)]
 pub struct Expr {
     pub kind: Rc<Kind>,
     /// The type of its values in the graph.
     pub dtype: DType,
     pub operands: Vec<Expr>,
+    /// Who is to blame if it fails.
+    pub source: Source,
 }
 
 impl Expr {
     pub fn new(kind: Kind, dtype: DType, operands: impl IntoIterator<Item = Self>) -> Self {
-        Self { kind: kind.into(), dtype, operands: operands.into_iter().collect() }
+        Self { kind: kind.into(), dtype, operands: operands.into_iter().collect(), source: None }
     }
 
     pub fn load(view: &View, dtype: DType) -> Self {
@@ -62,6 +67,11 @@ impl Expr {
     /// The result is of the first operand's type.
     pub fn binary(self, op: Binary, other: Self) -> Self {
         Self::new(Kind::Binary(op), self.dtype, [self, other])
+    }
+
+    /// The same, as the work of a node.
+    pub fn of_node(self, node: &Node) -> Self {
+        Self { source: Some(node.source.clone()), ..self }
     }
 
     pub fn cast(self, to: DType) -> Self {
@@ -95,7 +105,8 @@ impl Expr {
             _ => self.kind.clone(),
         };
         let operands = self.operands.iter().map(|operand| operand.with_views(change));
-        Some(Self { kind, dtype: self.dtype, operands: operands.collect::<Option<_>>()? })
+        let (operands, source) = (operands.collect::<Option<_>>()?, self.source.clone());
+        Some(Self { kind, dtype: self.dtype, operands, source })
     }
 
     /// Whether it follows from something that has been rounded to 16 bits.

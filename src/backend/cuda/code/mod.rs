@@ -9,7 +9,7 @@ mod stage;
 use std::fmt::{Display, Write};
 
 pub use address::innermost_run;
-pub use expr::{Expr, Kind};
+pub use expr::{Expr, Kind, Source};
 
 use super::driver::Geometry;
 use super::work::{Argument, Summary};
@@ -81,7 +81,6 @@ pub struct Code {
     macros: String,
     declarations: String,
     stages: String,
-    has_faults: bool,
     pub fields: Vec<Field>,
     pub geometry: Geometry,
     /// The bytes of scratch that it uses.
@@ -127,7 +126,6 @@ impl Code {
             macros,
             declarations,
             stages,
-            has_faults: false,
             fields,
             geometry,
             scratch: 0,
@@ -191,14 +189,10 @@ impl Code {
         self.define(&format!("{name}(index)"), format_args!("({start} + {offset})"))
     }
 
-    /// Defines `FAULTS`, and gives that name.
-    pub fn faults(&mut self) -> &'static str {
-        if !std::mem::replace(&mut self.has_faults, true) {
-            let (first, step) =
-                (self.field("Fault*", Argument::Fault), self.field("u32", Argument::Step));
-            self.define("FAULTS", format_args!("(Faults{{{first}, {step}}})"));
-        }
-        "FAULTS"
+    /// C for the `Faults` that a node reports to.
+    pub fn faults(&mut self, source: &Source) -> String {
+        let first = self.field("Fault*", Argument::Fault);
+        format!("(Faults{{{first}, {}}})", self.field("u64", Argument::Site(source.clone())))
     }
 
     /// Sets the sizes of the launch.

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::address::{Spread, spread};
-use super::{Code, Expr, Field, Kind, bits, computed_type, float, stored_type};
+use super::{Code, Expr, Field, Kind, Source, bits, computed_type, float, stored_type};
 use crate::backend::cuda::work::Argument;
 use crate::graph::primitive::{Binary, Unary};
 use crate::plan::View;
@@ -63,10 +63,15 @@ impl Code {
                 return format!("{name}({x})");
             }
             Unary::Clamp { low, high } if dtype.is_integer() => {
-                let (least, most) = dtype.limits();
-                let [low, high] =
-                    [low, high].map(|bound| (bound as i128).clamp(least.int(), most.int()) as u64);
-                return format!("Clamp({x}, {own}({low}ull), {own}({high}ull))");
+                let ((least, most), low, high) = (dtype.limits(), low as i128, high as i128);
+                let number = |bound: i128| format!("{own}({}ull)", bound as u64);
+                // A bound that every element passes wraps into the type.
+                return match (low.max(least.int()), high.min(most.int())) {
+                    (floor, ceiling) if floor > ceiling => number(floor.min(high)),
+                    (floor, ceiling) => {
+                        format!("Clamp({x}, {}, {})", number(floor), number(ceiling))
+                    }
+                };
             }
             _ if dtype.is_integer() => {
                 let wide = Self::unary(op, &format!("f64({x})"), DType::F64);
@@ -83,14 +88,19 @@ impl Code {
         format!("{name}({x}{attributes})")
     }
 
-    /// C for a function of two operands, each with its type.
-    pub fn binary(&mut self, op: Binary, [(x, left), (y, right)]: [(&str, DType); 2]) -> String {
+    /// C for a function of two operands, each with its type, in the node `source`.
+    pub fn binary(
+        &mut self,
+        op: Binary,
+        [(x, left), (y, right)]: [(&str, DType); 2],
+        source: &Source,
+    ) -> String {
         let name: &str = op.into();
         match op {
             Binary::Div | Binary::Rem | Binary::Mod | Binary::Pow
                 if left.is_integer() && right.is_integer() =>
             {
-                format!("{name}({x}, {y}, {})", self.faults())
+                format!("{name}({x}, {y}, {})", self.faults(source))
             }
             Binary::Pow if left != right => {
                 format!("convert<{}>(Pow(f64({x}), f64({y})))", computed_type(left))
@@ -142,7 +152,7 @@ impl Stage<'_> {
     }
 
     /// C for element `i` of an expression.
-    fn value(&mut self, Expr { kind, dtype, operands }: &Expr) -> String {
+    fn value(&mut self, Expr { kind, dtype, operands, source }: &Expr) -> String {
         let x: Vec<_> = operands.iter().map(|operand| self.value(operand)).collect();
         let ty = computed_type(*dtype);
         match &**kind {
@@ -171,7 +181,7 @@ impl Stage<'_> {
                     "Advance({}, {}, {size}, int({stride}), {})",
                     x[0],
                     x[1],
-                    self.code.faults()
+                    self.code.faults(source)
                 )
             }
             Kind::LoadAt(view) => {
@@ -181,7 +191,7 @@ impl Stage<'_> {
             }
             Kind::Unary(op) => Code::unary(*op, &x[0], operands[0].dtype),
             Kind::Binary(op) => {
-                self.code.binary(*op, [0, 1].map(|at| (&*x[at], operands[at].dtype)))
+                self.code.binary(*op, [0, 1].map(|at| (&*x[at], operands[at].dtype)), source)
             }
             Kind::Select => format!("Select({})", x.join(", ")),
             Kind::Cast if matches!(dtype, DType::F16 | DType::BF16) => {

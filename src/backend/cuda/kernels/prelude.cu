@@ -84,17 +84,18 @@ INLINE void release_next() {
 // The first fault of a run. It lies in the host's memory; stream.rs has the same record.
 struct Fault {
   enum : u32 { NONE, INDEX, DIVISION, POWER, LENGTH };
-  u32 kind, step;
+  u32 kind;
+  u64 site;
   i64 value, limit;
 };
 
 struct Faults {
   Fault* first;
-  u32 step;
+  u64 site;
 
   INLINE int report(u32 kind, i64 value, i64 limit = 0) const {
     if (atomicCAS(&first->kind, Fault::NONE, kind) == Fault::NONE)
-      first->step = step, first->value = value, first->limit = limit;
+      first->site = site, first->value = value, first->limit = limit;
     return 0;
   }
 };

@@ -48,9 +48,29 @@ struct Tap {
   }
 };
 
+// Four weights of column n, from depth k on, in float32.
+template <class Element>
+INLINE Pack<f32, 4> plain_weights(const Args& a, const Element* weights, u32 group, u32 n, u32 k) {
+#if defined PLAIN_WEIGHTS
+  return *(const Pack<f32, 4>*)(PLAIN_WEIGHTS + ((group * N + n) * WEIGHT_STEP + k));
+#else
+  if (!HAS_PACKED_PARTS) return *(const Pack<f32, 4>*)(weights + int(n * WEIGHT_STEP + k));
+  auto parts = (const Pack<u32, 4>*)(weights + (n * WEIGHT_STEP + k / 8 * 8));
+  Pack<u32, 4> high = parts[0], low = parts[1];
+  Pack<f32, 4> joined;
+  UNROLL for (int i = 0; i < 4; i++) {
+    joined[i] = fmaf(from_pair<Half>(low[i], k / 4 % 2), 1 / LOW_SCALE, from_pair<Half>(high[i], k / 4 % 2));
+#if defined SCALES
+    joined[i] *= SCALES[group * N + n].x;
+#endif
+  }
+  return joined;
+#endif
+}
+
 // The guard's way: a whole warp computes some sums of row m in plain float32.
 template <class Element>
-INLINE Sums plain_sums(const Args& a, const Element* image, const Element* weights, u32 m, u32 n, u32 from, u32 to) {
+INLINE Sums plain_sums(const Args& a, const Element* image, const Element* weights, u32 group, u32 m, u32 n, u32 from, u32 to) {
   Window window;
   window.find(a, m);
   Sums sums = {};
@@ -59,16 +79,8 @@ INLINE Sums plain_sums(const Args& a, const Element* image, const Element* weigh
     if (!tap.is_inside(a, window)) continue;
     auto x = *(const Pack<f32, 4>*)(image + (window.origin + tap.offset));
     UNROLL for (int column = 0; column < WIDTH; column++) {
-      auto words = (const Pack<u32, 4>*)(weights + ((n + column) * WEIGHT_STEP + (HAS_PACKED_PARTS ? k / 8 * 8 : k)));
-      auto high = words[0], low = words[HAS_PACKED_PARTS];
-      UNROLL for (int i = 0; i < 4; i++) {
-        const f32 joined = fmaf(from_pair<Half>(low[i], k / 4 % 2), 1 / LOW_SCALE, from_pair<Half>(high[i], k / 4 % 2));
-        f32 weight = HAS_PACKED_PARTS ? joined : __uint_as_float(high[i]);
-#if HAS_SCALES
-        weight *= SCALES[(weights - WEIGHTS) / WEIGHT_STEP + n + column].x;
-#endif
-        sums[column] = fmaf(x[i], weight, sums[column]);
-      }
+      auto w = plain_weights(a, weights, group, n + column, k);
+      UNROLL for (int i = 0; i < 4; i++) sums[column] = fmaf(x[i], w[i], sums[column]);
     }
   }
   UNROLL for (int distance = 16; distance; distance /= 2)
@@ -136,7 +148,7 @@ KERNEL {
 
   // While the kernel before still runs: fill the ring of weights, and pull the others into L2.
   if (!CONSTANT_WEIGHTS) wait_for_inputs();
-#if HAS_SCALES
+#if defined SCALES
   for (u32 n = tid; n < BN; n += THREADS) copy<8>(shared_address(scales + n), SCALES + group * N + n0 + n, n0 + n < N);
 #endif
   ROLLED for (int t = 0; t < STAGES - 1; t++) copy_weights(t);
@@ -248,7 +260,7 @@ KERNEL {
           UNROLL for (int i = 0; i < WIDTH; i++) doubts |= is_doubtful((*staged(row(lane), column(lane)))[i], column(lane) + i);
         for (u32 owners = __ballot_sync(~0u, doubts); owners; owners &= owners - 1) {
           const u32 owner = __ffs(owners) - 1;
-          const Sums plain = plain_sums(a, image, weights, m0 + row(owner), n0 + column(owner), from, to);
+          const Sums plain = plain_sums(a, image, weights, group, m0 + row(owner), n0 + column(owner), from, to);
           if (lane == owner) *staged(row(owner), column(owner)) = plain;
         }
       }

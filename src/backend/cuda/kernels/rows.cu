@@ -13,7 +13,7 @@ INLINE u32 line() { return ACROSS ? threadIdx.x % LINES : threadIdx.x / LANES; }
 
 template <class E>
 INLINE E exchange(E own, int distance) {
-  union { E value; u32 words[cdiv(sizeof(E), 4)]; } both = {};
+  union { u32 words[cdiv(sizeof(E), 4)]; E value; } both = {};
   both.value = own;
   UNROLL for (u32& word : both.words) word = __shfl_xor_sync(~0u, word, distance);
   return both.value;
@@ -100,6 +100,8 @@ KERNEL {
 
 #else
 
+typedef Pack<Element, 2> Squares;
+
 // A row that is KEPT has one pack for each lane, which stays in registers. Any other is read again
 // in each pass.
 KERNEL {
@@ -114,26 +116,28 @@ KERNEL {
     if (KEPT) return;
     for (u32 column = first; column < end; column += LANES * WIDTH) visit(column, evaluate<Source>(a, row, column));
   };
-  auto fold = [&](Element total, auto combine, auto term) {
+  auto fold = [&](auto total, auto combine, auto term) {
     each_pack([&](u32, Elements x) { UNROLL for (int i = 0; i < WIDTH; i++) total = combine(total, term(x[i])); });
     return of_all_lanes(total, combine);
   };
-  auto sum = [&](auto term) { return fold(0, [](Element x, Element y) { return x + y; }, term); };
-  auto maximum = [&](auto term) {
-    return fold(-Element(__int_as_float(0x7f800000)), [](Element x, Element y) { return Max(x, y); }, term);
-  };
+  auto sum = [&](auto term) { return fold(Element(0), [](Element x, Element y) { return x + y; }, term); };
 
 #if defined SOFTMAX
-  const Element peak = maximum([](Element x) { return x; });
+  const Element lowest = __uint_as_float(0xff800000);
+  const Element peak = fold(lowest, [](Element x, Element y) { return Max(x, y); }, [](Element x) { return x; });
   const Element total = sum([&](Element x) { return exp(x - peak); });
   const bool is_zeroed = !isfinite(peak) && (peak < 0 ? ZERO_MASKED_ROWS : ZERO_NAN_ROWS);
   const Element factor = LOG ? log(total) : 1 / total;
   auto rescale = [&](Element x) { return is_zeroed ? 0 : LOG ? x - peak - factor : exp(x - peak) * factor; };
 #else
-  const Element share = 1 / Element(COLUMNS);
   const Element mean = CENTRED ? sum([](Element x) { return x; }) / Element(COLUMNS) : 0;
-  const Element squares = sum([&](Element x) { return (x - mean) * (x - mean); });
-  const Element factor = rsqrt(fma(squares, share, Element(EPSILON)));
+  // The second sum is scaled down, and serves where the first overflows.
+  const Element TINY = 0x1p-80;
+  const Squares squares = fold(Squares{}, [](Squares x, Squares y) { return x += y, x; }, [&](Element x) {
+    return Squares{(x - mean) * (x - mean), ((x - mean) * TINY) * ((x - mean) * TINY)};
+  });
+  const Element share = 1 / Element(COLUMNS), plain = squares.all[0], scaled = squares.all[1];
+  const Element factor = isinf(plain) ? rsqrt(scaled * share) * TINY : rsqrt(fma(plain, share, Element(EPSILON)));
   auto rescale = [&](Element x) { return (x - mean) * factor; };
 #endif
 

@@ -40,8 +40,8 @@ impl Lowering<'_> {
         if let Some((adding, bias)) = adding.zip(bias.filter(|bias| bias.shape() == [columns])) {
             let layout = Layout { shape: [1, 1, columns], order: [0, 1, 2], channels: columns };
             let narrow = self.cuda.weights.packed(bias, layout, *arithmetic, self.options)?;
-            if narrow.arithmetic == Some(*arithmetic) {
-                (bias_address, result) = (Argument::Constant(narrow, 0), adding.outputs[0]);
+            if narrow.packing.arithmetic == *arithmetic {
+                (bias_address, result) = (Argument::Constant(narrow.memory, 0), adding.outputs[0]);
                 self.builder.sources.push(adding.source.clone());
             }
         }

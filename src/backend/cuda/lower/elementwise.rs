@@ -19,7 +19,7 @@ impl Lowering<'_> {
         let operands =
             node.inputs.iter().map(|&value| self.operand(value)).collect::<Result<_>>()?;
         let (shape, dtype) = (self.result_shape(node)?, self.graph[node.outputs[0]].dtype);
-        self.combine(operands, &shape, |terms| Expr::new(kind, dtype, terms))
+        self.combine(operands, &shape, |terms| Expr::new(kind, dtype, terms).of_node(node))
     }
 
     /// Like [`Lowering::take`], where a single constant is a number.

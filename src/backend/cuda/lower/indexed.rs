@@ -18,13 +18,14 @@ const UPDATES_OF_OWNER: usize = 16;
 
 /// The positions in the buffer of `x` of the elements of `start`, each moved on by some indices
 /// along their axes of `x`.
-pub fn place(x: &View, start: View, indices: Vec<(Expr, usize)>) -> Expr {
+pub fn place(node: &Node, x: &View, start: View, indices: Vec<(Expr, usize)>) -> Expr {
     let advance = |place, (index, axis): (Expr, usize)| {
         Expr::new(
             Kind::Advance { size: x.shape[axis], stride: x.strides[axis] },
             DType::I32,
             [place, index],
         )
+        .of_node(node)
     };
     indices.into_iter().fold(Expr::new(Kind::Position(start), DType::I32, []), advance)
 }
@@ -72,7 +73,7 @@ impl Lowering<'_> {
             list.shape.extend(std::iter::repeat_n(1, after));
             indices.push((self.broadcast(list, shape).and_then(|list| self.absorb(list))?, axis));
         }
-        Ok(place(x, View { shape: shape.into(), strides, ..*x }, indices))
+        Ok(place(node, x, View { shape: shape.into(), strides, ..*x }, indices))
     }
 
     /// A copy of the data, and then a kernel that changes it.
@@ -99,8 +100,9 @@ impl Lowering<'_> {
             let expr = self.transposed(lazy, &by).and_then(|lazy| self.absorb(lazy))?;
             code.stage(name, &expr, [columns, 1], None);
         }
-        let combined = combine
-            .map_or("update".into(), |op| code.binary(op, [("old", dtype), ("update", dtype)]));
+        let combined = combine.map_or("update".into(), |op| {
+            code.binary(op, [("old", dtype), ("update", dtype)], &None)
+        });
         code.sizes(&[("ROWS", rows), ("COLUMNS", columns), ("OWNERS", owners)])
             .define("COMBINED", combined);
         code.argument("RESULT", &format!("{}*", stored_type(dtype)), Field::written(&result));

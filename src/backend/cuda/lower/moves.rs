@@ -1,5 +1,6 @@
 //! Lowers the primitives that only move elements.
 
+use super::indexed::place;
 use super::{Lazy, Lowering};
 use crate::backend::cuda::code::{Expr, Kind};
 use crate::error::Result;
@@ -89,7 +90,7 @@ impl Lowering<'_> {
             }
             strides[axis] = 0;
         }
-        let place = super::indexed::place(&x, View { shape: shape.clone(), strides, ..x }, indices);
+        let place = place(node, &x, View { shape: shape.clone(), strides, ..x }, indices);
         let select =
             |inner, is_inside| Expr::new(Kind::Select, dtype, [is_inside, inner, fill.clone()]);
         let inner = Expr::new(Kind::LoadAt(x), dtype, [place]);

@@ -1,7 +1,5 @@
 //! Lowers what the tensor cores multiply: matrix products, and convolutions as implicit ones.
 
-use std::sync::Arc;
-
 use super::lazy::Producer;
 use super::tile::{Problem, Tile};
 use super::window::{define_sweeps, pointwise};
@@ -9,7 +7,7 @@ use super::{Lazy, Lowering, MAX_ELEMENTS, Size};
 use crate::backend::cuda::arithmetic::Arithmetic;
 use crate::backend::cuda::code::{Expr, Field, Template, stored_type};
 use crate::backend::cuda::stream::TICKETS;
-use crate::backend::cuda::weights::{Layout, Uploaded};
+use crate::backend::cuda::weights::{Layout, Packed};
 use crate::backend::cuda::work::Argument;
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Sweep};
@@ -39,7 +37,7 @@ pub enum Factor<'a> {
 
 #[derive(Clone)]
 pub enum Weights {
-    Packed(Arc<Uploaded>),
+    Packed(Packed),
     /// Of [groups, columns, taps · depth].
     View(View),
 }
@@ -67,9 +65,9 @@ impl Product {
     /// to the next.
     pub fn weights(&self) -> (Field, [usize; 2]) {
         match &self.weights {
-            Weights::Packed(own) => (
-                Argument::Constant(own.clone(), 0).into(),
-                [own.step, own.step * self.shapes.columns.count],
+            Weights::Packed(Packed { memory, packing }) => (
+                Argument::Constant(memory.clone(), 0).into(),
+                [packing.step, packing.step * self.shapes.columns.count],
             ),
             Weights::View(view) => {
                 (Field::read(view), [1, 0].map(|axis| view.strides[axis] as usize))
@@ -113,7 +111,7 @@ impl Lowering<'_> {
                     Arithmetic::of_weights(precision),
                 );
                 let packed = self.cuda.weights.packed(tensor, layout, wanted, self.options)?;
-                let arithmetic = packed.arithmetic.unwrap_or(wanted);
+                let arithmetic = packed.packing.arithmetic;
                 let unit = if depth.next_multiple_of(4).is_multiple_of(arithmetic.chunk()) {
                     arithmetic.chunk()
                 } else {
@@ -234,14 +232,20 @@ impl Lowering<'_> {
                 sweeps.iter().all(|own| own.taps == 1 && own.front + own.back == 0).into(),
             ),
             ("CONSTANT_WEIGHTS", packed.is_some().into()),
-            ("HAS_SCALES", is_scaled.into()),
         ]);
-        if let Some(packed) = packed.filter(|_| is_scaled) {
+        if let Some(Packed { memory, packing }) = packed.filter(|_| is_scaled) {
             code.argument(
                 "SCALES",
                 "const float2*",
-                Argument::Constant(packed.clone(), packed.scales),
+                Argument::Constant(memory.clone(), packing.scales),
             );
+            if let Some(plain) = packing.plain {
+                code.argument(
+                    "PLAIN_WEIGHTS",
+                    "const f32*",
+                    Argument::Constant(memory.clone(), plain),
+                );
+            }
         }
         if tile.split > 1 && !is_deferred {
             code.argument("PARTS", "f32*", Argument::Scratch(0)).argument(

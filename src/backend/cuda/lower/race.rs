@@ -6,9 +6,9 @@ use super::Lowering;
 use super::lazy::Lazy;
 use super::product::{Product, Weights};
 use super::tile::Tile;
-use crate::backend::Stream;
 use crate::backend::cuda::code::Expr;
 use crate::backend::cuda::stream::CudaStream;
+use crate::backend::{Options, Stream};
 use crate::error::Result;
 use crate::plan::{Arena, Launch, Operands, Sources, Step, View, Watcher};
 use crate::tensor::DType;
@@ -59,7 +59,7 @@ impl Lowering<'_> {
 
     /// Runs a plan with a step for each candidate, on made-up operands.
     fn fastest(&self, product: &Product, candidates: &[Tile], can_defer: bool) -> Result<Tile> {
-        let options = crate::backend::Options::default();
+        let options = Options::default();
         let mut track = Lowering::new(self.cuda, self.graph, self.open, &options);
         let mut made_up = |view: &View| {
             let ones = Lazy::new(Expr::number(1, DType::F32), &[view.extent().end]);

@@ -96,7 +96,8 @@ impl Lowering<'_> {
         code.define(name, "").define("REVERSE", layer.reverse).define("CLIP", float(layer.clip));
         code.define_all(&[("GATES", layer.cell.gates()), ("HIDDEN", hidden)])
             .sizes(&[("STEPS", steps), ("BATCH", batch)]);
-        code.launch_threads(32 * batch * hidden).faults();
+        let faults = code.faults(&None);
+        code.define("FAULTS", faults).launch_threads(32 * batch * hidden);
         code.summary.flops = 2 * steps * batch * layer.cell.gates() * hidden * hidden;
         code
     }

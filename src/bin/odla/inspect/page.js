@@ -13,7 +13,9 @@ function drawHeader() {
   const off = ["fusing", "optimize_data"].filter((option) => !info[option]).map((option) => `${option} off`);
   const threads = `${info.threads} thread${info.threads === 1 ? "" : "s"}`;
   const stages = hasStages ? [`${steps.at(-1).stage + 1} stages`] : [];
-  refill("build", [[`odla-rs ${info.library}`, info.isa, threads, ...stages, ...off].join(" · ")]);
+  const onHost = steps.filter((step) => step.device === "cpu").length;
+  const device = info.device === "cpu" ? [] : [info.device, info.precision, `${onHost} of the steps on the CPU`];
+  refill("build", [[`odla-rs ${info.library}`, ...device, info.isa, threads, ...stages, ...off].join(" · ")]);
   const figures = [
     ["Steps", `${steps.length}`],
     ["Time in steps", showTime(totalTime)],
@@ -68,6 +70,7 @@ function drawDetails(step) {
   const facts = pairs([
     ["Step", `${step.index}${step.within === null ? "" : `, inside step ${step.within}`}`],
     ["Kernel", step.kernel],
+    ["Device", info.device !== "cpu" && step.device],
     ["Blocks", Object.entries(step.blocks).map((entry) => entry.join(" ")).join(", ")],
     ["Time", seconds && `${showTime(seconds)} · ${showShare(seconds)}${calls > 1 ? ` · ${calls} calls` : ""}`],
     ["Speed", seconds && flops && `${((flops * calls) / seconds / 1e9).toFixed(1)} GFLOP/s`],
