@@ -252,6 +252,7 @@ static void build_options_reach_the_compiler(void) {
   odla::Hint hint = odla::Hint().kernel(odla::Kernel::Reference).after({"sum"});
   CHECK(result(shifted(1).compile(BuildOptions().hint("y", hint)), {1}) == Floats{2});
   INVALID(shifted(1).compile(BuildOptions().hint("a\"\\\né", hint)), R"(a\"\\\né)");
+  INVALID(shifted(1).compile(BuildOptions().device("tpu")), "found \"tpu\"");
 
   // The library knows every name, and warns of no key.
   OK(odla_SetLogger([](const char *file, int line, const char *, odla_log_level, const char *text) {
@@ -261,6 +262,7 @@ static void build_options_reach_the_compiler(void) {
     BuildOptions options;
     options.hint("y", odla::Hint().kernel(static_cast<odla::Kernel>(index)).core(0).stage(0));
     options.tuning(static_cast<odla::Tuning>(index % 3), "cache").graph_dumps_dir("dumps");
+    options.device("cpu").precision(static_cast<odla::Precision>(index % 4));
     shifted(1).configure(options.json());
   }
 }

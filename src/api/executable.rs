@@ -121,6 +121,11 @@ impl Executable {
         self.inner.model().program.options().threads
     }
 
+    /// What it was compiled for: `cpu`, or a GPU's `cuda:N` and its model.
+    pub fn device(&self) -> String {
+        self.inner.model().program.options().device_description()
+    }
+
     /// The compilation info, as JSON: the steps, the tensors, the edges and the sizes.
     ///
     /// Where sizes are open, the steps are those that were planned last.

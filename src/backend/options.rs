@@ -109,6 +109,11 @@ impl Options {
         self.device.iter().chain([&self.host])
     }
 
+    /// What users know the device by.
+    pub fn device_description(&self) -> String {
+        self.device.as_ref().map_or("cpu".into(), |device| device.description())
+    }
+
     /// The names of the backends.
     pub fn target_name(&self) -> String {
         self.backends().map(|backend| backend.name()).collect::<Vec<_>>().join(" and ")

@@ -23,7 +23,7 @@ pub fn info(
     json!({
         "version": 1,
         "library": env!("CARGO_PKG_VERSION"),
-        "device": options.device.as_ref().map_or("cpu".into(), |device| device.description()),
+        "device": options.device_description(),
         "precision": options.precision.name(),
         "isa": options.host.name(),
         "threads": options.threads,

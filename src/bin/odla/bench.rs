@@ -39,6 +39,7 @@ pub struct Args {
 /// All that was measured.
 pub struct Measurement {
     inputs: Vec<(String, TensorType)>,
+    device: String,
     threads: usize,
     load: Duration,
     compile: Duration,
@@ -63,8 +64,8 @@ pub fn measure(args: &Args) -> Result<Measurement> {
     let profile =
         args.profile.then(|| with_status("profiling", || args.repeat.profile(&mut context)));
     let (profile, arena_size) = (profile.transpose()?, context.arena_size());
-    let threads = context.executable().threads();
-    Ok(Measurement { inputs, threads, load, compile, first_run, runs, arena_size, profile })
+    let (device, threads) = (context.executable().device(), context.executable().threads());
+    Ok(Measurement { inputs, device, threads, load, compile, first_run, runs, arena_size, profile })
 }
 
 fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
@@ -98,6 +99,7 @@ impl fmt::Display for Measurement {
         let ([fastest, median, slow], count) = (self.spread().map(time), self.runs.len());
         let inputs = self.inputs.iter().map(|(name, ty)| ("input", format!("{name} {ty}")));
         let figures = [
+            ("device", self.device.clone()),
             ("kernels", cpu::instruction_set().into()),
             ("threads", self.threads.to_string()),
             ("arena", size(self.arena_size as u64)),
@@ -115,6 +117,7 @@ impl Report for Measurement {
         let [fastest, median, slow] = self.spread().map(|time| time.as_secs_f64());
         json!({
             "inputs": self.inputs.iter().map(|(name, ty)| port_json(name, ty)).collect::<Value>(),
+            "device": self.device,
             "isa": cpu::instruction_set(),
             "threads": self.threads,
             "arena_bytes": self.arena_size,

@@ -52,7 +52,8 @@ impl RepeatArgs {
     pub fn profile(&self, context: &mut Context) -> Result<Profile> {
         let mut recorder = Recorder::default();
         self.run(MAX_RUNS, || recorder.run(context))?;
-        Ok(recorder.finish(cpu::peak_flops() * context.executable().threads() as f64))
+        let (device, threads) = (context.executable().device(), context.executable().threads());
+        Ok(recorder.finish((device == "cpu").then(|| cpu::peak_flops() * threads as f64)))
     }
 }
 
@@ -115,7 +116,7 @@ impl Recorder {
     }
 
     /// The median cost of each step. `peak` is in floating-point operations a second.
-    fn finish(self, peak: f64) -> Profile {
+    fn finish(self, peak: Option<f64>) -> Profile {
         let median = |(label, mut costs): (Label, Vec<Cost>)| {
             costs.sort_unstable_by_key(|cost| cost.time);
             (label, costs[(costs.len() - 1) / 2])
@@ -138,7 +139,7 @@ pub struct Profile {
     /// The slowest comes first.
     kernels: Vec<(String, Cost)>,
     total: Cost,
-    peak: f64,
+    peak: Option<f64>,
 }
 
 impl Profile {
@@ -153,7 +154,10 @@ impl Profile {
             time(cost.time),
             percent(cost.time.as_secs_f64(), self.total.time.as_secs_f64().max(f64::MIN_POSITIVE)),
             cost.speed().map(|speed| format!("{:.1}", speed / 1e9)).unwrap_or_default(),
-            cost.speed().map(|speed| percent(speed, self.peak)).unwrap_or_default(),
+            cost.speed()
+                .zip(self.peak)
+                .map(|(speed, peak)| percent(speed, peak))
+                .unwrap_or_default(),
             cost.calls.to_string(),
             kernel.into(),
             result.into(),
@@ -167,7 +171,7 @@ impl Profile {
             "calls": cost.calls,
             "flops": cost.flops,
             "gflops_per_second": cost.speed().map(|speed| speed / 1e9),
-            "share_of_peak": cost.speed().map(|speed| speed / self.peak),
+            "share_of_peak": cost.speed().zip(self.peak).map(|(speed, peak)| speed / peak),
         })
     }
 }
@@ -187,7 +191,8 @@ impl fmt::Display for Profile {
         let totals = kernels.chain([("all", self.total)]);
         let totals = totals.map(|(kernel, cost)| self.row(cost, [kernel, "", ""]));
         table(f, b">>>>><<<", heading("", "").into_iter().chain(totals))?;
-        writeln!(f, "\nThe peak for these threads is {:.1} GFLOP/s.", self.peak / 1e9)
+        let Some(peak) = self.peak else { return Ok(()) };
+        writeln!(f, "\nThe peak for these threads is {:.1} GFLOP/s.", peak / 1e9)
     }
 }
 
@@ -203,7 +208,7 @@ impl Report for Profile {
         });
         let kernels = self.kernels.iter().map(|(name, cost)| labelled(*cost, &[("kernel", name)]));
         json!({
-            "peak_gflops_per_second": self.peak / 1e9,
+            "peak_gflops_per_second": self.peak.map(|peak| peak / 1e9),
             "steps": steps.collect::<Value>(),
             "kernels": kernels.collect::<Value>(),
             "total": self.cost_json(self.total),
