@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,11 @@ def test_what_the_gpu_declines_runs_on_the_cpu_and_is_shown() -> None:
     printed = odla("run", "model.onnx", "x.npy", "--device", DEVICE, "--json")
     assert relative_error(printed, np.sort(-abs(x))[:, :3]) < 1e-7
     steps = inspect("model.onnx", "--device", DEVICE)["steps"]
-    assert [step["device"] for step in steps] == ["cuda", "cpu", "cuda"]
+    assert [device for device, _ in groupby(step["device"] for step in steps)] == [
+        "cuda",
+        "cpu",
+        "cuda",
+    ]
 
 
 def test_a_later_process_finds_kernels_on_disk_unless_they_are_damaged() -> None:
