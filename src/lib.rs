@@ -68,6 +68,7 @@ pub mod tensor;
 #[doc(hidden)]
 pub mod error;
 
+mod distinct;
 mod sys;
 
 /// Makes the manual's sample a test.

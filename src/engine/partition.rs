@@ -4,13 +4,13 @@
 //! on its own between two segments. A size that is computed from data ends its segment too, and the
 //! next is planned for its value.
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
 use crate::backend::{Backend, Options};
+use crate::distinct::distinct;
 use crate::graph::{Graph, Node, Sizing, Value};
 use crate::tensor::DType;
 
@@ -60,7 +60,7 @@ impl<'a> Open<'a> {
         let Self { mut group, own, .. } = mem::take(self);
         let read = group.nodes.iter().flat_map(|node| &node.inputs);
         let outer = read.filter(|&value| !own.contains(value) && !graph[*value].is_constant());
-        group.operands.extend(outer.collect::<BTreeSet<_>>());
+        group.operands.extend(distinct(outer.copied()));
         groups.extend((!group.nodes.is_empty()).then_some(group));
     }
 }

@@ -4,10 +4,11 @@
 //! of steps in the plan's order, so no choice of cuts can change a result, and all that it leaves for
 //! the next lies in the workspace. What a control-flow node runs is never divided.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::distinct::distinct;
 use crate::plan::Step;
 
 /// What a step costs, in floating-point operations. It is never 0.
@@ -27,10 +28,10 @@ pub struct StageSplit {
 impl StageSplit {
     /// Numbers the stages of `map` from 0 without gaps, joining neighbours if they exceed `most`.
     pub fn mapped(mut map: BTreeMap<Arc<str>, usize>, most: usize) -> Self {
-        let used: BTreeSet<usize> = map.values().copied().collect();
+        let used = distinct(map.values().copied());
         let count = used.len().clamp(1, most);
         for stage in map.values_mut() {
-            *stage = used.range(..*stage).count() * count / used.len();
+            *stage = used.partition_point(|own| own < stage) * count / used.len();
         }
         Self { count, map: Some(map) }
     }

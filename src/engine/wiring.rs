@@ -3,7 +3,6 @@
 //! A graph that is cut by its outputs has several parts, each a range of blocks. What a later part
 //! needs is the result of a block, so it lies in the workspace and outside the arena.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::partition::{Group, partition};
 use super::segment::Segment;
 use crate::backend::Options;
+use crate::distinct::distinct;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Node, Value, ValueType};
 use crate::tensor::Tensor;
@@ -104,11 +104,11 @@ impl Wiring {
         for (part, groups) in parts.into_iter().enumerate() {
             let (first, origins): (_, &mut FxHashMap<_, _>) = (wiring.blocks.len(), &mut origins);
             // The caller may change an input between two parts.
-            let mut kept: BTreeSet<_> = groups.iter().flat_map(|g| g.operands.clone()).collect();
+            let mut kept = distinct(groups.iter().flat_map(|g| g.operands.clone()));
             kept.retain(|x| {
                 last_readers[x] > part && matches!(origins.get(x), Some(Origin::Input(_)))
             });
-            for group in forwarding(Vec::from_iter(kept)).into_iter().chain(groups) {
+            for group in forwarding(kept).into_iter().chain(groups) {
                 wiring.push(graph, group, &leaving, origins)?;
             }
             for output in outputs_of(part) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::backend::Options;
+use crate::distinct::distinct;
 use crate::engine::{Allocation, PlanReport, StepReport};
 use crate::graph::{Graph, Port, ValueType};
 use crate::passes::FusedInto;
@@ -52,7 +53,7 @@ fn step(step: &StepReport, fused: &[&str], options: &Options) -> Value {
         "blocks": blocks.collect::<Value>(),
         "fused": fused,
         "stage": stage,
-        "cores": hints.filter_map(|hint| hint.core).collect::<BTreeSet<_>>(),
+        "cores": distinct(hints.filter_map(|hint| hint.core)),
         "within": within,
         "flops": flops(step),
         "result": planned.as_ref().map(|planned| planned.result.to_string()),

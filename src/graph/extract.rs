@@ -3,14 +3,15 @@
 //! Branches and loop bodies are built in line, in the graph around them, and then extracted. What
 //! stays behind is dead, and goes with all other dead code.
 
+use std::collections::BinaryHeap;
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, BinaryHeap};
 use std::ops::DerefMut;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::{Graph, Node, Value, Values};
+use crate::distinct::distinct;
 use crate::error::{Result, invalid};
 
 /// A moment in the building of a graph.
@@ -64,7 +65,7 @@ impl Graph {
         let nodes = self.needed_nodes(results, |value| mark.follows(value));
         let read = nodes.into_iter().flat_map(|node| &node.inputs).chain(results).copied();
         let captured = read.filter(|&value| mark.follows(value) && !self[value].is_constant());
-        captured.collect::<BTreeSet<_>>().into_iter().collect()
+        distinct(captured).into_iter().collect()
     }
 
     /// Adds this graph's outputs to `target`, which has `inputs` in place of this graph's.

@@ -204,7 +204,11 @@ impl Graph {
 
     /// Adds a node, or constants in its place if its results are few and already known.
     pub fn apply_many(&mut self, op: impl Into<Op>, inputs: &[Value]) -> Result<Values> {
-        let op = op.into();
+        self.add_node(op.into(), inputs)
+    }
+
+    /// The work of [`Graph::apply_many`], which is compiled once and not for each primitive.
+    fn add_node(&mut self, op: Op, inputs: &[Value]) -> Result<Values> {
         let facts: SmallVec<[&Fact; 4]> = inputs.iter().map(|&value| &self[value]).collect();
         let results = symbolic::deduce(&op, &facts)?;
         drop(facts);

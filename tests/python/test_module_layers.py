@@ -11,7 +11,7 @@ SOURCES = abi.ROOT / "src"
 # Each uses only those after it. The fronts do not use one another.
 FRONTS = ["api", "ffi"]
 LAYERS = ["odla", "serve", "session", "formats", "engine", "backend", "plan", "passes"]
-LAYERS += ["ops", "graph", "tensor", "error", "sys"]
+LAYERS += ["ops", "graph", "tensor", "error", "sys", "distinct"]
 MODULES = FRONTS + LAYERS
 
 

@@ -4,14 +4,13 @@
 //! tried on a ladder of targets, from the budget down. The ladder does not depend on the budget,
 //! which is why the smallest arena on it is exactly the smallest budget that can be met.
 
-use std::collections::BTreeSet;
-
 use super::checkpoints::sublinear;
 use super::eviction::{Spent, evict};
 use super::placement::{Layout, place};
 use super::replay::History;
 use super::swap::swap;
 use super::{Memory, Operation, Saving, Schedule};
+use crate::distinct::distinct;
 use crate::error::{Error, Result, error};
 
 /// Each target is lower than the one before by this fraction.
@@ -58,7 +57,7 @@ pub fn meet(schedule: Schedule, memory: &Memory) -> Result<(Schedule, Layout)> {
 /// The most bytes that one step needs by itself, below which no eviction can get.
 fn floor(schedule: &Schedule) -> usize {
     let needs = |step: &Operation| {
-        let rooms = BTreeSet::from_iter(step.touches()).into_iter();
+        let rooms = distinct(step.touches()).into_iter();
         rooms.map(|buffer| schedule.buffers[buffer].room()).sum::<usize>() + schedule.scratch(step)
     };
     schedule.steps.iter().map(needs).max().unwrap_or(0)

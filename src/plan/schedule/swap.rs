@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 
 use super::replay::{History, Replay};
 use super::{Operation, Schedule};
+use crate::distinct::distinct;
 use crate::graph::ValueType;
 use crate::plan::{Direction, Transfer};
 
@@ -57,7 +58,7 @@ impl Swapper<'_> {
     fn run(&mut self, time: usize, target: usize) -> Option<()> {
         let Replay { source, histories, .. } = self.replay;
         let (step, room) = (&source.steps[time], |buffer: usize| source.buffers[buffer].room());
-        let own: BTreeSet<_> = step.touches().filter(|&buffer| room(buffer) > 0).collect();
+        let own = distinct(step.touches().filter(|&buffer| room(buffer) > 0));
         for &buffer in &own {
             self.waiting.remove(&(time, buffer));
             self.used += if self.replay.has(buffer) { 0 } else { room(buffer) };

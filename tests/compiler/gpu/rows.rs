@@ -1,7 +1,8 @@
 //! Reductions, softmax and norms, on rows from one element to more than a block takes at once.
 
 use odla_rs::error::Result;
-use odla_rs::graph::primitive::{Normalize, Reduce, Reduction, Softmax, Unary};
+use odla_rs::graph::primitive::{MatMul, Normalize, Reduce, Reduction, Softmax, Unary};
+use odla_rs::tensor::Tensor;
 
 use super::{Case, assert_each_close, both, spoilt};
 
@@ -40,5 +41,21 @@ fn a_norm_takes_values_whose_squares_overflow() -> Result<()> {
         let [found, expected] = both(&graph, &inputs);
         assert_each_close(&found, &expected, 1e-4);
     }
+    Ok(())
+}
+
+#[test]
+fn a_dense_block_copies_each_concatenation_once() -> Result<()> {
+    let mut case = Case::new(7);
+    let mut features = vec![case.input(&[5, 8], &[0])?];
+    for layer in 1..=8 {
+        let (all, weights) = (case.b.concat(&features, 1)?, case.constant(&[8 * layer, 8]));
+        let product = case.b.apply(MatMul { transposed: false }, &[all, weights])?;
+        let factor = case.b.constant(Tensor::from_slice(&[], &[0.1_f32])?);
+        features.push(case.b.mul(product, factor)?);
+    }
+    let all = case.b.concat(&features, 1)?;
+    let steps = case.check(all);
+    assert!(steps.len() <= 3 * 8 + 1, "{steps:?}");
     Ok(())
 }

@@ -12,7 +12,8 @@
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS) run(const Args a)
+// Without the 1, ptxas spills a few registers so that another block fits a multiprocessor.
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 1) run(const Args a)
 
 typedef signed char i8;
 typedef short i16;

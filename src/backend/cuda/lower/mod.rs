@@ -20,6 +20,7 @@ mod support;
 mod tile;
 mod window;
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use lazy::Lazy;
@@ -50,6 +51,8 @@ struct Lowering<'a> {
     /// For each value, the nodes that read it, and a `None` for each output that it is.
     readers: Vec<Vec<Option<&'a Node>>>,
     values: Vec<Option<Lazy>>,
+    /// The concatenations so far, by their operands and their axis.
+    joined: HashMap<(&'a [Value], usize), Lazy>,
     wanted: Vec<Wanted>,
 }
 
@@ -99,10 +102,10 @@ fn check_size(shape: &[usize]) -> Result<()> {
 
 impl<'a> Lowering<'a> {
     fn new(cuda: &'a Cuda, graph: &'a Graph, open: &'a OpenAxes, options: &'a Options) -> Self {
-        let (builder, position, wanted) = Default::default();
+        let (builder, position, joined, wanted) = Default::default();
         let (readers, values) =
             (vec![Vec::new(); graph.value_count()], vec![None; graph.value_count()]);
-        Self { cuda, graph, open, options, builder, position, readers, values, wanted }
+        Self { cuda, graph, open, options, builder, position, readers, values, joined, wanted }
     }
 
     fn finish(self) -> Result<Plan> {

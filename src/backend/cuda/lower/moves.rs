@@ -9,7 +9,7 @@ use crate::graph::{Node, Op};
 use crate::plan::View;
 use crate::tensor::{DType, Shape, Tensor};
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
     /// A reshape, transposition, broadcast or slice.
     pub(super) fn rearrange(&mut self, node: &Node) -> Result<Lazy> {
         let (x, shape) = (self.take(node.inputs[0])?, self.result_shape(node)?);
@@ -43,9 +43,14 @@ impl Lowering<'_> {
         self.write(x, &whole.transpose(&by.inverse())).map(|()| Lazy::of(&whole, dtype))
     }
 
-    /// Has each part written to its place.
-    pub(super) fn concat(&mut self, node: &Node, axis: usize) -> Result<Lazy> {
-        let parts = node.inputs.iter().map(|&part| self.take(part)).collect::<Result<Vec<_>>>()?;
+    /// Has each part written to its place. If an earlier concatenation has all but the last, as in
+    /// a dense block, one kernel copies that.
+    pub(super) fn concat(&mut self, node: &'a Node, axis: usize) -> Result<Lazy> {
+        let last = node.inputs.len() - 1;
+        let earlier = self.joined.get(&(&node.inputs[..last], axis)).cloned();
+        let others = &node.inputs[if earlier.is_some() { last } else { 0 }..];
+        let parts = earlier.map(Ok).into_iter().chain(others.iter().map(|&part| self.take(part)));
+        let parts = parts.collect::<Result<Vec<_>>>()?;
         let (dtype, is_output) = (
             parts[0].expr.dtype,
             self.readers[node.outputs[0].index()].iter().any(Option::is_none),
@@ -57,6 +62,7 @@ impl Lowering<'_> {
         let whole = self.builder.allocate(narrow.unwrap_or(dtype), &self.result_shape(node)?);
         let places = Vec::from_iter(whole.split(axis, parts.iter().map(|part| part.shape[axis])));
         parts.into_iter().zip(&places).try_for_each(|(part, place)| self.write(part, place))?;
+        self.joined.insert((&node.inputs, axis), Lazy::of(&whole, dtype));
         Ok(Lazy::of(&whole, dtype))
     }
 

@@ -3,12 +3,13 @@
 //! A node whose operator can shape_query its result types is deferred alone. Any other takes all that
 //! depends on it along, up to the outputs of its graph, whose types the file declares.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Form, Importer, Item};
+use crate::distinct::distinct;
 use crate::error::{Error, Result, ensure, error};
 use crate::formats::onnx::model::{Name, Node, Port};
 use crate::graph::primitive::Recipe;
@@ -136,7 +137,7 @@ impl Importer<'_> {
         };
         let types = ports.iter().map(declared).collect::<Result<_>>()?;
         let read = nodes.iter().flat_map(|node| node.reads()).filter(|name| !names.contains(name));
-        let read = read.collect::<BTreeSet<_>>().into_iter();
+        let read = distinct(read).into_iter();
         let captured: Vec<(Name, Item)> =
             read.map(|name| (name, self.item(name).clone())).collect();
         let operands: Values =

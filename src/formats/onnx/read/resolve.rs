@@ -1,11 +1,12 @@
 //! Turns messages into a model: gives every value one name, and inlines functions.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::narrow::Narrow;
 use super::operators::{Callee, Functions};
 use super::{Source, order, tensors};
+use crate::distinct::distinct;
 use crate::error::{Result, ensure, error, invalid};
 use crate::formats::onnx::growth::Growth;
 use crate::formats::onnx::model::{Attribute, Body, Name, Node, Port};
@@ -134,12 +135,11 @@ impl<'a> Resolver<'a> {
         let outputs = outputs.collect::<Result<Vec<_>>>().map_err(|e| e.within("graph outputs"))?;
         self.check_widened(&nodes, &outputs)?;
         let read = nodes.iter().flat_map(|node| node.reads()).chain(outputs.iter().map(|o| o.name));
-        let captures: BTreeSet<Name> = read.filter(|&name| name <= before).collect();
+        let captures = distinct(read.filter(|&name| name <= before));
         let results =
             scope.names.iter().filter(|&(_, &name)| outer.depth == 0 && name > last_input);
         let mut labels: Vec<_> = results.map(|(&label, &name)| (name, label.into())).collect();
         labels.sort_unstable();
-        let captures = captures.into_iter().collect();
         Ok(Body { inputs, constants, nodes, outputs, captures, labels })
     }
 
