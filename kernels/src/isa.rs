@@ -5,6 +5,7 @@ use std::fmt;
 use fearless_simd::Level;
 
 use crate::simd::*;
+use crate::units::Unit;
 
 /// The set that every CPU of the target architecture has.
 #[cfg(target_arch = "x86_64")]
@@ -13,7 +14,7 @@ type Portable = fearless_simd::x86::Sse2;
 type Portable = fearless_simd::Fallback;
 
 /// Every set's name, slowest first.
-const NAMES: [&str; 4] = ["portable", "neon", "avx2", "avx512"];
+const NAMES: [&str; 5] = ["portable", "neon", "avx2", "avx512", "amx"];
 
 /// The proof that this CPU has an instruction set.
 #[derive(Clone, Copy)]
@@ -27,9 +28,18 @@ pub(crate) enum Token {
     Avx512(Avx512),
 }
 
+/// What a set has besides its vectors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extension {
+    #[cfg(target_arch = "x86_64")]
+    Amx,
+    /// A unit that runs as a software model.
+    Model(Unit),
+}
+
 /// An instruction set that this CPU can run.
 #[derive(Clone, Copy)]
-pub struct Isa(pub(crate) Token);
+pub struct Isa(pub(crate) Token, pub(crate) Option<Extension>);
 
 /// Evaluates `dispatch!(isa, simd => body)` with `simd` bound to the set's [`Simd`] token.
 ///
@@ -68,25 +78,47 @@ impl Isa {
         Self::detect().collect()
     }
 
+    /// The portable set with a software model of each kind of matrix unit. They are slow, and let
+    /// any CPU test the code that drives those units.
+    pub fn models() -> [Self; 3] {
+        [Unit::Dot, Unit::Mmla, Unit::Amx]
+            .map(|unit| Self(Self::portable().0, Some(Extension::Model(unit))))
+    }
+
     /// The fastest set of this CPU that is not above the named one, in the order `portable`,
-    /// `neon`, `avx2`, `avx512`. Any other name gives `None`.
+    /// `neon`, `avx2`, `avx512`, `amx`, or the model of that name. Any other name gives `None`.
     pub fn at_most(name: &str) -> Option<Self> {
         let rank = |name: &str| NAMES.iter().position(|&known| known == name);
-        let limit = rank(name)?;
+        let Some(limit) = rank(name) else {
+            return Self::models().into_iter().find(|model| model.name() == name);
+        };
         Self::detect().filter(|isa| rank(isa.name()) <= Some(limit)).last()
     }
 
     /// The name that [`Isa::at_most`] knows this set by.
     pub fn name(self) -> &'static str {
-        match self.0 {
-            Token::Portable(_) => "portable",
+        match (self.0, self.1) {
+            (_, Some(Extension::Model(Unit::Amx))) => "amx-model",
+            (_, Some(Extension::Model(Unit::Mmla))) => "mmla-model",
+            (_, Some(Extension::Model(_))) => "dot-model",
+            (Token::Portable(_), _) => "portable",
             #[cfg(target_arch = "aarch64")]
-            Token::Neon(_) => "neon",
+            (Token::Neon(_), _) => "neon",
             #[cfg(target_arch = "x86_64")]
-            Token::Avx2(_) => "avx2",
+            (Token::Avx2(_), _) => "avx2",
             #[cfg(target_arch = "x86_64")]
-            Token::Avx512(_) => "avx512",
+            (Token::Avx512(_), None) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            (Token::Avx512(_), Some(Extension::Amx)) => "amx",
         }
+    }
+
+    pub(crate) fn is_model(self) -> bool {
+        matches!(self.1, Some(Extension::Model(_)))
+    }
+
+    pub(crate) fn without_amx(self) -> Self {
+        Self(self.0, self.1.filter(|_| self.is_model()))
     }
 
     /// How many `f32` values one vector holds.
@@ -104,7 +136,7 @@ impl Isa {
         let token = Level::baseline().as_sse2().expect("SSE2 is part of x86-64");
         #[cfg(not(target_arch = "x86_64"))]
         let token = Portable::new();
-        Self(Token::Portable(token))
+        Self(Token::Portable(token), None)
     }
 
     fn detect() -> impl Iterator<Item = Self> {
@@ -114,13 +146,18 @@ impl Isa {
         let tokens = [Level::new().as_neon().map(Token::Neon)];
         #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
         let tokens: [Option<Token>; 0] = [];
-        std::iter::once(Self::portable()).chain(tokens.into_iter().flatten().map(Self))
+        let sets = tokens.map(|token| token.map(|token| Self(token, None))).into_iter();
+        #[cfg(target_arch = "x86_64")]
+        let sets = sets.chain([tokens[1]
+            .filter(|_| crate::units::has_amx())
+            .map(|token| Self(token, Some(Extension::Amx)))]);
+        std::iter::once(Self::portable()).chain(sets.flatten())
     }
 }
 
 impl PartialEq for Isa {
     fn eq(&self, other: &Self) -> bool {
-        std::mem::discriminant(&self.0) == std::mem::discriminant(&other.0)
+        std::mem::discriminant(&self.0) == std::mem::discriminant(&other.0) && self.1 == other.1
     }
 }
 
@@ -138,10 +175,10 @@ mod tests {
 
     #[test]
     fn a_name_caps_the_choice() {
-        for isa in Isa::available() {
+        for isa in Isa::available().into_iter().chain(Isa::models()) {
             assert_eq!(Isa::at_most(isa.name()), Some(isa));
         }
-        assert_eq!(Isa::at_most("avx512"), Some(Isa::best()));
+        assert_eq!(Isa::at_most("amx"), Some(Isa::best()));
         assert_eq!(Isa::at_most("portable").map(Isa::lanes), Some(4));
         assert_eq!(Isa::at_most("mmx"), None);
     }

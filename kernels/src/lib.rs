@@ -30,6 +30,7 @@ mod recurrent;
 mod reduce;
 mod simd;
 mod softmax;
+mod units;
 mod vector;
 
 pub use activation::Activation;
@@ -40,7 +41,10 @@ pub use conv::{
 };
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
-pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Sums};
+pub use integer::{
+    Grid, IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Residual, Sums,
+    Target,
+};
 pub use isa::Isa;
 pub use map::{Binary, ByteMap, Map, MapStep, Operand, Unary};
 pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedMatrix, Precision};

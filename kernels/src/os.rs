@@ -1,4 +1,5 @@
-//! All that is particular to the operating system: forks, signals, pages and the size of a cache.
+//! All that is particular to the operating system: forks, signals, pages, tiles and the size of a
+//! cache.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -101,4 +102,25 @@ pub(crate) fn second_level_cache() -> Option<usize> {
     };
     let index = (0..4).find(|&index| read(index, "level").is_some_and(|level| level == "2\n"))?;
     read(index, "size")?.strip_suffix("K\n")?.parse().ok()
+}
+
+/// Whether this process may use AMX, which the first call asks for.
+///
+/// Linux refuses if a thread has a signal stack too small for the tiles, and afterwards refuses such
+/// stacks. So this is asked only for weights that need the tiles.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn may_use_tiles() -> bool {
+    const ARCH_REQ_XCOMP_PERM: libc::c_long = 0x1023;
+    const XFEATURE_XTILEDATA: libc::c_long = 18;
+    const UNKNOWN: usize = 2;
+    static IS_ALLOWED: AtomicUsize = AtomicUsize::new(UNKNOWN);
+    // Of threads that race, all take the first one's answer. A lock could hang a forked child.
+    if IS_ALLOWED.load(Ordering::Acquire) == UNKNOWN {
+        // SAFETY: the call only grants a permission.
+        let status =
+            unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA) };
+        let answer = usize::from(status == 0);
+        _ = IS_ALLOWED.compare_exchange(UNKNOWN, answer, Ordering::AcqRel, Ordering::Acquire);
+    }
+    IS_ALLOWED.load(Ordering::Acquire) == 1
 }

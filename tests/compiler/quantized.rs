@@ -204,3 +204,65 @@ fn quantising_is_one_pass_with_or_without_dequantising() -> Result<()> {
     }
     Ok(())
 }
+
+impl Case {
+    /// A round trip with a step that is a power of two, so that floats make no error.
+    fn snapped(&mut self, x: Value, step: f64, zero: i128, dtype: DType) -> Result<Value> {
+        let (scale, zero) = (self.b.scalar(DType::F32, step)?, self.b.scalar(dtype, Scalar::Int(zero))?);
+        let how = Quantization { scale, zero_point: Some(zero), axis: 0, block: 0 };
+        let bytes = self.b.quantize(&how, x, dtype)?;
+        self.b.dequantize(&how, bytes, DType::F32)
+    }
+
+    fn pointwise(&mut self, x: Value, stride: usize) -> Result<Value> {
+        let weights = self.b.constant(self.dice.tensor(&[70, 70, 1, 1], 0.25));
+        let weights = self.snapped(weights, 1.0 / 256.0, 0, DType::I8)?;
+        let window = Window { strides: Shape::from_elem(stride, 2), ..Window::dense(2) };
+        self.b.conv(Conv { window, groups: 1 }, Layout::ChannelsFirst, [x, weights], None)
+    }
+
+    /// A layer, plus `shortcut`, and a ReLU.
+    fn block(&mut self, [x, shortcut]: [Value; 2], stride: usize) -> Result<Value> {
+        let y = self.pointwise(x, stride)?;
+        let y = self.snapped(y, 1.0 / 16.0, -9, DType::I8)?;
+        let y = self.b.add(shortcut, y)?;
+        let y = self.b.apply(Unary::RELU, &[y])?;
+        self.snapped(y, 1.0 / 8.0, 0, DType::U8)
+    }
+}
+
+#[test]
+fn values_stay_bytes_between_layers_and_through_residuals() -> Result<()> {
+    let mut case = Case::new(1);
+    let x = case.dice.tensor(&[2, 70, 6, 5], 3.0);
+    let x = case.input(x)?;
+    let x = case.snapped(x, 1.0 / 32.0, 120, DType::U8)?;
+    let x = case.block([x, x], 1)?;
+    let x = case.block([x, x], 1)?;
+    let shortcut = case.pointwise(x, 2)?;
+    let shortcut = case.snapped(shortcut, 1.0 / 4.0, 100, DType::U8)?;
+    let y = case.block([x, shortcut], 2)?;
+    let steps = case.steps(y);
+    let expected = [
+        "quantize+int8 matmul+scale+residual+requantize to bytes",
+        "int8 matmul+scale+residual+requantize to bytes",
+        "int8 matmul+scale+requantize to bytes",
+        "int8 matmul+scale+residual+requantize",
+    ];
+    assert_eq!(Vec::from_iter(steps.iter().filter(|step| *step != "map")), expected);
+    Ok(())
+}
+
+#[test]
+fn bytes_become_floats_again_for_a_sum_that_joins_no_product() -> Result<()> {
+    let mut case = Case::new(2);
+    let x = case.dice.tensor(&[1, 70, 3, 3], 3.0);
+    let x = case.input(x)?;
+    let x = case.snapped(x, 1.0 / 32.0, 120, DType::U8)?;
+    let y = case.pointwise(x, 1)?;
+    let y = case.snapped(y, 1.0 / 16.0, 77, DType::U8)?;
+    let twice = case.b.add(y, y)?;
+    let twice = case.snapped(twice, 1.0 / 4.0, 3, DType::I8)?;
+    assert!(case.steps(twice).contains(&"dequantize".into()));
+    Ok(())
+}

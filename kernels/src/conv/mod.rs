@@ -61,6 +61,23 @@ impl Algorithm {
         }
     }
 
+    /// Like [`Self::usual`], where only a direct one can use the unit for a precision.
+    pub fn at_precision(
+        isa: Isa,
+        filter: &Filter,
+        expected: Option<&Convolution>,
+        precision: Precision,
+    ) -> Self {
+        // Winograd's algorithm gains a little over 2, and much less on a small image.
+        let is_small = expected.is_some_and(|images| {
+            images.batch.saturating_mul(images.size[0]).saturating_mul(images.size[1]) < 100
+        });
+        match Self::usual(isa, filter, expected) {
+            Self::Winograd if isa.gain(precision) > if is_small { 1 } else { 2 } => Self::Direct,
+            usual => usual,
+        }
+    }
+
     /// Whether it can compute convolutions with `filter`.
     pub fn suits(self, isa: Isa, filter: &Filter) -> bool {
         match self {
@@ -168,7 +185,17 @@ impl PackedFilter {
     /// Rounds the weights to `precision`, if the algorithm is `direct` and none would overflow.
     /// They can then no longer be an [`Expansion`].
     pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
-        if self.algorithm == Algorithm::Direct { self.values.narrow(precision) } else { Ok(()) }
+        match self.algorithm {
+            Algorithm::Direct => {
+                self.values.narrow(direct::layout(self.isa, &self.filter), precision)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The precision that its products run at, if they use a unit for bfloat16.
+    pub fn arithmetic(&self) -> Option<Precision> {
+        self.values.arithmetic()
     }
 
     /// How the weights are held.
@@ -216,7 +243,11 @@ impl Convolution {
 
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, filter: &PackedFilter, threads: usize) -> usize {
-        filter.algorithm.scratch_len(filter.isa, &Geometry::new(&filter.filter, self), threads)
+        let geometry = &Geometry::new(&filter.filter, self);
+        match &filter.values {
+            Stored::Bfloats(words) => words.scratch_len(geometry.pixels(), self.blocks, threads),
+            _ => filter.algorithm.scratch_len(filter.isa, geometry, threads),
+        }
     }
 
     /// Computes `out = epilogue(input * filter)`.
@@ -237,11 +268,17 @@ impl Convolution {
         // SAFETY: the lengths were checked above, and the weights were packed for the algorithm.
         // Only those of a direct one are ever narrowed.
         unsafe {
-            if let Stored::Floats(weights) = values {
-                algorithm.run(exec, isa, geometry, [input, weights], epilogue, out);
-            } else {
-                let matrix = |start| values.operand(start);
-                direct::run(exec, isa, geometry, (input, matrix), epilogue, out);
+            match values {
+                Stored::Floats(weights) => {
+                    algorithm.run(exec, isa, geometry, [input, weights], epilogue, out)
+                }
+                Stored::Halves { .. } => {
+                    let matrix = |start| values.operand(start);
+                    direct::run(exec, isa, geometry, (input, matrix), epilogue, out);
+                }
+                Stored::Bfloats(words) => {
+                    direct::run_words(exec, isa, geometry, (input, words), epilogue, out)
+                }
             }
         }
     }

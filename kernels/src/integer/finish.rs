@@ -2,25 +2,48 @@
 
 use std::ops::Range;
 
-use super::{PackedBytes, STRIP};
+use super::{PackedBytes, Terms};
+use crate::exec::LINE;
+use crate::isa::dispatch;
+use crate::raw::prefetch;
 use crate::simd::*;
-use crate::vector::{for_spans, inlined, load, store};
-use crate::{Activation, Epilogue, Isa, math};
+use crate::units::STRIP;
+use crate::vector::{for_spans, inlined, load};
+use crate::{Disjoint, Epilogue, Isa};
 
-/// What the rows of a strip share, with an entry for each column.
-pub(super) struct Finish {
-    isa: Isa,
-    /// The zero point of the first row, which is usually that of all.
-    zero_point: i32,
-    /// What to subtract from the sums of a row with that zero point.
+/// How many rows ahead the output is fetched.
+pub(super) const ROWS_AHEAD: usize = 8;
+
+/// Some rows of a strip, and what they share, with an entry for each column.
+pub(super) struct Finish<'a> {
+    pub isa: Isa,
+    /// The index in the output of the first sum.
+    start: usize,
+    /// The columns of the output.
+    pub stride: usize,
+    /// Those of the strip.
+    pub len: usize,
+    sums: &'a [[i32; STRIP]],
+    terms: &'a [Terms],
+    /// What to subtract from the sums of a row with the first row's zero point, as most have.
     offsets: [i32; STRIP],
     /// The sums of the weights.
     totals: [i32; STRIP],
     /// The zero points of the weights, unless all are 0.
     zero_points: Option<[i32; STRIP]>,
-    /// The scales and the bias, unless the sums stay integers.
-    scaling: Option<[[f32; STRIP]; 2]>,
-    activation: Activation,
+    /// Whether the sums become floats.
+    is_scaled: bool,
+    scales: [f32; STRIP],
+    bias: [f32; STRIP],
+}
+
+/// One row of a strip.
+#[derive(Clone, Copy)]
+pub(super) struct Row<'a> {
+    /// The index in the output of its first sum.
+    pub start: usize,
+    sums: &'a [i32; STRIP],
+    terms: Terms,
 }
 
 /// `values`, then zeros.
@@ -30,115 +53,95 @@ fn padded<T: Copy + Default>(values: &[T]) -> [T; STRIP] {
     all
 }
 
-impl Finish {
+impl<'a> Finish<'a> {
     pub fn new(
         weights: &PackedBytes,
-        columns: Range<usize>,
-        zero_point: i32,
+        (row, columns): (usize, Range<usize>),
+        (sums, terms): (&'a [[i32; STRIP]], &'a [Terms]),
         scales: Option<&[f32]>,
-        Epilogue { bias, activation, .. }: Epilogue,
+        bias: Option<&[f32]>,
     ) -> Self {
         let [totals, mut offsets, zero_points] =
             [&weights.sums, &weights.surplus, &weights.zero_points]
                 .map(|terms| padded(&terms[columns.clone()]));
         for (offset, total) in offsets.iter_mut().zip(totals) {
-            *offset = total.wrapping_mul(zero_point).wrapping_add(*offset);
+            *offset = total.wrapping_mul(terms[0][0]).wrapping_add(*offset);
         }
         let spread = |values: &[f32]| match values {
             &[only] => [only; STRIP],
             _ => padded(&values[columns.clone()]),
         };
-        // Adding -0 changes nothing, not even a zero.
-        let scaling = scales.map(|scales| [scales, bias.unwrap_or(&[-0.0])].map(spread));
-        let zero_points = (zero_points != [0; STRIP]).then_some(zero_points);
-        Self { isa: weights.isa, zero_point, offsets, totals, zero_points, scaling, activation }
-    }
-
-    /// Fills `out`, the strip's part of one row.
-    #[inline(always)]
-    pub fn row<S: Simd>(
-        &self,
-        simd: S,
-        sums: &[i32; STRIP],
-        terms: [i32; 3],
-        residual: Option<&[f32]>,
-        out: &mut [f32],
-    ) {
-        let may_activate = residual.is_none();
-        let activation = match out.first_chunk_mut() {
-            Some(whole) => self.scale(simd, sums, terms, may_activate, whole),
-            None => {
-                let mut whole = [0.0; STRIP];
-                let activation = self.scale(simd, sums, terms, may_activate, &mut whole);
-                out.copy_from_slice(&whole[..out.len()]);
-                activation
-            }
-        };
-        if let Some(residual) = residual {
-            for_spans!(simd, span in 0..out.len() => span.store(span.load(out) + span.load(residual), out));
-        }
-        activation.apply(self.isa, out);
-    }
-
-    /// Corrects and scales the sums, and adds the bias. Gives the activation that is still to come.
-    #[inline(always)]
-    fn scale<S: Simd>(
-        &self,
-        simd: S,
-        sums: &[i32; STRIP],
-        terms: [i32; 3],
-        may_activate: bool,
-        out: &mut [f32; STRIP],
-    ) -> Activation {
-        let Some([scales, bias]) = &self.scaling else {
-            self.correct(simd, sums, terms, out, inlined!(|sum: S::i32s, _| sum.reinterpret()));
-            return Activation::None;
-        };
-        let scaled = inlined!(|sum: S::i32s, at| {
-            sum.to_float() * load(simd, scales, at) + load(simd, bias, at)
-        });
-        match self.activation {
-            // The scaling has rounded already, so a reciprocal is as good as a division.
-            Activation::Snap { step, low, high } if may_activate && step.recip().is_normal() => {
-                let per_step = step.recip();
-                let snapped = inlined!(|sum, at| {
-                    let real: S::f32s = scaled(sum, at);
-                    math::snap(simd, real * per_step, [low, high], step)
-                });
-                self.correct(simd, sums, terms, out, snapped);
-                Activation::None
-            }
-            later => {
-                self.correct(simd, sums, terms, out, scaled);
-                later
-            }
+        Self {
+            isa: weights.layout.isa,
+            start: row * weights.n() + columns.start,
+            stride: weights.n(),
+            len: columns.len(),
+            sums,
+            terms,
+            offsets,
+            totals,
+            zero_points: weights.has_zero_points.then_some(zero_points),
+            is_scaled: scales.is_some(),
+            scales: spread(scales.unwrap_or(&[1.0])),
+            // Adding -0 changes nothing, not even a zero.
+            bias: spread(bias.unwrap_or(&[-0.0])),
         }
     }
 
-    /// Stores `result(exact sums, their position)` for each vector of the strip.
     #[inline(always)]
-    fn correct<S: Simd>(
-        &self,
-        simd: S,
-        sums: &[i32; STRIP],
-        [zero_point, row_sum, row_surplus]: [i32; 3],
-        out: &mut [f32; STRIP],
-        result: impl Fn(S::i32s, usize) -> S::f32s,
-    ) {
-        let words = inlined!(|values: &[i32; STRIP], at: usize| {
+    pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
+        let rows = self.sums.iter().zip(self.terms).enumerate();
+        rows.map(|(row, (sums, &terms))| Row { start: self.start + row * self.stride, sums, terms })
+    }
+
+    /// The exact sums of a row, from column `at` of the strip on.
+    #[inline(always)]
+    fn exact<S: Simd>(&self, simd: S, row: Row, at: usize) -> S::i32s {
+        let words = inlined!(|values: &[i32; STRIP]| {
             S::i32s::from_slice(simd, &values[at..][..S::i32s::LEN])
         });
-        let shift = zero_point - self.zero_point;
-        for vector in 0..STRIP / S::i32s::LEN {
-            let at = vector * S::i32s::LEN;
-            let mut sum = words(sums, at) - words(&self.offsets, at) - row_surplus;
-            if shift != 0 {
-                sum -= words(&self.totals, at) * shift;
-            }
-            if let Some(zero_points) = &self.zero_points {
-                sum -= words(zero_points, at) * row_sum;
-            }
-            store(simd, result(sum, at), out, at);
+        let ([zero_point, row_sum, surplus], first) = (row.terms, self.terms[0][0]);
+        let mut sum = words(row.sums) - words(&self.offsets) - surplus;
+        if zero_point != first {
+            sum -= words(&self.totals) * (zero_point - first);
         }
+        if let Some(zero_points) = &self.zero_points {
+            sum -= words(zero_points) * row_sum;
+        }
+        sum
+    }
+
+    /// The same, scaled and with the bias.
+    #[inline(always)]
+    pub fn scaled<S: Simd>(&self, simd: S, row: Row, at: usize) -> S::f32s {
+        self.exact(simd, row, at).to_float() * load(simd, &self.scales, at) + load(simd, &self.bias, at)
+    }
+
+    /// Stores the results, after the residual and the activation of `epilogue`.
+    ///
+    /// # Safety
+    /// Nothing else uses this part of the output.
+    pub unsafe fn store(&self, epilogue: Epilogue, out: Disjoint<f32>) {
+        let ending = epilogue.ending();
+        dispatch!(self.isa, simd => for row in self.rows() {
+            let part = row.start..row.start + self.len;
+            let residual = epilogue.residual.map(|residual| &residual[part.clone()]);
+            // SAFETY: the caller's contract.
+            let out = unsafe { out.slice(part) };
+            for line in (0..STRIP).step_by(LINE) {
+                prefetch(out.as_ptr().wrapping_add(ROWS_AHEAD * self.stride + line));
+            }
+            for_spans!(simd, span in 0..self.len => {
+                let result = match residual {
+                    _ if !self.is_scaled => self.exact(simd, row, span.at).reinterpret(),
+                    Some(residual) => self.scaled(simd, row, span.at) + span.load(residual),
+                    None => self.scaled(simd, row, span.at),
+                };
+                span.store(ending.clamped(simd, result), out);
+            });
+        });
+        let size = [self.sums.len(), self.len];
+        // SAFETY: the caller's contract.
+        unsafe { epilogue.activate(self.isa, out, self.start, size, self.stride) };
     }
 }

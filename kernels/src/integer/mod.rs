@@ -4,36 +4,34 @@
 //! `sum (a - p)(w - q) = sum a w - p sum w - q sum (a - p)`. Sums wrap, so a result that fits 32
 //! bits is right whatever happens on the way.
 
-mod dot;
 mod finish;
 mod left;
 mod packed;
-mod tile;
+mod requantize;
 
-use crate::exec::LINE;
+use std::ops::Range;
+
 use crate::isa::dispatch;
-use crate::matmul::grid::{Block, CROSSING_COST, Work};
-use crate::raw::prefetch;
 use crate::simd::*;
-use crate::{Disjoint, Epilogue, Exec, Isa, cache};
+use crate::units::{Blocking, Element, Rows, STRIP, Unit};
+use crate::{Blocks, Disjoint, Epilogue, Exec, Isa};
 use finish::Finish;
 pub use left::{Left, Quantizing};
 pub use packed::PackedBytes;
-use tile::Panel;
+pub use requantize::{Grid, Requantizing, Residual, Target};
 
 /// Steps along the depth in one word.
 const GROUP: usize = 4;
-/// Vectors across a panel.
-const VECTORS: usize = 2;
-/// Columns whose sums are finished together.
-const STRIP: usize = 64;
-/// How many rows ahead the output is fetched, while a strip is finished.
-const ROWS_AHEAD: usize = 8;
+
+/// A row's zero point, its sum less that zero point, and its surplus.
+type Terms = [i32; 3];
 
 impl Isa {
     /// Whether it has instructions that sum products of bytes, several times as fast as floats.
     pub fn multiplies_bytes(self) -> bool {
-        dot::Method::of(self) != dot::Method::Pairs
+        // Asking for the tiles can wait until there are weights for them.
+        let unit = self.without_amx().unit(Element::Byte);
+        matches!(unit, Some(Unit::Dot | Unit::Mmla | Unit::Amx))
     }
 }
 
@@ -69,6 +67,8 @@ pub enum Sums<'a> {
         /// The output.
         out: &'a mut [f32],
     },
+    /// To the grid of the next layer.
+    Requantized(Requantizing<'a>, Target<'a>),
 }
 
 /// Multiplies a dense `m` by `k` matrix of bytes by [`PackedBytes`], into a dense output.
@@ -81,113 +81,116 @@ pub struct IntegerMatmul {
 impl IntegerMatmul {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &PackedBytes, threads: usize) -> usize {
-        Exec::slots_len(self.parts(weights).iter().sum(), threads)
+        Exec::slots_len(self.blocking(weights).task_scratch_len(self.own_len(weights)), threads)
     }
 
     /// Multiplies `left` by `weights`, each less its zero points.
     pub fn run(&self, exec: &mut Exec, left: Left, weights: &PackedBytes, sums: Sums) {
-        let (m, n) = (self.m, weights.n());
+        let (m, n, isa) = (self.m, weights.n(), weights.layout.isa);
         left.check(m, weights.k());
+        let terms_len = 3 * self.blocking(weights).max_rows();
+        let prepare = |rows: &mut Rows, words: &mut [i32], stride: usize| {
+            let (terms, room) = rows.own.split_at_mut(terms_len);
+            let (terms, room) = (terms.as_chunks_mut().0, bytemuck::cast_slice_mut(room));
+            dispatch!(isa, simd => for (at, words) in words.chunks_mut(stride).enumerate() {
+                let row = left.row(simd, rows.range.start + at, weights.k(), room);
+                terms[at] = prepare_row(simd, weights, row, words);
+            });
+        };
+        let mut run = |scales: Option<&[f32]>, bias, finish: &(dyn Fn(Finish) + Sync)| {
+            assert!(scales.is_none_or(|scales| [1, n].contains(&scales.len())), "number of scales");
+            let finish = |rows: &Rows, columns: Range<usize>, sums: &[[i32; STRIP]]| {
+                let terms = rows.own.as_chunks().0;
+                finish(Finish::new(
+                    weights,
+                    (rows.range.start, columns),
+                    (sums, terms),
+                    scales,
+                    bias,
+                ));
+            };
+            self.blocking(weights).run(
+                exec,
+                &weights.words,
+                self.own_len(weights),
+                &prepare,
+                &finish,
+            );
+        };
         // Exact sums pass through float vectors untouched.
         let (scales, epilogue, out) = match sums {
             Sums::Exact(out) => (None, Epilogue::default(), bytemuck::cast_slice_mut(out)),
             Sums::Scaled { scales, epilogue, out } => (Some(scales), epilogue, out),
-        };
-        assert!(scales.is_none_or(|scales| [1, n].contains(&scales.len())), "number of scales");
-        epilogue.check(out, m, n);
-        if out.is_empty() {
-            return;
-        }
-        let work = Work {
-            count: 1,
-            rows: m,
-            columns: n,
-            depth: weights.k(),
-            // Part of a strip takes as long to finish as a whole one.
-            panel_width: STRIP,
-            max_rows: self.max_rows(weights),
-            row_cost: if matches!(left, Left::Floats(_)) { 32 } else { 8 },
-            column_cost: 8,
-            crossing_cost: CROSSING_COST,
-        };
-        let parts = self.parts(weights);
-        let product = Product { left, weights, scales, epilogue, out: Disjoint::new(out) };
-        work.for_each(exec, parts.iter().sum(), &|block, scratch| {
-            // SAFETY: each block goes to one task.
-            unsafe { product.run(block, parts, bytemuck::cast_slice_mut(scratch)) };
-        });
-    }
-
-    fn max_rows(&self, weights: &PackedBytes) -> usize {
-        (cache::second_level() / 2 / left_stride(weights)).clamp(16, 256).min(self.m)
-    }
-
-    /// The lengths of the parts of a slot's scratch: prepared rows, a widened panel, a strip of
-    /// sums and each row's terms.
-    fn parts(&self, weights: &PackedBytes) -> [usize; 4] {
-        let rows = self.max_rows(weights);
-        let widened = 2 * weights.groups() * weights.width();
-        [rows * left_stride(weights), widened, rows * STRIP, rows * 3]
-    }
-}
-
-/// The distance between prepared rows: an odd number of cache lines, to spread them over sets.
-fn left_stride(weights: &PackedBytes) -> usize {
-    ((weights.groups().div_ceil(16) * weights.method.words()) | 1) * 16
-}
-
-struct Product<'a> {
-    left: Left<'a>,
-    weights: &'a PackedBytes,
-    scales: Option<&'a [f32]>,
-    epilogue: Epilogue<'a>,
-    out: Disjoint<'a, f32>,
-}
-
-impl Product<'_> {
-    /// # Safety
-    /// Nothing else uses this block of the output.
-    unsafe fn run(&self, block: Block, parts: [usize; 4], scratch: &mut [i32]) {
-        let (Block { rows, mut columns, .. }, weights) = (block, self.weights);
-        let (isa, n, left_stride) = (weights.isa, weights.n(), left_stride(weights));
-        let (left, scratch) = scratch.split_at_mut(parts[0]);
-        let (widened, scratch) = scratch.split_at_mut(parts[1]);
-        let (sums, terms) = scratch.split_at_mut(parts[2]);
-        let terms = &mut terms.as_chunks_mut().0[..rows.len()];
-        dispatch!(isa, simd => for (index, words) in left.chunks_mut(left_stride).take(rows.len()).enumerate() {
-            let room = bytemuck::cast_slice_mut(&mut *widened);
-            terms[index] = self.prepare(simd, self.left.row(simd, rows.start + index, weights.k(), room), words);
-        });
-        columns.for_each_panel(STRIP, |strip, _| {
-            let start = strip.start;
-            for first in strip.clone().step_by(weights.width()) {
-                let (groups, right) = (weights.groups(), weights.panel(first));
-                let panel = Panel { rows: rows.len(), groups, left, left_stride, right };
-                panel.multiply(isa, weights.method, widened, &mut sums[first - start..]);
+            Sums::Requantized(how, out) => {
+                let out = how.share(out, m, n);
+                // SAFETY: each strip of a row is finished once.
+                return run(Some(how.scales), how.bias, &|strip| unsafe {
+                    how.finish(&strip, out)
+                });
             }
-            let finish = Finish::new(weights, strip.clone(), terms[0][0], self.scales, self.epilogue);
-            dispatch!(isa, simd => for ((row, sums), &terms) in rows.clone().zip(sums.as_chunks().0).zip(&*terms) {
-                let part = row * n + strip.start..row * n + strip.end;
-                let residual = self.epilogue.residual.map(|residual| &residual[part.clone()]);
-                // SAFETY: the caller's contract.
-                let out = unsafe { self.out.slice(part) };
-                for line in (0..STRIP).step_by(LINE) {
-                    prefetch(out.as_ptr().wrapping_add(ROWS_AHEAD * n + line));
-                }
-                finish.row(simd, sums, terms, residual, out);
-            });
-        });
+        };
+        epilogue.check(out, m, n);
+        let out = Disjoint::new(out);
+        // SAFETY: each strip of a row is finished once.
+        run(scales, epilogue.bias, &|strip| unsafe { strip.store(epilogue, out) });
     }
 
-    /// Prepares a row. Returns its zero point, its sum less that zero point, and its surplus.
-    #[inline(always)]
-    fn prepare<S: Simd>(&self, simd: S, row: Quantized, words: &mut [i32]) -> [i32; 3] {
-        let (method, k) = (self.weights.method, self.weights.k());
-        let flip = row.flip(method.is_signed());
-        let zero_point = value(row.zero_points[0] ^ flip, method.is_signed());
-        let [sum, surplus] = tile::prepare_row(simd, method, row.bytes, flip, words);
-        [zero_point, sum.wrapping_sub(zero_point.wrapping_mul(k as i32)), surplus]
+    fn blocking(&self, weights: &PackedBytes) -> Blocking {
+        Blocking::new(weights.layout, 1, self.m, Blocks::default())
     }
+
+    /// Each row's terms, and a row that has just been quantised.
+    fn own_len(&self, weights: &PackedBytes) -> usize {
+        3 * self.blocking(weights).max_rows() + weights.layout.groups.next_multiple_of(MAX_LANES)
+    }
+}
+
+/// Writes the words of one left row. Any that pad it meet weights of zero.
+#[inline(always)]
+fn prepare_row<S: Simd>(
+    simd: S,
+    weights: &PackedBytes,
+    row: Quantized,
+    words: &mut [i32],
+) -> Terms {
+    let (lanes, signed, zero) = (S::i32s::LEN, weights.layout.is_signed(), S::i32s::splat(simd, 0));
+    let (flip, in_pairs) = (row.flip(signed), weights.layout.unit == Unit::Pairs);
+    let zero_point = value(row.zero_points[0] ^ flip, signed);
+    if !in_pairs && !weights.has_zero_points {
+        for (bytes, words) in row.bytes.chunks(GROUP * lanes).zip(words.chunks_exact_mut(lanes)) {
+            flipped(simd, bytes, flip).store_slice(words);
+        }
+        return [zero_point, 0, 0];
+    }
+    let (mut sum, mut surplus) = (zero, zero);
+    let words = words.chunks_mut(if in_pairs { 2 * lanes } else { lanes });
+    for (bytes, words) in row.bytes.chunks(GROUP * lanes).zip(words) {
+        let groups = flipped(simd, bytes, flip);
+        let [even, odd] = groups.split_bytes(signed);
+        sum += even.add_halves(odd).sum_halves();
+        if in_pairs {
+            surplus += even.dot_halves(odd);
+            let [low, high] = even.interleave(odd);
+            low.store_slice(&mut words[..lanes]);
+            high.store_slice(&mut words[lanes..]);
+        } else {
+            groups.store_slice(words);
+        }
+    }
+    let sum = sum.reduce_sum().wrapping_sub(zero_point.wrapping_mul(weights.k() as i32));
+    [zero_point, sum, surplus.reduce_sum()]
+}
+
+/// Up to a vector of bytes xored by `flip`, and then zeros.
+#[inline(always)]
+fn flipped<S: Simd>(simd: S, bytes: &[u8], flip: u8) -> S::i32s {
+    let flips = i32::from_ne_bytes([flip; 4]);
+    if bytes.len() == S::i32s::BYTES {
+        return S::i32s::from_bytes(simd, bytes) ^ flips;
+    }
+    let mut padded = [flip; 4 * MAX_LANES];
+    padded[..bytes.len()].copy_from_slice(bytes);
+    S::i32s::from_bytes(simd, &padded[..S::i32s::BYTES]) ^ flips
 }
 
 /// The number that a byte is.

@@ -1,11 +1,10 @@
 //! The constant operand of an integer product.
 
-use super::dot::Method;
-use super::tile::flipped;
-use super::{GROUP, Quantized, VECTORS};
+use super::{GROUP, Quantized, flipped};
 use crate::isa::dispatch;
 use crate::raw::prefetch;
 use crate::simd::*;
+use crate::units::{Element, Layout, Unit};
 use crate::{Buffer, Isa, OutOfMemory, Parts};
 
 /// Groups that go to one panel before the next, so that each is written in runs.
@@ -14,16 +13,15 @@ const PACKING_BAND: usize = 8;
 /// A constant `k` by `n` matrix of bytes, in the order that one instruction set reads it.
 #[derive(Debug)]
 pub struct PackedBytes {
-    pub(super) isa: Isa,
-    pub(super) method: Method,
+    pub(super) layout: Layout,
     k: usize,
-    n: usize,
-    /// Panels of columns; in each, groups along the depth; in each, a word of signed bytes for
-    /// each column. Padding is zero.
-    words: Buffer<i32>,
+    /// Of signed bytes.
+    pub(super) words: Buffer<i32>,
+    /// Whether any zero point is not 0.
+    pub(super) has_zero_points: bool,
     /// For each column, padded to whole panels: the sum of its bytes.
     pub(super) sums: Buffer<i32>,
-    /// Likewise: what the method adds to each of the column's results.
+    /// Likewise: what the unit adds to each of the column's results.
     pub(super) surplus: Buffer<i32>,
     /// Likewise: the zero point, for signed bytes.
     pub(super) zero_points: Buffer<i32>,
@@ -37,30 +35,36 @@ impl PackedBytes {
     pub fn pack(isa: Isa, source: Quantized, k: usize, n: usize) -> Result<Self, OutOfMemory> {
         assert_eq!(Some(source.bytes.len()), k.checked_mul(n), "length of the matrix");
         assert!([1, n].contains(&source.zero_points.len()), "number of zero points");
-        let (width, groups) = (VECTORS * isa.lanes(), k.div_ceil(GROUP));
-        let columns = n.next_multiple_of(width);
+        let layout = layout(isa, isa.unit(Element::Byte).unwrap_or(Unit::Pairs), k, n);
+        let (columns, flip) = (layout.padded_columns(), source.flip(true));
         let mut packed = Self {
-            isa,
-            method: Method::of(isa),
+            layout,
             k,
-            n,
-            words: Buffer::to_overwrite(columns.saturating_mul(groups))?,
+            words: Buffer::to_overwrite(layout.len())?,
+            has_zero_points: source.zero_points.iter().any(|&zero_point| zero_point != flip),
             sums: Buffer::zeroed(columns)?,
             surplus: Buffer::zeroed(columns)?,
             zero_points: Buffer::zeroed(columns)?,
         };
-        let flip = source.flip(true);
         for (to, from) in packed.zero_points[..n].iter_mut().zip(source.zero_points.iter().cycle())
         {
             *to = (from ^ flip).cast_signed().into();
         }
         dispatch!(isa, simd => packed.fill(simd, source.bytes, flip));
+        // The two have one layout.
+        #[cfg(target_arch = "x86_64")]
+        if layout.unit == Unit::Saturating && !crate::units::suits_saturating(&packed.words) {
+            packed.layout.unit = Unit::Pairs;
+        }
+        if packed.layout.unit != Unit::Pairs {
+            packed.surplus.fill(0);
+        }
         Ok(packed)
     }
 
     /// Takes it apart, to be stored.
     pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
-        parts.choose(format_args!("{:?}", self.method));
+        parts.choose(format_args!("{:?}", self.layout.unit));
         for buffer in [&self.words, &self.sums, &self.surplus, &self.zero_points] {
             parts.put(buffer);
         }
@@ -68,44 +72,38 @@ impl PackedBytes {
 
     /// The matrix that was saved, unless the parts are not those of one of these sizes.
     pub fn restore(isa: Isa, k: usize, n: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
-        let (method, columns) = (Method::of(isa), n.next_multiple_of(VECTORS * isa.lanes()));
-        parts.choice().filter(|choice| *choice == format!("{method:?}"))?;
-        Some(Self {
-            isa,
-            method,
-            k,
-            n,
-            words: parts.take(columns.checked_mul(k.div_ceil(GROUP))?)?,
-            sums: parts.take(columns)?,
-            surplus: parts.take(columns)?,
-            zero_points: parts.take(columns)?,
-        })
+        let (choice, units) = (parts.choice()?, [isa.unit(Element::Byte), Some(Unit::Pairs)]);
+        let unit = units.into_iter().flatten().find(|unit| choice == format!("{unit:?}"))?;
+        let layout = layout(isa, unit, k, n);
+        let (words, columns) = (parts.take(layout.len())?, layout.padded_columns());
+        let (sums, surplus) = (parts.take(columns)?, parts.take(columns)?);
+        let zero_points: Buffer<i32> = parts.take(columns)?;
+        let has_zero_points = zero_points.iter().any(|&zero_point| zero_point != 0);
+        Some(Self { layout, k, words, has_zero_points, sums, surplus, zero_points })
     }
 
     /// Packs the matrix, with its bytes xored by `flip`.
     #[inline(always)]
     fn fill<S: Simd>(&mut self, simd: S, source: &[u8], flip: u8) {
-        let (n, groups, lanes) = (self.n, self.groups(), S::i32s::LEN);
-        let (width, has_surplus) = (VECTORS * lanes, self.method == Method::Pairs);
+        let (layout @ Layout { groups, columns: n, .. }, lanes) = (self.layout, S::i32s::LEN);
+        let (width, columns) = (layout.width(), layout.padded_columns());
         let (words, mut totals) =
             (&mut self.words[..], [&mut self.sums[..], &mut self.surplus[..]]);
         for band in (0..groups).step_by(PACKING_BAND) {
-            for first in (0..n).step_by(S::i32s::BYTES) {
-                let vectors = (n - first).next_multiple_of(width).min(S::i32s::BYTES) / lanes;
+            for first in (0..columns).step_by(S::i32s::BYTES) {
+                let vectors = (columns - first).min(S::i32s::BYTES) / lanes;
                 let mut terms = [[S::i32s::splat(simd, 0); 2]; GROUP];
                 for group in band..groups.min(band + PACKING_BAND) {
                     let all = group_words(simd, source, n, [group, first], flip);
                     for index in (0..GROUP).filter(|&index| index < vectors) {
-                        let panel = first + index / VECTORS * width;
-                        let to =
-                            &mut words[panel * groups + group * width + index % VECTORS * lanes..];
+                        let (column, across) =
+                            (first + index * lanes, (first + index * lanes) & (width - 1));
+                        let to = &mut words[(column - across) * groups + group * width + across..];
                         prefetch(to.as_ptr().wrapping_add(PACKING_BAND * width));
                         all[index].store_slice(&mut to[..lanes]);
                         let [even, odd] = all[index].split_bytes(true);
                         terms[index][0] += even.add_halves(odd).sum_halves();
-                        if has_surplus {
-                            terms[index][1] += even.dot_halves(odd);
-                        }
+                        terms[index][1] += even.dot_halves(odd);
                     }
                 }
                 for (index, terms) in terms.iter().take(vectors).enumerate() {
@@ -123,11 +121,11 @@ impl PackedBytes {
     /// # Panics
     /// If `out` does not have `k * n` elements.
     pub fn unpack(&self, signed: bool, out: &mut [u8]) {
-        assert_eq!(out.len(), self.k * self.n, "length of the output");
-        let (width, flip) = (self.width(), if signed { 0 } else { 0x80 });
+        assert_eq!(out.len(), self.k * self.n(), "length of the output");
+        let flip = if signed { 0 } else { 0x80 };
         for (at, byte) in out.iter_mut().enumerate() {
-            let (row, column) = (at / self.n, at % self.n);
-            let word = self.panel(column - column % width)[row / GROUP * width + column % width];
+            let (row, column) = (at / self.n(), at % self.n());
+            let word = self.words[self.layout.index(row / GROUP, column)];
             *byte = word.to_le_bytes()[row % GROUP] ^ flip;
         }
     }
@@ -139,22 +137,12 @@ impl PackedBytes {
 
     /// The number of columns.
     pub fn n(&self) -> usize {
-        self.n
+        self.layout.columns
     }
+}
 
-    /// Columns in a panel.
-    pub(super) fn width(&self) -> usize {
-        VECTORS * self.isa.lanes()
-    }
-
-    pub(super) fn groups(&self) -> usize {
-        self.k.div_ceil(GROUP)
-    }
-
-    /// The panel that starts at column `first`.
-    pub(super) fn panel(&self, first: usize) -> &[i32] {
-        &self.words[first * self.groups()..][..self.width() * self.groups()]
-    }
+fn layout(isa: Isa, unit: Unit, k: usize, n: usize) -> Layout {
+    Layout::new(isa, unit, Element::Byte, [k.div_ceil(GROUP), n])
 }
 
 /// The words of a group of rows of `n` bytes, for a vector of bytes from column `first` on.
@@ -166,7 +154,7 @@ fn group_words<S: Simd>(
     [group, first]: [usize; 2],
     flip: u8,
 ) -> [S::i32s; GROUP] {
-    let len = S::i32s::BYTES.min(n - first);
+    let len = S::i32s::BYTES.min(n.saturating_sub(first));
     let mut bytes = [S::i32s::splat(simd, 0); GROUP];
     for (index, vector) in bytes.iter_mut().enumerate() {
         let start = (group * GROUP + index) * n + first;

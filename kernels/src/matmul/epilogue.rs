@@ -97,6 +97,11 @@ impl Ending {
         }
     }
 
+    #[inline(always)]
+    pub fn clamped<S: Simd>(self, simd: S, sum: S::f32s) -> S::f32s {
+        if let Some((low, high)) = self.clamp { math::clamp(simd, sum, low, high) } else { sum }
+    }
+
     /// Finishes whole vectors, and stores `sums[i][j]` from `out[at(i, j)]` on.
     ///
     /// # Safety
@@ -191,11 +196,8 @@ impl Ending {
                         // SAFETY: the caller's contract.
                         sum += unsafe { read_some(simd, self.addend.add(at), len) };
                     }
-                    if let Some((low, high)) = self.clamp {
-                        sum = math::clamp(simd, sum, low, high);
-                    }
                     // SAFETY: the caller's contract.
-                    unsafe { write_some(simd, sum, out.add(at), len) };
+                    unsafe { write_some(simd, self.clamped(simd, sum), out.add(at), len) };
                 }
             },
         );

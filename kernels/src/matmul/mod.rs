@@ -4,6 +4,7 @@
 //! into tasks. Convolutions are built on the same three.
 
 mod batched;
+pub(crate) mod bfloats;
 mod blocks;
 pub(crate) mod claims;
 pub(crate) mod epilogue;
@@ -23,6 +24,7 @@ use matrix::Matrix;
 pub use packed::PackedMatrix;
 use product::{Blocking, Left, Product};
 pub use stored::Precision;
+use stored::Stored;
 
 use crate::{Disjoint, Exec};
 
@@ -40,7 +42,10 @@ pub struct Matmul {
 impl Matmul {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &PackedMatrix, threads: usize) -> usize {
-        self.blocking(weights).scratch_len(threads)
+        match &weights.values {
+            Stored::Bfloats(words) => words.scratch_len(self.m, self.blocks, threads),
+            _ => self.blocking(weights).scratch_len(threads),
+        }
     }
 
     /// The ways to cut it that are worth timing, its own first.
@@ -66,6 +71,11 @@ impl Matmul {
         left.check(self.m, weights.k());
         epilogue.check(out, self.m, weights.n());
         let out = Disjoint::new(out);
+        if let Stored::Bfloats(words) = &weights.values {
+            let left = (bfloats::Left::Matrix(left), self.m, self.blocks);
+            // SAFETY: the output is borrowed whole.
+            return unsafe { words.multiply(exec, left, epilogue, (out, weights.n())) };
+        }
         let blocking = self.blocking(weights);
         blocking.for_each(exec, &|block, scratch| {
             let product = Product {

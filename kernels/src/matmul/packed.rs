@@ -53,12 +53,17 @@ impl PackedMatrix {
     /// The matrix that was saved, unless the parts are not those of one of these sizes.
     pub fn restore(isa: Isa, k: usize, n: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
         let layout = PanelLayout { isa, depth: k, columns: n };
-        Some(Self { layout, values: Stored::restore(layout.len(), parts)? })
+        Some(Self { layout, values: Stored::restore(layout.len(), Some(layout), parts)? })
     }
 
     /// Rounds the elements to `precision`, unless one of them would overflow.
     pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
-        self.values.narrow(precision)
+        self.values.narrow(self.layout, precision)
+    }
+
+    /// The precision that its products run at, if they use a unit for bfloat16.
+    pub fn arithmetic(&self) -> Option<Precision> {
+        self.values.arithmetic()
     }
 
     /// Writes the matrix to `out`, row by row.

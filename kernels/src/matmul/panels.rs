@@ -54,6 +54,13 @@ impl PanelLayout {
         first * self.depth + row * self.stride(first) + column - first
     }
 
+    /// The row and the column of the element with an index.
+    pub fn place(&self, index: usize) -> [usize; 2] {
+        let first = index / (panel_width(self.isa) * self.depth) * panel_width(self.isa);
+        let (within, stride) = (index - first * self.depth, self.stride(first));
+        [within / stride, first + within % stride]
+    }
+
     /// The index of an element in several matrices, whose columns are counted through.
     pub fn index_in_stack(&self, row: usize, column: usize) -> usize {
         column / self.columns * self.len() + self.index(row, column % self.columns)

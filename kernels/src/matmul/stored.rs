@@ -3,19 +3,23 @@
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use half::{bf16, f16};
 
+use super::bfloats::Bfloats;
+use super::panels::PanelLayout;
 use super::product::Right;
 use crate::isa::dispatch;
 use crate::{Buffer, Isa, OutOfMemory, Parts};
 
-/// How weights are held in memory.
+/// How weights are held in memory, and so how they are multiplied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Precision {
     /// As they are.
     #[default]
     F32,
+    /// As two bfloat16 parts, where three products of those are faster than one of floats.
+    High,
     /// Rounded to IEEE half precision.
     F16,
-    /// Rounded to bfloat16.
+    /// Rounded to bfloat16. With a unit for that, so are the values that they multiply.
     BF16,
 }
 
@@ -26,24 +30,36 @@ pub(crate) enum HalfType {
     BF16,
 }
 
-/// Packed weights. Their order is the same at every precision.
+/// Packed weights.
 #[derive(Debug)]
 pub(crate) enum Stored {
     Floats(Buffer<f32>),
-    Halves { bits: Buffer<u16>, ty: HalfType },
+    /// In the same order, to be widened.
+    Halves {
+        bits: Buffer<u16>,
+        ty: HalfType,
+    },
+    Bfloats(Bfloats),
 }
 
 impl Stored {
-    /// Rounds 32-bit weights, unless one that is finite would overflow.
-    pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
+    /// Rounds 32-bit matrices of this layout, unless a finite weight would overflow.
+    pub fn narrow(&mut self, layout: PanelLayout, precision: Precision) -> Result<(), OutOfMemory> {
         let (ty, most) = match precision {
             Precision::F32 => return Ok(()),
+            Precision::High if layout.isa.gain(precision) == 1 => return Ok(()),
             Precision::F16 => (HalfType::F16, f16::MAX.to_f32()),
-            Precision::BF16 => (HalfType::BF16, bf16::MAX.to_f32()),
+            Precision::BF16 | Precision::High => (HalfType::BF16, bf16::MAX.to_f32()),
         };
         let Self::Floats(values) = self else { return Ok(()) };
         // Without an early exit the loop uses vectors.
         if values.iter().fold(false, |any, x| any | (x.is_finite() & (x.abs() > most))) {
+            return Ok(());
+        }
+        if let Some(bfloats) = Bfloats::new(layout, values, precision)? {
+            *self = Self::Bfloats(bfloats);
+            return Ok(());
+        } else if precision == Precision::High {
             return Ok(());
         }
         let mut bits = Buffer::<u16>::to_overwrite(values.len())?;
@@ -56,20 +72,40 @@ impl Stored {
     }
 
     pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
-        parts.choose(format_args!("{:?}", self.precision()));
+        let form = if let Self::Bfloats(_) = self { " words" } else { "" };
+        parts.choose(format_args!("{:?}{form}", self.precision()));
         match self {
             Self::Floats(values) => parts.put(values),
             Self::Halves { bits, .. } => parts.put(bits),
+            Self::Bfloats(bfloats) => bfloats.save(parts),
         }
     }
 
-    pub fn restore(len: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
+    /// The weights that were saved, if they have `len` floats. They can be words only if they are
+    /// matrices of a `layout`.
+    pub fn restore(
+        len: usize,
+        layout: Option<PanelLayout>,
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
+        let count = || len.checked_div(layout?.len());
         Some(match &*parts.choice()? {
             "F32" => Self::Floats(parts.take(len)?),
             "F16" => Self::Halves { bits: parts.take(len)?, ty: HalfType::F16 },
             "BF16" => Self::Halves { bits: parts.take(len)?, ty: HalfType::BF16 },
+            "BF16 words" => {
+                Self::Bfloats(Bfloats::restore(layout?, count()?, Precision::BF16, parts)?)
+            }
+            "High words" => {
+                Self::Bfloats(Bfloats::restore(layout?, count()?, Precision::High, parts)?)
+            }
             _ => return None,
         })
+    }
+
+    /// The precision of the values in a product too, if that is not float32.
+    pub fn arithmetic(&self) -> Option<Precision> {
+        matches!(self, Self::Bfloats(_)).then(|| self.precision())
     }
 
     pub fn precision(&self) -> Precision {
@@ -77,6 +113,7 @@ impl Stored {
             Self::Floats(_) => Precision::F32,
             Self::Halves { ty: HalfType::F16, .. } => Precision::F16,
             Self::Halves { ty: HalfType::BF16, .. } => Precision::BF16,
+            Self::Bfloats(bfloats) => bfloats.precision(),
         }
     }
 
@@ -88,16 +125,20 @@ impl Stored {
     pub fn floats(&self) -> &[f32] {
         match self {
             Self::Floats(values) => values,
-            Self::Halves { .. } => panic!("this kernel needs weights of 32 bits"),
+            _ => panic!("this kernel needs weights of 32 bits"),
         }
     }
 
     /// The matrix that starts at index `start`.
+    ///
+    /// # Panics
+    /// If they are words.
     #[inline]
     pub fn operand(&self, start: usize) -> Right<'_> {
         match *self {
             Self::Floats(ref values) => Right::Packed(&values[start..]),
             Self::Halves { ref bits, ty } => Right::Halves(Halves { bits: &bits[start..], ty }),
+            Self::Bfloats(_) => panic!("words have a product of their own"),
         }
     }
 
@@ -107,6 +148,7 @@ impl Stored {
             Self::Floats(values) => values[index],
             Self::Halves { bits, ty: HalfType::F16 } => f16::from_bits(bits[index]).to_f32(),
             Self::Halves { bits, ty: HalfType::BF16 } => bf16::from_bits(bits[index]).to_f32(),
+            Self::Bfloats(bfloats) => bfloats.get(index),
         }
     }
 }

@@ -3,7 +3,9 @@
 //! A vector can be made only from the token, and so proves what the token does.
 
 use std::arch::x86_64::*;
-use std::ops::{Add, AddAssign, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub, SubAssign};
+use std::ops::{
+    Add, AddAssign, BitAnd, BitXor, Div, Mul, MulAssign, Neg, Shl, Shr, Sub, SubAssign,
+};
 
 use fearless_simd::Level;
 use fearless_simd::x86::Avx2;
@@ -17,6 +19,10 @@ pub(crate) struct Avx512(Avx2);
 /// The proof that it also multiplies bytes, as CPUs since Cascade Lake do.
 #[derive(Clone, Copy)]
 pub(crate) struct Vnni(());
+
+/// The proof that it also multiplies bfloat16, as Zen 4, Cooper Lake and their successors do.
+#[derive(Clone, Copy)]
+pub(crate) struct Bf16(());
 
 /// Calls a closure from a function that has the features of [`Avx2`], ours, and any others given.
 macro_rules! call_with_features {
@@ -53,6 +59,10 @@ impl Avx512 {
     pub fn vnni(self) -> Option<Vnni> {
         is_x86_feature_detected!("avx512vnni").then_some(Vnni(()))
     }
+
+    pub fn bf16(self) -> Option<Bf16> {
+        is_x86_feature_detected!("avx512bf16").then_some(Bf16(()))
+    }
 }
 
 impl Simd for Avx512 {
@@ -83,6 +93,21 @@ impl Vnni {
     #[inline(always)]
     pub fn add_products(self, sum: I32s, unsigned: I32s, signed: I32s) -> I32s {
         sum.with(proven!(_mm512_dpbusd_epi32(sum.0, unsigned.0, signed.0)))
+    }
+}
+
+impl Bf16 {
+    /// Like [`Simd::vectorize`].
+    #[inline(always)]
+    pub fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        call_with_features!(body, "avx512bf16")
+    }
+
+    /// Adds to the float in each lane of `sum` the two products of its bfloat16 in `a` and in `b`.
+    #[inline(always)]
+    pub fn add_products(self, sum: I32s, a: I32s, b: I32s) -> I32s {
+        let (floats, a, b) = (bytemuck::cast(sum.0), bytemuck::cast(a.0), bytemuck::cast(b.0));
+        sum.with(bytemuck::cast(proven!(_mm512_dpbf16_ps(floats, a, b))))
     }
 }
 
@@ -326,6 +351,7 @@ impl F32s {
     }
 }
 
+operator!(I32s, BitAnd::bitand = _mm512_and_si512);
 operator!(I32s, BitXor::bitxor = _mm512_xor_si512);
 
 impl Shl<u32> for I32s {

@@ -6,14 +6,18 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+#[cfg(target_arch = "x86_64")]
+mod avx_vnni;
 mod fearless;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 
 use std::ops::{
     Add, AddAssign, BitAnd, BitOr, BitXor, Div, Mul, MulAssign, Neg, Not, Shl, Shr, Sub, SubAssign,
 };
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use avx512::{Avx512, Vnni};
+pub(crate) use {avx_vnni::AvxVnni, avx512::Avx512};
 
 /// Lanes of the widest vector.
 pub(crate) const MAX_LANES: usize = 16;
@@ -117,6 +121,7 @@ pub(crate) trait Singles<S: Simd>: Floats<S, Element = f32> {
 /// Vectors of `i32`, whose arithmetic wraps. A lane is also two 16-bit halves, or four bytes.
 pub(crate) trait Words<S: Simd>:
     Vector<S, Element = i32>
+    + BitAnd<i32, Output = Self>
     + BitXor<i32, Output = Self>
     + Shl<u32, Output = Self>
     + Shr<u32, Output = Self>

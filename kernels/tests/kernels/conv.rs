@@ -23,7 +23,7 @@ fn images(batch: usize, size: [usize; 2], [top, left, bottom, right]: [usize; 4]
     }
 }
 
-fn convolve(filter: &Filter, conv: &Convolution, input: &[f32], weights: &[f32]) -> Vec<f64> {
+pub fn convolve(filter: &Filter, conv: &Convolution, input: &[f32], weights: &[f32]) -> Vec<f64> {
     let [height, width] = conv.output_size(filter);
     let (inputs, taps) = (filter.in_channels / filter.groups, filter.kernel[0] * filter.kernel[1]);
     let source = |axis: usize, at: usize, tap: usize| {

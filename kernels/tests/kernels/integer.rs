@@ -1,11 +1,11 @@
 //! Integer products and quantisation.
 
 use odla_kernels::{
-    Activation, ByteMap, Epilogue, Exec, IntegerMatmul, Isa, Left, Map, MapStep, Operand,
-    PackedBytes, Quantized, Quantizing, Sums, Unary,
+    Activation, ByteMap, Epilogue, Exec, Grid, IntegerMatmul, Left, Map, MapStep, Operand,
+    PackedBytes, Quantized, Quantizing, Requantizing, Residual, Sums, Target, Unary,
 };
 
-use crate::support::{POOL, Random, check, sigmoid};
+use crate::support::{POOL, Random, check, check_on, sigmoid, with_models};
 
 /// The parts of a [`Quantized`]. Half of the operands hold only extremes, which would saturate.
 fn operand(random: &mut Random, len: usize, lines: usize) -> (Vec<u8>, bool, Vec<u8>) {
@@ -27,10 +27,28 @@ fn distance(operand: Quantized, at: usize, line: usize) -> i32 {
 fn sums_are_exact_and_scaled_sums_are_close() {
     let random = &mut Random(9);
     let empty = [[0, 4, 4], [4, 0, 4], [4, 4, 0]];
-    let shapes =
-        [[1, 1, 1], [1, 700, 150], [7, 13, 33], [19, 130, 70], [300, 9, 20], [37, 4100, 5]];
+    let shapes = [
+        [1, 1, 1],
+        [1, 700, 150],
+        [7, 13, 33],
+        [19, 130, 70],
+        [300, 9, 20],
+        [37, 4100, 5],
+        [49, 260, 33],
+    ];
     for [m, k, n] in empty.into_iter().chain(shapes.repeat(5)) {
-        let operands = [operand(random, m * k, m), operand(random, k * n, n)];
+        let mut operands = [operand(random, m * k, m), operand(random, k * n, n)];
+        if random.flip() {
+            // As trained weights are, with no zero point and a few extremes that meet.
+            let (bytes, signed, zero_points) = &mut operands[1];
+            let is_extreme = |at: usize| at / n % 64 < 2 && at % n < 9;
+            let mut weight = |at| match is_extreme(at) {
+                true => random.pick(&[127, 128]),
+                false => (random.within(0..=128) as u8).wrapping_sub(64),
+            };
+            (*bytes, *signed, *zero_points) =
+                ((0..k * n).map(&mut weight).collect(), true, vec![0]);
+        }
         let [left, right] = operands.each_ref().map(|(bytes, signed, zero_points)| Quantized {
             bytes,
             signed: *signed,
@@ -41,7 +59,7 @@ fn sums_are_exact_and_scaled_sums_are_close() {
             (0..m * n).map(|x| (0..k).map(|at| term(x / n, x % n, at)).sum()).collect();
         let kernel = IntegerMatmul { m };
         let pack = |isa| PackedBytes::pack(isa, right, k, n).unwrap();
-        for weights in Isa::available().into_iter().map(pack) {
+        for weights in with_models().into_iter().map(pack) {
             let (mut found, mut unpacked) = (vec![7; m * n], vec![7; k * n]);
             let scratch = &mut vec![f32::NAN; kernel.scratch_len(&weights, 2)];
             kernel.run(
@@ -108,6 +126,63 @@ fn floats_are_quantised_on_the_way_with_ties_to_even() {
             let sums = Sums::Scaled { scales: &[1.0], epilogue: Epilogue::default(), out };
             kernel.run(exec, left, &pack(isa), sums);
         });
+    }
+}
+
+#[test]
+fn sums_are_requantised_with_any_residual_to_floats_or_bytes() {
+    let random = &mut Random(12);
+    // With powers of two, floats make no error on the way, and many results are ties.
+    let grids = [(0.25, -100.0), (0.125, 0.0), (0.5, -7.0)];
+    let [own, other, total] = grids
+        .map(|(step, low)| Grid::of(Activation::Snap { step, low, high: low + 255.0 }).unwrap());
+    let snap = |x: f64, (step, low): (f32, f32)| {
+        let (step, low) = (f64::from(step), f64::from(low));
+        (x / step).round_ties_even().clamp(low, low + 255.0) * step
+    };
+    for [m, k, n] in [[1, 1, 1], [9, 20, 24], [35, 16, 150]] {
+        let [left, right, bytes] = [m * k, k * n, m * n]
+            .map(|len| Vec::from_iter((0..len).map(|_| random.within(0..=255) as u8)));
+        let [left, right] =
+            [&left, &right].map(|bytes| Quantized { bytes, signed: true, zero_points: &[3] });
+        let (scales, bias) = (&[1.0 / 1024.0], crate::sums::coarse(n, 1));
+        let floats: Vec<f32> = bytes.iter().map(|&byte| f32::from(byte) * 0.125).collect();
+        let sum = |x: usize| {
+            (0..k)
+                .map(|at| distance(left, x / n * k + at, 0) * distance(right, at * n + x % n, 0))
+                .sum::<i32>()
+        };
+        for residual in
+            [None, Some(Residual::Floats(&floats)), Some(Residual::Bytes(&bytes, other))]
+        {
+            let finish = |at: usize| {
+                let product = snap(f64::from(sum(at)) / 1024.0 + f64::from(bias[at % n]), grids[0]);
+                residual.map_or(product, |_| snap(product + f64::from(floats[at]), grids[2]))
+            };
+            let (expected, kernel) = (Vec::from_iter((0..m * n).map(finish)), IntegerMatmul { m });
+            let last = residual.map_or(own, |_| total);
+            let how = Requantizing {
+                scales,
+                bias: Some(&bias),
+                grid: own,
+                residual: residual.map(|values| (values, total)),
+            };
+            for isa in with_models() {
+                let weights = PackedBytes::pack(isa, right, k, n).unwrap();
+                let scratch_len = |threads| kernel.scratch_len(&weights, threads);
+                let run = |exec: &mut Exec, out: Target| {
+                    kernel.run(exec, Left::Bytes(left), &weights, Sums::Requantized(how, out))
+                };
+                check_on(isa, [m, k, n], &expected, 0.0, scratch_len, |exec, out| {
+                    run(exec, Target::Floats(out))
+                });
+                check_on(isa, [m, k, n], &expected, 0.0, scratch_len, |exec, out| {
+                    let mut bytes = vec![7; m * n];
+                    run(exec, Target::Bytes(&mut bytes));
+                    out.iter_mut().zip(bytes).for_each(|(to, byte)| *to = last.number(byte));
+                });
+            }
+        }
     }
 }
 

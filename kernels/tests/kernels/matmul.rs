@@ -4,7 +4,7 @@ use odla_kernels::{
     BatchedMatmul, Blocks, Isa, Matmul, MatrixStrides, PackedMatrix, Precision, Team,
 };
 
-use crate::sums::{check, random};
+use crate::sums::{check, coarse, random};
 use crate::support::POOL;
 
 fn product(
@@ -72,9 +72,7 @@ fn any_blocks_are_right() {
 #[test]
 fn weights_of_16_bits_are_right() {
     for [m, k, n] in [[1, 900, 270], [2, 9, 133], [3, 20, 70], [5, 0, 3], [29, 37, 530]] {
-        // Both formats hold these exactly.
-        let right: Vec<f32> = random(k * n, 2).iter().map(|x| (x * 64.0).round() / 64.0).collect();
-        let left = random(m * k, 1);
+        let (left, right) = (coarse(m * k, 1), coarse(k * n, 2));
         let sums = product([m, k, n], |i, d| left[i * k + d], |d, j| right[d * n + j]);
         let matmul = Matmul { m, row_stride: k, blocks: Blocks::default() };
         for precision in [Precision::F16, Precision::BF16] {

@@ -11,6 +11,11 @@ pub fn random(len: usize, seed: u64) -> Vec<f32> {
     Random(seed).floats(len, 1.0)
 }
 
+/// The same, rounded so that both 16-bit formats hold them.
+pub fn coarse(len: usize, seed: u64) -> Vec<f32> {
+    random(len, seed).iter().map(|x| (x * 128.0).round() / 128.0).collect()
+}
+
 /// Runs the kernel that `prepare` makes with several epilogues, against the exact `sums`.
 pub fn check<K>(
     case: impl Debug,

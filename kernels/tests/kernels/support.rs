@@ -114,10 +114,7 @@ pub fn check(
     scratch_len: impl Fn(Isa, usize) -> usize,
     run: impl Fn(Isa, &mut Exec, &mut [f32]),
 ) {
-    let judge = |at: usize, found| {
-        is_close(found, expected[at], tolerance, 1.0).then_some(()).ok_or(expected[at])
-    };
-    check_each(case, expected.len(), judge, scratch_len, run);
+    check_each(case, expected.len(), within(expected, tolerance), scratch_len, run);
 }
 
 /// Like [`check`], with a `judge` of each of `len` elements, which gives the right value if it
@@ -130,21 +127,59 @@ pub fn check_each(
     run: impl Fn(Isa, &mut Exec, &mut [f32]),
 ) {
     for isa in Isa::available() {
-        let outputs = [1, 2, 3].map(|threads| {
-            let mut scratch = Guarded::new(scratch_len(isa, threads));
-            let mut output = Guarded::new(len);
-            run(isa, &mut Exec { team: &POOL.team(threads), scratch: &mut scratch }, &mut output);
-            output
-        });
-        for (at, &found) in outputs[0].iter().enumerate() {
-            if let Err(expected) = judge(at, found) {
-                panic!("{isa:?}, element {at}: expected {expected}, found {found} in {case:?}");
-            }
-            let is_same = |output: &Guarded| {
-                output[at].to_bits() == found.to_bits() || output[at].is_nan() && found.is_nan()
-            };
-            assert!(outputs.iter().all(is_same), "{isa:?}: threads change {at} in {case:?}");
+        judge_on(
+            isa,
+            &case,
+            len,
+            &judge,
+            |threads| scratch_len(isa, threads),
+            |exec, out| run(isa, exec, out),
+        );
+    }
+}
+
+/// The sets of this CPU, and the software models of matrix units.
+pub fn with_models() -> Vec<Isa> {
+    [&Isa::available()[..], &Isa::models()].concat()
+}
+
+/// Like [`check`], on one set.
+pub fn check_on(
+    isa: Isa,
+    case: impl Debug,
+    expected: &[f64],
+    tolerance: f64,
+    scratch_len: impl Fn(usize) -> usize,
+    run: impl Fn(&mut Exec, &mut [f32]),
+) {
+    judge_on(isa, case, expected.len(), within(expected, tolerance), scratch_len, run);
+}
+
+fn within(expected: &[f64], tolerance: f64) -> impl Fn(usize, f32) -> Result<(), f64> {
+    move |at, found| is_close(found, expected[at], tolerance, 1.0).then_some(()).ok_or(expected[at])
+}
+
+fn judge_on(
+    isa: Isa,
+    case: impl Debug,
+    len: usize,
+    judge: impl Fn(usize, f32) -> Result<(), f64>,
+    scratch_len: impl Fn(usize) -> usize,
+    run: impl Fn(&mut Exec, &mut [f32]),
+) {
+    let outputs = [1, 2, 3].map(|threads| {
+        let (mut scratch, mut output) = (Guarded::new(scratch_len(threads)), Guarded::new(len));
+        run(&mut Exec { team: &POOL.team(threads), scratch: &mut scratch }, &mut output);
+        output
+    });
+    for (at, &found) in outputs[0].iter().enumerate() {
+        if let Err(expected) = judge(at, found) {
+            panic!("{isa:?}, element {at}: expected {expected}, found {found} in {case:?}");
         }
+        let is_same = |output: &Guarded| {
+            output[at].to_bits() == found.to_bits() || output[at].is_nan() && found.is_nan()
+        };
+        assert!(outputs.iter().all(is_same), "{isa:?}: threads change {at} in {case:?}");
     }
 }
 

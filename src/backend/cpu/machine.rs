@@ -8,7 +8,7 @@ use crate::sys::{self, Lazy, OnceCell, variable};
 pub const MAX_THREADS: usize = Pool::MAX_THREADS;
 
 static ISA: Lazy<Isa> = Lazy::new(|| {
-    let named = variable("ODLA_ISA", "portable, neon, avx2 or avx512", Isa::at_most);
+    let named = variable("ODLA_ISA", "portable, neon, avx2, avx512 or amx", Isa::at_most);
     named.unwrap_or_else(Isa::best)
 });
 

@@ -7,6 +7,7 @@ use odla_kernels::{
     Precision, Team,
 };
 
+use super::matmul::suffix;
 use super::{Epilogue, floats, floats_mut};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
@@ -15,6 +16,8 @@ use crate::tensor::{DType, Shape, Tensor};
 
 /// Fewer weights than this gain less from 16 bits than from joining a depthwise step.
 const NARROWED_FROM: usize = 1 << 16;
+/// The least depth and outputs of a group with which a unit for bfloat16 repays converting values.
+const UNIT_FROM: [usize; 2] = [64, 24];
 
 /// The constant weights of a convolution.
 #[derive(Debug)]
@@ -33,8 +36,11 @@ impl PackedConv {
         algorithm: Algorithm,
         precision: Precision,
     ) -> Result<Self> {
+        let sizes = [weights.len() / filter.out_channels, filter.out_channels / filter.groups];
+        let suits_unit =
+            sizes[0] >= UNIT_FROM[0] && sizes[1] >= UNIT_FROM[1] && isa.gain(precision) > 1;
         let mut filter = PackedFilter::pack(isa, team, floats(weights.bytes()), filter, algorithm)?;
-        if weights.len() >= NARROWED_FROM {
+        if suits_unit || weights.len() >= NARROWED_FROM {
             filter.narrow(precision)?;
         }
         Ok(Self { filter, shape: weights.shape().into() })
@@ -96,7 +102,8 @@ pub struct Conv {
 
 impl Kernel for Conv {
     fn name(&self) -> String {
-        self.epilogue.name(&format!("conv {}", self.weights.algorithm().name()))
+        let (algorithm, arithmetic) = (self.weights.algorithm(), self.weights.filter.arithmetic());
+        self.epilogue.name(&format!("conv {}{}", algorithm.name(), suffix(arithmetic)))
     }
 
     fn blocks(&self) -> Blocks {

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 use odla_kernels::{
-    Buffer, Exec, IntegerMatmul, Isa, Left, PackedBytes, Parts, Quantized, Quantizing, Sums,
+    Buffer, Exec, Grid, IntegerMatmul, Isa, Left, PackedBytes, Parts, Quantized, Quantizing,
+    Residual, Sums, Target,
 };
 
-use super::{Epilogue, floats, floats_mut};
+use super::{Epilogue, floats, floats_mut, for_each_run};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
 use crate::graph::Packed;
@@ -56,9 +57,54 @@ impl Packed for PackedIntegers {
     }
 }
 
+/// What becomes of the sums of an integer product.
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// They are the result.
+    Exact,
+    /// They are scaled, and then this follows.
+    Scaled(Epilogue),
+    /// They are scaled, and go to a grid.
+    Requantized {
+        /// To which, and with what.
+        how: Requantizing,
+        /// Whether the result is the grid's bytes, and not its numbers.
+        to_bytes: bool,
+    },
+}
+
+/// The bias and the residual are the step's last operands, in that order.
+#[derive(Clone, Copy, Debug)]
+pub struct Requantizing {
+    /// Whether it adds a bias.
+    pub bias: bool,
+    /// That of the product.
+    pub grid: Grid,
+    /// If it adds a residual: the grid of that, unless it is in floats, and the grid of the total.
+    pub residual: Option<(Option<Grid>, Grid)>,
+}
+
+impl Requantizing {
+    fn bind<'a>(self, inputs: &[&'a [u8]]) -> odla_kernels::Requantizing<'a> {
+        let (last, grid) = (inputs[inputs.len() - 1], self.grid);
+        let residual = self.residual.map(|(own, total)| {
+            (
+                own.map_or_else(
+                    || Residual::Floats(floats(last)),
+                    |own| Residual::Bytes(last, own),
+                ),
+                total,
+            )
+        });
+        let bias =
+            self.bias.then(|| floats(inputs[inputs.len() - 1 - usize::from(residual.is_some())]));
+        odla_kernels::Requantizing { scales: floats(inputs[2]), bias, grid, residual }
+    }
+}
+
 /// Multiplies bytes by packed weights. It reads the bytes, their zero points, any scales, and
 /// any step.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct IntegerMatMul {
     /// The rows of the operand.
     pub rows: IntegerMatmul,
@@ -68,15 +114,24 @@ pub struct IntegerMatMul {
     pub quantizes: bool,
     /// The weights.
     pub weights: Arc<PackedIntegers>,
-    /// What follows the scaling. Without one, the result is the exact sums.
-    pub epilogue: Option<Epilogue>,
+    /// What follows the product.
+    pub ending: Ending,
 }
 
 impl Kernel for IntegerMatMul {
     fn name(&self) -> String {
         let scaled =
             if self.quantizes { "quantize+int8 matmul+scale" } else { "int8 matmul+scale" };
-        self.epilogue.map_or("int8 matmul".into(), |epilogue| epilogue.name(scaled))
+        match self.ending {
+            Ending::Exact => "int8 matmul".into(),
+            Ending::Scaled(epilogue) => epilogue.name(scaled),
+            Ending::Requantized { how: Requantizing { bias, residual, .. }, to_bytes } => {
+                let epilogue =
+                    Epilogue { bias, residual: residual.is_some(), ..Epilogue::default() };
+                epilogue.name(scaled)
+                    + if to_bytes { "+requantize to bytes" } else { "+requantize" }
+            }
+        }
     }
 
     fn flops(&self) -> usize {
@@ -98,15 +153,39 @@ impl Kernel for IntegerMatMul {
                 zero_point: zero_points[0],
             }),
         };
-        let sums = match self.epilogue {
-            None => Sums::Exact(cast_slice_mut(outputs[0])),
-            Some(epilogue) => Sums::Scaled {
+        let sums = match self.ending {
+            Ending::Exact => Sums::Exact(cast_slice_mut(outputs[0])),
+            Ending::Requantized { how, to_bytes: true } => {
+                Sums::Requantized(how.bind(inputs), Target::Bytes(outputs[0]))
+            }
+            Ending::Requantized { how, to_bytes: false } => {
+                Sums::Requantized(how.bind(inputs), Target::Floats(floats_mut(outputs[0])))
+            }
+            Ending::Scaled(epilogue) => Sums::Scaled {
                 scales: floats(inputs[2]),
                 epilogue: epilogue.bind(inputs),
                 out: floats_mut(outputs[0]),
             },
         };
         self.rows.run(exec, left, &self.weights.matrix, sums);
+        Ok(())
+    }
+}
+
+/// Gives the numbers that the bytes of a grid stand for.
+#[derive(Debug)]
+pub struct Dequantize(pub Grid);
+
+impl Kernel for Dequantize {
+    fn name(&self) -> String {
+        "dequantize".into()
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let (grid, bytes) = (self.0, inputs[0]);
+        for_each_run(exec, floats_mut(outputs[0]), [bytes.len(), 1], |_, first, numbers| {
+            numbers.iter_mut().zip(&bytes[first..]).for_each(|(to, &byte)| *to = grid.number(byte));
+        });
         Ok(())
     }
 }

@@ -45,6 +45,15 @@ impl Epilogue {
     }
 }
 
+/// What the name of a step says of an arithmetic that is not float32.
+pub(super) fn suffix(arithmetic: Option<Precision>) -> &'static str {
+    match arithmetic {
+        None => "",
+        Some(Precision::High) => " bf16x3",
+        Some(_) => " bf16",
+    }
+}
+
 /// The constant right operand of a matrix product.
 #[derive(Debug)]
 pub struct PackedMatMul {
@@ -128,7 +137,7 @@ pub struct MatMul {
 
 impl Kernel for MatMul {
     fn name(&self) -> String {
-        self.epilogue.name("matmul")
+        self.epilogue.name(&format!("matmul{}", suffix(self.weights.matrix.arithmetic())))
     }
 
     fn blocks(&self) -> Blocks {

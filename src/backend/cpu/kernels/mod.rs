@@ -26,7 +26,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 pub use conv::{Conv, ExpandedConv, PackedConv};
 pub use fold::{Fold, Totals};
 pub use gather::Gather;
-pub use integer::{IntegerMatMul, IntegerStacks, PackedIntegers};
+pub use integer::{Dequantize, Ending, IntegerMatMul, IntegerStacks, PackedIntegers, Requantizing};
 pub use matmul::{Batched, Epilogue, MatMul, PackedMatMul};
 use odla_kernels::Exec;
 pub use plain_matmul::PlainMatMul;

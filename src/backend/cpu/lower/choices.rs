@@ -45,7 +45,8 @@ impl Chooser<'_> {
     /// How weights are packed.
     pub fn precision(&self) -> odla_kernels::Precision {
         match self.options.precision {
-            Precision::Exact | Precision::High => odla_kernels::Precision::F32,
+            Precision::Exact => odla_kernels::Precision::F32,
+            Precision::High => odla_kernels::Precision::High,
             Precision::F16 => odla_kernels::Precision::F16,
             Precision::BF16 => odla_kernels::Precision::BF16,
         }
@@ -86,7 +87,8 @@ impl Chooser<'_> {
         if let Some((hinted, _)) = self.hinted() {
             return self.expect_suitable(hinted, filter);
         }
-        let usual = Algorithm::usual(self.cpu.isa, filter, expected.as_ref());
+        let usual =
+            Algorithm::at_precision(self.cpu.isa, filter, expected.as_ref(), self.precision());
         let rivals = self.rivals(filter, usual);
         let (Some(tuner), Some(images), 2..) = (&self.options.tuner, expected, rivals.len()) else {
             return Ok(usual);

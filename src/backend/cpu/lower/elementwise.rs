@@ -174,6 +174,9 @@ fn vector_binary(op: Binary) -> Option<kernels::Binary> {
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, node: &Node) -> Result<Lowered> {
         if self.graph[node.outputs[0]].dtype == DType::F32 {
+            if let Some(requantized) = self.requantize(node)? {
+                return Ok(Lowered::Requantized(requantized));
+            }
             if let Some(product) = self.extend_product(node)? {
                 return Ok(Lowered::Product(product));
             }

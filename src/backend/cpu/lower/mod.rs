@@ -20,15 +20,18 @@ mod product;
 mod race;
 mod random;
 mod recurrent;
+mod requantize;
 mod restore;
 
 use builder::CpuBuilder;
 pub use choices::{CONV_KERNELS, Chooser};
 use elementwise::Expression;
 use lines::Normalized;
+use odla_kernels::Grid;
 pub use pack::{joined_weights, pack_weights};
 use product::Product;
 pub use race::Choice;
+use requantize::{Readers, Requantized, dequantize, find_readers};
 pub use restore::assemble_weights;
 
 use crate::backend::Position;
@@ -48,6 +51,10 @@ enum Lowered {
     Product(Product),
     /// Its step may take in a scale and an offset.
     Normalized(Normalized),
+    /// Its step may take in a residual, and may write floats or bytes.
+    Requantized(Requantized),
+    /// It is in a buffer as the bytes of a grid.
+    Bytes(View, Grid),
 }
 
 struct Lowering<'a> {
@@ -56,6 +63,7 @@ struct Lowering<'a> {
     chooser: Chooser<'a>,
     builder: CpuBuilder,
     readers: Vec<u32>,
+    reading: Readers<'a>,
     /// With the nodes of its step, for a value that is pending.
     values: Vec<Option<(Lowered, Sources)>>,
 }
@@ -65,7 +73,8 @@ pub fn lower(graph: &Graph, chooser: Chooser) -> Result<Plan> {
     let (outputs, (mut nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
     let builder = CpuBuilder::new(chooser.cpu.isa);
-    let mut lowering = Lowering { graph, chooser, builder, readers, values };
+    let reading = find_readers(&nodes);
+    let mut lowering = Lowering { graph, chooser, builder, readers, reading, values };
     for port in graph.inputs() {
         let view = lowering.builder.input(graph[port.value].dtype, &graph[port.value].shape()?);
         lowering.set(port.value, Lowered::View(view));
@@ -110,8 +119,15 @@ impl Lowering<'_> {
             Op::Reshape(_) if let Some(product) = self.regroup_product(node)? => {
                 Some(Lowered::Product(product))
             }
+            Op::Reshape(_) | Op::Slice(_)
+                if self.is_read_as_bytes(node.outputs[0])
+                    && let Some((x, grid)) = self.bytes(node.inputs[0]) =>
+            {
+                Some(Lowered::Bytes(self.rearrange(node, x)?, grid))
+            }
             Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) => {
-                Some(Lowered::View(self.rearrange(node)?))
+                let x = self.view(node.inputs[0])?;
+                Some(Lowered::View(self.rearrange(node, x)?))
             }
             Op::Concat(concat) => Some(Lowered::View(self.concat(node, concat.axis)?)),
             Op::Pad(pad) => self.pad(node, *pad)?.map(Lowered::View),
@@ -157,9 +173,11 @@ impl Lowering<'_> {
             _ => None,
         };
         let Some(lowered) = lowered else { return Ok(false) };
-        self.set(node.outputs[0], lowered);
-        if self.readers[node.outputs[0].index()] > 1 || !self.chooser.options.fusing {
-            self.view(node.outputs[0])?;
+        let result = node.outputs[0];
+        self.set(result, lowered);
+        let is_due = self.readers[result.index()] > 1 || !self.chooser.options.fusing;
+        if is_due && !(self.is_read_as_bytes(result) && self.bytes(result).is_some()) {
+            self.view(result)?;
         }
         Ok(true)
     }
@@ -222,6 +240,8 @@ impl Lowering<'_> {
             Some(Lowered::Expression(expression)) => expression.emit(&mut self.builder),
             Some(Lowered::Product(product)) => product.emit(&mut self.builder),
             Some(Lowered::Normalized(normalized)) => normalized.emit(&mut self.builder),
+            Some(Lowered::Requantized(own)) => own.emit(&mut self.builder, DType::F32),
+            Some(Lowered::Bytes(bytes, grid)) => dequantize(&mut self.builder, bytes, grid),
             None => {
                 let constant = self.graph[value].to_tensor()?;
                 self.builder

@@ -8,9 +8,9 @@ use crate::plan::View;
 use crate::tensor::Shape;
 
 impl Lowering<'_> {
-    /// A reshape, transposition, broadcast or slice.
-    pub(super) fn rearrange(&mut self, node: &Node) -> Result<View> {
-        let (x, shape) = (self.view(node.inputs[0])?, self.result_shape(node)?);
+    /// A reshape, transposition, broadcast or slice of `x`.
+    pub(super) fn rearrange(&mut self, node: &Node, x: View) -> Result<View> {
+        let shape = self.result_shape(node)?;
         Ok(match &node.op {
             Op::Transpose(transpose) => x.transpose(transpose),
             Op::Broadcast(_) => x.broadcast(&shape),

@@ -6,7 +6,7 @@ use super::builder::CpuBuilder;
 use super::elementwise::activation;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::Kernel;
-use crate::backend::cpu::kernels::{Conv, Epilogue, PackedConv};
+use crate::backend::cpu::kernels::{Conv, Epilogue, IntegerMatMul, PackedConv};
 use crate::error::Result;
 use crate::graph::primitive::Binary;
 use crate::graph::{Node, Op, Value};
@@ -26,6 +26,8 @@ pub struct Product {
     activation: Activation,
     /// Its kernel without an epilogue, if it is a convolution that the next one might take in.
     conv: Option<Conv>,
+    /// Likewise, if it is a product of bytes, which might requantise its result.
+    integers: Option<IntegerMatMul>,
     /// Whether its kernel can leave gaps between the rows of its result.
     leaves_gaps: bool,
 }
@@ -52,12 +54,26 @@ impl Product {
         let emit: Emit = Box::new(|builder, epilogue, operands, result, gap| {
             builder.step(kernel(epilogue, gap), operands, &[result]);
         });
-        let (bias, residual, activation, conv) = Default::default();
-        Self { emit, shape, operands, bias, residual, activation, conv, leaves_gaps: true }
+        let (bias, residual, activation, conv, integers) = Default::default();
+        Self {
+            emit,
+            shape,
+            operands,
+            bias,
+            residual,
+            activation,
+            conv,
+            integers,
+            leaves_gaps: true,
+        }
     }
 
     pub fn of_conv(self, conv: Conv) -> Self {
         Self { conv: Some(conv), ..self }
+    }
+
+    pub fn of_integers(self, kernel: IntegerMatMul) -> Self {
+        Self { integers: Some(kernel), ..self }
     }
 
     /// Its kernel, if the step of a convolution with `next` can compute this.
@@ -146,6 +162,18 @@ impl Lowering<'_> {
         self.open_product(value)?;
         let Lowered::Product(product) = self.take(value)? else { return None };
         Some(product)
+    }
+
+    /// The kernel, the shape and the operands of the integer product that computes `value`, and
+    /// whether the last of those is a bias.
+    pub(super) fn take_integer_product(
+        &mut self,
+        value: Value,
+    ) -> Option<(IntegerMatMul, Shape, Vec<View>, bool)> {
+        let kernel =
+            self.open_product(value).filter(|own| own.residual.is_none())?.integers.clone()?;
+        let product = self.take_product(value)?;
+        Some((kernel, product.shape.clone(), product.operands(), product.bias.is_some()))
     }
 
     fn add_to_product(&mut self, value: Value, term: Value) -> Result<Option<Product>> {

@@ -1,0 +1,78 @@
+//! Exact products with `vpmaddubsw`, which adds two products of bytes in 16 bits.
+//!
+//! That saturates only if two neighbouring weights add up to more than 128 in size, which trained
+//! ones seldom do. A group that has such a pair is multiplied twice, each time by half its weights.
+
+use std::arch::x86_64::*;
+
+use fearless_simd::SimdInto;
+use fearless_simd::x86::Avx2;
+
+use super::Panel;
+use crate::isa::Token;
+use crate::raw::in_turn;
+use crate::simd::*;
+use crate::vector::inlined;
+
+/// The words of one group of a panel.
+type Group = [i32; 16];
+type Lanes = <Avx2 as Simd>::i32s;
+
+/// The most that a pair of weights may add up to: 255 times that fits 16 bits.
+const LIMIT: i16 = 128;
+/// The groups that [`suits`] looks at.
+const SAMPLE: usize = 512;
+
+/// Whether so few groups of some panels need halving that this beats 16-bit pairs.
+pub(crate) fn suits(panels: &[i32]) -> bool {
+    let groups: &[Group] = panels.as_chunks().0;
+    let is_large = |pair: &[i8; 2]| (i16::from(pair[0]) + i16::from(pair[1])).abs() > LIMIT;
+    let sample = groups.iter().step_by((groups.len() / SAMPLE) | 1);
+    let halved = sample.clone().filter(|group| bytemuck::cast_slice(*group).iter().any(is_large));
+    4 * halved.count() <= sample.len()
+}
+
+pub(super) fn multiply(panel: &Panel, room: &mut [i32], sums: &mut [i32]) {
+    let Token::Avx2(simd) = panel.layout.isa.0 else { unreachable!("it was chosen for AVX2") };
+    let (right, groups) = room.split_at_mut(2 * panel.right.len());
+    simd.vectorize(inlined!(|| {
+        let count = halve(simd, panel.right.as_chunks().0, right.as_chunks_mut().0, groups);
+        let ones = Lanes::splat(simd, 0x0001_0001);
+        let step = inlined!(|sum: Lanes, [a]: [Lanes; 1], [b]: [Lanes; 1]| {
+            // SAFETY: the token proves AVX2.
+            let pairs: Lanes = unsafe { _mm256_maddubs_epi16(a.into(), b.into()) }.simd_into(simd);
+            in_turn(simd, Words::reinterpret(sum + pairs.dot_halves(ones))).to_bits()
+        });
+        let groups = groups[..count].iter().map(|&group| group as usize);
+        panel.tiles::<_, 5, 1>(simd, right, groups, sums, step);
+    }));
+}
+
+/// Writes the steps that cannot saturate, and the group of each. Returns their number.
+#[inline(always)]
+fn halve(_: Avx2, panel: &[Group], steps: &mut [Group], groups: &mut [i32]) -> usize {
+    let mut count = 0;
+    let mut push = inlined!(|group: usize, vectors: [__m256i; 2]| {
+        (steps[count], groups[count]) = (bytemuck::cast(vectors), group as i32);
+        count += 1;
+    });
+    for (group, &words) in panel.iter().enumerate() {
+        let [a, b]: [__m256i; 2] = bytemuck::cast(words);
+        // SAFETY: the token proves AVX2.
+        unsafe {
+            let size = inlined!(|x| _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), x)));
+            let largest = _mm256_max_epi16(size(a), size(b));
+            if _mm256_movemask_epi8(_mm256_cmpgt_epi16(largest, _mm256_set1_epi16(LIMIT))) == 0 {
+                push(group, [a, b]);
+                continue;
+            }
+            // The average of unsigned bytes, with 0 moved to the middle of their range.
+            let zero = _mm256_set1_epi8(i8::MIN);
+            let flip = inlined!(|x| _mm256_xor_si256(x, zero));
+            let half = inlined!(|x| flip(_mm256_avg_epu8(flip(x), zero)));
+            push(group, [half(a), half(b)]);
+            push(group, [_mm256_sub_epi8(a, half(a)), _mm256_sub_epi8(b, half(b))]);
+        }
+    }
+    count
+}
