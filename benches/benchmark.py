@@ -49,6 +49,12 @@ def parse_options() -> argparse.Namespace:
         help="where each NAME.onnx and its inputs, NAME.npz, are or get made (build/models)",
     )
     add("--threads", type=count, nargs="+", default=[1, 2], metavar="N", help="default: 1 2")
+    add(
+        "--precision",
+        choices=["exact", "high", "bf16"],
+        default="exact",
+        help="ours; with bf16, OpenVINO keeps its own default too (exact)",
+    )
     add("--laps", type=count, metavar="N", help="turns for each engine (15; otherwise 5)")
     add("--chart", type=Path, default=ROOT / "build/speed.svg", help="default: build/speed.svg")
     add("--library", type=Path, default=release / "libodla_rs.so", help="another build to time")
@@ -123,6 +129,7 @@ def main() -> None:
     os.environ.update(ODLA_LIBRARY=library, ORT_DISABLE_TELEMETRY="1", CI="true")
     # Otherwise numpy's threads spin after its import, on the cores of an engine that is starting.
     os.environ.update(OPENBLAS_NUM_THREADS="1")
+    os.environ.update(BENCHMARK_PRECISION=options.precision)
     if options.scaling:
         resnet, minilm = find_models(options.models, ["resnet18", "minilm"])
         measured = scaling.measure(resnet, minilm, options.laps or 5)

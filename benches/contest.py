@@ -14,13 +14,13 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-from engines import ENGINES, OURS, PEERS, REFERENCE
+from engines import ENGINES, OURS, PEERS, REFERENCE, precision
 
 HERE = Path(__file__).parent
 LAP_SECONDS = 0.08
-# How far a result may be from the reference. In a quantised model, a value that rounds the other
+# How far a result may be from the reference. In 8 bits or in 16, a value that rounds the other
 # way grows from layer to layer, so that the peers are several percent apart too.
-FLOAT_TOLERANCE, INT8_TOLERANCE = 1e-3, 0.15
+FLOAT_TOLERANCE, NARROW_TOLERANCE = 1e-3, 0.15
 
 
 class Failure(Exception):
@@ -96,7 +96,8 @@ def check(model: Path, folder: Path) -> float:
     """The error of the outputs that our worker left in `folder`, if it is tolerable."""
     ours, reference = (list(np.load(folder / f"{e}.npz").values()) for e in (OURS, REFERENCE))
     error = distance(ours, reference)
-    tolerance = INT8_TOLERANCE if model.stem.endswith("-int8") else FLOAT_TOLERANCE
+    is_narrow = model.stem.endswith("-int8") or precision() == "bf16"
+    tolerance = NARROW_TOLERANCE if is_narrow else FLOAT_TOLERANCE
     if not error <= tolerance:
         raise Failure(f"expected a result within {tolerance} of {REFERENCE}'s, found {error:.2g}")
     return error

@@ -1,6 +1,7 @@
 """The engines that are compared. Each has its inputs bound once, and keeps its outputs."""
 
 import importlib
+import json
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,11 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+
+
+def precision() -> str:
+    """The one that we run at, which the benchmark hands down to its workers."""
+    return os.environ.get("BENCHMARK_PRECISION", "exact")
 
 
 @dataclass
@@ -43,10 +49,12 @@ def load_openvino(model: Path, inputs: Arrays, threads: int) -> Loaded:
     ov = importlib.import_module("openvino")
     core = ov.Core()
     network = core.read_model(str(model))
-    # It is faster when it knows the shapes. Left alone, it would use bfloat16 on some CPUs.
+    # It is faster when it knows the shapes.
     network.reshape({name: ov.PartialShape(list(array.shape)) for name, array in inputs.items()})
-    hints = ov.properties.hint
-    settings = {ov.properties.inference_num_threads: threads, hints.inference_precision: "f32"}
+    settings: dict[Any, Any] = {ov.properties.inference_num_threads: threads}
+    # Left alone, it uses bfloat16 where the CPU has that.
+    if precision() != "bf16":
+        settings[ov.properties.hint.inference_precision] = "f32"
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     request.set_tensors({name: ov.Tensor(array) for name, array in inputs.items()})
     return Loaded(
@@ -58,8 +66,12 @@ def load_openvino(model: Path, inputs: Arrays, threads: int) -> Loaded:
 def odla_session(model: Path, threads: int) -> Any:
     """The `Session` of an ONNX model or a stored executable."""
     os.environ["ODLA_NUM_THREADS"] = str(threads)
-    session = importlib.import_module("session").Session
-    return session.load_executable(model) if model.suffix == ".odla" else session.load(model)
+    kind = importlib.import_module("session").Session
+    if model.suffix == ".odla":
+        return kind.load_executable(model)
+    session, configuration = kind.load(model), json.dumps({"precision": precision()})
+    importlib.import_module("abi").call("odlax_Configure", session.handle, configuration)
+    return session
 
 
 def load_odla(model: Path, inputs: Arrays, threads: int) -> Loaded:

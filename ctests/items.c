@@ -103,7 +103,8 @@ static void an_empty_tensor_needs_no_buffer(void) {
 static void no_item_that_would_change_results_is_ignored(void) {
   odla_computation c = build_model(3, 1).computation;
   OK(set_flag(c, ODLA_USE_SIM_MODE, 1));
-  REFUSED(set_int(c, ODLA_QUANT_TABLE_SIZE, 1), ODLA_UNSUPPORTED_DATATYPE, "ODLA_QUANT_TABLE_SIZE");
+  REFUSED(set_int(c, ODLA_USE_DATA_TYPE, ODLA_INT64), ODLA_UNSUPPORTED_DATATYPE, "found int64");
+  REFUSED(odla_SetComputationItem(c, ODLA_QUANT_TABLE, NULL), ODLA_INVALID_PARAM, "the entries");
   REFUSED(set_int(c, ODLA_RUN_BATCH_SIZE, 1), ODLA_UNSUPPORTED_DATATYPE, "not an item of");
   REFUSED(odla_SetComputationItem(c, ODLA_MAX_BATCH_SIZE, NULL), ODLA_INVALID_PARAM, "NULL");
   float y[3];
@@ -159,7 +160,9 @@ static float third(char fp16, odla_bf16_mode bf16) {
 static void the_16_bit_modes_round_the_weights(void) {
   CHECK(third(0, BF16_DISABLE) == 1.0f / 3);
   CHECK(third(1, BF16_DISABLE) == 1365.0f / 4096);
-  CHECK(third(0, BF16_AUTO_MODE) == 171.0f / 512);
+  CHECK(third(0, BF16_PERFORMACE_MODE) == 171.0f / 512);
+  float high = third(0, BF16_AUTO_MODE);
+  CHECK(high > 0.33333f && high < 0.33334f);
 }
 
 int main(void) {

@@ -191,7 +191,7 @@ typedef enum {
   ODLA_LOG_LEVEL_TRACE,
 } odla_log_level;
 
-// The direction of a copy between host and device, which here are one.
+// The direction of a copy between host and device. The addresses decide it.
 typedef enum {
   ODLA_MEMCPY_H2H,
   ODLA_MEMCPY_H2D,
@@ -535,8 +535,8 @@ odla_status odla_DestroyComputation(odla_computation computation);
 
 // Runs a computation on what is bound to a context. `device` may be NULL.
 //
-// The first run compiles the computation, after which it cannot be changed. In the mode
-// `pipeline_async`, a context with a callback makes this `odla_AsyncExecuteComputation`.
+// The first run compiles the computation for its device, after which neither can be changed. In the
+// mode `pipeline_async`, a context with a callback makes this `odla_AsyncExecuteComputation`.
 odla_status odla_ExecuteComputation(odla_computation computation,
                                     odla_context context,
                                     odla_compute_mode mode,
@@ -635,23 +635,27 @@ odla_status odla_GetVendorInfo(odla_vendor vendor,
                                odla_void *info_value,
                                odla_size_t *retrieved_info_value_size);
 
-// Gives this CPU, also in place of an accelerator, which is logged. `vendor` may be NULL.
+// Gives the GPU with that index for ODLA_DEVICE_NVIDIA_GPU and ODLA_DEVICE_NVIDIA_TENSORRT, if the
+// machine has one. Any other accelerator is this CPU, which is logged. `vendor` may be NULL.
+//
+// Where a call takes a device, that of ODLA_DEVICE_DEFAULT is as NULL: the configuration chooses.
 odla_status odla_AllocateDevice(odla_vendor vendor,
                                 odla_device_name device_name,
                                 odla_int32 device_idx,
                                 odla_device *device);
 
-// Answers a question about this machine. A string lives as long as the device.
+// Answers a question about a device. A string lives as long as the device.
 //
-// Power is not measured: its usage and its limit are 0 watts.
+// The power of a CPU is not measured: its usage and its limit are 0 watts.
 odla_status odla_GetDeviceInfo(odla_device device,
                                odla_device_info info_type,
                                odla_scalar_value *info_value);
 
-// Checks its handles, since a CPU needs no setting up. `config` may be NULL.
+// Checks its handles, since a device needs no setting up. `config` may be NULL.
 odla_status odla_InitDevice(odla_device device, odla_device_config config);
 
-// Checks its handle, since all devices are one. NULL stands for the default device.
+// Makes a device the one whose memory `odla_AllocateDeviceMemory` gives, and on which models run
+// if neither a call nor the configuration names one. NULL stands for the default device.
 odla_status odla_SetCurrentDevice(odla_device device);
 
 // Destroys a device, once its tasks have run. Computations do not depend on it.
@@ -665,8 +669,8 @@ odla_status odla_DestroyDeviceConfig(odla_device_config device_config);
 
 // Compiles a computation. `device` may be NULL. The executable shares its weights, and outlives it.
 //
-// From then on only the computation's outputs can be changed, by `odlax_Configure`, for another
-// executable. That ends when the computation itself runs.
+// From then on only the device, and the computation's outputs by `odlax_Configure`, can be changed
+// for another executable. That ends when the computation itself runs.
 odla_status odla_CompileComputation(odla_computation computation,
                                     odla_device device,
                                     odla_executable *executable);
@@ -684,7 +688,7 @@ odla_status odla_CreateExecutable(odla_executable *executable,
 // Memory is padded to all `size` bytes. If it is too small, the error says how many are needed.
 odla_status odla_StoreExecutable(odla_resource_location location, odla_executable executable);
 
-// Loads a stored executable. `device` may be NULL.
+// Loads a stored executable, for any device. `device` may be NULL.
 //
 // Memory is copied. A file is mapped: it may be deleted, or replaced by renaming another over it,
 // but must not be written to while the executable lives.
@@ -802,19 +806,22 @@ odla_status odla_SetLogger(odla_logging_func logger);
 // The logger in use, which is never NULL.
 odla_logging_func odla_GetLogger(void);
 
-// Allocates `size` bytes, which the host can read and write too.
+// Allocates `size` bytes on the current device or, if none is, on the GPU that was last allocated.
+//
+// The host cannot read or write a GPU's memory, other than by `odla_CopyMemory`.
 odla_status odla_AllocateDeviceMemory(odla_void **dev_ptr, odla_size_t size);
 
 // Frees what `odla_AllocateDeviceMemory` gave. NULL is allowed.
 odla_status odla_FreeDeviceMemory(odla_void *ptr);
 
-// Allocates `size` bytes, aligned to 64.
-odla_status odla_AllocateHostMemory(odla_void **host_ptr, odla_size_t size);
+// Allocates `size` bytes, aligned to 64. Once a GPU is in use, they are pinned, which speeds up copies.
+odla_status odla_AllocateHostMemory(odla_void **host_ptr,
+                                    odla_size_t size);
 
 // Frees what `odla_AllocateHostMemory` gave. NULL is allowed.
 odla_status odla_FreeHostMemory(odla_void *ptr);
 
-// Copies `size` bytes. The two ranges may overlap.
+// Copies `size` bytes. The addresses say where each range lies, and the two may overlap.
 odla_status odla_CopyMemory(odla_void *dst,
                             odla_void *src,
                             odla_size_t size,

@@ -7,8 +7,9 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use odla_kernels::{
-    Activation, Buffer, Convolution, Epilogue, Exec, Expansion, Filter, FloatMode, Isa, Matmul,
-    PackedFilter, PackedMatrix, Pool, Team, peak_flops,
+    Activation, Buffer, Convolution, Epilogue, Exec, Expansion, Filter, FloatMode, Grid,
+    IntegerMatmul, Isa, Left, Matmul, PackedBytes, PackedFilter, PackedMatrix, Pool, Precision,
+    Quantized, Requantizing, Residual, Sums, Target, Team, peak_flops,
 };
 
 /// Copies of the weights take turns until they add up to more than a last-level cache.
@@ -34,6 +35,19 @@ const MATMULS: [[usize; 3]; 16] = [
     [1, 2048, 1000],
     [1, 32, 64],
     [1024, 1024, 1024],
+];
+
+/// The same for bytes, which are requantised to bytes. The widening ones add a residual.
+const BYTE_MATMULS: [[usize; 3]; 9] = [
+    [3136, 64, 256],
+    [3136, 256, 64],
+    [3136, 144, 24],
+    [784, 128, 512],
+    [196, 1024, 256],
+    [196, 256, 1024],
+    [49, 4608, 512],
+    [128, 384, 1536],
+    [1, 2048, 1000],
 ];
 
 /// `[image side, input channels, output channels, groups, filter side, stride]`.
@@ -88,7 +102,12 @@ fn main() {
     println!("{isa:?}, {threads} threads, peak {:.1} GFLOP/s", peak / 1e9);
     let word = arguments.next().unwrap_or_default();
     let bench = Bench { isa, team: pool.team(threads), word, peak };
-    MATMULS.into_iter().for_each(|size| bench.matmul(size));
+    let has_unit = |&precision: &Precision| precision == Precision::F32 || isa.gain(precision) > 1;
+    for precision in [Precision::F32, Precision::High, Precision::BF16].into_iter().filter(has_unit)
+    {
+        MATMULS.into_iter().for_each(|size| bench.matmul(size, precision));
+    }
+    BYTE_MATMULS.into_iter().for_each(|size| bench.byte_matmul(size));
     CONVOLUTIONS.into_iter().for_each(|size| bench.convolution(size));
     EXPANSIONS.into_iter().for_each(|size| bench.expansion(size));
 }
@@ -97,6 +116,16 @@ fn filled(len: usize) -> Buffer<f32> {
     let mut values = Buffer::zeroed(len).expect("memory");
     values.iter_mut().enumerate().for_each(|(at, value)| *value = (at % 61) as f32 / 61.0 - 0.5);
     values
+}
+
+/// Signed bytes with a deviation of 30, as quantised weights have.
+fn bell_shaped(len: usize) -> Vec<u8> {
+    let states = std::iter::successors(Some(1_u64), |x| {
+        Some(x.wrapping_mul(6364136223846793005).wrapping_add(1))
+    });
+    let mean =
+        |x: u64| x.to_be_bytes()[..6].iter().map(|&byte| i32::from(byte as i8)).sum::<i32>() / 6;
+    states.take(len).map(|x| mean(x) as u8).collect()
 }
 
 fn copies<T>(floats: usize, pack: impl Fn() -> T) -> Vec<T> {
@@ -128,14 +157,37 @@ impl Bench<'_> {
         PackedFilter::pack(self.isa, &self.team, &source, filter, algorithm).expect("memory")
     }
 
-    fn matmul(&self, [m, k, n]: [usize; 3]) {
-        let name = format!("matmul {m}x{k}x{n}");
+    fn byte_matmul(&self, [m, k, n]: [usize; 3]) {
+        let name = format!("int8 {m}x{k}x{n}");
+        if !name.contains(&self.word) {
+            return;
+        }
+        let ([left, right, residual], bias) = ([m * k, k * n, m * n].map(bell_shaped), filled(n));
+        let [left, right] =
+            [&left, &right].map(|bytes| Quantized { bytes, signed: true, zero_points: &[0] });
+        let weights =
+            copies(k * n / 4, || PackedBytes::pack(self.isa, right, k, n).expect("memory"));
+        let grid = Grid::of(Activation::Snap { step: 0.1, low: 0.0, high: 255.0 }).expect("a grid");
+        let residual = (n > k).then_some((Residual::Bytes(&residual, grid), grid));
+        let how = Requantizing { scales: &[1e-4], bias: Some(&bias), grid, residual };
+        let matmul = IntegerMatmul { m };
+        let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());
+        self.time(&name, [m * n, k], scratch_len, &weights, |exec, weights, out| {
+            let out = Target::Bytes(&mut bytemuck::cast_slice_mut(out)[..m * n]);
+            matmul.run(exec, Left::Bytes(left), weights, Sums::Requantized(how, out));
+        });
+    }
+
+    fn matmul(&self, [m, k, n]: [usize; 3], precision: Precision) {
+        let name = format!("matmul {precision:?} {m}x{k}x{n}");
         if !name.contains(&self.word) {
             return;
         }
         let (left, source, bias) = (filled(m * k), filled(k * n), filled(n));
-        let pack =
-            || PackedMatrix::pack(self.isa, &self.team, &[(&source, n)], k, false).expect("memory");
+        let pack = || {
+            let packed = PackedMatrix::pack(self.isa, &self.team, &[(&source, n)], k, false);
+            packed.and_then(|mut own| own.narrow(precision).map(|()| own)).expect("memory")
+        };
         let (weights, matmul) =
             (copies(k * n, pack), Matmul { m, row_stride: k, blocks: Default::default() });
         let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());

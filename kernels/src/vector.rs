@@ -92,7 +92,8 @@ macro_rules! map_in_place {
 }
 pub(crate) use map_in_place;
 
-/// A closure that is always inlined, for places where the attribute is not allowed.
+/// A closure that is always inlined, for places where the attribute is not allowed. It will not do
+/// for a `FnOnce`, which would be called through a shim that lacks the set's instructions.
 macro_rules! inlined {
     ($($closure:tt)*) => {
         std::convert::identity(#[inline(always)] $($closure)*)

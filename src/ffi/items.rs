@@ -3,16 +3,17 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use crate::backend::Precision;
-
 use super::abi::odla_item_type::*;
 use super::abi::*;
 use super::boundary::boundary;
 use super::convert::{self, AsHandle};
+use super::quant_table;
 use super::serving::set_callback;
+use crate::backend::Precision;
 use crate::error::{Error, Result, ensure, error, invalid};
 use crate::odla::{Computation, Context, Value};
 use crate::session::Side;
+use crate::tensor::DType;
 
 /// odla_popart's number for the path of a stored executable.
 const CACHE_PATH: i32 = 1001;
@@ -43,15 +44,6 @@ impl Item {
         let found = unsafe { self.read::<c_int>() }?;
         let count = usize::try_from(found).ok().filter(|&count| count >= least);
         count.ok_or_else(|| invalid!("expected {least} or more for {:?}, found {found}", self.ty))
-    }
-
-    /// Refuses the item if it asks for what `reason` rules out.
-    fn refuse_if(self, asked: bool, reason: &str) -> Result<()> {
-        if asked {
-            Err(error!(UnsupportedType, "{:?} is refused: {reason}", self.ty))
-        } else {
-            Ok(())
-        }
     }
 }
 
@@ -86,7 +78,6 @@ pub unsafe extern "C" fn odla_SetComputationItem(
 }
 
 unsafe fn set_on_computation(computation: &Computation, item: Item) -> Result<()> {
-    const EXACT: &str = "values are computed in the element types that they have";
     // SAFETY: the caller vouches for a value of the type that each item has.
     unsafe {
         match item.ty {
@@ -121,7 +112,10 @@ unsafe fn set_on_computation(computation: &Computation, item: Item) -> Result<()
                 let count = item.count(1)?;
                 computation.configure(|settings| settings.items.batches_per_step = Some(count))
             }
-            ODLA_LOAD_ENGINE_MODE => item.refuse_if(true, "a computation is built or loaded whole"),
+            ODLA_LOAD_ENGINE_MODE => Err(error!(
+                UnsupportedType,
+                "{:?} is refused: a computation is built or loaded whole", item.ty
+            )),
             ODLA_FP16_MODE => switch_precision(
                 computation,
                 &[Precision::F16],
@@ -135,12 +129,35 @@ unsafe fn set_on_computation(computation: &Computation, item: Item) -> Result<()
                 };
                 switch_precision(computation, &[Precision::High, Precision::BF16], precision)
             }
-            ODLA_USE_DATA_TYPE | ODLA_QUANT_TABLE | ODLA_QUANT_TABLE_SIZE => {
-                item.refuse_if(true, EXACT)
+            ODLA_USE_DATA_TYPE => use_data_type(computation, convert::dtype(item.read()?)?),
+            ODLA_QUANT_TABLE => {
+                let is_usable = !item.value.is_null()
+                    && item.value.cast::<odla_value_quant_info>().is_aligned();
+                ensure!(is_usable, "expected the entries of {:?}, found {:?}", item.ty, item.value);
+                quant_table::set(computation, Some(item.value.expose_provenance()), None)
             }
+            ODLA_QUANT_TABLE_SIZE => quant_table::set(computation, None, Some(item.count(0)?)),
             other => Err(misplaced(other, "a computation")),
         }
     }
+}
+
+/// Has products run in 8 bits, in 16, or as they were built.
+fn use_data_type(computation: &Computation, dtype: DType) -> Result<()> {
+    let precision = match dtype {
+        DType::F32 | DType::I8 | DType::U8 => Precision::Exact,
+        DType::F16 => Precision::F16,
+        DType::BF16 => Precision::BF16,
+        _ => {
+            return Err(error!(
+                UnsupportedType,
+                "expected 8-bit integers or floats of 16 or 32 bits for ODLA_USE_DATA_TYPE, found {dtype}"
+            ));
+        }
+    };
+    computation.configure(|settings| {
+        (settings.precision, settings.quantization.is_wanted) = (precision, dtype.size() == 1);
+    })
 }
 
 /// Sets the precision that a mode asks for. Turning it off only takes back one of its `own`.

@@ -28,6 +28,7 @@ pub mod operator;
 mod ops;
 mod parts;
 mod profiler;
+mod quant_table;
 mod runnable;
 mod serving;
 mod storage;

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::formats::{self, Dumps};
 use crate::graph::Graph;
 use crate::ops::Training;
-use crate::passes::{FusedInto, Links, Observer, SourceWeights};
+use crate::passes::{FusedInto, Links, Observer, Ranges, SourceWeights, quantize_by_ranges};
 use crate::serve::Executor;
 use crate::serve::profiler::Timer;
 use crate::session::{
@@ -20,16 +20,26 @@ use crate::session::{
 use crate::tensor::Tensor;
 
 /// What a computation's items and configuration have set.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Settings {
     pub min_batch: Option<usize>,
     pub max_batch: Option<usize>,
     /// That of the items, which counts before the configuration's unless it is exact.
     pub precision: Precision,
+    pub quantization: QuantizationItems,
     pub items: Items,
     pub config: Config,
     pub tuning_listener: Option<TuningListener>,
     pub cache: EngineCache,
+}
+
+/// What asks for a float computation to run in int8.
+#[derive(Clone, Default, PartialEq)]
+pub struct QuantizationItems {
+    pub is_wanted: bool,
+    pub ranges: Arc<Ranges>,
+    /// The address or the size of a table, until the other one comes.
+    pub unread: (Option<usize>, Option<usize>),
 }
 
 impl Settings {
@@ -75,7 +85,7 @@ impl Compiled {
         settings: Settings,
         source_weights: Option<Arc<SourceWeights>>,
     ) -> Result<Self> {
-        let Settings { min_batch, max_batch, items, config, cache, .. } = &settings;
+        let Settings { min_batch, max_batch, quantization, items, config, cache, .. } = &settings;
         let (min, max) = (min_batch.unwrap_or(0), max_batch.unwrap_or(usize::MAX));
         ensure!(min <= max, "the minimum batch size {min} is above the maximum of {max}");
         for port in signature.arguments.iter_mut().filter(|port| port.ty.is_batched()) {
@@ -84,6 +94,9 @@ impl Compiled {
         let mut graph = config.graph_to_run(graph, &mut signature)?;
         config.check_memory(&graph)?;
         Training::seal(&mut graph)?;
+        if quantization.is_wanted {
+            graph = quantize_by_ranges(graph, &quantization.ranges)?;
+        }
         let policy = config.policy(*items, &graph, None)?;
         let options = Options { source_weights, ..settings.options(&FusedInto::new())? };
         options.hints.check_source(&graph, &options)?;

@@ -7,6 +7,7 @@
 mod activations;
 mod affine;
 mod attention;
+mod calibrated;
 mod constants;
 mod cse;
 mod fold;
@@ -28,6 +29,7 @@ mod windows;
 
 use std::fmt::Debug;
 
+pub use calibrated::{Ranges, quantize_by_ranges};
 pub use constants::fix_inputs;
 pub use fused_into::{FusedInto, Links};
 pub use pattern::source;

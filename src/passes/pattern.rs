@@ -6,8 +6,8 @@ use crate::graph::{Graph, Op, Value};
 use crate::ops::Builder;
 
 /// The primitive that computes `value`, and its operands.
-pub fn source(builder: &Builder, value: Value) -> Option<(&Op, &[Value])> {
-    builder.producer(value).map(|node| (&node.op, &node.inputs[..]))
+pub fn source(graph: &Graph, value: Value) -> Option<(&Op, &[Value])> {
+    graph.producer(value).map(|node| (&node.op, &node.inputs[..]))
 }
 
 /// x, if `value` is `op` of x.

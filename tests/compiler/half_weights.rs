@@ -31,11 +31,15 @@ fn layer(x: &Tensor, weights: Tensor) -> Result<Graph> {
 
 /// Checks that `weights`, held at `precision`, act as they do after rounding to `dtype`.
 fn check(x: Tensor, weights: Tensor, precision: Precision, dtype: DType) -> Result<()> {
-    let rounded = weights.scalars().map(|weight| dtype.round(weight));
-    let rounded = Tensor::from_scalars(DType::F32, weights.shape(), rounded)?;
-    let inputs = [x];
-    let expected = Expected::new(&layer(&inputs[0], rounded)?, &inputs);
-    for isa in Isa::available() {
+    let rounded = |tensor: &Tensor| {
+        Tensor::from_scalars(DType::F32, tensor.shape(), tensor.scalars().map(|x| dtype.round(x)))
+    };
+    // A unit for bfloat16 rounds the values too, and breaks ties in its own way.
+    let untied = weights.as_slice::<f32>().unwrap().iter().map(|x| f32::from_bits(x.to_bits() | 1));
+    let (weights, inputs) =
+        (Tensor::from_slice(weights.shape(), &Vec::from_iter(untied))?, [rounded(&x)?]);
+    let expected = Expected::new(&layer(&inputs[0], rounded(&weights)?)?, &inputs);
+    for isa in Isa::available().into_iter().chain(Isa::models()) {
         let options = Options { host: cpu(isa), threads: 2, precision, ..Options::default() };
         let program = Program::compile(layer(&inputs[0], weights.clone())?, &options)?;
         let (found, _) = run(&program, &inputs, &mut Workspace::default(), 2)?;

@@ -208,7 +208,8 @@ fn quantising_is_one_pass_with_or_without_dequantising() -> Result<()> {
 impl Case {
     /// A round trip with a step that is a power of two, so that floats make no error.
     fn snapped(&mut self, x: Value, step: f64, zero: i128, dtype: DType) -> Result<Value> {
-        let (scale, zero) = (self.b.scalar(DType::F32, step)?, self.b.scalar(dtype, Scalar::Int(zero))?);
+        let (scale, zero) =
+            (self.b.scalar(DType::F32, step)?, self.b.scalar(dtype, Scalar::Int(zero))?);
         let how = Quantization { scale, zero_point: Some(zero), axis: 0, block: 0 };
         let bytes = self.b.quantize(&how, x, dtype)?;
         self.b.dequantize(&how, bytes, DType::F32)

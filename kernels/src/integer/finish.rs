@@ -8,7 +8,7 @@ use crate::isa::dispatch;
 use crate::raw::prefetch;
 use crate::simd::*;
 use crate::units::STRIP;
-use crate::vector::{for_spans, inlined, load};
+use crate::vector::{for_spans, load};
 use crate::{Disjoint, Epilogue, Isa};
 
 /// How many rows ahead the output is fetched.
@@ -24,13 +24,8 @@ pub(super) struct Finish<'a> {
     /// Those of the strip.
     pub len: usize,
     sums: &'a [[i32; STRIP]],
-    terms: &'a [Terms],
-    /// What to subtract from the sums of a row with the first row's zero point, as most have.
+    /// What is still to be subtracted from them.
     offsets: [i32; STRIP],
-    /// The sums of the weights.
-    totals: [i32; STRIP],
-    /// The zero points of the weights, unless all are 0.
-    zero_points: Option<[i32; STRIP]>,
     /// Whether the sums become floats.
     is_scaled: bool,
     scales: [f32; STRIP],
@@ -43,7 +38,6 @@ pub(super) struct Row<'a> {
     /// The index in the output of its first sum.
     pub start: usize,
     sums: &'a [i32; STRIP],
-    terms: Terms,
 }
 
 /// `values`, then zeros.
@@ -53,11 +47,37 @@ fn padded<T: Copy + Default>(values: &[T]) -> [T; STRIP] {
     all
 }
 
+#[inline(always)]
+fn words<S: Simd>(simd: S, values: &[i32; STRIP], at: usize) -> S::i32s {
+    S::i32s::from_slice(simd, &values[at..][..S::i32s::LEN])
+}
+
+/// Subtracts what belongs to one row, whose zero point is `shift` above the first row's. The columns
+/// have the sums of their weights, and perhaps zero points.
+#[inline(always)]
+fn correct<S: Simd>(
+    simd: S,
+    sums: &mut [i32; STRIP],
+    [shift, row_sum, surplus]: Terms,
+    (totals, zero_points): (&[i32; STRIP], Option<&[i32; STRIP]>),
+) {
+    for at in (0..STRIP).step_by(S::i32s::LEN) {
+        let mut sum = words(simd, sums, at) - surplus;
+        if shift != 0 {
+            sum -= words(simd, totals, at) * shift;
+        }
+        if let Some(zero_points) = zero_points {
+            sum -= words(simd, zero_points, at) * row_sum;
+        }
+        sum.store_slice(&mut sums[at..][..S::i32s::LEN]);
+    }
+}
+
 impl<'a> Finish<'a> {
     pub fn new(
         weights: &PackedBytes,
         (row, columns): (usize, Range<usize>),
-        (sums, terms): (&'a [[i32; STRIP]], &'a [Terms]),
+        (sums, terms): (&'a mut [[i32; STRIP]], &[Terms]),
         scales: Option<&[f32]>,
         bias: Option<&[f32]>,
     ) -> Self {
@@ -66,6 +86,14 @@ impl<'a> Finish<'a> {
                 .map(|terms| padded(&terms[columns.clone()]));
         for (offset, total) in offsets.iter_mut().zip(totals) {
             *offset = total.wrapping_mul(terms[0][0]).wrapping_add(*offset);
+        }
+        // As a rule, all rows have one zero point and nothing else of their own to subtract.
+        let (terms, first) = (&terms[..sums.len()], terms[0][0]);
+        if weights.has_zero_points || terms.iter().any(|own| (own[0], own[2]) != (first, 0)) {
+            let columns = (&totals, weights.has_zero_points.then_some(&zero_points));
+            dispatch!(weights.layout.isa, simd => for (sums, &[zero_point, sum, surplus]) in sums.iter_mut().zip(terms) {
+                correct(simd, sums, [zero_point - first, sum, surplus], columns);
+            });
         }
         let spread = |values: &[f32]| match values {
             &[only] => [only; STRIP],
@@ -77,10 +105,7 @@ impl<'a> Finish<'a> {
             stride: weights.n(),
             len: columns.len(),
             sums,
-            terms,
             offsets,
-            totals,
-            zero_points: weights.has_zero_points.then_some(zero_points),
             is_scaled: scales.is_some(),
             scales: spread(scales.unwrap_or(&[1.0])),
             // Adding -0 changes nothing, not even a zero.
@@ -90,31 +115,30 @@ impl<'a> Finish<'a> {
 
     #[inline(always)]
     pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
-        let rows = self.sums.iter().zip(self.terms).enumerate();
-        rows.map(|(row, (sums, &terms))| Row { start: self.start + row * self.stride, sums, terms })
+        let rows = self.sums.iter().enumerate();
+        rows.map(|(row, sums)| Row { start: self.start + row * self.stride, sums })
+    }
+
+    /// Has the scaled sums count steps of this size.
+    pub fn in_steps(mut self, step: f32) -> Self {
+        self.scales
+            .iter_mut()
+            .chain(&mut self.bias)
+            .for_each(|number| *number = (*number / step).clamp(f32::MIN, f32::MAX));
+        self
     }
 
     /// The exact sums of a row, from column `at` of the strip on.
     #[inline(always)]
     fn exact<S: Simd>(&self, simd: S, row: Row, at: usize) -> S::i32s {
-        let words = inlined!(|values: &[i32; STRIP]| {
-            S::i32s::from_slice(simd, &values[at..][..S::i32s::LEN])
-        });
-        let ([zero_point, row_sum, surplus], first) = (row.terms, self.terms[0][0]);
-        let mut sum = words(row.sums) - words(&self.offsets) - surplus;
-        if zero_point != first {
-            sum -= words(&self.totals) * (zero_point - first);
-        }
-        if let Some(zero_points) = &self.zero_points {
-            sum -= words(zero_points) * row_sum;
-        }
-        sum
+        words(simd, row.sums, at) - words(simd, &self.offsets, at)
     }
 
     /// The same, scaled and with the bias.
     #[inline(always)]
     pub fn scaled<S: Simd>(&self, simd: S, row: Row, at: usize) -> S::f32s {
-        self.exact(simd, row, at).to_float() * load(simd, &self.scales, at) + load(simd, &self.bias, at)
+        self.exact(simd, row, at).to_float() * load(simd, &self.scales, at)
+            + load(simd, &self.bias, at)
     }
 
     /// Stores the results, after the residual and the activation of `epilogue`.

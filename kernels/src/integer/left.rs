@@ -2,12 +2,12 @@
 
 use std::slice;
 
-use super::{Quantized, value};
+use super::{Quantized, ROUNDER, value};
 use crate::exec::LINE;
 use crate::math;
 use crate::raw::prefetch;
 use crate::simd::*;
-use crate::vector::{load, to_bytes};
+use crate::vector::load;
 
 /// How far ahead of the quantising its source is fetched.
 const FLOATS_AHEAD: usize = 512;
@@ -71,7 +71,7 @@ impl Left<'_> {
 
 impl Quantizing<'_> {
     #[inline(always)]
-    fn quantize<S: Simd>(&self, simd: S, floats: &[f32], bytes: &mut [u8]) {
+    fn quantize<S: Simd>(self, simd: S, floats: &[f32], bytes: &mut [u8]) {
         let lanes = S::i32s::BYTES;
         let (mut whole, mut targets) = (floats.chunks_exact(lanes), bytes.chunks_exact_mut(lanes));
         for (floats, bytes) in whole.by_ref().zip(&mut targets) {
@@ -89,14 +89,14 @@ impl Quantizing<'_> {
 
     /// The bytes of the first four vectors of `floats`.
     #[inline(always)]
-    fn vector<S: Simd>(&self, simd: S, floats: &[f32]) -> S::i32s {
-        let zero = value(self.zero_point, self.signed) as f32;
-        let (low, high) = if self.signed { (-128.0, 127.0) } else { (0.0, 255.0) };
-        let mut codes = [math::splat(simd, 0.0); 4];
+    fn vector<S: Simd>(self, simd: S, floats: &[f32]) -> S::i32s {
+        let zero = value(self.zero_point, self.signed);
+        let low = (if self.signed { -128 } else { 0 } - zero) as f32;
+        let mut codes = [S::i32s::splat(simd, 0); 4];
         for (index, code) in codes.iter_mut().enumerate() {
             let steps = load(simd, floats, index * S::f32s::LEN) / self.step;
-            *code = math::saturate(simd, steps.round_ties_even() + zero, low, high);
+            *code = (math::saturate(simd, steps, low, low + 255.0) + ROUNDER).to_bits() + zero;
         }
-        to_bytes(simd, codes)
+        S::i32s::low_bytes(codes)
     }
 }

@@ -22,6 +22,8 @@ pub use requantize::{Grid, Requantizing, Residual, Target};
 
 /// Steps along the depth in one word.
 const GROUP: usize = 4;
+/// Adding this rounds a small float to a whole number, whose low byte is then that of the sum's bits.
+const ROUNDER: f32 = (3 << 22) as f32;
 
 /// A row's zero point, its sum less that zero point, and its surplus.
 type Terms = [i32; 3];
@@ -99,7 +101,7 @@ impl IntegerMatmul {
         };
         let mut run = |scales: Option<&[f32]>, bias, finish: &(dyn Fn(Finish) + Sync)| {
             assert!(scales.is_none_or(|scales| [1, n].contains(&scales.len())), "number of scales");
-            let finish = |rows: &Rows, columns: Range<usize>, sums: &[[i32; STRIP]]| {
+            let finish = |rows: &Rows, columns: Range<usize>, sums: &mut [[i32; STRIP]]| {
                 let terms = rows.own.as_chunks().0;
                 finish(Finish::new(
                     weights,
@@ -124,9 +126,7 @@ impl IntegerMatmul {
             Sums::Requantized(how, out) => {
                 let out = how.share(out, m, n);
                 // SAFETY: each strip of a row is finished once.
-                return run(Some(how.scales), how.bias, &|strip| unsafe {
-                    how.finish(&strip, out)
-                });
+                return run(Some(how.scales), how.bias, &|strip| unsafe { how.finish(strip, out) });
             }
         };
         epilogue.check(out, m, n);

@@ -1,12 +1,13 @@
 //! The epilogue that takes sums to the grid of the next layer, with a residual on the way.
 
+use super::ROUNDER;
 use super::finish::{Finish, ROWS_AHEAD, Row};
-use super::flipped;
 use crate::isa::dispatch;
 use crate::math::saturate;
-use crate::raw::{prefetch, read_some};
+use crate::raw::{prefetch, read_some, write_some};
 use crate::simd::*;
-use crate::vector::{inlined, to_bytes};
+use crate::units::STRIP;
+use crate::vector::{inlined, lanes};
 use crate::{Activation, Disjoint};
 
 /// The up to 256 numbers that a quantised value can be. A byte counts steps from the least.
@@ -28,6 +29,7 @@ impl Grid {
     }
 
     /// The byte that stands for 0.
+    #[inline]
     pub fn zero_point(self) -> u8 {
         -self.bounds[0] as u8
     }
@@ -43,10 +45,10 @@ impl Grid {
         step == self.step && low <= self.bounds[0] && self.bounds[1] <= high
     }
 
-    /// The nearest whole number of steps on the grid.
+    /// Some steps, held within the grid.
     #[inline(always)]
-    fn snap<S: Simd>(self, simd: S, steps: S::f32s) -> S::f32s {
-        saturate(simd, steps.round_ties_even(), self.bounds[0], self.bounds[1])
+    fn bound<S: Simd>(self, simd: S, steps: S::f32s) -> S::f32s {
+        saturate(simd, steps, self.bounds[0], self.bounds[1])
     }
 }
 
@@ -108,50 +110,64 @@ impl Requantizing<'_> {
 
     /// # Safety
     /// Nothing else uses the strip's part of the output.
-    pub(super) unsafe fn finish(self, strip: &Finish, out: Shared) {
-        // SAFETY: the caller's contract.
-        dispatch!(strip.isa, simd => unsafe { self.finish_with(simd, strip, out) });
+    pub(super) unsafe fn finish(self, strip: Finish, out: Shared) {
+        let strip = &strip.in_steps(self.grid.step);
+        dispatch!(strip.isa, simd => {
+            // A vector of bytes at a time, so that what its columns share can stay in registers.
+            let width = 4 * lanes(simd);
+            let whole = strip.len / width * width;
+            // SAFETY: the caller's contract.
+            unsafe {
+                for first in (0..whole).step_by(width) {
+                    self.finish_columns(simd, strip, [first, width], out);
+                }
+                if whole < strip.len {
+                    self.finish_columns(simd, strip, [whole, strip.len - whole], out);
+                }
+            }
+        });
     }
 
+    /// Finishes `len` columns of the strip from `first` on, which are four vectors at most.
     #[inline(always)]
-    unsafe fn finish_with<S: Simd>(self, simd: S, strip: &Finish, out: Shared) {
+    unsafe fn finish_columns<S: Simd>(
+        self,
+        simd: S,
+        strip: &Finish,
+        [first, len]: [usize; 2],
+        out: Shared,
+    ) {
         let last = self.residual.map_or(self.grid, |(_, grid)| grid);
         let (lanes, ahead) = (S::f32s::LEN, ROWS_AHEAD * strip.stride);
-        // A vector of bytes at a time, so that what its columns share can stay in registers.
-        for first in (0..strip.len).step_by(4 * lanes) {
-            let len = (strip.len - first).min(4 * lanes);
-            for row in strip.rows() {
-                let (steps, at) = (self.steps(simd, strip, row, [first, len]), row.start + first);
-                match out {
-                    Shared::Bytes(out) => {
-                        prefetch(out.as_ptr().wrapping_add(at + ahead));
-                        let bytes = to_bytes(
-                            simd,
-                            each(simd, inlined!(|v: usize| steps[v] - last.bounds[0])),
-                        );
-                        // SAFETY: the caller's contract.
-                        store_bytes(simd, bytes, unsafe { out.slice(at..at + len) });
-                    }
-                    Shared::Floats(out) => {
-                        // SAFETY: the caller's contract.
-                        let out = unsafe { out.slice(at..at + len) };
-                        for (out, steps) in out.chunks_mut(lanes).zip(steps) {
-                            prefetch(out.as_ptr().wrapping_add(ahead));
-                            // The addition takes the sign off a zero.
-                            let numbers = steps.mul_add(last.step, 0.0);
-                            if out.len() == lanes {
-                                numbers.store_slice(out)
-                            } else {
-                                numbers.store_partial(out)
-                            }
-                        }
+        assert!(first <= STRIP - 4 * lanes);
+        for row in strip.rows() {
+            let (steps, at) = (self.steps(simd, strip, row, [first, len]), row.start + first);
+            match out {
+                Shared::Bytes(out) => {
+                    prefetch(out.as_ptr().wrapping_add(at + ahead));
+                    let byte =
+                        inlined!(|v: usize| (steps[v] + ROUNDER).to_bits()
+                            + i32::from(last.zero_point()));
+                    let bytes = S::i32s::low_bytes([byte(0), byte(1), byte(2), byte(3)]);
+                    // SAFETY: the caller's contract.
+                    store_bytes(simd, bytes, unsafe { out.slice(at..at + len) });
+                }
+                Shared::Floats(out) => {
+                    // SAFETY: the caller's contract.
+                    let out = unsafe { out.slice(at..at + len) }.as_mut_ptr();
+                    for v in (0..4).filter(|v| v * lanes < len) {
+                        prefetch(out.wrapping_add(v * lanes + ahead));
+                        // The addition takes the sign off a zero.
+                        let numbers = steps[v].round_ties_even().mul_add(last.step, 0.0);
+                        // SAFETY: the slice has that many floats.
+                        unsafe { write_some(simd, numbers, out.add(v * lanes), len - v * lanes) };
                     }
                 }
             }
         }
     }
 
-    /// The steps on the last grid, for `len` columns of a row from `first` on.
+    /// The steps on the last grid for those columns of a row, before they are rounded.
     #[inline(always)]
     fn steps<S: Simd>(
         self,
@@ -161,11 +177,9 @@ impl Requantizing<'_> {
         [first, len]: [usize; 2],
     ) -> [S::f32s; 4] {
         let (lanes, at, ahead) = (S::f32s::LEN, row.start + first, ROWS_AHEAD * strip.stride);
-        // The scaling has rounded already, so a reciprocal is as good as a division.
-        let (grid, per_step) = (self.grid, self.grid.step.recip());
         let own = each(
             simd,
-            inlined!(|v| grid.snap(simd, strip.scaled(simd, row, first + v * lanes) * per_step)),
+            inlined!(|v| self.grid.bound(simd, strip.scaled(simd, row, first + v * lanes))),
         );
         let Some((residual, last)) = self.residual else { return own };
         let terms = match residual {
@@ -180,14 +194,25 @@ impl Requantizing<'_> {
             ),
             Residual::Bytes(values, grid) => {
                 prefetch(values.as_ptr().wrapping_add(at + ahead));
-                let words = widen(simd, flipped(simd, &values[at..at + len], 0));
-                each(simd, inlined!(|v: usize| (words[v].to_float() + grid.bounds[0]) * grid.step))
+                let (mut padded, mut bytes) = ([0; 4 * MAX_LANES], &values[at..at + len]);
+                if len < 4 * lanes {
+                    padded[..len].copy_from_slice(bytes);
+                    bytes = &padded;
+                }
+                let zero_point = i32::from(grid.zero_point());
+                each(
+                    simd,
+                    inlined!(|v: usize| (widen(simd, &bytes[v * lanes..]) - zero_point).to_float()
+                        * grid.step),
+                )
             }
         };
-        // Two grids often add up to a tie on a third, so this does divide.
+        // Two grids often add up to a tie on a third, so this divides as the model does.
         each(
             simd,
-            inlined!(|v: usize| last.snap(simd, (own[v] * grid.step + terms[v]) / last.step)),
+            inlined!(|v: usize| {
+                last.bound(simd, (own[v].round_ties_even() * self.grid.step + terms[v]) / last.step)
+            }),
         )
     }
 }
@@ -197,13 +222,12 @@ fn each<S: Simd>(_: S, vector: impl Fn(usize) -> S::f32s) -> [S::f32s; 4] {
     [vector(0), vector(1), vector(2), vector(3)]
 }
 
-/// A lane for each unsigned byte.
+/// A lane for each of the first bytes.
 #[inline(always)]
-fn widen<S: Simd>(simd: S, bytes: S::i32s) -> [S::i32s; 4] {
-    let zero = S::i32s::splat(simd, 0);
-    let [low, high] = bytes.interleave_bytes(zero);
-    let ([a, b], [c, d]) = (low.interleave_halves(zero), high.interleave_halves(zero));
-    [a, b, c, d]
+fn widen<S: Simd>(simd: S, bytes: &[u8]) -> S::i32s {
+    let mut lanes = [0; MAX_LANES];
+    lanes.iter_mut().zip(&bytes[..S::i32s::LEN]).for_each(|(lane, &byte)| *lane = byte.into());
+    S::i32s::from_slice(simd, &lanes[..S::i32s::LEN])
 }
 
 /// Fills `out`, which is no longer than a vector.

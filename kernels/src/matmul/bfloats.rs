@@ -67,14 +67,19 @@ impl Bfloats {
     fn layout(source: PanelLayout, precision: Precision) -> Option<Layout> {
         let PanelLayout { isa, depth, columns } = source;
         let groups = depth.next_multiple_of(2 * isa.lanes()) / 2;
-        let layout = Layout::new(isa, isa.float_unit(precision)?, Element::Bfloat, [groups, columns]);
+        let layout =
+            Layout::new(isa, isa.float_unit(precision)?, Element::Bfloat, [groups, columns]);
         let parts = if precision == Precision::High { 2 } else { 1 };
         (source.len() > 0).then_some(Layout { parts, ..layout })
     }
 
     /// Converts matrices of panels, unless the CPU has no unit for this precision. Two parts need
     /// weights that are finite.
-    pub fn new(source: PanelLayout, floats: &[f32], precision: Precision) -> Result<Option<Self>, OutOfMemory> {
+    pub fn new(
+        source: PanelLayout,
+        floats: &[f32],
+        precision: Precision,
+    ) -> Result<Option<Self>, OutOfMemory> {
         let Some(layout) = Self::layout(source, precision) else { return Ok(None) };
         if layout.parts == 2 && floats.iter().fold(false, |any, x| any | !x.is_finite()) {
             return Ok(None);
@@ -92,7 +97,12 @@ impl Bfloats {
     }
 
     /// The `count` matrices that were saved, unless the parts are not those.
-    pub fn restore(source: PanelLayout, count: usize, precision: Precision, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
+    pub fn restore(
+        source: PanelLayout,
+        count: usize,
+        precision: Precision,
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
         let layout = Self::layout(source, precision)?;
         parts.choice().filter(|choice| *choice == format!("{:?}", layout.unit))?;
         Some(Self { source, layout, words: parts.take(layout.len().checked_mul(count)?)? })
@@ -143,7 +153,8 @@ impl Bfloats {
                 self.convert(all.from(rows.range.start, rows.output * depth), words, stride)
             }
             Left::Gathered(gather) => {
-                let (floats, step) = (bytemuck::cast_slice_mut(rows.own), self.gathered_len() / GATHERED_ROWS);
+                let (floats, step) =
+                    (bytemuck::cast_slice_mut(rows.own), self.gathered_len() / GATHERED_ROWS);
                 let firsts = rows.range.clone().step_by(GATHERED_ROWS);
                 for (first, words) in firsts.zip(words.chunks_mut(GATHERED_ROWS * stride)) {
                     gather(rows.output, first..first + words.len() / stride, floats, step);
@@ -151,7 +162,7 @@ impl Bfloats {
                 }
             }
         };
-        let finish = |rows: &Rows, strip: Range<usize>, sums: &[[i32; STRIP]]| {
+        let finish = |rows: &Rows, strip: Range<usize>, sums: &mut [[i32; STRIP]]| {
             let (column, len) = (rows.output * columns + strip.start, strip.len());
             let (start, ending) = (rows.range.start * out_stride + column, epilogue.ending());
             let bias = epilogue.bias.map_or(&[-0.0; STRIP][..], |bias| &bias[column..]);
@@ -187,7 +198,12 @@ impl Bfloats {
 
 /// `floats` is a row, with the distance to the next.
 #[inline(always)]
-fn convert_row<S: Simd>(simd: S, layout: &Layout, (floats, next): (&[f32], usize), words: &mut [i32]) {
+fn convert_row<S: Simd>(
+    simd: S,
+    layout: &Layout,
+    (floats, next): (&[f32], usize),
+    words: &mut [i32],
+) {
     let lanes = S::f32s::LEN;
     let from = inlined!(|at: usize| {
         let rest = floats.get(at..).unwrap_or_default();
@@ -211,7 +227,11 @@ fn convert_row<S: Simd>(simd: S, layout: &Layout, (floats, next): (&[f32], usize
 }
 
 #[inline(always)]
-fn pack<S: Simd>(simd: S, (source, from): (PanelLayout, &[f32]), (layout, to): (Layout, &mut [i32])) {
+fn pack<S: Simd>(
+    simd: S,
+    (source, from): (PanelLayout, &[f32]),
+    (layout, to): (Layout, &mut [i32]),
+) {
     let lanes = S::f32s::LEN;
     for column in (0..source.columns).step_by(lanes) {
         let (start, first) = (source.index(0, column), layout.index(0, column));
@@ -224,7 +244,8 @@ fn pack<S: Simd>(simd: S, (source, from): (PanelLayout, &[f32]), (layout, to): (
             let lower = group / lanes * 2 * lanes + group % lanes;
             let (x, y) = (row(lower), row(lower + lanes));
             let mut store = inlined!(|part, x, y| {
-                pair(simd, x, y).store_slice(&mut to[first + layout.step(group, part) * width..][..lanes]);
+                pair(simd, x, y)
+                    .store_slice(&mut to[first + layout.step(group, part) * width..][..lanes]);
             });
             if layout.parts == 1 {
                 store(0, rounded(simd, x), rounded(simd, y));

@@ -28,8 +28,14 @@ impl AvxVnni {
 
     /// Adds to each lane of `sum` the four products of its bytes in `unsigned` and in `signed`.
     #[inline(always)]
-    pub fn add_products(self, sum: i32x8<Avx2>, unsigned: i32x8<Avx2>, signed: i32x8<Avx2>) -> i32x8<Avx2> {
+    pub fn add_products(
+        self,
+        sum: i32x8<Avx2>,
+        unsigned: i32x8<Avx2>,
+        signed: i32x8<Avx2>,
+    ) -> i32x8<Avx2> {
         // SAFETY: the token proves the feature.
-        unsafe { _mm256_dpbusd_avx_epi32(sum.into(), unsigned.into(), signed.into()) }.simd_into(self.0)
+        unsafe { _mm256_dpbusd_avx_epi32(sum.into(), unsigned.into(), signed.into()) }
+            .simd_into(self.0)
     }
 }

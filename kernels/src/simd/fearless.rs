@@ -1,7 +1,8 @@
 //! The instruction sets that `fearless_simd` provides.
 
 use fearless_simd::{
-    self as fs, Bytes, SimdBase, SimdFloat, SimdInt, SimdIntWiden, SimdMask, SimdNarrow, SimdWiden,
+    self as fs, Bytes, ExtractToken, SimdBase, SimdFloat, SimdInt, SimdIntWiden, SimdMask,
+    SimdNarrow, SimdWiden,
 };
 
 use super::{
@@ -137,6 +138,24 @@ fn load_masked(simd: fs::x86::Avx2, values: &[f32], fill: f32) -> [f32; 8] {
     *inside.select(f32x8::simd_from(simd, loaded), f32x8::simd_from(simd, fill))
 }
 
+/// Moves between the halves of a vector are slow. Narrowing twice makes three, and this makes one.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn pack_low_bytes(_: fs::x86::Avx2, [a, b, c, d]: [&[i32]; 4]) -> [i32; 8] {
+    use std::arch::x86_64::*;
+    // SAFETY: the token proves AVX2.
+    unsafe {
+        let low = crate::vector::inlined!(|lanes: &[i32]| {
+            let lanes = bytemuck::pod_read_unaligned(bytemuck::cast_slice(lanes));
+            _mm256_and_si256(lanes, _mm256_set1_epi32(0xff))
+        });
+        let (first, second) =
+            (_mm256_packus_epi32(low(a), low(b)), _mm256_packus_epi32(low(c), low(d)));
+        let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+        bytemuck::cast(_mm256_permutevar8x32_epi32(_mm256_packus_epi16(first, second), order))
+    }
+}
+
 /// Copies up to 8 values as two overlapping pieces; a call would spill every register.
 #[inline(always)]
 fn copy_short(from: &[f32], to: &mut [f32]) {
@@ -165,7 +184,14 @@ impl<S: fs::Simd> Words<S> for S::i32s {
             <S::u8s as SimdBase<S>>::from_slice(simd, bytes).bitcast()
         }
         fn store_bytes(self, bytes: &mut [u8]) { SimdBase::store_slice(&self.to_bytes(), bytes) }
-        fn low_bytes([a, b, c, d]: [Self; 4]) -> Self { a.narrow(b).narrow(c.narrow(d)).bitcast() }
+        fn low_bytes([a, b, c, d]: [Self; 4]) -> Self {
+            #[cfg(target_arch = "x86_64")]
+            if <Self as SimdBase<S>>::LEN == 8 && let Some(avx2) = a.token().level().as_avx2() {
+                let bytes = pack_low_bytes(avx2, [a.as_slice(), b.as_slice(), c.as_slice(), d.as_slice()]);
+                return SimdBase::from_slice(a.token(), &bytes);
+            }
+            a.narrow(b).narrow(c.narrow(d)).bitcast()
+        }
         fn to_float(self) -> S::f32s { SimdInt::to_float(self) }
         fn reinterpret(self) -> S::f32s { self.bitcast() }
 

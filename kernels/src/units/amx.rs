@@ -58,7 +58,8 @@ fn multiply(tiles: &mut impl Tiles, panel: &Panel, sums: &mut [i32]) {
     let (Layout { element, parts, .. }, depth) = (*panel.layout, panel.layout.depth());
     let (rows, stride) = (panel.rows.next_multiple_of(RUN), panel.left_stride);
     assert!(depth.is_multiple_of(RUN * parts) && depth <= stride && rows > 0);
-    let (left, right) = (panel.left[..rows * stride].as_ptr(), panel.right[..depth * WIDTH].as_ptr());
+    let (left, right) =
+        (panel.left[..rows * stride].as_ptr(), panel.right[..depth * WIDTH].as_ptr());
     let sums = sums[..(rows - 1) * STRIP + WIDTH].as_mut_ptr();
     // Each turn fetches its share of the weights that come after these.
     let lines = (RUN * parts * WIDTH / RUN).div_ceil(rows.div_ceil(2 * RUN));
@@ -82,7 +83,11 @@ fn multiply(tiles: &mut impl Tiles, panel: &Panel, sums: &mut [i32]) {
                         }
                     }};
                 }
-                if first == 0 { each_sum!(zero) } else { each_sum!(load, STRIP) }
+                if first == 0 {
+                    each_sum!(zero)
+                } else {
+                    each_sum!(load, STRIP)
+                }
                 for step in (first..end).step_by(RUN * parts) {
                     for _ in 0..lines {
                         crate::raw::prefetch(upcoming);
@@ -155,7 +160,9 @@ impl Tiles for Model {
 fn add_row(element: Element, sums: &mut [i32; RUN], left: &[i32; RUN], right: &[[i32; RUN]; RUN]) {
     if element == Element::Byte {
         for (&a, right) in left.iter().zip(right) {
-            sums.iter_mut().zip(right).for_each(|(sum, &b)| *sum = add_products(element, *sum, a, b));
+            sums.iter_mut()
+                .zip(right)
+                .for_each(|(sum, &b)| *sum = add_products(element, *sum, a, b));
         }
         return;
     }

@@ -33,17 +33,26 @@ pub(super) fn multiply(panel: &Panel, sums: &mut [i32]) {
         #[cfg(target_arch = "x86_64")]
         (Token::Avx512(simd), Element::Byte) => {
             let vnni = simd.vnni().expect(missing);
-            vnni.vectorize(inlined!(|| tiles!(8, simd, |sum, a, b| vnni.add_products(sum, a, b))));
+            vnni.vectorize(
+                #[inline(always)]
+                || tiles!(8, simd, |sum, a, b| vnni.add_products(sum, a, b)),
+            );
         }
         #[cfg(target_arch = "x86_64")]
         (Token::Avx512(simd), Element::Bfloat) => {
             let bf16 = simd.bf16().expect(missing);
-            bf16.vectorize(inlined!(|| tiles!(8, simd, |sum, a, b| bf16.add_products(sum, a, b))));
+            bf16.vectorize(
+                #[inline(always)]
+                || tiles!(8, simd, |sum, a, b| bf16.add_products(sum, a, b)),
+            );
         }
         #[cfg(target_arch = "x86_64")]
         (Token::Avx2(simd), _) => {
             let vnni = AvxVnni::detect(simd).expect(missing);
-            vnni.vectorize(inlined!(|| tiles!(6, simd, |sum, a, b| vnni.add_products(sum, a, b))));
+            vnni.vectorize(
+                #[inline(always)]
+                || tiles!(6, simd, |sum, a, b| vnni.add_products(sum, a, b)),
+            );
         }
         #[cfg(target_arch = "aarch64")]
         (Token::Neon(simd), _) => {

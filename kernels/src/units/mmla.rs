@@ -16,13 +16,25 @@ pub(super) fn multiply(panel: &Panel, room: &mut [i32], sums: &mut [i32]) {
         (Token::Neon(simd), Element::Byte) => {
             assert!(std::arch::is_aarch64_feature_detected!("i8mm"));
             // SAFETY: the feature was just detected.
-            tiles(simd, panel, room, sums, inlined!(|sum, a, b| unsafe { neon::usmmla(sum, a, b) }));
+            tiles(
+                simd,
+                panel,
+                room,
+                sums,
+                inlined!(|sum, a, b| unsafe { neon::usmmla(sum, a, b) }),
+            );
         }
         #[cfg(target_arch = "aarch64")]
         (Token::Neon(simd), Element::Bfloat) => {
             assert!(std::arch::is_aarch64_feature_detected!("bf16"));
             // SAFETY: the feature was just detected.
-            tiles(simd, panel, room, sums, inlined!(|sum, a, b| unsafe { neon::bfmmla(sum, a, b) }));
+            tiles(
+                simd,
+                panel,
+                room,
+                sums,
+                inlined!(|sum, a, b| unsafe { neon::bfmmla(sum, a, b) }),
+            );
         }
         (Token::Portable(simd), element) => {
             tiles(simd, panel, room, sums, inlined!(|sum, a, b| model(simd, element, [sum, a, b])));
@@ -37,7 +49,8 @@ pub(super) fn multiply(panel: &Panel, room: &mut [i32], sums: &mut [i32]) {
 fn model<S: Simd>(simd: S, element: Element, operands: [S::i32s; 3]) -> S::i32s {
     let [sums, rows, columns] = operands.map(|vector| lanes_of(simd, vector));
     let sum = |at: usize| {
-        let add = |sum, k| add_products(element, sum, rows[at / 2 * 2 + k], columns[at % 2 * 2 + k]);
+        let add =
+            |sum, k| add_products(element, sum, rows[at / 2 * 2 + k], columns[at % 2 * 2 + k]);
         (0..2).fold(sums[at], add)
     };
     S::i32s::from_slice(simd, &[0, 1, 2, 3].map(sum))

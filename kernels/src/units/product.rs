@@ -35,7 +35,7 @@ pub(crate) struct Rows<'a> {
 /// Writes the words of some rows, which are so many apart.
 pub(crate) type Prepare<'a> = dyn Fn(&mut Rows, &mut [i32], usize) + Sync + 'a;
 /// Takes the sums of some rows and columns.
-pub(crate) type Finish<'a> = dyn Fn(&Rows, Range<usize>, &[[i32; STRIP]]) + Sync + 'a;
+pub(crate) type Finish<'a> = dyn Fn(&Rows, Range<usize>, &mut [[i32; STRIP]]) + Sync + 'a;
 
 impl Blocking {
     pub fn new(layout: Layout, count: usize, rows: usize, blocks: Blocks) -> Self {
@@ -107,7 +107,7 @@ impl Blocking {
                     panel.multiply(tiles, room, &mut sums[first - strip.start..]);
                 }
                 drop(mode);
-                finish(&rows, strip, &sums.as_chunks().0[..count]);
+                finish(&rows, strip, &mut sums.as_chunks_mut().0[..count]);
             });
         };
         work.for_each(exec, self.task_scratch_len(own_len), &task);

@@ -35,17 +35,21 @@ pub(crate) fn suits(panels: &[i32]) -> bool {
 pub(super) fn multiply(panel: &Panel, room: &mut [i32], sums: &mut [i32]) {
     let Token::Avx2(simd) = panel.layout.isa.0 else { unreachable!("it was chosen for AVX2") };
     let (right, groups) = room.split_at_mut(2 * panel.right.len());
-    simd.vectorize(inlined!(|| {
-        let count = halve(simd, panel.right.as_chunks().0, right.as_chunks_mut().0, groups);
-        let ones = Lanes::splat(simd, 0x0001_0001);
-        let step = inlined!(|sum: Lanes, [a]: [Lanes; 1], [b]: [Lanes; 1]| {
-            // SAFETY: the token proves AVX2.
-            let pairs: Lanes = unsafe { _mm256_maddubs_epi16(a.into(), b.into()) }.simd_into(simd);
-            in_turn(simd, Words::reinterpret(sum + pairs.dot_halves(ones))).to_bits()
-        });
-        let groups = groups[..count].iter().map(|&group| group as usize);
-        panel.tiles::<_, 5, 1>(simd, right, groups, sums, step);
-    }));
+    simd.vectorize(
+        #[inline(always)]
+        || {
+            let count = halve(simd, panel.right.as_chunks().0, right.as_chunks_mut().0, groups);
+            let ones = Lanes::splat(simd, 0x0001_0001);
+            let step = inlined!(|sum: Lanes, [a]: [Lanes; 1], [b]: [Lanes; 1]| {
+                // SAFETY: the token proves AVX2.
+                let pairs: Lanes =
+                    unsafe { _mm256_maddubs_epi16(a.into(), b.into()) }.simd_into(simd);
+                in_turn(simd, Words::reinterpret(sum + pairs.dot_halves(ones))).to_bits()
+            });
+            let groups = groups[..count].iter().map(|&group| group as usize);
+            panel.tiles::<_, 5, 1>(simd, right, groups, sums, step);
+        },
+    );
 }
 
 /// Writes the steps that cannot saturate, and the group of each. Returns their number.

@@ -130,7 +130,8 @@ impl Binaries {
         let offered = self.offered.lock().clone();
         // What is stored again may be trusted then, so only trusted code is passed on unused.
         let offered = offered.into_iter().filter(|(_, (_, is_trusted))| *is_trusted);
-        let mut all: BTreeMap<_, _> = offered.map(|(digest, (code, _))| (digest, code)).collect();
+        let mut all = BTreeMap::new();
+        all.extend(offered.map(|(digest, (code, _))| (digest, code)));
         let programs = self.programs.lock();
         all.extend(
             programs.values().filter_map(|own| Some((own.digest, own.loaded.get()?.1.clone()))),

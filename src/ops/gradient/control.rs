@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::views::{flip, pad_axis};
 use super::{Gradients, Terms, Whole, no_gradient};
+use crate::distinct::distinct;
 use crate::error::Result;
 use crate::graph::primitive::{Gather, If, Loop};
 use crate::graph::{Dim, Graph, Node, Op, Value, ValueType, Values};
@@ -36,9 +37,7 @@ pub fn branch(b: &mut Builder, op: &If, whole: Whole) -> Result<Terms> {
     });
     let (taken, other) = (taken?, other?);
     let has_gradient = |x: &Value| taken.contains_key(x) || other.contains_key(x);
-    let mut varying: Values = whole.wanted.iter().copied().filter(has_gradient).collect();
-    varying.sort_unstable();
-    varying.dedup();
+    let varying = Values::from_vec(distinct(whole.wanted.iter().copied().filter(has_gradient)));
     if varying.is_empty() {
         return Ok(Terms::new());
     }

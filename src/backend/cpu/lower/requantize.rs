@@ -123,7 +123,11 @@ impl<'a> Lowering<'a> {
         Ok(None)
     }
 
-    fn take_requantized(&mut self, x: Value, suits: impl Fn(&Requantized) -> bool) -> Option<Requantized> {
+    fn take_requantized(
+        &mut self,
+        x: Value,
+        suits: impl Fn(&Requantized) -> bool,
+    ) -> Option<Requantized> {
         matches!(self.pending(x)?, Lowered::Requantized(own) if suits(own)).then_some(())?;
         let Lowered::Requantized(own) = self.take(x)? else { return None };
         Some(own)
@@ -160,7 +164,9 @@ impl<'a> Lowering<'a> {
     fn leads_to_products(&self, value: Value, moves: usize) -> bool {
         let takes_bytes = |node: &&Node| match node.op {
             Op::IntegerMatMul(_) => node.inputs[0] == value,
-            Op::Reshape(_) | Op::Slice(_) => moves > 0 && self.leads_to_products(node.outputs[0], moves - 1),
+            Op::Reshape(_) | Op::Slice(_) => {
+                moves > 0 && self.leads_to_products(node.outputs[0], moves - 1)
+            }
             _ => self.snapping_after(node).is_some(),
         };
         self.all_readers(value).is_some_and(|nodes| nodes.iter().all(takes_bytes))
