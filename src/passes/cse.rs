@@ -10,6 +10,10 @@ use crate::error::Result;
 use crate::graph::{Fact, Graph, Value, Values};
 
 pub fn share_equal_values(graph: Graph) -> Result<Graph> {
+    #[expect(
+        clippy::mutable_key_type,
+        reason = "fetching a tensor leaves its elements as they are"
+    )]
     let mut constants = FxHashMap::default();
     let mut nodes = FxHashMap::<_, SmallVec<[Value; 1]>>::default();
     nodes.try_reserve(graph.nodes().len())?;

@@ -47,7 +47,7 @@ impl Rows {
                 (packs / 2).min((1 << 17) / self.rows.typical()).next_power_of_two().min(32)
             }
             ..=32 => packs.next_power_of_two(),
-            ..=MAX_LANES => packs.next_multiple_of(32),
+            33..=MAX_LANES => packs.next_multiple_of(32),
             _ => MAX_LANES,
         };
         Lanes { count, width, cover_row: !self.columns.is_open() && count >= packs }
