@@ -47,6 +47,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// An error of the given kind.
     #[cold]
+    #[inline(never)]
     #[doc(hidden)]
     pub fn new(kind: ErrorKind, message: impl Display) -> Self {
         Self { kind, message: message.to_string().into() }
@@ -58,6 +59,8 @@ impl Error {
     }
 
     /// The same error, said to have happened in `place`.
+    #[cold]
+    #[inline(never)]
     #[doc(hidden)]
     #[must_use]
     pub fn within(self, place: impl Display) -> Self {

@@ -6,7 +6,7 @@
 
 #![expect(unsafe_code, reason = "only libc knows affinity masks")]
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::num::NonZero;
 use std::path::Path;
 use std::thread::{self, Builder, JoinHandle};
@@ -16,9 +16,10 @@ use libc::{CPU_ISSET, CPU_SET, CPU_SETSIZE, cpu_set_t, pid_t};
 use odla_kernels::with_signals_blocked;
 
 use super::{Lazy, OnceCell};
+use crate::distinct::distinct;
 
-/// The numbers of logical processors.
-type Mask = BTreeSet<usize>;
+/// The numbers of logical processors, in ascending order.
+type Mask = Vec<usize>;
 
 const THIS_THREAD: pid_t = 0;
 
@@ -28,7 +29,7 @@ static PROCESS: Lazy<Mask> = Lazy::new(|| {
     let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     let threads = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
     let earlier = LOADED_WITH.get().into_iter().flatten().copied();
-    threads.chain([THIS_THREAD]).flat_map(mask_of).chain(earlier).collect()
+    distinct(threads.chain([THIS_THREAD]).flat_map(mask_of).chain(earlier))
 });
 
 super::at_load!(note_mask);
@@ -48,7 +49,7 @@ fn mask_of(thread: pid_t) -> Mask {
 }
 
 /// Moves the calling thread. The system leaves out what its cpuset forbids.
-fn move_to(mask: &Mask) {
+fn move_to(mask: &[usize]) {
     // SAFETY: as in `mask_of`, where the numbers are from.
     unsafe {
         let mut set: cpu_set_t = mem::zeroed();
@@ -87,7 +88,7 @@ pub fn default_threads() -> usize {
 }
 
 /// The physical cores that the processors of `mask` are on, if the `topology` tells.
-fn cores(mask: &Mask, topology: &Path) -> Option<usize> {
+fn cores(mask: &[usize], topology: &Path) -> Option<usize> {
     let siblings = |cpu| fs::read(topology.join(format!("cpu{cpu}/topology/thread_siblings_list")));
     let cores: HashSet<_> = mask.iter().map(siblings).collect::<io::Result<_>>().ok()?;
     (!cores.is_empty()).then_some(cores.len())
@@ -105,7 +106,7 @@ mod tests {
             fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join("thread_siblings_list"), siblings).unwrap();
         }
-        let count = |cpus: &[usize]| cores(&cpus.iter().copied().collect(), topology.path());
+        let count = |cpus: &[usize]| cores(cpus, topology.path());
         assert_eq!(count(&[0, 1, 2, 3, 4]), Some(3));
         assert_eq!(count(&[0, 2]), Some(1));
         assert_eq!(count(&[2, 3]), Some(2));

@@ -56,7 +56,8 @@ impl PackedMatrix {
         Some(Self { layout, values: Stored::restore(layout.len(), Some(layout), parts)? })
     }
 
-    /// Rounds the elements to `precision`, unless one of them would overflow.
+    /// Rounds the elements to `precision`, unless one of them would overflow. At any precision,
+    /// elements that 16 bits hold exactly are kept so.
     pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
         self.values.narrow(self.layout, precision)
     }

@@ -30,6 +30,28 @@ pub(crate) enum HalfType {
     BF16,
 }
 
+// Without an early exit, a loop uses vectors.
+impl HalfType {
+    fn overflows(self, values: &[f32]) -> bool {
+        let most = if self == Self::F16 { f16::MAX.to_f32() } else { bf16::MAX.to_f32() };
+        values.iter().fold(false, |any, x| any | (x.is_finite() & (x.abs() > most)))
+    }
+
+    fn holds(self, values: &[f32]) -> bool {
+        const RUN: usize = 1024;
+        let (mut halves, mut widened) = ([f16::ZERO; RUN], [0.0; RUN]);
+        values.chunks(RUN).all(|run| match self {
+            Self::BF16 => run.iter().fold(0, |bits, x| bits | x.to_bits()) as u16 == 0,
+            Self::F16 => {
+                halves[..run.len()].convert_from_f32_slice(run);
+                halves.convert_to_f32_slice(&mut widened);
+                bytemuck::cast_slice::<_, u32>(run)
+                    == bytemuck::cast_slice::<_, u32>(&widened[..run.len()])
+            }
+        })
+    }
+}
+
 /// Packed weights.
 #[derive(Debug)]
 pub(crate) enum Stored {
@@ -43,25 +65,27 @@ pub(crate) enum Stored {
 }
 
 impl Stored {
-    /// Rounds 32-bit matrices of this layout, unless a finite weight would overflow.
+    /// Rounds 32-bit matrices of this layout, unless a finite weight would overflow. At any
+    /// precision, those that 16 bits hold exactly are kept so.
     pub fn narrow(&mut self, layout: PanelLayout, precision: Precision) -> Result<(), OutOfMemory> {
-        let (ty, most) = match precision {
-            Precision::F32 => return Ok(()),
-            Precision::High if layout.isa.gain(precision) == 1 => return Ok(()),
-            Precision::F16 => (HalfType::F16, f16::MAX.to_f32()),
-            Precision::BF16 | Precision::High => (HalfType::BF16, bf16::MAX.to_f32()),
-        };
         let Self::Floats(values) = self else { return Ok(()) };
-        // Without an early exit the loop uses vectors.
-        if values.iter().fold(false, |any, x| any | (x.is_finite() & (x.abs() > most))) {
-            return Ok(());
-        }
-        if let Some(bfloats) = Bfloats::new(layout, values, precision)? {
+        let rounded = match precision {
+            Precision::F16 => Some(HalfType::F16),
+            Precision::BF16 => Some(HalfType::BF16),
+            Precision::High if layout.isa.gain(precision) > 1 => Some(HalfType::BF16),
+            Precision::High | Precision::F32 => None,
+        };
+        let rounded = rounded.filter(|ty| !ty.overflows(values));
+        if rounded.is_some()
+            && let Some(bfloats) = Bfloats::new(layout, values, precision)?
+        {
             *self = Self::Bfloats(bfloats);
             return Ok(());
-        } else if precision == Precision::High {
-            return Ok(());
         }
+        let exact = || [HalfType::BF16, HalfType::F16].into_iter().find(|ty| ty.holds(values));
+        let Some(ty) = rounded.filter(|_| precision != Precision::High).or_else(exact) else {
+            return Ok(());
+        };
         let mut bits = Buffer::<u16>::to_overwrite(values.len())?;
         match ty {
             HalfType::F16 => bits.reinterpret_cast_mut::<f16>().convert_from_f32_slice(values),

@@ -95,6 +95,27 @@ fn weights_of_16_bits_are_right() {
 }
 
 #[test]
+fn weights_that_came_from_16_bits_go_back_to_them_unchanged() {
+    let (k, n) = (70, 64);
+    let roundings: [(fn(f32) -> f32, usize); 3] = [
+        (|x| half::f16::from_f32(x).to_f32(), 2),
+        (|x| half::bf16::from_f32(x * 1e30).to_f32(), 2),
+        (|x| x, 4),
+    ];
+    for (round, size) in roundings {
+        // Only the last weights can tell.
+        let source = [vec![0.5; k * n - 9], random(9, 1).into_iter().map(round).collect()].concat();
+        let mut weights =
+            PackedMatrix::pack(Isa::best(), &Team::solo(), &[(&source, n)], k, false).unwrap();
+        weights.narrow(Precision::F32).unwrap();
+        let (mut parts, mut unpacked) = (odla_kernels::Parts::default(), vec![0.0; k * n]);
+        weights.save(&mut parts);
+        weights.unpack(&mut unpacked);
+        assert_eq!((parts.buffers[0].len(), unpacked), (size * k * n, source));
+    }
+}
+
+#[test]
 fn nan_reaches_its_own_row_only() {
     let mut left = random(7 * 9, 1);
     left[20] = f32::NAN;

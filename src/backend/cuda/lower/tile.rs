@@ -88,8 +88,13 @@ impl Problem {
         budget: usize,
     ) -> Option<Tile> {
         let mut tile = Tile { rows, columns, depth, warps: [1; 3], stages: 0, split };
-        let (rounds, most_sums) =
-            (tile.rounds(self.depth), if rows * columns >= 128 * 128 { 128 } else { 64 });
+        let rounds = tile.rounds(self.depth);
+        let most_sums = match warps {
+            _ if rows * columns >= 128 * 128 => 128,
+            // With more, the parts of split operands could spill in a deep stage.
+            8 if self.arithmetic.cost() > 1.0 => 48,
+            _ => 64,
+        };
         let layouts = [1, 2, 4, 8]
             .into_iter()
             .flat_map(|down| [1, 2, 4, 8].map(|across| [down, across, warps / (down * across)]));
