@@ -97,7 +97,7 @@ fn weights_of_16_bits_are_right() {
 #[test]
 fn weights_that_came_from_16_bits_go_back_to_them_unchanged() {
     let (k, n) = (70, 64);
-    let roundings: [(fn(f32) -> f32, usize); 3] = [
+    let roundings: [(fn(_) -> _, _); 3] = [
         (|x| half::f16::from_f32(x).to_f32(), 2),
         (|x| half::bf16::from_f32(x * 1e30).to_f32(), 2),
         (|x| x, 4),

@@ -45,6 +45,7 @@ fn a_norm_takes_values_whose_squares_overflow() -> Result<()> {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_dense_block_copies_each_concatenation_once() -> Result<()> {
     let mut case = Case::new(7);
     let mut features = vec![case.input(&[5, 8], &[0])?];
