@@ -1,9 +1,11 @@
 //! The instruction sets that `fearless_simd` provides.
 
 use fearless_simd::{
-    self as fs, Bytes, ExtractToken, SimdBase, SimdFloat, SimdInt, SimdIntWiden, SimdMask,
-    SimdNarrow, SimdWiden,
+    self as fs, Bytes, SimdBase, SimdFloat, SimdInt, SimdIntWiden, SimdMask, SimdNarrow, SimdWiden,
 };
+
+#[cfg(target_arch = "x86_64")]
+use fs::ExtractToken;
 
 use super::{
     Floats, MAX_LANES, Mask, Operand, Simd, Singles, Spread, Vector, Words, always_inline,
