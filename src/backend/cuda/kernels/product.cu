@@ -14,6 +14,8 @@ constexpr int PITCH = BN | 8;  // the floats in a row of staged sums; an odd mul
 constexpr int WIDTH = Target::WIDTH, PACKS = BM * BN / WIDTH, ITEMS = cdiv(PACKS, THREADS);
 constexpr bool IS_JOINED = SPLIT > 1 && !DEFERRED, IS_SCALED = ARITHMETIC == F16X3;
 constexpr bool HAS_PACKED_PARTS = CONSTANT_WEIGHTS && HAS_HALF_PARTS;
+// A warp's steps in one tile. Given too many split products at once, ptxas spills their partial sums.
+constexpr int STEPS = ROW / 64 / WK, STEPS_AT_ONCE = IS_SPLIT && MI * NI * STEPS >= 32 ? 1 : STEPS;
 typedef Pack<f32, WIDTH> Sums;
 
 static_assert(BM == MI * WM * 16 && BN == NI * WN * 8 && ROW % (64 * WK) == 0 && THREADS % CHUNKS == 0);
@@ -175,7 +177,7 @@ KERNEL {
     await_copies<STAGES - 2>();  // tile t is here, and every warp has left tile t - 1
     const u32 image_rows = image_ring + (t % STAGES * BM + wm * MI * 16) * ROW;
     const u32 weight_rows = weight_ring + (t % STAGES * BN + wn * NI * 8) * ROW;
-    UNROLL for (int step = 0; step < ROW / 64 / WK; step++) {
+    _Pragma("unroll STEPS_AT_ONCE") for (int step = 0; step < STEPS; step++) {
       const int first = (step * WK + wk) * 4;
       Operand<8> rows[MI];
       UNROLL for (int i = 0; i < MI; i++) {
