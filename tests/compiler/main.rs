@@ -3,6 +3,7 @@
 mod axis_kernels;
 mod backends;
 mod build_options;
+mod case;
 mod dynamic_batching;
 mod elementwise;
 mod execution;

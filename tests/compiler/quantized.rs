@@ -1,31 +1,19 @@
 //! Quantised arithmetic, written as the importer writes it: exact results on integer kernels.
 
 use odla_rs::error::Result;
+use odla_rs::graph::Value;
 use odla_rs::graph::primitive::{Conv, MatMul, Padding, Unary, Window};
-use odla_rs::graph::{Dim, Value, ValueType};
-use odla_rs::ops::{Builder, Layout, Quantization};
+use odla_rs::ops::{Layout, Quantization};
 use odla_rs::tensor::{DType, Scalar, Shape, Tensor};
 
+use crate::case::Case;
 use crate::support::{Dice, check};
 
-/// A graph, and the inputs of one run.
-struct Case {
-    b: Builder,
-    dice: Dice,
-    inputs: Vec<Tensor>,
-}
-
 impl Case {
-    fn new(seed: u64) -> Self {
-        Self { b: Builder::default(), dice: Dice::new(seed), inputs: Vec::new() }
-    }
-
     /// An input whose first size is open.
-    fn input(&mut self, tensor: Tensor) -> Result<Value> {
-        let ty = ValueType::fixed(tensor.dtype(), tensor.shape());
-        let ty = if ty.rank() > 1 { ty.with_dim(0, Dim::UNKNOWN) } else { ty };
-        self.inputs.push(tensor);
-        self.b.input(format!("x{}", self.inputs.len()), &ty)
+    fn batched(&mut self, tensor: Tensor) -> Result<Value> {
+        let open: &[usize] = if tensor.shape().len() > 1 { &[0] } else { &[] };
+        self.given(tensor, open)
     }
 
     /// Random bytes less random zero points, in `i32`.
@@ -34,7 +22,7 @@ impl Case {
         let [bytes, zero] = [shape, zero_shape].map(|shape| {
             let tensor =
                 Tensor::from_fn(dtype, shape, |_| Ok(Scalar::Int(self.dice.below(256) as i128)))?;
-            let value = if constant { self.b.constant(tensor) } else { self.input(tensor)? };
+            let value = if constant { self.b.constant(tensor) } else { self.batched(tensor)? };
             self.b.cast(value, DType::I32)
         });
         self.b.sub(bytes?, zero?)
@@ -61,9 +49,9 @@ impl Case {
         self.round_trip(floats, parameters, outputs, 1.0 / 100.0)
     }
 
-    fn steps(mut self, output: Value) -> Vec<String> {
-        self.b.output("y", output);
-        let steps = check(&self.b.finish(), &[self.inputs]);
+    fn steps(self, output: Value) -> Vec<String> {
+        let (graph, inputs) = self.finish(output);
+        let steps = check(&graph, &[inputs]);
         steps.into_iter().filter(|name| name != "copy").collect()
     }
 }
@@ -92,7 +80,7 @@ fn scales_a_bias_and_an_activation_join_the_product() -> Result<()> {
     let mut case = Case::new(3);
     let (x, weights) = (case.centred(&[5, 70], &[], false)?, case.centred(&[70, 19], &[19], true)?);
     let (scales, bias) = (case.dice.tensor(&[19], 1e-4), case.dice.tensor(&[19], 1.0));
-    let (scales, bias) = (case.input(scales)?, case.b.constant(bias));
+    let (scales, bias) = (case.batched(scales)?, case.b.constant(bias));
     let y = case.b.matmul(x, weights)?;
     let y = case.b.cast(y, DType::F32)?;
     let y = case.b.affine(y, Some(scales), Some(bias))?;
@@ -138,7 +126,7 @@ fn layers_between_quantisations_run_on_bytes() -> Result<()> {
     for seed in 0..12 {
         let mut case = Case::new(seed);
         let x = case.dice.tensor(&[2, 70, 6, 5], 3.0);
-        let x = case.input(x)?;
+        let x = case.batched(x)?;
         let x = case.round_trip(x, &[], 0, 1.0 / 50.0)?;
         let (taps, transposed) = (1 + seed as usize % 3, case.dice.flip());
         let (y, last) = if seed < 8 {
@@ -162,7 +150,7 @@ fn layers_between_quantisations_run_on_bytes() -> Result<()> {
 fn dynamic_quantisation_joins_the_product() -> Result<()> {
     let mut case = Case::new(7);
     let x = case.dice.tensor(&[5, 70], 2.0);
-    let x = case.input(x)?;
+    let x = case.batched(x)?;
     let [bytes, step, zero] = case.b.dynamic_quantize(x)?;
     let (bytes, zero) = (case.b.cast(bytes, DType::I32)?, case.b.cast(zero, DType::I32)?);
     let (x, weights) = (case.b.sub(bytes, zero)?, case.centred(&[70, 19], &[19], true)?);
@@ -195,7 +183,7 @@ fn quantising_is_one_pass_with_or_without_dequantising() -> Result<()> {
     for (dtype, and_back) in [(DType::U8, false), (DType::I8, false), (DType::I8, true)] {
         let mut case = Case::new(5);
         let x = case.dice.tensor(&[3, 77], 3.0);
-        let (x, scale) = (case.input(x)?, case.b.scalar(DType::F32, 1.0 / 64.0)?);
+        let (x, scale) = (case.batched(x)?, case.b.scalar(DType::F32, 1.0 / 64.0)?);
         let how =
             Quantization { scale, zero_point: Some(case.b.scalar(dtype, 9)?), axis: 0, block: 0 };
         let y = case.b.quantize(&how, x, dtype)?;
@@ -236,7 +224,7 @@ impl Case {
 fn values_stay_bytes_between_layers_and_through_residuals() -> Result<()> {
     let mut case = Case::new(1);
     let x = case.dice.tensor(&[2, 70, 6, 5], 3.0);
-    let x = case.input(x)?;
+    let x = case.batched(x)?;
     let x = case.snapped(x, 1.0 / 32.0, 120, DType::U8)?;
     let x = case.block([x, x], 1)?;
     let x = case.block([x, x], 1)?;
@@ -258,7 +246,7 @@ fn values_stay_bytes_between_layers_and_through_residuals() -> Result<()> {
 fn bytes_become_floats_again_for_a_sum_that_joins_no_product() -> Result<()> {
     let mut case = Case::new(2);
     let x = case.dice.tensor(&[1, 70, 3, 3], 3.0);
-    let x = case.input(x)?;
+    let x = case.batched(x)?;
     let x = case.snapped(x, 1.0 / 32.0, 120, DType::U8)?;
     let y = case.pointwise(x, 1)?;
     let y = case.snapped(y, 1.0 / 16.0, 77, DType::U8)?;

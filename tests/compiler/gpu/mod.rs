@@ -9,32 +9,13 @@ mod rows;
 use odla_rs::backend::{Options, Precision};
 use odla_rs::engine::{Program, Workspace};
 use odla_rs::error::Result;
-use odla_rs::graph::{Dim, Graph, Value, ValueType};
-use odla_rs::ops::Builder;
+use odla_rs::graph::{Graph, Value};
 use odla_rs::tensor::Tensor;
 
-use crate::support::{Dice, compile_for_device, compile_for_gpu, run};
-
-/// A graph in the making, and the inputs of its run.
-struct Case {
-    b: Builder,
-    dice: Dice,
-    inputs: Vec<Tensor>,
-}
+use crate::case::Case;
+use crate::support::{compile_for_device, compile_for_gpu, run};
 
 impl Case {
-    fn new(seed: u64) -> Self {
-        Self { b: Builder::default(), dice: Dice::new(seed), inputs: Vec::new() }
-    }
-
-    /// An input, whose `open` axes the graph leaves to the run.
-    fn given(&mut self, tensor: Tensor, open: &[usize]) -> Result<Value> {
-        let ty =
-            open.iter().fold(ValueType::from(&tensor), |ty, &axis| ty.with_dim(axis, Dim::UNKNOWN));
-        self.inputs.push(tensor);
-        self.b.input("x", &ty)
-    }
-
     fn input(&mut self, shape: &[usize], open: &[usize]) -> Result<Value> {
         let tensor = self.dice.tensor(shape, 1.0);
         self.given(tensor, open)
@@ -43,11 +24,6 @@ impl Case {
     fn constant(&mut self, shape: &[usize]) -> Value {
         let tensor = self.dice.tensor(shape, 1.0);
         self.b.constant(tensor)
-    }
-
-    fn finish(mut self, output: Value) -> (Graph, Vec<Tensor>) {
-        self.b.output("y", output);
-        (self.b.finish(), self.inputs)
     }
 
     /// Compares the output with the reference evaluator's in each precision, and gives the steps of
