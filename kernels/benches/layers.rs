@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use odla_kernels::{
     Activation, Attention, AttentionInputs, Binary, Buffer, Cell, Epilogue, Exec, FloatMode,
     IntegerMatmul, Isa, Left, Map, MapStep, MaskStrides, Norm, Operand, PackedBytes, Pool, Pooling,
-    PoolingAxis, PoolingKind, Quantized, Recurrent, RecurrentWeights, Reduce, Reduction,
-    RowStrides, Softmax, States, Strided, StridedCopy, Sums, Team, Unary,
+    PoolingAxis, PoolingKind, Precision, Quantized, Recurrent, RecurrentWeights, Reduce, Reduction,
+    RowStrides, Softmax, States, Strided, StridedCopy, Sums, Team, Unary, Windows,
 };
 
 const TIME_PER_CASE: Duration = Duration::from_millis(80);
@@ -133,6 +133,7 @@ impl Bench<'_> {
             mask: Some(MaskStrides { rows: RowStrides::default(), column: 1 }),
             zero_masked_rows: false,
             zero_nan_rows: false,
+            precision: Precision::F32,
         };
         let [query, key, value] = [0, 1, 2].map(|part| &self.input[part * width..]);
         let inputs = AttentionInputs { query, key, value, mask: query };
@@ -166,11 +167,11 @@ impl Bench<'_> {
     fn integer(&self, size @ [m, k, n]: [usize; 3]) {
         let bytes: &[u8] = bytemuck::cast_slice(&self.input);
         let operand = |len| Quantized { bytes: &bytes[..len], signed: false, zero_points: &[128] };
-        let weights = PackedBytes::pack(self.isa, operand(k * n), k, n).expect("memory");
+        let weights = PackedBytes::pack(self.isa, operand(k * n), [1, k], n).expect("memory");
         let scales = &self.input[..n];
         let epilogue = Epilogue { bias: Some(scales), ..Epilogue::default() };
         self.time(&format!("int8 matmul {size:?}"), m * n, 2 * m * k * n, |exec, out| {
-            IntegerMatmul { m }.run(
+            IntegerMatmul { windows: Windows::of_rows(m, k, k) }.run(
                 exec,
                 Left::Bytes(operand(m * k)),
                 &weights,

@@ -7,9 +7,9 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use odla_kernels::{
-    Activation, Buffer, Convolution, Epilogue, Exec, Expansion, Filter, FloatMode, Grid,
+    Activation, Buffer, Convolution, Epilogue, Exec, Expansion, Filter, FloatMode, Form, Grid,
     IntegerMatmul, Isa, Left, Matmul, PackedBytes, PackedFilter, PackedMatrix, Pool, Precision,
-    Quantized, Requantizing, Residual, Sums, Target, Team, peak_flops,
+    Quantized, Requantizing, Sums, Target, Team, Values, Windows, peak_flops,
 };
 
 /// Copies of the weights take turns until they add up to more than a last-level cache.
@@ -166,14 +166,18 @@ impl Bench<'_> {
         let [left, right] =
             [&left, &right].map(|bytes| Quantized { bytes, signed: true, zero_points: &[0] });
         let weights =
-            copies(k * n / 4, || PackedBytes::pack(self.isa, right, k, n).expect("memory"));
+            copies(k * n / 4, || PackedBytes::pack(self.isa, right, [1, k], n).expect("memory"));
         let grid = Grid::of(Activation::Snap { step: 0.1, low: 0.0, high: 255.0 }).expect("a grid");
-        let residual = (n > k).then_some((Residual::Bytes(&residual, grid), grid));
+        let residual =
+            (n > k).then_some((Values { form: Form::Bytes(grid), bytes: &residual }, grid));
         let how = Requantizing { scales: &[1e-4], bias: Some(&bias), grid, residual };
-        let matmul = IntegerMatmul { m };
+        let matmul = IntegerMatmul { windows: Windows::of_rows(m, k, k) };
         let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());
         self.time(&name, [m * n, k], scratch_len, &weights, |exec, weights, out| {
-            let out = Target::Bytes(&mut bytemuck::cast_slice_mut(out)[..m * n]);
+            let out = Target {
+                form: Form::Bytes(grid),
+                bytes: &mut bytemuck::cast_slice_mut(out)[..m * n],
+            };
             matmul.run(exec, Left::Bytes(left), weights, Sums::Requantized(how, out));
         });
     }
@@ -193,7 +197,7 @@ impl Bench<'_> {
         let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());
         let epilogue = Epilogue { bias: Some(&bias), ..Epilogue::default() };
         self.time(&name, [m * n, k], scratch_len, &weights, |exec, weights, out| {
-            matmul.run(exec, &left, weights, epilogue, out);
+            matmul.run(exec, Values::of(&left), weights, epilogue, Target::of(out));
         });
     }
 
@@ -214,7 +218,7 @@ impl Bench<'_> {
         let outputs = conv.output_size(&filter)[0].pow(2) * out_channels;
         let depth = filter.weights_len() / out_channels;
         self.time(&name, [outputs, depth], scratch_len, &weights, |exec, weights, out| {
-            conv.run(exec, &input, weights, epilogue, out);
+            conv.run(exec, Values::of(&input), weights, epilogue, Target::of(out));
         });
     }
 
@@ -239,7 +243,7 @@ impl Bench<'_> {
                 Expansion { filter, ..expansion },
                 second,
                 epilogue,
-                out,
+                Target::of(out),
             );
         });
     }

@@ -31,6 +31,7 @@ mod reduce;
 mod simd;
 mod softmax;
 mod units;
+mod values;
 mod vector;
 
 pub use activation::Activation;
@@ -41,10 +42,7 @@ pub use conv::{
 };
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
-pub use integer::{
-    Grid, IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Residual, Sums,
-    Target,
-};
+pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Sums};
 pub use isa::Isa;
 pub use map::{Binary, ByteMap, Map, MapStep, Operand, Unary};
 pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedMatrix, Precision};
@@ -57,3 +55,5 @@ pub use pooling::{Pooling, PoolingAxis, PoolingKind};
 pub use recurrent::{Cell, Recurrent, RecurrentWeights, States};
 pub use reduce::{Reduce, Reduction};
 pub use softmax::Softmax;
+pub use units::Windows;
+pub use values::{Form, Grid, Recode, Target, Values};

@@ -1,9 +1,10 @@
 //! Max and average pooling of channels-last images.
 
 use crate::axes::element_count;
-use crate::exec::pieces_per_task;
+use crate::exec::{LINE, pieces_per_task};
 use crate::reduce::Taps;
-use crate::{Exec, Isa, Reduction};
+use crate::values::Place;
+use crate::{Epilogue, Exec, Isa, Reduction, Target, Values};
 
 /// What a window gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,6 +44,23 @@ pub(crate) struct Window {
 }
 
 impl PoolingAxis {
+    /// `count` windows of `len` that follow one another.
+    pub(crate) fn blocks(count: usize, len: usize) -> Self {
+        Self {
+            input: count * len,
+            output: count,
+            kernel: len,
+            stride: len,
+            dilation: 1,
+            padding: [0; 2],
+        }
+    }
+
+    /// From the first tap to the last, both included.
+    pub(crate) fn extent(&self) -> usize {
+        (self.kernel - 1) * self.dilation + 1
+    }
+
     #[inline]
     pub(crate) fn window(&self, index: usize) -> Window {
         let (origin, [before, after]) = (index * self.stride, self.padding);
@@ -78,24 +96,104 @@ pub struct Pooling {
 impl Pooling {
     /// Pools `input` into `output`, which is channels-last too.
     pub fn run(&self, isa: Isa, exec: &mut Exec, input: &[f32], output: &mut [f32]) {
-        let Self { batch, height, width, channels, .. } = *self;
-        assert_eq!(input.len(), element_count([batch, height.input, width.input, channels]));
-        assert_eq!(output.len(), element_count([batch, height.output, width.output, channels]));
+        let Self { height, width, channels, .. } = *self;
+        self.check(input.len(), Epilogue::default(), output.len());
         let row_len = width.output * channels;
         let rows = pieces_per_task(row_len.saturating_mul(height.kernel));
         exec.for_each_chunk(output, rows * row_len, 0, |task, chunk, _| {
             for (row, output) in (task * rows..).zip(chunk.chunks_exact_mut(row_len)) {
-                self.pool_row(isa, input, row, output);
+                let (down, top) = self.lines_under(row);
+                let lines = input.get(top * self.line_len()..).unwrap_or_default();
+                self.pool_row(
+                    isa,
+                    (lines, height.dilation * self.line_len()),
+                    down,
+                    (output, channels),
+                );
             }
         });
     }
 
-    fn pool_row(&self, isa: Isa, input: &[f32], row: usize, output: &mut [f32]) {
-        let Self { height, width, channels, .. } = *self;
-        let down = height.window(row % height.output);
-        let top = row / height.output * height.input + down.start;
-        let strides = [height.dilation * width.input * channels, width.dilation * channels];
-        for (column, pixel) in output.chunks_exact_mut(channels).enumerate() {
+    /// The scratch that [`Self::run_staged`] needs on `threads` threads.
+    pub fn staged_scratch_len(&self, threads: usize) -> usize {
+        Exec::slots_len(self.staged_parts().iter().sum(), threads)
+    }
+
+    /// Computes `out = epilogue(pooled input)`, in any forms.
+    pub fn run_staged(
+        &self,
+        isa: Isa,
+        exec: &mut Exec,
+        input: Values,
+        epilogue: Epilogue,
+        out: Target,
+    ) {
+        let Self { batch, height, width, channels, .. } = *self;
+        self.check(input.len(), epilogue, out.len());
+        let (out, parts, rows) = (out.share(), self.staged_parts(), batch * height.output);
+        let [line_len, pixel_len] =
+            [self.line_len(), channels].map(|len| len.next_multiple_of(LINE));
+        let per_task = pieces_per_task((width.output * channels).saturating_mul(height.kernel));
+        exec.for_each(rows.div_ceil(per_task), parts.iter().sum(), |task, scratch| {
+            let (lines, pooled) = scratch.split_at_mut(parts[0]);
+            for row in task * per_task..rows.min((task + 1) * per_task) {
+                let ((down, top), columns) = (self.lines_under(row), self.line_len());
+                for tap in 0..down.taps {
+                    let place = Place {
+                        start: (top + tap * height.dilation) * columns,
+                        stride: 0,
+                        rows: 1,
+                        columns,
+                    };
+                    input.widen(isa, place, &mut lines[tap * line_len..], 0);
+                }
+                self.pool_row(isa, (lines, line_len), down, (pooled, pixel_len));
+                let start = row * width.output * channels;
+                let place =
+                    Place { start, stride: channels, rows: width.output, columns: channels };
+                // SAFETY: each row belongs to one task.
+                unsafe { epilogue.finish(isa, (pooled, pixel_len), place, out) };
+            }
+        });
+    }
+
+    /// The floats of the lines under a row, and of the row.
+    fn staged_parts(&self) -> [usize; 2] {
+        let lines = self.height.kernel.min(self.height.input);
+        [
+            lines * self.line_len().next_multiple_of(LINE),
+            self.width.output * self.channels.next_multiple_of(LINE),
+        ]
+    }
+
+    fn check(&self, input: usize, epilogue: Epilogue, output: usize) {
+        let Self { batch, height, width, channels, .. } = *self;
+        assert_eq!(input, element_count([batch, height.input, width.input, channels]));
+        epilogue.check(output, element_count([batch, height.output, width.output]), channels);
+    }
+
+    fn line_len(&self) -> usize {
+        self.width.input * self.channels
+    }
+
+    /// The window of a row of the output, and its first line among those of all images.
+    fn lines_under(&self, row: usize) -> (Window, usize) {
+        let down = self.height.window(row % self.height.output);
+        let top = row / self.height.output * self.height.input + down.start;
+        (down, top)
+    }
+
+    /// Pools some lines into a row of pixels. Each comes with its stride.
+    fn pool_row(
+        &self,
+        isa: Isa,
+        (lines, line_stride): (&[f32], usize),
+        down: Window,
+        (output, pixel_len): (&mut [f32], usize),
+    ) {
+        let Self { width, channels, .. } = *self;
+        let strides = [line_stride, width.dilation * channels];
+        for (column, pixel) in output.chunks_exact_mut(pixel_len.max(1)).enumerate() {
             let along = width.window(column);
             let (op, divisor) = match self.kind {
                 PoolingKind::Max => (Reduction::Max, 1),
@@ -105,9 +203,9 @@ impl Pooling {
                 PoolingKind::Average { .. } => (Reduction::Mean, down.taps * along.taps),
             };
             // A window that lies wholly in the padding has no start, and no taps to read.
-            let corner = input.get((top * width.input + along.start) * channels..).unwrap_or(&[]);
+            let corner = lines.get(along.start * channels..).unwrap_or(&[]);
             let taps = Taps { counts: [down.taps, along.taps], strides };
-            taps.reduce(isa, op, corner, divisor as f32, pixel);
+            taps.reduce(isa, op, corner, divisor as f32, &mut pixel[..channels]);
         }
     }
 }

@@ -26,7 +26,7 @@ pub use rows::RowLayout;
 use smallvec::SmallVec;
 
 use crate::error::{Error, Result, error};
-use crate::tensor::{Scalar, Tensor};
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// An input, a constant or a result of a node, in one graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -125,6 +125,17 @@ impl Graph {
     /// The node that computes `value`. Inputs and constants have none.
     pub fn producer(&self, value: Value) -> Option<&Node> {
         self.producers[value.index()].map(|node| &self.nodes[node as usize])
+    }
+
+    /// The number in `x`, if it is a constant with one element.
+    pub fn single(&self, x: Value) -> Option<Scalar> {
+        let tensor = self[x].constant()?;
+        (tensor.len() == 1 && tensor.dtype() != DType::Str).then(|| tensor.get(0))
+    }
+
+    /// Whether two values are one, or are constants with the same one number.
+    pub fn is_same(&self, a: Value, b: Value) -> bool {
+        a == b || self.single(a).is_some_and(|number| Some(number) == self.single(b))
     }
 
     /// The value and axis whose size `symbol` stands for.

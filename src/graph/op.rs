@@ -138,7 +138,7 @@ primitives! {
     Gather "gather", GatherElements "gather_elements", GatherNd "gather_nd",
     ScatterElements "scatter_elements", ScatterNd "scatter_nd", NonZero "non_zero",
     Reduce "reduce", ArgReduce "arg_reduce", Cumulative "cumulative", TopK "top_k",
-    MatMul "matmul", IntegerMatMul "integer_matmul",
+    MatMul "matmul", IntegerMatMul "integer_matmul", Patches "patches",
     Conv "conv", ConvTranspose "conv_transpose", Pool "pool", AtMaxima "at_maxima",
     Softmax "softmax", Normalize "normalize", Attention "attention", Recurrent "recurrent",
     Random "random", Training "training",

@@ -182,7 +182,9 @@ fn destination(
         | (Op::TopK(TopK { axis: along, .. }), 0) => kept_if(axis != *along),
         (Op::Reduce(reduce), 0) => kept_if(!reduce.axes.contains(&axis)),
         (Op::Normalize(norm), 0) => kept_if(axis < norm.first_axis),
-        (Op::Conv(_) | Op::ConvTranspose(_) | Op::Pool(_), 0) => kept_if(axis == 0),
+        (Op::Conv(_) | Op::ConvTranspose(_) | Op::Pool(_) | Op::Patches(_), 0) => {
+            kept_if(axis == 0)
+        }
         (Op::Pad(_), 0) => kept_if(operands[1].0.elements()?.get(axis)?.as_int() == Some(0)),
         (Op::Gather(gather), 0) if axis > gather.axis => broadcast,
         (Op::Gather(gather), 0) => kept_if(axis < gather.axis),

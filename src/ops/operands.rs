@@ -172,12 +172,6 @@ impl Builder {
         ValueType::from(&tensor).expect_single(what).map(|()| tensor.get(0))
     }
 
-    /// The number that `x` holds, if it is a constant with one element.
-    pub fn single(&self, x: Value) -> Option<Scalar> {
-        let tensor = self[x].constant()?;
-        (tensor.len() == 1 && tensor.dtype() != DType::Str).then(|| tensor.get(0))
-    }
-
     /// The size of `x` along an axis, which must be known.
     pub fn size(&self, x: Value, axis: i64) -> Result<usize> {
         let size = self[x].dims[self.axis(x, axis)?].known();

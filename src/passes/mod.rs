@@ -35,7 +35,7 @@ pub use fused_into::{FusedInto, Links};
 pub use pattern::source;
 use portable::Keeper;
 pub use portable::Portable;
-pub use quantized::{EXACT_IN_FLOATS, recognise_dequantized};
+pub use quantized::{EXACT_IN_FLOATS, recognise_dequantized, unfold_patches};
 use rewrite::{Rule, apply_rules, prune, rewrite};
 pub use rewrite::{apply_rule, rebuild};
 pub use source_weights::SourceWeights;
@@ -144,8 +144,9 @@ impl Pipeline<'_> {
 
 /// Makes products of the convolutions of bytes, as the pipeline does, and changes nothing else.
 pub fn unfold_byte_convolutions(graph: Graph) -> Result<Graph> {
-    apply_rule(graph, |builder, value| match pattern::source(builder, value) {
+    let graph = apply_rule(graph, |builder, value| match pattern::source(builder, value) {
         Some((Op::Conv(_), _)) => quantized::recognise(builder, value),
         _ => Ok(None),
-    })
+    })?;
+    apply_rule(graph, unfold_patches)
 }

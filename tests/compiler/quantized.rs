@@ -2,7 +2,7 @@
 
 use odla_rs::error::Result;
 use odla_rs::graph::Value;
-use odla_rs::graph::primitive::{Conv, MatMul, Padding, Unary, Window};
+use odla_rs::graph::primitive::{Conv, MatMul, Padding, Pool, Pooling, Unary, Window};
 use odla_rs::ops::{Layout, Quantization};
 use odla_rs::tensor::{DType, Scalar, Shape, Tensor};
 
@@ -117,7 +117,7 @@ fn grouped_convolutions_with_long_sums_are_a_product_for_each_group() -> Result<
     let weights = case.centred(&[15, 32, 3, 3], &[15, 1, 1, 1], true)?;
     let conv = Conv { window: window(&mut case.dice, 1), groups: 3 };
     let sums = case.b.conv(conv, Layout::ChannelsFirst, [x, weights], None)?;
-    assert_eq!(case.steps(sums), ["int8 matmul"; 3]);
+    assert_eq!(case.steps(sums), ["int8 conv"; 3]);
     Ok(())
 }
 
@@ -132,8 +132,16 @@ fn layers_between_quantisations_run_on_bytes() -> Result<()> {
         let (y, last) = if seed < 8 {
             let weights = case.weights(&[19, 70, taps, taps], 0)?;
             let conv = Conv { window: window(&mut case.dice, 2), groups: 1 };
+            let overlaps = conv.window.strides.iter().any(|&stride| stride < taps);
             let y = case.b.conv(conv, Layout::ChannelsFirst, [x, weights], None)?;
-            (y, if taps == 1 { "quantize+int8 matmul+scale" } else { "int8 matmul+scale" })
+            (
+                y,
+                match taps {
+                    1 => "quantize+int8 matmul+scale",
+                    _ if overlaps => "int8 conv+scale",
+                    _ => "quantize+int8 conv+scale",
+                },
+            )
         } else {
             let shape = if transposed { [19, 70] } else { [70, 19] };
             let weights = case.weights(&shape, usize::from(!transposed))?;
@@ -172,7 +180,7 @@ fn convolutions_are_exact_and_pad_with_the_zero_point() -> Result<()> {
         let sums =
             case.b.conv(Conv { window, groups }, Layout::ChannelsFirst, [x, weights], None)?;
         let steps = case.steps(sums);
-        let kernel = if groups == 1 { "int8 matmul" } else { "conv" };
+        let kernel = if groups == 1 { "int8 conv" } else { "conv" };
         assert!(steps.iter().any(|name| name.starts_with(kernel)), "{steps:?}");
     }
     Ok(())
@@ -243,6 +251,44 @@ fn values_stay_bytes_between_layers_and_through_residuals() -> Result<()> {
 }
 
 #[test]
+fn bytes_pass_through_stems_pools_depthwise_layers_and_concatenations() -> Result<()> {
+    let mut case = Case::new(3);
+    let layer = |case: &mut Case, x, shape: [usize; 4], [groups, stride]: [usize; 2], step| {
+        let weights = case.b.constant(case.dice.tensor(&shape, 0.25));
+        let weights = case.snapped(weights, 1.0 / 256.0, 0, DType::I8)?;
+        let window = Window { strides: Shape::from_elem(stride, 2), ..window(&mut case.dice, 1) };
+        let y = case.b.conv(Conv { window, groups }, Layout::ChannelsFirst, [x, weights], None)?;
+        let y = case.b.apply(Unary::RELU, &[y])?;
+        case.snapped(y, step, 0, DType::U8)
+    };
+    let x = case.dice.tensor(&[2, 3, 19, 17], 3.0);
+    let x = case.batched(x)?;
+    let x = case.snapped(x, 1.0 / 32.0, 120, DType::U8)?;
+    let x = layer(&mut case, x, [70, 3, 3, 3], [1, 2], 1.0 / 64.0)?;
+    let pool = Pool { kind: Pooling::Max, taps: Shape::from_elem(2, 2), window: Window::dense(2) };
+    let x = case.b.pool(pool, Layout::ChannelsFirst, x)?;
+    let x = case.snapped(x, 1.0 / 64.0, 0, DType::U8)?;
+    let x = layer(&mut case, x, [70, 1, 3, 3], [70, 1], 1.0 / 128.0)?;
+    let branch = case.pointwise(x, 1)?;
+    let branch = case.snapped(branch, 1.0 / 16.0, 100, DType::U8)?;
+    let x = case.b.concat(&[x, branch], 1)?;
+    let x = case.snapped(x, 1.0 / 32.0, -3, DType::I8)?;
+    let y = layer(&mut case, x, [9, 140, 2, 2], [1, 1], 1.0 / 8.0)?;
+    let expected = [
+        "copy to bytes",
+        "int8 conv+scale+requantize to bytes",
+        "pool+activation to bytes",
+        "conv depthwise+activation to bytes",
+        "copy to bytes",
+        "int8 matmul+scale+requantize to bytes",
+        "copy to bytes",
+        "int8 conv+scale+requantize",
+    ];
+    assert_eq!(Vec::from_iter(case.steps(y).iter().filter(|step| *step != "map")), expected);
+    Ok(())
+}
+
+#[test]
 fn bytes_become_floats_again_for_a_sum_that_joins_no_product() -> Result<()> {
     let mut case = Case::new(2);
     let x = case.dice.tensor(&[1, 70, 3, 3], 3.0);
@@ -252,6 +298,6 @@ fn bytes_become_floats_again_for_a_sum_that_joins_no_product() -> Result<()> {
     let y = case.snapped(y, 1.0 / 16.0, 77, DType::U8)?;
     let twice = case.b.add(y, y)?;
     let twice = case.snapped(twice, 1.0 / 4.0, 3, DType::I8)?;
-    assert!(case.steps(twice).contains(&"dequantize".into()));
+    assert!(case.steps(twice).contains(&"widen".into()));
     Ok(())
 }

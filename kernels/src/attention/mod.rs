@@ -1,11 +1,14 @@
 //! Scaled dot-product attention that never holds the whole score matrix.
 
+mod products;
 mod row;
 mod tiled;
 
+use products::Arithmetic;
+
 use crate::axes::{self, Axis};
 use crate::exec::even_block;
-use crate::{Disjoint, Exec, FloatMode, Isa};
+use crate::{Disjoint, Exec, FloatMode, Isa, Precision};
 
 /// The most queries that share one pass over the keys.
 const GROUP: usize = 256;
@@ -63,6 +66,8 @@ pub struct Attention {
     pub zero_masked_rows: bool,
     /// Whether a row with a score that is NaN or infinity has weights of zero, and not of NaN.
     pub zero_nan_rows: bool,
+    /// At [`Precision::BF16`] its products may round their operands. The softmax is always in floats.
+    pub precision: Precision,
 }
 
 /// What [`Attention`] reads.
@@ -89,8 +94,13 @@ struct Group<'a> {
 
 impl Attention {
     /// The scratch that a run on `threads` threads needs.
-    pub fn scratch_len(&self, threads: usize) -> usize {
-        Exec::slots_len(self.slot_len(), threads)
+    pub fn scratch_len(&self, isa: Isa, threads: usize) -> usize {
+        Exec::slots_len(self.slot_len(Arithmetic::new(isa, self)), threads)
+    }
+
+    /// The precision that its products run at, if they use a unit for bfloat16.
+    pub fn arithmetic(&self, isa: Isa) -> Option<Precision> {
+        Arithmetic::new(isa, self).uses_unit().then_some(self.precision)
     }
 
     /// Fills the rows of `output`.
@@ -104,8 +114,8 @@ impl Attention {
         let groups = axes::element_count(self.batch) * per_matrix;
         let work = group_len.saturating_mul(self.keys * (self.depth + self.value_depth));
         let per_task = TASK_WORK.div_ceil(work.max(1));
-        let output = Disjoint::new(output);
-        exec.for_each(groups.div_ceil(per_task), self.slot_len(), |task, scratch| {
+        let (output, arithmetic) = (Disjoint::new(output), Arithmetic::new(isa, self));
+        exec.for_each(groups.div_ceil(per_task), self.slot_len(arithmetic), |task, scratch| {
             let _mode = FloatMode::FLUSHING.enter();
             for index in task * per_task..groups.min((task + 1) * per_task) {
                 let first = index % per_matrix * group_len;
@@ -114,7 +124,7 @@ impl Attention {
                 if self.queries < TILED_FROM {
                     row::attend(isa, &group, scratch);
                 } else {
-                    tiled::attend(isa, &group, scratch);
+                    tiled::attend(arithmetic, &group, scratch);
                 }
             }
         });
@@ -126,8 +136,8 @@ impl Attention {
         even_block(self.queries, limit).next_multiple_of(16).min(self.queries).max(1)
     }
 
-    fn slot_len(&self) -> usize {
-        if self.queries < TILED_FROM { self.keys } else { tiled::scratch_len(self) }
+    fn slot_len(&self, arithmetic: Arithmetic) -> usize {
+        if self.queries < TILED_FROM { self.keys } else { tiled::scratch_len(self, arithmetic) }
     }
 
     fn check(&self, inputs: AttentionInputs, output: &[f32]) {

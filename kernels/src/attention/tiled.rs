@@ -5,36 +5,24 @@
 //! in blocks, with a running peak and a running total for each query.
 
 use std::ops::Range;
-use std::ptr;
 
+use super::products::{Arithmetic, Products, Rows, fetch};
 use super::{Attention, Group, MaskStrides, tail};
 use crate::copy::transpose;
-use crate::exec::{LINE, even_block};
+use crate::exec::even_block;
 use crate::isa::dispatch;
 use crate::matmul::matrix::Matrix;
-use crate::matmul::tile::{Strip, panel_width};
-use crate::matmul::tiling::Interleaved;
-use crate::raw::prefetch;
 use crate::simd::*;
 use crate::vector::{for_spans, lanes, load, map_in_place, store};
 use crate::{Isa, math};
 
 /// The most keys in a block: its scores and its part of V stay in L1.
 const BLOCK: usize = 128;
-/// The most vectors across a panel.
-const PANEL: usize = 4;
 /// Keys whose weights are computed side by side.
 const KEYS_AT_ONCE: usize = 4;
-/// Rows of V that are transposed together. They fit one set of the cache, into which all may fall.
-const BAND: usize = 8;
 
-fn block_len(shape: &Attention) -> usize {
-    even_block(shape.keys, BLOCK).next_multiple_of(4)
-}
-
-/// An odd number of cache lines, so that a walk down a column uses every set of the cache.
-fn padded_row(len: usize) -> usize {
-    (len.div_ceil(LINE) | 1) * LINE
+fn block_len(shape: &Attention, arithmetic: Arithmetic) -> usize {
+    even_block(shape.keys, BLOCK).next_multiple_of(if arithmetic.uses_unit() { 32 } else { 4 })
 }
 
 /// Floats for each query in a [`Panel`].
@@ -42,124 +30,43 @@ fn query_len(shape: &Attention) -> usize {
     shape.depth + shape.value_depth + 2
 }
 
-/// The lengths of the parts of the scratch: panels, scores with their mask, K, and V transposed.
-fn parts(shape: &Attention) -> [usize; 4] {
-    let (block, queries) = (block_len(shape), shape.group_len().next_multiple_of(MAX_LANES));
-    [
-        queries * query_len(shape),
-        (2 * block).max(shape.value_depth) * queries.min(PANEL * MAX_LANES),
-        Interleaved { rows: block, depth: shape.depth, lanes: MAX_LANES }.len(),
-        shape.value_depth * padded_row(block),
-    ]
+/// The lengths of the parts of the scratch: panels, scores with their mask, K, V, and the products.
+fn parts(shape: &Attention, arithmetic: Arithmetic) -> [usize; 5] {
+    let (block, [width, padding]) = (block_len(shape, arithmetic), arithmetic.widths());
+    let queries = shape.group_len().next_multiple_of(padding.max(MAX_LANES));
+    let [keys, values, products] = arithmetic.parts(shape, block);
+    let scores = (2 * block).max(shape.value_depth) * queries.min(width.max(MAX_LANES));
+    [queries * query_len(shape), scores, keys, values, products]
 }
 
-pub(super) fn scratch_len(shape: &Attention) -> usize {
-    parts(shape).iter().sum()
+pub(super) fn scratch_len(shape: &Attention, arithmetic: Arithmetic) -> usize {
+    parts(shape, arithmetic).iter().sum()
 }
 
-pub(super) fn attend(isa: Isa, group: &Group, scratch: &mut [f32]) {
-    let Group { shape, inputs, .. } = group;
-    let [panels_len, scores_len, keys_len, _] = parts(shape);
-    let (panels, scratch) = scratch.split_at_mut(panels_len);
-    let (scores, scratch) = scratch.split_at_mut(scores_len);
-    let (key_copy, value_copy) = scratch.split_at_mut(keys_len);
-    let (lanes, width) = (isa.lanes(), panel_width(isa));
-    let padded_queries = group.queries.next_multiple_of(lanes);
-
-    let block_len = block_len(shape);
+pub(super) fn attend(arithmetic: Arithmetic, group: &Group, mut scratch: &mut [f32]) {
+    let (Group { shape, inputs, .. }, isa) = (group, arithmetic.isa);
+    let [panels, scores, key_copy, value_copy, room] = parts(shape, arithmetic)
+        .map(|len| scratch.split_off_mut(..len).expect("the scratch has all the parts"));
+    let (block_len, [width, padding]) = (block_len(shape, arithmetic), arithmetic.widths());
+    let padded_queries = group.queries.next_multiple_of(padding);
+    let products = &mut arithmetic.products(block_len.max(shape.depth), room);
     for first in (0..shape.keys.max(1)).step_by(block_len) {
         let keys = first..shape.keys.min(first + block_len);
         let key = Matrix::by_rows(inputs.key, shape.key.row).from(first, 0);
-        let key = match group.queries > width {
-            true => Rows::interleaved(isa, key, [keys.len(), shape.depth], key_copy),
-            false => Rows::of(key),
-        };
+        let key = arithmetic.keys(key, [keys.len(), shape.depth], group.queries, key_copy);
         let value = Matrix::by_rows(inputs.value, shape.value.row).from(first, 0);
-        let value = Rows::transposed(isa, value, [keys.len(), shape.value_depth], value_copy);
+        let value = arithmetic.values(value, [keys.len(), shape.value_depth], value_copy);
         for start in (0..padded_queries).step_by(width) {
             let columns = start..padded_queries.min(start + width);
             let mut panel = Panel::new(group, columns, panels);
             if first == 0 {
                 panel.start(isa);
             }
-            panel.take_block(isa, keys.clone(), key, value, scores);
+            panel.take_block(products, keys.clone(), [key, value], scores);
             if keys.end == shape.keys {
                 panel.finish(isa, scores);
             }
         }
-    }
-}
-
-/// Asks for the first `len` floats of some rows, which lie too far apart for the cache to foresee.
-fn fetch(matrix: Matrix, rows: usize, len: usize) {
-    for row in 0..rows {
-        for at in (0..len).step_by(LINE) {
-            prefetch(matrix.values.as_ptr().wrapping_add(row * matrix.row_stride + at));
-        }
-    }
-}
-
-/// Rows of K or V.
-#[derive(Clone, Copy)]
-struct Rows<'a> {
-    values: &'a [f32],
-    /// From one row to the next, unless they are [`Interleaved`].
-    stride: Option<usize>,
-}
-
-impl<'a> Rows<'a> {
-    fn of(matrix: Matrix<'a>) -> Self {
-        Self { values: matrix.values, stride: Some(matrix.row_stride) }
-    }
-
-    /// The rows close together, since heads that lie side by side fight over cache sets.
-    fn interleaved(
-        isa: Isa,
-        matrix: Matrix,
-        [rows, depth]: [usize; 2],
-        copy: &'a mut [f32],
-    ) -> Self {
-        Interleaved { rows, depth, lanes: isa.lanes() }.fill(isa, matrix, copy);
-        Self { values: copy, stride: None }
-    }
-
-    fn transposed(isa: Isa, matrix: Matrix, [count, len]: [usize; 2], copy: &'a mut [f32]) -> Self {
-        let stride = padded_row(count);
-        for first in (0..count).step_by(BAND).filter(|_| len > 0) {
-            let band = matrix.from(first, 0);
-            fetch(band.from(BAND, 0), BAND, len);
-            let (source, target) = ((band.values, band.row_stride), (&mut copy[first..], stride));
-            transpose(isa, (len, BAND.min(count - first)), source, target);
-        }
-        Self { values: copy, stride: Some(stride) }
-    }
-
-    /// Multiplies these rows by `right`, into `out` or onto it. Both are `width` wide.
-    fn multiply(self, isa: Isa, width: usize, right: &[f32], out: &mut [f32], accumulate: bool) {
-        let (rows, depth) = (out.len() / width, right.len() / width);
-        match self.stride {
-            Some(stride) => Matrix::by_rows(self.values, stride).check(rows, depth),
-            None => {
-                assert!(Interleaved { rows, depth, lanes: isa.lanes() }.len() <= self.values.len())
-            }
-        }
-        let out = out.as_mut_ptr();
-        let strip = Strip {
-            rows,
-            depth,
-            columns: width,
-            left: self.values.as_ptr(),
-            left_stride: self.stride.unwrap_or(0),
-            interleaved: self.stride.is_none(),
-            right: right.as_ptr(),
-            out,
-            out_stride: width,
-            addend: if accumulate { out } else { ptr::null() },
-            upcoming: right.as_ptr(),
-            ..Strip::EMPTY
-        };
-        // SAFETY: the sizes come from the slices, and the width is whole vectors of one panel.
-        unsafe { strip.run(isa) };
     }
 }
 
@@ -199,15 +106,27 @@ impl<'a> Panel<'a> {
     }
 
     /// Adds a block of keys to the output. `buffer` has room for its scores and its mask.
-    fn take_block(&mut self, isa: Isa, keys: Range<usize>, k: Rows, v: Rows, buffer: &mut [f32]) {
-        let accumulate = keys.start > 0;
+    fn take_block(
+        &mut self,
+        products: &mut Products,
+        keys: Range<usize>,
+        [k, v]: [Rows; 2],
+        buffer: &mut [f32],
+    ) {
+        let (isa, accumulate) = (products.isa, keys.start > 0);
+        products.multiply(k, [keys.len(), self.width], self.query, buffer, false);
         let (scores, buffer) = buffer.split_at_mut(keys.len() * self.width);
-        k.multiply(isa, self.width, self.query, scores, false);
         let mask = self.mask(isa, keys, buffer);
         dispatch!(isa, simd => for at in (0..self.width).step_by(lanes(simd)) {
             self.weigh(simd, at, scores, mask, accumulate);
         });
-        v.multiply(isa, self.width, scores, self.output, accumulate);
+        products.multiply(
+            v,
+            [self.group.shape.value_depth, self.width],
+            scores,
+            self.output,
+            accumulate,
+        );
     }
 
     fn mask<'b>(&self, isa: Isa, keys: Range<usize>, buffer: &'b mut [f32]) -> Mask<'b>

@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use super::geometry::{Filter, Geometry};
 use super::patches::Patches;
-use crate::matmul::bfloats::{self, Bfloats};
 use crate::matmul::matrix::Matrix;
 use crate::matmul::panels::PanelLayout;
 use crate::matmul::product::{Blocking, Left, Product, Right};
@@ -22,6 +21,11 @@ pub(super) fn layout(isa: Isa, filter: &Filter) -> PanelLayout {
         depth: filter.taps() * filter.group_inputs(),
         columns: filter.group_outputs(),
     }
+}
+
+/// The same, with the lines that its depth is made of.
+pub(super) fn lined_layout(isa: Isa, filter: &Filter) -> (PanelLayout, usize) {
+    (layout(isa, filter), filter.kernel[0])
 }
 
 pub(super) fn pack(
@@ -94,7 +98,7 @@ pub(super) unsafe fn run<'a>(
                 _ => Left::Gathered(&gather),
             },
             right: weights(group * layout.len()),
-            epilogue: Epilogue { bias: epilogue.bias.map(|bias| &bias[column..]), ..epilogue },
+            epilogue: epilogue.from_column(column),
             out,
             origin: line * width * geometry.output_stride() + column,
             out_stride: geometry.output_stride(),
@@ -102,30 +106,4 @@ pub(super) unsafe fn run<'a>(
         // SAFETY: the caller's contract, and each block goes to one task.
         unsafe { product.run(block, scratch) };
     });
-}
-
-/// Like [`run`], on a unit for bfloat16.
-///
-/// # Safety
-/// As for [`run`].
-pub(super) unsafe fn run_words(
-    exec: &mut Exec,
-    isa: Isa,
-    geometry: &Geometry,
-    (input, weights): (&[f32], &Bfloats),
-    epilogue: Epilogue,
-    out: Disjoint<f32>,
-) {
-    let filter = &geometry.filter;
-    let gather = |group: usize, rows: Range<usize>, to: &mut [f32], stride: usize| {
-        let input = input.get(group * filter.group_inputs()..).unwrap_or_default();
-        Patches { geometry, input }.gather(isa, rows, 0..layout(isa, filter).depth, to, stride);
-    };
-    let left = match geometry.is_pointwise() {
-        true => bfloats::Left::Matrix(Matrix::by_rows(input, filter.in_channels)),
-        false => bfloats::Left::Gathered(&gather),
-    };
-    let left = (left, geometry.pixels(), geometry.input.blocks);
-    // SAFETY: the caller's contract.
-    unsafe { weights.multiply(exec, left, epilogue, (out, geometry.output_stride())) };
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Blocks, Epilogue};
+use crate::{Blocks, Epilogue, PoolingAxis, Windows};
 
 /// What is known of a convolution before its input is. Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +77,7 @@ pub struct Convolution {
     pub pads_before: [usize; 2],
     /// Zeros below and to the right of the image.
     pub pads_after: [usize; 2],
-    /// Floats between the pixels of the output, which are left as they are. They rule out a residual.
+    /// Elements between the pixels of the output, which are left as they are. They rule out a residual.
     pub gap: usize,
     /// How the work is cut.
     pub blocks: Blocks,
@@ -108,17 +108,33 @@ impl Geometry {
         Self { filter: *filter, input: *input, output: input.output_size(filter) }
     }
 
-    /// Panics unless the input, the epilogue and the output fit.
-    pub fn check(&self, input: &[f32], epilogue: Epilogue, out: &[f32]) {
+    /// Panics unless the epilogue and an input and an output of these lengths fit.
+    pub fn check(&self, input: usize, epilogue: Epilogue, out: usize) {
         self.check_input(input);
         self.check_output(epilogue, out);
     }
 
-    pub fn check_output(&self, epilogue: Epilogue, out: &[f32]) {
-        let gaps = self.pixels().saturating_sub(1).saturating_mul(self.input.gap);
-        assert!(self.input.gap == 0 || epilogue.residual.is_none(), "a residual with gaps");
-        let own = out.len().checked_sub(gaps).expect("the output has room for its gaps");
-        epilogue.check(&out[..own], self.pixels(), self.filter.out_channels);
+    pub fn check_output(&self, epilogue: Epilogue, len: usize) {
+        epilogue.check_with_gaps(len, [self.pixels(), self.filter.out_channels], self.input.gap);
+    }
+
+    /// Those of one group.
+    pub fn windows(&self) -> Windows {
+        let Self { filter, input, output } = self;
+        let axes = [0, 1].map(|axis| PoolingAxis {
+            input: input.size[axis],
+            output: output[axis],
+            kernel: filter.kernel[axis],
+            stride: filter.strides[axis],
+            dilation: filter.dilations[axis],
+            padding: [input.pads_before[axis], input.pads_after[axis]],
+        });
+        Windows {
+            images: input.batch,
+            axes,
+            channels: filter.group_inputs(),
+            pixel_stride: filter.in_channels,
+        }
     }
 
     /// From one pixel of the output to the next.
@@ -127,9 +143,9 @@ impl Geometry {
         self.filter.out_channels + self.input.gap
     }
 
-    pub fn check_input(&self, input: &[f32]) {
+    pub fn check_input(&self, input: usize) {
         let len = self.batch_pixels(self.input.size).saturating_mul(self.filter.in_channels);
-        assert_eq!(input.len(), len, "length of the input");
+        assert_eq!(input, len, "length of the input");
     }
 
     /// Whether each patch is one pixel of the input, in its own place.

@@ -4,7 +4,7 @@ use super::geometry::{Convolution, Filter, Geometry};
 use super::{Algorithm, winograd};
 use crate::exec::LINE;
 use crate::matmul::tile::panel_width;
-use crate::{Disjoint, Epilogue, Exec, Isa};
+use crate::{Disjoint, Epilogue, Exec, Isa, Target, Values};
 
 /// A convolution with weights that lie in any order, such as flipped or transposed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,17 +44,18 @@ impl LooseConvolution {
     ) {
         let (Self { isa, ref filter, .. }, algorithm) = (*self, self.algorithm());
         let geometry = &Geometry::new(filter, &self.images);
-        geometry.check(input, epilogue, out);
+        geometry.check(input.len(), epilogue, out.len());
         if out.is_empty() {
             return;
         }
         let skip = exec.scratch.as_ptr().align_offset(LINE * size_of::<f32>()).min(LINE);
         let (packed, scratch) =
             exec.scratch[skip..].split_at_mut(algorithm.packed_len(isa, filter));
-        let (exec, out) = (&mut Exec { team: exec.team, scratch }, Disjoint::new(out));
+        let (exec, input, out) =
+            (&mut Exec { team: exec.team, scratch }, Values::of(input), Target::of(out));
         self.pack(exec, weights, packed);
         // SAFETY: the lengths were checked above, and the weights were packed for the algorithm.
-        unsafe { algorithm.run(exec, isa, geometry, [input, packed], epilogue, out) };
+        unsafe { algorithm.run(exec, isa, geometry, (input, packed), epilogue, out) };
     }
 
     /// Every algorithm keeps a few output channels side by side, in a panel of their own.

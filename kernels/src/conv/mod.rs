@@ -19,7 +19,9 @@ use winograd::Winograd;
 
 use crate::matmul::product::Right;
 use crate::matmul::stored::Stored;
-use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Precision, Team};
+use crate::{
+    Blocks, Disjoint, Epilogue, Exec, Form, Isa, OutOfMemory, Precision, Target, Team, Values,
+};
 
 /// The input that an algorithm is chosen for when nothing is known of the real one.
 const TYPICAL_INPUT: Convolution = Convolution {
@@ -123,19 +125,23 @@ impl Algorithm {
         exec: &mut Exec,
         isa: Isa,
         geometry: &Geometry,
-        operands @ [input, weights]: [&[f32]; 2],
+        (input, weights): (Values, &[f32]),
         epilogue: Epilogue,
-        out: Disjoint<f32>,
+        out: Target,
     ) {
+        if self == Self::Depthwise {
+            // SAFETY: the caller's contract.
+            return unsafe {
+                Depthwise::new(isa, geometry, None).run(exec, (input, weights), epilogue, out)
+            };
+        }
+        let (input, out) = (input.floats(), Disjoint::new(out.floats()));
         let matrix = |start| Right::Packed(&weights[start..]);
         // SAFETY: the caller's contract.
         unsafe {
             match self {
                 Self::Direct => direct::run(exec, isa, geometry, (input, matrix), epilogue, out),
-                Self::Depthwise => {
-                    Depthwise::new(isa, geometry, None).run(exec, operands, epilogue, out)
-                }
-                Self::Winograd => Winograd::new(isa, geometry).run(exec, operands, epilogue, out),
+                _ => Winograd::new(isa, geometry).run(exec, [input, weights], epilogue, out),
             }
         }
     }
@@ -187,7 +193,7 @@ impl PackedFilter {
     pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
         match self.algorithm {
             Algorithm::Direct => {
-                self.values.narrow(direct::layout(self.isa, &self.filter), precision)
+                self.values.narrow(direct::lined_layout(self.isa, &self.filter), precision)
             }
             _ => Ok(()),
         }
@@ -196,6 +202,13 @@ impl PackedFilter {
     /// The precision that its products run at, if they use a unit for bfloat16.
     pub fn arithmetic(&self) -> Option<Precision> {
         self.values.arithmetic()
+    }
+
+    /// Whether its convolutions can have an input, a residual and an output of this form.
+    pub fn takes(&self, form: Form) -> bool {
+        let Filter { in_channels, out_channels, .. } = self.filter;
+        self.values.takes(form)
+            || self.algorithm == Algorithm::Depthwise && in_channels == out_channels
     }
 
     /// How the weights are held.
@@ -245,39 +258,42 @@ impl Convolution {
     pub fn scratch_len(&self, filter: &PackedFilter, threads: usize) -> usize {
         let geometry = &Geometry::new(&filter.filter, self);
         match &filter.values {
-            Stored::Bfloats(words) => words.scratch_len(geometry.pixels(), self.blocks, threads),
+            Stored::Bfloats(words) => words.scratch_len(geometry.windows(), self.blocks, threads),
             _ => filter.algorithm.scratch_len(filter.isa, geometry, threads),
         }
     }
 
-    /// Computes `out = epilogue(input * filter)`.
+    /// Computes `out = epilogue(input * filter)`, in forms that the filter [takes](PackedFilter::takes).
     pub fn run(
         &self,
         exec: &mut Exec,
-        input: &[f32],
+        input: Values,
         filter: &PackedFilter,
         epilogue: Epilogue,
-        out: &mut [f32],
+        out: Target,
     ) {
         let (isa, geometry) = (filter.isa, &Geometry::new(&filter.filter, self));
-        geometry.check(input, epilogue, out);
-        if out.is_empty() {
+        geometry.check(input.len(), epilogue, out.len());
+        if out.bytes.is_empty() {
             return;
         }
-        let (PackedFilter { algorithm, values, .. }, out) = (filter, Disjoint::new(out));
         // SAFETY: the lengths were checked above, and the weights were packed for the algorithm.
         // Only those of a direct one are ever narrowed.
         unsafe {
-            match values {
+            match &filter.values {
                 Stored::Floats(weights) => {
-                    algorithm.run(exec, isa, geometry, [input, weights], epilogue, out)
+                    filter.algorithm.run(exec, isa, geometry, (input, weights), epilogue, out)
                 }
-                Stored::Halves { .. } => {
-                    let matrix = |start| values.operand(start);
-                    direct::run(exec, isa, geometry, (input, matrix), epilogue, out);
+                values @ Stored::Halves { .. } => {
+                    let (operands, out) = (
+                        (input.floats(), |start| values.operand(start)),
+                        Disjoint::new(out.floats()),
+                    );
+                    direct::run(exec, isa, geometry, operands, epilogue, out);
                 }
                 Stored::Bfloats(words) => {
-                    direct::run_words(exec, isa, geometry, (input, words), epilogue, out)
+                    let left = (input, geometry.windows(), self.blocks);
+                    words.multiply(exec, left, epilogue, (out.share(), geometry.output_stride()));
                 }
             }
         }
@@ -303,7 +319,7 @@ impl Convolution {
         expansion: Expansion,
         filter: &PackedFilter,
         epilogue: Epilogue,
-        out: &mut [f32],
+        out: Target,
     ) {
         let geometry = Geometry::new(&filter.filter, self);
         assert!(
@@ -314,13 +330,13 @@ impl Convolution {
         assert_eq!(algorithms, [Algorithm::Direct, Algorithm::Depthwise]);
         let before = expansion.geometry();
         assert_eq!((before.input.batch, before.output), (self.batch, self.size), "expanded images");
-        before.check_input(input);
-        geometry.check_output(epilogue, out);
-        if !out.is_empty() {
+        before.check_input(input.len());
+        geometry.check_output(epilogue, out.len());
+        if !out.bytes.is_empty() {
             let depthwise = Depthwise::new(filter.isa, &geometry, Some(expansion));
             // SAFETY: the lengths and the algorithms were checked above.
             unsafe {
-                depthwise.run(exec, [input, filter.values.floats()], epilogue, Disjoint::new(out))
+                depthwise.run(exec, (Values::of(input), filter.values.floats()), epilogue, out)
             };
         }
     }

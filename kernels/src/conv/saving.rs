@@ -20,7 +20,7 @@ impl PackedFilter {
         let name = parts.choice()?;
         let mut suitable = Algorithm::ALL.into_iter().filter(|one| one.suits(isa, filter));
         let algorithm = suitable.find(|one| one.name() == name)?;
-        let layout = (algorithm == Algorithm::Direct).then(|| direct::layout(isa, filter));
+        let layout = (algorithm == Algorithm::Direct).then(|| direct::lined_layout(isa, filter));
         let values = Stored::restore(algorithm.packed_len(isa, filter), layout, parts)?;
         let is_readable = algorithm == Algorithm::Direct || values.precision() == Precision::F32;
         is_readable.then_some(Self { isa, filter: *filter, algorithm, values })

@@ -1,18 +1,18 @@
 //! Turns the raw sums of a strip of columns into results.
 
-use std::ops::Range;
-
-use super::{PackedBytes, Terms};
+use super::PackedBytes;
 use crate::exec::LINE;
 use crate::isa::dispatch;
+use crate::math::{clamp, splat};
 use crate::raw::prefetch;
 use crate::simd::*;
-use crate::units::STRIP;
-use crate::vector::{for_spans, load};
-use crate::{Disjoint, Epilogue, Isa};
+use crate::units::{STRIP, Strip, Terms};
+use crate::values::Place;
+use crate::vector::{for_spans, inlined, load, store};
+use crate::{Disjoint, Epilogue, Isa, Values};
 
 /// How many rows ahead the output is fetched.
-pub(super) const ROWS_AHEAD: usize = 8;
+const ROWS_AHEAD: usize = 8;
 
 /// Some rows of a strip, and what they share, with an entry for each column.
 pub(super) struct Finish<'a> {
@@ -20,10 +20,10 @@ pub(super) struct Finish<'a> {
     /// The index in the output of the first sum.
     start: usize,
     /// The columns of the output.
-    pub stride: usize,
+    stride: usize,
     /// Those of the strip.
-    pub len: usize,
-    sums: &'a [[i32; STRIP]],
+    len: usize,
+    pub sums: &'a [[i32; STRIP]],
     /// What is still to be subtracted from them.
     offsets: [i32; STRIP],
     /// Whether the sums become floats.
@@ -32,23 +32,25 @@ pub(super) struct Finish<'a> {
     bias: [f32; STRIP],
 }
 
-/// One row of a strip.
+/// What a vector of columns does to its sums.
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
-    /// The index in the output of its first sum.
-    pub start: usize,
-    sums: &'a [i32; STRIP],
+pub(super) struct Columns<S: Simd> {
+    at: usize,
+    offsets: S::i32s,
+    pub scales: S::f32s,
+    pub bias: S::f32s,
 }
 
-/// `values`, then zeros.
-fn padded<T: Copy + Default>(values: &[T]) -> [T; STRIP] {
-    let mut all = [T::default(); STRIP];
-    all[..values.len()].copy_from_slice(values);
-    all
+impl<S: Simd> Columns<S> {
+    /// Their exact sums in a row.
+    #[inline(always)]
+    pub fn exact(self, simd: S, sums: &[i32; STRIP]) -> S::i32s {
+        words(simd, sums, self.at) - self.offsets
+    }
 }
 
 #[inline(always)]
-fn words<S: Simd>(simd: S, values: &[i32; STRIP], at: usize) -> S::i32s {
+fn words<S: Simd>(simd: S, values: &[i32], at: usize) -> S::i32s {
     S::i32s::from_slice(simd, &values[at..][..S::i32s::LEN])
 }
 
@@ -57,11 +59,11 @@ fn words<S: Simd>(simd: S, values: &[i32; STRIP], at: usize) -> S::i32s {
 #[inline(always)]
 fn correct<S: Simd>(
     simd: S,
-    sums: &mut [i32; STRIP],
+    sums: &mut [i32],
     [shift, row_sum, surplus]: Terms,
-    (totals, zero_points): (&[i32; STRIP], Option<&[i32; STRIP]>),
+    (totals, zero_points): (&[i32], Option<&[i32]>),
 ) {
-    for at in (0..STRIP).step_by(S::i32s::LEN) {
+    for at in (0..sums.len()).step_by(S::i32s::LEN) {
         let mut sum = words(simd, sums, at) - surplus;
         if shift != 0 {
             sum -= words(simd, totals, at) * shift;
@@ -74,71 +76,67 @@ fn correct<S: Simd>(
 }
 
 impl<'a> Finish<'a> {
+    /// The first row of the product has `zero_point`. The scales come with a factor for them and the bias.
+    #[inline(never)]
     pub fn new(
         weights: &PackedBytes,
-        (row, columns): (usize, Range<usize>),
-        (sums, terms): (&'a mut [[i32; STRIP]], &[Terms]),
-        scales: Option<&[f32]>,
+        Strip { row, columns, sums, terms, .. }: Strip<'a>,
+        zero_point: i32,
+        scaling: Option<(&[f32], f32)>,
         bias: Option<&[f32]>,
     ) -> Self {
-        let [totals, mut offsets, zero_points] =
-            [&weights.sums, &weights.surplus, &weights.zero_points]
-                .map(|terms| padded(&terms[columns.clone()]));
-        for (offset, total) in offsets.iter_mut().zip(totals) {
-            *offset = total.wrapping_mul(terms[0][0]).wrapping_add(*offset);
-        }
-        // As a rule, all rows have one zero point and nothing else of their own to subtract.
-        let (terms, first) = (&terms[..sums.len()], terms[0][0]);
-        if weights.has_zero_points || terms.iter().any(|own| (own[0], own[2]) != (first, 0)) {
-            let columns = (&totals, weights.has_zero_points.then_some(&zero_points));
-            dispatch!(weights.layout.isa, simd => for (sums, &[zero_point, sum, surplus]) in sums.iter_mut().zip(terms) {
-                correct(simd, sums, [zero_point - first, sum, surplus], columns);
-            });
-        }
-        let spread = |values: &[f32]| match values {
-            &[only] => [only; STRIP],
-            _ => padded(&values[columns.clone()]),
-        };
-        Self {
-            isa: weights.layout.isa,
-            start: row * weights.n() + columns.start,
+        let (isa, first, len) = (weights.layout.isa, columns.start, columns.len());
+        let (totals, surplus) = (&weights.sums[first..], &weights.surplus[first..]);
+        let zero_points = weights.has_zero_points.then(|| &weights.zero_points[first..]);
+        let mut own = Self {
+            isa,
+            start: row * weights.n() + first,
             stride: weights.n(),
-            len: columns.len(),
-            sums,
+            len,
+            sums: &[],
+            offsets: [0; STRIP],
+            is_scaled: scaling.is_some(),
+            scales: [0.0; STRIP],
+            bias: [0.0; STRIP],
+        };
+        let (scales, factor) = scaling.unwrap_or((&[1.0], 1.0));
+        dispatch!(isa, simd => {
+            let lanes = crate::vector::lanes(simd);
+            for (sums, &terms) in sums.iter_mut().zip(terms) {
+                correct(simd, &mut sums[..len.next_multiple_of(lanes)], terms, (totals, zero_points));
+            }
+            for_spans!(simd, span in 0..len => {
+                let offsets = words(simd, totals, span.at) * zero_point + words(simd, surplus, span.at);
+                offsets.store_slice(&mut own.offsets[span.at..][..lanes]);
+                let spread = inlined!(|values: &[f32]| {
+                    let all = if let &[only] = values { splat(simd, only) } else { span.load(&values[first..]) };
+                    if factor == 1.0 { all } else { clamp(simd, all * factor, f32::MIN, f32::MAX) }
+                });
+                store(simd, spread(scales), &mut own.scales, span.at);
+                // Adding -0 changes nothing, not even a zero.
+                store(simd, spread(bias.unwrap_or(&[-0.0])), &mut own.bias, span.at);
+            });
+        });
+        own.sums = sums;
+        own
+    }
+
+    /// That of its results in the output.
+    #[inline(always)]
+    pub fn place(&self) -> Place {
+        Place { start: self.start, stride: self.stride, rows: self.sums.len(), columns: self.len }
+    }
+
+    /// Those from `at` on in the strip.
+    #[inline(always)]
+    pub fn columns<S: Simd>(&self, simd: S, at: usize) -> Columns<S> {
+        let offsets = words(simd, &self.offsets, at);
+        Columns {
+            at,
             offsets,
-            is_scaled: scales.is_some(),
-            scales: spread(scales.unwrap_or(&[1.0])),
-            // Adding -0 changes nothing, not even a zero.
-            bias: spread(bias.unwrap_or(&[-0.0])),
+            scales: load(simd, &self.scales, at),
+            bias: load(simd, &self.bias, at),
         }
-    }
-
-    #[inline(always)]
-    pub fn rows(&self) -> impl Iterator<Item = Row<'a>> {
-        let rows = self.sums.iter().enumerate();
-        rows.map(|(row, sums)| Row { start: self.start + row * self.stride, sums })
-    }
-
-    /// Has the scaled sums count steps of this size.
-    pub fn in_steps(mut self, step: f32) -> Self {
-        self.scales
-            .iter_mut()
-            .chain(&mut self.bias)
-            .for_each(|number| *number = (*number / step).clamp(f32::MIN, f32::MAX));
-        self
-    }
-
-    /// The exact sums of a row, from column `at` of the strip on.
-    #[inline(always)]
-    fn exact<S: Simd>(&self, simd: S, row: Row, at: usize) -> S::i32s {
-        words(simd, row.sums, at) - words(simd, &self.offsets, at)
-    }
-
-    /// The same, scaled and with the bias.
-    #[inline(always)]
-    pub fn scaled<S: Simd>(&self, simd: S, row: Row, at: usize) -> S::f32s {
-        self.exact(simd, row, at).to_float() * load(simd, &self.scales, at)
-            + load(simd, &self.bias, at)
     }
 
     /// Stores the results, after the residual and the activation of `epilogue`.
@@ -146,20 +144,24 @@ impl<'a> Finish<'a> {
     /// # Safety
     /// Nothing else uses this part of the output.
     pub unsafe fn store(&self, epilogue: Epilogue, out: Disjoint<f32>) {
-        let ending = epilogue.ending();
-        dispatch!(self.isa, simd => for row in self.rows() {
-            let part = row.start..row.start + self.len;
-            let residual = epilogue.residual.map(|residual| &residual[part.clone()]);
+        let (ending, residual) = (epilogue.ending(), epilogue.residual.map(Values::floats));
+        dispatch!(self.isa, simd => for (row, sums) in self.sums.iter().enumerate() {
+            let start = self.start + row * self.stride;
+            let part = start..start + self.len;
+            let residual = residual.map(|residual| &residual[part.clone()]);
             // SAFETY: the caller's contract.
             let out = unsafe { out.slice(part) };
             for line in (0..STRIP).step_by(LINE) {
                 prefetch(out.as_ptr().wrapping_add(ROWS_AHEAD * self.stride + line));
             }
             for_spans!(simd, span in 0..self.len => {
+                let columns = self.columns(simd, span.at);
+                let exact = columns.exact(simd, sums);
+                let scaled = exact.to_float() * columns.scales + columns.bias;
                 let result = match residual {
-                    _ if !self.is_scaled => self.exact(simd, row, span.at).reinterpret(),
-                    Some(residual) => self.scaled(simd, row, span.at) + span.load(residual),
-                    None => self.scaled(simd, row, span.at),
+                    _ if !self.is_scaled => exact.reinterpret(),
+                    Some(residual) => scaled + span.load(residual),
+                    None => scaled,
                 };
                 span.store(ending.clamped(simd, result), out);
             });

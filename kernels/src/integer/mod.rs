@@ -9,24 +9,16 @@ mod left;
 mod packed;
 mod requantize;
 
-use std::ops::Range;
-
-use crate::isa::dispatch;
 use crate::simd::*;
-use crate::units::{Blocking, Element, Rows, STRIP, Unit};
-use crate::{Blocks, Disjoint, Epilogue, Exec, Isa};
+use crate::units::{self, Batch, Blocking, Converted, Element, Strip, Unit};
+use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, Target, Windows};
 use finish::Finish;
 pub use left::{Left, Quantizing};
 pub use packed::PackedBytes;
-pub use requantize::{Grid, Requantizing, Residual, Target};
+pub use requantize::Requantizing;
 
 /// Steps along the depth in one word.
 const GROUP: usize = 4;
-/// Adding this rounds a small float to a whole number, whose low byte is then that of the sum's bits.
-const ROUNDER: f32 = (3 << 22) as f32;
-
-/// A row's zero point, its sum less that zero point, and its surplus.
-type Terms = [i32; 3];
 
 impl Isa {
     /// Whether it has instructions that sum products of bytes, several times as fast as floats.
@@ -73,127 +65,73 @@ pub enum Sums<'a> {
     Requantized(Requantizing<'a>, Target<'a>),
 }
 
-/// Multiplies a dense `m` by `k` matrix of bytes by [`PackedBytes`], into a dense output.
+/// Multiplies the windows of some bytes by [`PackedBytes`], into a dense output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct IntegerMatmul {
-    /// Rows of the left operand.
-    pub m: usize,
+    /// The rows of the left operand. Their padding stands for zero.
+    pub windows: Windows,
 }
 
 impl IntegerMatmul {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &PackedBytes, threads: usize) -> usize {
-        Exec::slots_len(self.blocking(weights).task_scratch_len(self.own_len(weights)), threads)
+        self.blocking(weights).scratch_len(threads)
     }
 
     /// Multiplies `left` by `weights`, each less its zero points.
     pub fn run(&self, exec: &mut Exec, left: Left, weights: &PackedBytes, sums: Sums) {
-        let (m, n, isa) = (self.m, weights.n(), weights.layout.isa);
-        left.check(m, weights.k());
-        let terms_len = 3 * self.blocking(weights).max_rows();
-        let prepare = |rows: &mut Rows, words: &mut [i32], stride: usize| {
-            let (terms, room) = rows.own.split_at_mut(terms_len);
-            let (terms, room) = (terms.as_chunks_mut().0, bytemuck::cast_slice_mut(room));
-            dispatch!(isa, simd => for (at, words) in words.chunks_mut(stride).enumerate() {
-                let row = left.row(simd, rows.range.start + at, weights.k(), room);
-                terms[at] = prepare_row(simd, weights, row, words);
-            });
-        };
-        let mut run = |scales: Option<&[f32]>, bias, finish: &(dyn Fn(Finish) + Sync)| {
-            assert!(scales.is_none_or(|scales| [1, n].contains(&scales.len())), "number of scales");
-            let finish = |rows: &Rows, columns: Range<usize>, sums: &mut [[i32; STRIP]]| {
-                let terms = rows.own.as_chunks().0;
-                finish(Finish::new(
-                    weights,
-                    (rows.range.start, columns),
-                    (sums, terms),
-                    scales,
-                    bias,
-                ));
-            };
-            self.blocking(weights).run(
-                exec,
-                &weights.words,
-                self.own_len(weights),
-                &prepare,
-                &finish,
+        let (m, n) = (self.windows.count(), weights.n());
+        left.check(&self.windows);
+        let (first, elements) = (left.zero_point(weights, 0), left.elements());
+        let has_terms = weights.has_zero_points
+            || weights.layout.unit == Unit::Pairs
+            || left.has_many_zero_points();
+        let convert = |batch: Batch, to: Converted| left.convert(weights, has_terms, batch, to);
+        let are_words = !has_terms && elements.size == 1 && left.flip(weights) == 0;
+        let words = units::Left { elements, are_words, has_terms, convert: &convert };
+        let mut run = |scaling: Option<(&[f32], f32)>, bias, finish: &(dyn Fn(&Finish) + Sync)| {
+            assert!(
+                scaling.is_none_or(|(scales, _)| [1, n].contains(&scales.len())),
+                "number of scales"
             );
+            let finish = |strip: Strip| finish(&Finish::new(weights, strip, first, scaling, bias));
+            self.blocking(weights).run(exec, words, &weights.words, &finish);
         };
         // Exact sums pass through float vectors untouched.
-        let (scales, epilogue, out) = match sums {
+        let (scaling, epilogue, out) = match sums {
             Sums::Exact(out) => (None, Epilogue::default(), bytemuck::cast_slice_mut(out)),
-            Sums::Scaled { scales, epilogue, out } => (Some(scales), epilogue, out),
+            Sums::Scaled { scales, epilogue, out } => (Some((scales, 1.0)), epilogue, out),
             Sums::Requantized(how, out) => {
-                let out = how.share(out, m, n);
+                let (out, scaling) = (how.share(out, m, n), (how.scales, how.grid.step.recip()));
                 // SAFETY: each strip of a row is finished once.
-                return run(Some(how.scales), how.bias, &|strip| unsafe { how.finish(strip, out) });
+                return run(Some(scaling), how.bias, &|strip| unsafe { how.finish(strip, out) });
             }
         };
-        epilogue.check(out, m, n);
+        epilogue.check(out.len(), m, n);
         let out = Disjoint::new(out);
         // SAFETY: each strip of a row is finished once.
-        run(scales, epilogue.bias, &|strip| unsafe { strip.store(epilogue, out) });
+        run(scaling, epilogue.bias, &|strip| unsafe { strip.store(epilogue, out) });
     }
 
     fn blocking(&self, weights: &PackedBytes) -> Blocking {
-        Blocking::new(weights.layout, 1, self.m, Blocks::default())
-    }
-
-    /// Each row's terms, and a row that has just been quantised.
-    fn own_len(&self, weights: &PackedBytes) -> usize {
-        3 * self.blocking(weights).max_rows() + weights.layout.groups.next_multiple_of(MAX_LANES)
+        Blocking::new(weights.layout, self.windows, 1, Blocks::default())
     }
 }
 
-/// Writes the words of one left row. Any that pad it meet weights of zero.
+/// The first `len` of some bytes, which are no more than a vector's, xored by `flip`, and then zeros.
 #[inline(always)]
-fn prepare_row<S: Simd>(
-    simd: S,
-    weights: &PackedBytes,
-    row: Quantized,
-    words: &mut [i32],
-) -> Terms {
-    let (lanes, signed, zero) = (S::i32s::LEN, weights.layout.is_signed(), S::i32s::splat(simd, 0));
-    let (flip, in_pairs) = (row.flip(signed), weights.layout.unit == Unit::Pairs);
-    let zero_point = value(row.zero_points[0] ^ flip, signed);
-    if !in_pairs && !weights.has_zero_points {
-        for (bytes, words) in row.bytes.chunks(GROUP * lanes).zip(words.chunks_exact_mut(lanes)) {
-            flipped(simd, bytes, flip).store_slice(words);
-        }
-        return [zero_point, 0, 0];
-    }
-    let (mut sum, mut surplus) = (zero, zero);
-    let words = words.chunks_mut(if in_pairs { 2 * lanes } else { lanes });
-    for (bytes, words) in row.bytes.chunks(GROUP * lanes).zip(words) {
-        let groups = flipped(simd, bytes, flip);
-        let [even, odd] = groups.split_bytes(signed);
-        sum += even.add_halves(odd).sum_halves();
-        if in_pairs {
-            surplus += even.dot_halves(odd);
-            let [low, high] = even.interleave(odd);
-            low.store_slice(&mut words[..lanes]);
-            high.store_slice(&mut words[lanes..]);
-        } else {
-            groups.store_slice(words);
-        }
-    }
-    let sum = sum.reduce_sum().wrapping_sub(zero_point.wrapping_mul(weights.k() as i32));
-    [zero_point, sum, surplus.reduce_sum()]
+fn flipped<S: Simd>(simd: S, bytes: &[u8], len: usize, flip: u8) -> S::i32s {
+    let all = match bytes.get(..S::i32s::BYTES) {
+        Some(whole) => S::i32s::from_bytes(simd, whole),
+        None => S::i32s::from_partial_bytes(simd, bytes),
+    };
+    let all = all ^ i32::from_ne_bytes([flip; 4]);
+    if len == S::i32s::BYTES { all } else { all.and(first_bytes(simd, len)) }
 }
 
-/// Up to a vector of bytes xored by `flip`, and then zeros.
+/// A vector whose first `len` bytes have all bits set, and whose others have none.
 #[inline(always)]
-fn flipped<S: Simd>(simd: S, bytes: &[u8], flip: u8) -> S::i32s {
-    let flips = i32::from_ne_bytes([flip; 4]);
-    if bytes.len() == S::i32s::BYTES {
-        return S::i32s::from_bytes(simd, bytes) ^ flips;
-    }
-    let mut padded = [flip; 4 * MAX_LANES];
-    padded[..bytes.len()].copy_from_slice(bytes);
-    S::i32s::from_bytes(simd, &padded[..S::i32s::BYTES]) ^ flips
-}
-
-/// The number that a byte is.
-fn value(byte: u8, signed: bool) -> i32 {
-    if signed { byte.cast_signed().into() } else { byte.into() }
+fn first_bytes<S: Simd>(simd: S, len: usize) -> S::i32s {
+    const EDGE: [[u8; 4 * MAX_LANES]; 2] = [[!0; 4 * MAX_LANES], [0; 4 * MAX_LANES]];
+    S::i32s::from_bytes(simd, &EDGE.as_flattened()[4 * MAX_LANES - len..][..S::i32s::BYTES])
 }

@@ -1,5 +1,7 @@
 //! The constant operand of an integer product.
 
+use std::ops::Range;
+
 use super::{GROUP, Quantized, flipped};
 use crate::isa::dispatch;
 use crate::raw::prefetch;
@@ -14,7 +16,6 @@ const PACKING_BAND: usize = 8;
 #[derive(Debug)]
 pub struct PackedBytes {
     pub(super) layout: Layout,
-    k: usize,
     /// Of signed bytes.
     pub(super) words: Buffer<i32>,
     /// Whether any zero point is not 0.
@@ -28,18 +29,24 @@ pub struct PackedBytes {
 }
 
 impl PackedBytes {
-    /// Packs a dense row-major matrix. It has one zero point, or one for each column.
+    /// Packs a dense row-major matrix of `n` columns, whose rows are the `lines` of some
+    /// [windows](crate::Windows::lines). It has one zero point, or one for each column.
     ///
     /// # Panics
     /// If a slice has another length.
-    pub fn pack(isa: Isa, source: Quantized, k: usize, n: usize) -> Result<Self, OutOfMemory> {
+    pub fn pack(
+        isa: Isa,
+        source: Quantized,
+        lines: [usize; 2],
+        n: usize,
+    ) -> Result<Self, OutOfMemory> {
+        let k = lines[0] * lines[1];
         assert_eq!(Some(source.bytes.len()), k.checked_mul(n), "length of the matrix");
         assert!([1, n].contains(&source.zero_points.len()), "number of zero points");
-        let layout = layout(isa, isa.unit(Element::Byte).unwrap_or(Unit::Pairs), k, n);
+        let layout = layout(isa, isa.unit(Element::Byte).unwrap_or(Unit::Pairs), lines, n);
         let (columns, flip) = (layout.padded_columns(), source.flip(true));
         let mut packed = Self {
             layout,
-            k,
             words: Buffer::to_overwrite(layout.len())?,
             has_zero_points: source.zero_points.iter().any(|&zero_point| zero_point != flip),
             sums: Buffer::zeroed(columns)?,
@@ -71,30 +78,44 @@ impl PackedBytes {
     }
 
     /// The matrix that was saved, unless the parts are not those of one of these sizes.
-    pub fn restore(isa: Isa, k: usize, n: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
+    pub fn restore(
+        isa: Isa,
+        lines: [usize; 2],
+        n: usize,
+        parts: &mut Parts<Buffer<u8>>,
+    ) -> Option<Self> {
         let (choice, units) = (parts.choice()?, [isa.unit(Element::Byte), Some(Unit::Pairs)]);
         let unit = units.into_iter().flatten().find(|unit| choice == format!("{unit:?}"))?;
-        let layout = layout(isa, unit, k, n);
+        let layout = layout(isa, unit, lines, n);
         let (words, columns) = (parts.take(layout.len())?, layout.padded_columns());
         let (sums, surplus) = (parts.take(columns)?, parts.take(columns)?);
         let zero_points: Buffer<i32> = parts.take(columns)?;
         let has_zero_points = zero_points.iter().any(|&zero_point| zero_point != 0);
-        Some(Self { layout, k, words, has_zero_points, sums, surplus, zero_points })
+        Some(Self { layout, words, has_zero_points, sums, surplus, zero_points })
     }
 
     /// Packs the matrix, with its bytes xored by `flip`.
     #[inline(always)]
     fn fill<S: Simd>(&mut self, simd: S, source: &[u8], flip: u8) {
-        let (layout @ Layout { groups, columns: n, .. }, lanes) = (self.layout, S::i32s::LEN);
+        let (layout, groups, lanes) = (self.layout, self.layout.groups(), S::i32s::LEN);
+        let mut group_rows = layout.group_rows();
         let (width, columns) = (layout.width(), layout.padded_columns());
         let (words, mut totals) =
             (&mut self.words[..], [&mut self.sums[..], &mut self.surplus[..]]);
         for band in (0..groups).step_by(PACKING_BAND) {
+            let rows: [_; PACKING_BAND] =
+                std::array::from_fn(|_| group_rows.next().unwrap_or_default());
             for first in (0..columns).step_by(S::i32s::BYTES) {
                 let vectors = (columns - first).min(S::i32s::BYTES) / lanes;
                 let mut terms = [[S::i32s::splat(simd, 0); 2]; GROUP];
                 for group in band..groups.min(band + PACKING_BAND) {
-                    let all = group_words(simd, source, n, [group, first], flip);
+                    let all = group_words(
+                        simd,
+                        source,
+                        layout.columns,
+                        (&rows[group - band], first),
+                        flip,
+                    );
                     for index in (0..GROUP).filter(|&index| index < vectors) {
                         let (column, across) =
                             (first + index * lanes, (first + index * lanes) & (width - 1));
@@ -121,18 +142,22 @@ impl PackedBytes {
     /// # Panics
     /// If `out` does not have `k * n` elements.
     pub fn unpack(&self, signed: bool, out: &mut [u8]) {
-        assert_eq!(out.len(), self.k * self.n(), "length of the output");
+        assert_eq!(out.len(), self.k() * self.n(), "length of the output");
         let flip = if signed { 0 } else { 0x80 };
         for (at, byte) in out.iter_mut().enumerate() {
-            let (row, column) = (at / self.n(), at % self.n());
-            let word = self.words[self.layout.index(row / GROUP, column)];
-            *byte = word.to_le_bytes()[row % GROUP] ^ flip;
+            let [group, place] = self.layout.locate(at / self.n());
+            *byte = self.words[self.layout.index(group, at % self.n())].to_le_bytes()[place] ^ flip;
         }
     }
 
     /// The number of rows.
     pub fn k(&self) -> usize {
-        self.k
+        self.layout.lines * self.layout.line_len
+    }
+
+    /// The lines that it was packed for.
+    pub fn lines(&self) -> [usize; 2] {
+        [self.layout.lines, self.layout.line_len]
     }
 
     /// The number of columns.
@@ -141,8 +166,8 @@ impl PackedBytes {
     }
 }
 
-fn layout(isa: Isa, unit: Unit, k: usize, n: usize) -> Layout {
-    Layout::new(isa, unit, Element::Byte, [k.div_ceil(GROUP), n])
+fn layout(isa: Isa, unit: Unit, [lines, line_len]: [usize; 2], n: usize) -> Layout {
+    Layout::new(isa, unit, Element::Byte, [lines, line_len, n])
 }
 
 /// The words of a group of rows of `n` bytes, for a vector of bytes from column `first` on.
@@ -151,16 +176,16 @@ fn group_words<S: Simd>(
     simd: S,
     source: &[u8],
     n: usize,
-    [group, first]: [usize; 2],
+    (rows, first): (&Range<usize>, usize),
     flip: u8,
 ) -> [S::i32s; GROUP] {
     let len = S::i32s::BYTES.min(n.saturating_sub(first));
     let mut bytes = [S::i32s::splat(simd, 0); GROUP];
     for (index, vector) in bytes.iter_mut().enumerate() {
-        let start = (group * GROUP + index) * n + first;
-        if let Some(row) = source.get(start..start + len) {
+        let start = (rows.start + index) * n + first;
+        if let Some(row) = source.get(start..).filter(|_| index < rows.len()) {
             prefetch(row.as_ptr().wrapping_add(PACKING_BAND * GROUP * n));
-            *vector = flipped(simd, row, flip);
+            *vector = flipped(simd, row, len, flip);
         }
     }
     let ([a, b], [c, d]) =

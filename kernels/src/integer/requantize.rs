@@ -1,81 +1,11 @@
 //! The epilogue that takes sums to the grid of the next layer, with a residual on the way.
 
-use super::ROUNDER;
-use super::finish::{Finish, ROWS_AHEAD, Row};
+use super::finish::Finish;
 use crate::isa::dispatch;
-use crate::math::saturate;
-use crate::raw::{prefetch, read_some, write_some};
 use crate::simd::*;
-use crate::units::STRIP;
-use crate::vector::{inlined, lanes};
-use crate::{Activation, Disjoint};
-
-/// The up to 256 numbers that a quantised value can be. A byte counts steps from the least.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Grid {
-    step: f32,
-    /// The fewest steps from 0, and the most.
-    bounds: [f32; 2],
-}
-
-impl Grid {
-    /// The results of an activation, if it snaps to such a grid, with 0 on it.
-    pub fn of(activation: Activation) -> Option<Self> {
-        let Activation::Snap { step, low, high } = activation else { return None };
-        let is_whole = low.fract() == 0.0 && high.fract() == 0.0;
-        let fits = low <= 0.0 && high >= 0.0 && high - low <= 255.0;
-        let is_modest = step.is_normal() && step.recip().is_normal() && (step * 255.0).is_finite();
-        (is_whole && fits && is_modest && step > 0.0).then_some(Self { step, bounds: [low, high] })
-    }
-
-    /// The byte that stands for 0.
-    #[inline]
-    pub fn zero_point(self) -> u8 {
-        -self.bounds[0] as u8
-    }
-
-    /// The number that a byte stands for.
-    #[inline]
-    pub fn number(self, byte: u8) -> f32 {
-        (f32::from(byte) + self.bounds[0]) * self.step
-    }
-
-    /// Whether quantising with this step, to between `low` and `high` steps, keeps every number.
-    pub fn is_kept_by(self, step: f32, [low, high]: [f32; 2]) -> bool {
-        step == self.step && low <= self.bounds[0] && self.bounds[1] <= high
-    }
-
-    /// Some steps, held within the grid.
-    #[inline(always)]
-    fn bound<S: Simd>(self, simd: S, steps: S::f32s) -> S::f32s {
-        saturate(simd, steps, self.bounds[0], self.bounds[1])
-    }
-}
-
-/// What is added to a value that has been quantised.
-#[derive(Clone, Copy, Debug)]
-pub enum Residual<'a> {
-    /// As they are.
-    Floats(&'a [f32]),
-    /// On a grid of their own.
-    Bytes(&'a [u8], Grid),
-}
-
-/// An output of numbers that are on a grid.
-#[derive(Debug)]
-pub enum Target<'a> {
-    /// As they are.
-    Floats(&'a mut [f32]),
-    /// As the grid's bytes.
-    Bytes(&'a mut [u8]),
-}
-
-/// The same, for tasks to share.
-#[derive(Clone, Copy)]
-pub(super) enum Shared<'a> {
-    Floats(Disjoint<'a, f32>),
-    Bytes(Disjoint<'a, u8>),
-}
+use crate::values::{AsFloats, Codec, Region, Shared, for_pairs};
+use crate::vector::inlined;
+use crate::{Epilogue, Form, Grid, Target, Values};
 
 /// `sum * scale + bias` on a grid. With a residual, that is added, and the total goes to another.
 #[derive(Clone, Copy, Debug)]
@@ -87,156 +17,98 @@ pub struct Requantizing<'a> {
     /// That of the product.
     pub grid: Grid,
     /// A value for each element of the output, and the grid of the total.
-    pub residual: Option<(Residual<'a>, Grid)>,
+    pub residual: Option<(Values<'a>, Grid)>,
 }
 
 impl Requantizing<'_> {
-    /// Panics unless everything fits `rows` dense rows of `columns` values.
-    pub(super) fn share<'a>(&self, out: Target<'a>, rows: usize, columns: usize) -> Shared<'a> {
-        let (len, out) = match out {
-            Target::Floats(out) => (out.len(), Shared::Floats(Disjoint::new(out))),
-            Target::Bytes(out) => (out.len(), Shared::Bytes(Disjoint::new(out))),
-        };
-        let residual_len = match self.residual {
-            Some((Residual::Floats(values), _)) => values.len(),
-            Some((Residual::Bytes(values, _), _)) => values.len(),
-            None => len,
-        };
-        assert_eq!(Some(len), rows.checked_mul(columns), "length of the output");
-        assert_eq!(self.bias.map_or(columns, <[f32]>::len), columns, "length of the bias");
-        assert_eq!(residual_len, len, "length of the residual");
-        out
+    /// The grid of the results.
+    pub fn last_grid(&self) -> Grid {
+        self.residual.map_or(self.grid, |(_, grid)| grid)
     }
 
+    /// Panics unless everything fits `rows` dense rows of `columns` values.
+    pub(super) fn share<'a>(&self, out: Target<'a>, rows: usize, columns: usize) -> Shared<'a> {
+        let residual = self.residual.map(|(values, _)| values);
+        Epilogue { bias: self.bias, residual, ..Epilogue::default() }.check(
+            out.len(),
+            rows,
+            columns,
+        );
+        assert!(
+            [Form::Floats, Form::Bytes(self.last_grid())].contains(&out.form),
+            "form of the output"
+        );
+        assert!(residual.is_none_or(|own| own.form != Form::Bfloats), "form of the residual");
+        out.share()
+    }
+
+    /// Finishes a strip whose scaled sums count steps of the product's grid.
+    ///
     /// # Safety
     /// Nothing else uses the strip's part of the output.
-    pub(super) unsafe fn finish(self, strip: Finish, out: Shared) {
-        let strip = &strip.in_steps(self.grid.step);
-        dispatch!(strip.isa, simd => {
-            // A vector of bytes at a time, so that what its columns share can stay in registers.
-            let width = 4 * lanes(simd);
-            let whole = strip.len / width * width;
-            // SAFETY: the caller's contract.
-            unsafe {
-                for first in (0..whole).step_by(width) {
-                    self.finish_columns(simd, strip, [first, width], out);
+    pub(super) unsafe fn finish(self, strip: &Finish, out: Shared) {
+        let (place, grids) = (strip.place(), [self.grid, self.last_grid()]);
+        let (residual, to) =
+            (self.residual.map(|(own, _)| (own.form, own.holding(place))), out.holding(place));
+        macro_rules! region {
+            ($codec:expr, $start:expr) => {
+                Region::new($codec, $start, place.start, place.stride)
+            };
+        }
+        macro_rules! with_residual {
+            ($simd:ident, $out:expr) => {
+                match residual {
+                    None => requantize($simd, strip, grids, None::<Region<AsFloats>>, $out),
+                    Some((Form::Bytes(grid), from)) => {
+                        requantize($simd, strip, grids, Some(region!(grid, from)), $out)
+                    }
+                    Some((_, from)) => {
+                        requantize($simd, strip, grids, Some(region!(AsFloats, from)), $out)
+                    }
                 }
-                if whole < strip.len {
-                    self.finish_columns(simd, strip, [whole, strip.len - whole], out);
-                }
+            };
+        }
+        // SAFETY: the caller's contract, and both blocks were checked.
+        dispatch!(strip.isa, simd => unsafe {
+            match out.form {
+                Form::Bytes(grid) => with_residual!(simd, region!(grid, to)),
+                _ => with_residual!(simd, region!(AsFloats, to)),
             }
         });
     }
+}
 
-    /// Finishes `len` columns of the strip from `first` on, which are four vectors at most.
-    #[inline(always)]
-    unsafe fn finish_columns<S: Simd>(
-        self,
-        simd: S,
-        strip: &Finish,
-        [first, len]: [usize; 2],
-        out: Shared,
-    ) {
-        let last = self.residual.map_or(self.grid, |(_, grid)| grid);
-        let (lanes, ahead) = (S::f32s::LEN, ROWS_AHEAD * strip.stride);
-        assert!(first <= STRIP - 4 * lanes);
-        for row in strip.rows() {
-            let (steps, at) = (self.steps(simd, strip, row, [first, len]), row.start + first);
-            match out {
-                Shared::Bytes(out) => {
-                    prefetch(out.as_ptr().wrapping_add(at + ahead));
-                    let byte =
-                        inlined!(|v: usize| (steps[v] + ROUNDER).to_bits()
-                            + i32::from(last.zero_point()));
-                    let bytes = S::i32s::low_bytes([byte(0), byte(1), byte(2), byte(3)]);
-                    // SAFETY: the caller's contract.
-                    store_bytes(simd, bytes, unsafe { out.slice(at..at + len) });
-                }
-                Shared::Floats(out) => {
-                    // SAFETY: the caller's contract.
-                    let out = unsafe { out.slice(at..at + len) }.as_mut_ptr();
-                    for v in (0..4).filter(|v| v * lanes < len) {
-                        prefetch(out.wrapping_add(v * lanes + ahead));
-                        // The addition takes the sign off a zero.
-                        let numbers = steps[v].round_ties_even().mul_add(last.step, 0.0);
-                        // SAFETY: the slice has that many floats.
-                        unsafe { write_some(simd, numbers, out.add(v * lanes), len - v * lanes) };
-                    }
-                }
+/// `out` has the bytes of the `last` grid, or its numbers.
+#[inline(always)]
+unsafe fn requantize<S: Simd, C: Codec>(
+    simd: S,
+    strip: &Finish,
+    [own, last]: [Grid; 2],
+    residual: Option<Region<impl Codec>>,
+    out: Region<C>,
+) {
+    // SAFETY: as for `finish`.
+    for_pairs!(simd, first, len in strip.place().columns => unsafe {
+        let columns = [strip.columns(simd, first), strip.columns(simd, first + S::f32s::LEN)];
+        for (row, sums) in strip.sums.iter().enumerate() {
+            let product = inlined!(|v: usize| {
+                own.bound(simd, columns[v].exact(simd, sums).to_float().mul_add(columns[v].scales, columns[v].bias))
+            });
+            let mut steps = [product(0), product(1)];
+            if let Some(residual) = residual {
+                residual.fetch_ahead(simd, row, first);
+                let terms = residual.read(simd, [row, first], len);
+                let total = inlined!(|v: usize| last.steps(simd, steps[v].round_ties_even() * own.step + terms[v]));
+                steps = [total(0), total(1)];
+            }
+            out.fetch_ahead(simd, row, first);
+            if C::SIZE == 1 {
+                last.write_steps(simd, steps, out.at(row, first), len);
+            } else {
+                // The addition takes the sign off a zero.
+                let number = inlined!(|v: usize| steps[v].round_ties_even().mul_add(last.step, 0.0));
+                out.write(simd, [number(0), number(1)], [row, first], len);
             }
         }
-    }
-
-    /// The steps on the last grid for those columns of a row, before they are rounded.
-    #[inline(always)]
-    fn steps<S: Simd>(
-        self,
-        simd: S,
-        strip: &Finish,
-        row: Row,
-        [first, len]: [usize; 2],
-    ) -> [S::f32s; 4] {
-        let (lanes, at, ahead) = (S::f32s::LEN, row.start + first, ROWS_AHEAD * strip.stride);
-        let own = each(
-            simd,
-            inlined!(|v| self.grid.bound(simd, strip.scaled(simd, row, first + v * lanes))),
-        );
-        let Some((residual, last)) = self.residual else { return own };
-        let terms = match residual {
-            Residual::Floats(values) => each(
-                simd,
-                inlined!(|v| {
-                    let rest = values[at..at + len].get(v * lanes..).unwrap_or_default();
-                    prefetch(rest.as_ptr().wrapping_add(ahead));
-                    // SAFETY: the slice has that many floats.
-                    unsafe { read_some(simd, rest.as_ptr(), rest.len()) }
-                }),
-            ),
-            Residual::Bytes(values, grid) => {
-                prefetch(values.as_ptr().wrapping_add(at + ahead));
-                let (mut padded, mut bytes) = ([0; 4 * MAX_LANES], &values[at..at + len]);
-                if len < 4 * lanes {
-                    padded[..len].copy_from_slice(bytes);
-                    bytes = &padded;
-                }
-                let zero_point = i32::from(grid.zero_point());
-                each(
-                    simd,
-                    inlined!(|v: usize| (widen(simd, &bytes[v * lanes..]) - zero_point).to_float()
-                        * grid.step),
-                )
-            }
-        };
-        // Two grids often add up to a tie on a third, so this divides as the model does.
-        each(
-            simd,
-            inlined!(|v: usize| {
-                last.bound(simd, (own[v].round_ties_even() * self.grid.step + terms[v]) / last.step)
-            }),
-        )
-    }
-}
-
-#[inline(always)]
-fn each<S: Simd>(_: S, vector: impl Fn(usize) -> S::f32s) -> [S::f32s; 4] {
-    [vector(0), vector(1), vector(2), vector(3)]
-}
-
-/// A lane for each of the first bytes.
-#[inline(always)]
-fn widen<S: Simd>(simd: S, bytes: &[u8]) -> S::i32s {
-    let mut lanes = [0; MAX_LANES];
-    lanes.iter_mut().zip(&bytes[..S::i32s::LEN]).for_each(|(lane, &byte)| *lane = byte.into());
-    S::i32s::from_slice(simd, &lanes[..S::i32s::LEN])
-}
-
-/// Fills `out`, which is no longer than a vector.
-#[inline(always)]
-fn store_bytes<S: Simd>(_: S, bytes: S::i32s, out: &mut [u8]) {
-    if out.len() == S::i32s::BYTES {
-        return bytes.store_bytes(out);
-    }
-    let mut whole = [0; 4 * MAX_LANES];
-    bytes.store_bytes(&mut whole[..S::i32s::BYTES]);
-    out.copy_from_slice(&whole[..out.len()]);
+    });
 }

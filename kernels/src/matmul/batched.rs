@@ -54,7 +54,7 @@ impl BatchedMatmul {
         epilogue: Epilogue,
         out: &mut [f32],
     ) {
-        epilogue.check(out, self.batch.iter().product::<usize>() * self.m, self.n);
+        epilogue.check(out.len(), self.batch.iter().product::<usize>() * self.m, self.n);
         let (blocking, out) = (self.blocking(), Disjoint::new(out));
         blocking.for_each(exec, &|block, scratch| {
             let index = block.output;

@@ -1,30 +1,31 @@
 //! Float products on the units for bfloat16: one product, or three of two parts for near-exact sums.
-//!
-//! A word holds two steps of the depth that are a vector apart, so making one needs no shuffle.
 
-use std::ops::Range;
+use bytemuck::cast_slice_mut;
 
 use super::matrix::Matrix;
 use super::panels::PanelLayout;
 use crate::exec::LINE;
 use crate::isa::dispatch;
 use crate::math::splat;
-use crate::raw::{prefetch, read_some};
+use crate::raw::prefetch;
 use crate::simd::*;
-use crate::units::{Blocking, Element, Layout, Rows, STRIP, Unit, bfloat};
-use crate::vector::{for_spans, inlined, load};
-use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Parts, Precision};
+use crate::units::{
+    Batch, Blocking, Converted, Element, Elements, Layout, Left, Rows, STRIP, Strip, Unit, bfloat,
+};
+use crate::values::{Place, Shared, round_to_upper};
+use crate::vector::{inlined, lanes, load};
+use crate::{
+    Blocks, Buffer, Epilogue, Exec, Form, Isa, OutOfMemory, Parts, Precision, Values, Windows,
+};
 
-/// Rows that are gathered at a time, on their way to becoming words.
-const GATHERED_ROWS: usize = 8;
-/// How many rows ahead the output is fetched, while a strip is finished.
-const ROWS_AHEAD: usize = 8;
 /// The bits of a float that a bfloat16 keeps.
 const UPPER: i32 = !0xffff;
+/// How far ahead of the converting its source is fetched, in bytes.
+const AHEAD: usize = 1024;
 
 impl Isa {
     /// The unit that multiplies floats at a precision, if it has one.
-    fn float_unit(self, precision: Precision) -> Option<Unit> {
+    pub(crate) fn float_unit(self, precision: Precision) -> Option<Unit> {
         match precision {
             Precision::BF16 => self.unit(Element::Bfloat),
             // Elsewhere three products are slower than one of float32.
@@ -48,39 +49,31 @@ impl Isa {
 pub(crate) struct Bfloats {
     /// That of each matrix as floats.
     source: PanelLayout,
-    layout: Layout,
-    words: Buffer<i32>,
-}
-
-/// Copies some whole rows of one product's left operand to a buffer, with the given row stride.
-pub(crate) type Gather<'a> = dyn Fn(usize, Range<usize>, &mut [f32], usize) + Sync + 'a;
-
-/// The left operands.
-#[derive(Clone, Copy)]
-pub(crate) enum Left<'a> {
-    /// They have contiguous rows, and lie side by side.
-    Matrix(Matrix<'a>),
-    Gathered(&'a Gather<'a>),
+    pub layout: Layout,
+    pub words: Buffer<i32>,
 }
 
 impl Bfloats {
-    fn layout(source: PanelLayout, precision: Precision) -> Option<Layout> {
+    fn layout(source: PanelLayout, lines: usize, precision: Precision) -> Option<Layout> {
         let PanelLayout { isa, depth, columns } = source;
-        let groups = depth.next_multiple_of(2 * isa.lanes()) / 2;
-        let layout =
-            Layout::new(isa, isa.float_unit(precision)?, Element::Bfloat, [groups, columns]);
+        let layout = Layout::new(
+            isa,
+            isa.float_unit(precision)?,
+            Element::Bfloat,
+            [lines, depth / lines, columns],
+        );
         let parts = if precision == Precision::High { 2 } else { 1 };
         (source.len() > 0).then_some(Layout { parts, ..layout })
     }
 
-    /// Converts matrices of panels, unless the CPU has no unit for this precision. Two parts need
-    /// weights that are finite.
+    /// Converts matrices of panels, whose depth is so many lines of a filter, unless the CPU has no
+    /// unit for this precision. Two parts need weights that are finite.
     pub fn new(
-        source: PanelLayout,
+        (source, lines): (PanelLayout, usize),
         floats: &[f32],
         precision: Precision,
     ) -> Result<Option<Self>, OutOfMemory> {
-        let Some(layout) = Self::layout(source, precision) else { return Ok(None) };
+        let Some(layout) = Self::layout(source, lines, precision) else { return Ok(None) };
         if layout.parts == 2 && floats.iter().fold(false, |any, x| any | !x.is_finite()) {
             return Ok(None);
         }
@@ -98,12 +91,12 @@ impl Bfloats {
 
     /// The `count` matrices that were saved, unless the parts are not those.
     pub fn restore(
-        source: PanelLayout,
+        (source, lines): (PanelLayout, usize),
         count: usize,
         precision: Precision,
         parts: &mut Parts<Buffer<u8>>,
     ) -> Option<Self> {
-        let layout = Self::layout(source, precision)?;
+        let layout = Self::layout(source, lines, precision)?;
         parts.choice().filter(|choice| *choice == format!("{:?}", layout.unit))?;
         Some(Self { source, layout, words: parts.take(layout.len().checked_mul(count)?)? })
     }
@@ -114,115 +107,142 @@ impl Bfloats {
 
     /// The weight that had this index as a float.
     pub fn get(&self, index: usize) -> f32 {
-        let (source, layout, lanes) = (self.source, self.layout, self.source.isa.lanes());
+        let (source, layout) = (self.source, self.layout);
         let [row, column] = source.place(index % source.len());
-        let (group, half) = (row / (2 * lanes) * lanes + row % lanes, row / lanes % 2);
-        let words = &self.words[index / source.len() * layout.len()..];
-        let part = |part| bfloat(words[layout.index(layout.step(group, part), column)], half);
+        let ([group, half], words) =
+            (layout.locate(row), &self.words[index / source.len() * layout.len()..]);
+        let part = |part| bfloat(words[layout.index(layout.place(group, part), column)], half);
         (0..layout.parts).map(part).sum()
     }
 
-    fn blocking(&self, rows: usize, blocks: Blocks) -> Blocking {
-        Blocking::new(self.layout, self.words.len() / self.layout.len(), rows, blocks)
+    fn blocking(&self, windows: Windows, blocks: Blocks) -> Blocking {
+        Blocking::new(self.layout, windows, self.words.len() / self.layout.len(), blocks)
     }
 
-    /// The floats of [`GATHERED_ROWS`] rows.
-    fn gathered_len(&self) -> usize {
-        GATHERED_ROWS * self.source.depth.next_multiple_of(LINE)
+    pub fn scratch_len(&self, windows: Windows, blocks: Blocks, threads: usize) -> usize {
+        self.blocking(windows, blocks).scratch_len(threads)
     }
 
-    pub fn scratch_len(&self, rows: usize, blocks: Blocks, threads: usize) -> usize {
-        Exec::slots_len(self.blocking(rows, blocks).task_scratch_len(self.gathered_len()), threads)
-    }
-
-    /// Computes the product of `rows` rows with each matrix. Their results lie side by side, in
-    /// rows that are `out_stride` apart.
+    /// Computes the product of some windows with each matrix. Their results lie side by side, in
+    /// rows that are `stride` apart.
     ///
     /// # Safety
     /// Nothing else uses those parts of the output.
     pub unsafe fn multiply(
         &self,
         exec: &mut Exec,
-        (left, rows, blocks): (Left, usize, Blocks),
+        (input, windows, blocks): (Values, Windows, Blocks),
         epilogue: Epilogue,
-        (out, out_stride): (Disjoint<f32>, usize),
+        (out, stride): (Shared, usize),
     ) {
-        let PanelLayout { isa, depth, columns } = self.source;
-        let prepare = |rows: &mut Rows, words: &mut [i32], stride: usize| match left {
-            Left::Matrix(all) => {
-                self.convert(all.from(rows.range.start, rows.output * depth), words, stride)
-            }
-            Left::Gathered(gather) => {
-                let (floats, step) =
-                    (bytemuck::cast_slice_mut(rows.own), self.gathered_len() / GATHERED_ROWS);
-                let firsts = rows.range.clone().step_by(GATHERED_ROWS);
-                for (first, words) in firsts.zip(words.chunks_mut(GATHERED_ROWS * stride)) {
-                    gather(rows.output, first..first + words.len() / stride, floats, step);
-                    self.convert(Matrix::by_rows(floats, step), words, stride);
-                }
-            }
+        let (layout, isa, form) = (&self.layout, self.layout.isa, input.form);
+        let are_words = form == Form::Bfloats;
+        assert!(
+            form == Form::Floats || are_words && layout.parts == 1,
+            "{form:?} at {:?}",
+            self.precision()
+        );
+        let convert = |batch: Batch, Converted { words, pitch, .. }: Converted| {
+            convert(layout, form, batch, (words, pitch));
         };
-        let finish = |rows: &Rows, strip: Range<usize>, sums: &mut [[i32; STRIP]]| {
-            let (column, len) = (rows.output * columns + strip.start, strip.len());
-            let (start, ending) = (rows.range.start * out_stride + column, epilogue.ending());
-            let bias = epilogue.bias.map_or(&[-0.0; STRIP][..], |bias| &bias[column..]);
-            dispatch!(isa, simd => for (row, sums) in sums.iter().enumerate() {
-                let at = start + row * out_stride;
-                let residual = epilogue.residual.map(|residual| &residual[at..][..len]);
-                // SAFETY: the caller's contract, and each strip of a row is finished once.
-                let to = unsafe { out.slice(at..at + len) };
-                for line in (0..len).step_by(LINE) {
-                    ending.prefetch(out.as_ptr(), at + ROWS_AHEAD * out_stride + line);
-                }
-                for_spans!(simd, span in 0..len => {
-                    let sum = load(simd, bytemuck::cast_slice(sums), span.at) + span.load(bias);
-                    let sum = if let Some(residual) = residual { sum + span.load(residual) } else { sum };
-                    span.store(ending.clamped(simd, sum), to);
-                });
-            });
-            // SAFETY: as above.
-            unsafe { epilogue.activate(isa, out, start, [sums.len(), len], out_stride) };
+        let finish = |Strip { group, row, columns, sums, .. }: Strip| {
+            let column = group * layout.columns + columns.start;
+            let place = Place {
+                start: row * stride + column,
+                stride,
+                rows: sums.len(),
+                columns: columns.len(),
+            };
+            // SAFETY: the caller's contract, and each strip of a row is finished once.
+            unsafe {
+                epilogue.from_column(column).finish(isa, (cast_slice_mut(sums), STRIP), place, out)
+            };
         };
-        self.blocking(rows, blocks).run(exec, &self.words, self.gathered_len(), &prepare, &finish);
-    }
-
-    /// Fills `words` from the first rows of `source`.
-    fn convert(&self, source: Matrix, words: &mut [i32], stride: usize) {
-        let depth = self.source.depth;
-        dispatch!(self.source.isa, simd => for (row, words) in words.chunks_mut(stride).enumerate() {
-            let floats = &source.values[row * source.row_stride..][..depth];
-            convert_row(simd, &self.layout, (floats, source.row_stride), words);
-        });
+        let elements = Elements { bytes: input.bytes, size: form.size(), fill: 0 };
+        let left = Left { elements, are_words, has_terms: false, convert: &convert };
+        self.blocking(windows, blocks).run(exec, left, &self.words, &finish);
     }
 }
 
-/// `floats` is a row, with the distance to the next.
+/// The words that [`convert_rows`] needs for `count` rows.
+pub(crate) fn rows_len(layout: &Layout, count: usize) -> usize {
+    layout.touched(count) * layout.pitch(layout.line_len) + layout.steps().next_multiple_of(LINE)
+}
+
+/// Some contiguous rows of floats as the left operand of a matrix of one line.
+pub(crate) fn convert_rows<'a>(
+    layout: &Layout,
+    rows: Matrix,
+    count: usize,
+    room: &'a mut [f32],
+) -> Rows<'a> {
+    let pitch = layout.pitch(layout.line_len);
+    let (words, offsets) = cast_slice_mut(room).split_at_mut(layout.touched(count) * pitch);
+    let [len, stride] = [layout.line_len, rows.row_stride].map(|len| len * size_of::<f32>());
+    let batch = Batch { first: 0, count, bytes: Values::of(rows.values).bytes, len, stride };
+    convert(layout, Form::Floats, batch, (words, pitch));
+    let offsets = cast_slice_mut(&mut offsets[..layout.steps()]);
+    layout.count_steps(0, offsets);
+    Rows::new(layout, words, [count, pitch], offsets)
+}
+
+/// Packs dense rows of floats, which are as wide as the one panel of `layout`.
+pub(crate) fn pack_panel(layout: &Layout, floats: &[f32], words: &mut [i32]) {
+    let width = layout.width();
+    let (pairs, rest) = words[..layout.len()].split_at_mut(layout.line_len.div_ceil(2) * width);
+    dispatch!(layout.isa, simd => for (rows, words) in floats.chunks(2 * width).zip(pairs.chunks_exact_mut(width)) {
+        for at in (0..width).step_by(lanes(simd)) {
+            let upper = if rows.len() > width { load(simd, rows, width + at) } else { splat(simd, 0.0) };
+            let halves = [round_to_upper(simd, load(simd, rows, at)), round_to_upper(simd, upper)];
+            pair(simd, halves).store_slice(&mut words[at..][..lanes(simd)]);
+        }
+    });
+    rest.fill(0);
+}
+
+/// Writes the words of some cells of floats or bfloat16, padded with zeros to whole steps and vectors.
+fn convert(layout: &Layout, form: Form, batch: Batch, (words, pitch): (&mut [i32], usize)) {
+    let groups = layout.steps_for(batch.len / form.size()) * layout.step_groups();
+    let ahead = batch.stride * AHEAD.div_ceil(batch.stride.max(1));
+    dispatch!(layout.isa, simd => for cell in 0..batch.count {
+        let row = Values { form, bytes: batch.cell(cell) };
+        convert_row(simd, layout, (row, ahead), groups, &mut words[cell * pitch..]);
+    });
+}
+
 #[inline(always)]
 fn convert_row<S: Simd>(
     simd: S,
     layout: &Layout,
-    (floats, next): (&[f32], usize),
+    (row, ahead): (Values, usize),
+    groups: usize,
     words: &mut [i32],
 ) {
-    let lanes = S::f32s::LEN;
-    let from = inlined!(|at: usize| {
-        let rest = floats.get(at..).unwrap_or_default();
-        prefetch(rest.as_ptr().wrapping_add(next));
-        // SAFETY: the slice has that many floats.
-        unsafe { read_some(simd, rest.as_ptr(), rest.len()) }
-    });
-    for group in (0..layout.groups).step_by(lanes) {
-        let (x, y) = (from(2 * group), from(2 * group + lanes));
-        let mut store = inlined!(|part, x, y| {
-            pair(simd, x, y).store_slice(&mut words[layout.step(group, part)..][..lanes]);
-        });
-        if layout.parts == 1 {
-            store(0, rounded(simd, x), rounded(simd, y));
-        } else {
-            let ([x, x_rest], [y, y_rest]) = (split_value(simd, x), split_value(simd, y));
-            store(0, x, y);
-            store(1, x_rest, y_rest);
+    let (lanes, size) = (S::f32s::LEN, S::i32s::BYTES);
+    let vector = inlined!(|index: usize| {
+        let rest = row.bytes.get(index * size..).unwrap_or_default();
+        prefetch(rest.as_ptr().wrapping_add(ahead));
+        match rest.get(..size) {
+            Some(whole) => S::i32s::from_bytes(simd, whole),
+            None => S::i32s::from_partial_bytes(simd, rest),
         }
+    });
+    for (index, group) in (0..groups).step_by(lanes).enumerate() {
+        if row.form == Form::Bfloats {
+            vector(index).store_slice(&mut words[group..][..lanes]);
+            continue;
+        }
+        let floats = [vector(2 * index).reinterpret(), vector(2 * index + 1).reinterpret()];
+        for_each_part(
+            simd,
+            layout,
+            floats,
+            inlined!(|x| split_value(simd, x)),
+            inlined!(|part, halves| {
+                S::i32s::upper_halves(halves)
+                    .store_slice(&mut words[layout.place(group, part)..][..lanes]);
+            }),
+        );
     }
 }
 
@@ -232,42 +252,57 @@ fn pack<S: Simd>(
     (source, from): (PanelLayout, &[f32]),
     (layout, to): (Layout, &mut [i32]),
 ) {
-    let lanes = S::f32s::LEN;
+    let (lanes, width) = (S::f32s::LEN, layout.width());
     for column in (0..source.columns).step_by(lanes) {
         let (start, first) = (source.index(0, column), layout.index(0, column));
-        let (stride, width) = (source.index(1, column) - start, layout.width());
-        let row = inlined!(|row: usize| match row < source.depth {
-            true => load(simd, from, start + row * stride),
-            false => splat(simd, 0.0),
-        });
-        for group in 0..layout.groups {
-            let lower = group / lanes * 2 * lanes + group % lanes;
-            let (x, y) = (row(lower), row(lower + lanes));
-            let mut store = inlined!(|part, x, y| {
-                pair(simd, x, y)
-                    .store_slice(&mut to[first + layout.step(group, part) * width..][..lanes]);
+        let stride = source.index(1, column) - start;
+        for (group, rows) in layout.group_rows().enumerate() {
+            let row = inlined!(|row: usize| match row < rows.end {
+                true => load(simd, from, start + row * stride),
+                false => splat(simd, 0.0),
             });
-            if layout.parts == 1 {
-                store(0, rounded(simd, x), rounded(simd, y));
-            } else {
-                let ([x, x_rest], [y, y_rest]) = (split_weight(simd, x), split_weight(simd, y));
-                store(0, x, y);
-                store(1, x_rest, y_rest);
-            }
+            let floats = [row(rows.start), row(rows.start + 1)];
+            for_each_part(
+                simd,
+                &layout,
+                floats,
+                inlined!(|x| split_weight(simd, x)),
+                inlined!(|part, halves| {
+                    pair(simd, halves)
+                        .store_slice(&mut to[first + layout.place(group, part) * width..][..lanes]);
+                }),
+            );
         }
     }
 }
 
-/// The words of two vectors of bfloat16.
+/// Calls `store(part, halves)` for each part of two vectors, which are rounded or else `split`.
 #[inline(always)]
-fn pair<S: Simd>(_: S, lower: S::f32s, upper: S::f32s) -> S::i32s {
-    ((lower.to_bits() >> 16) & 0xffff) + upper.to_bits()
+fn for_each_part<S: Simd>(
+    simd: S,
+    layout: &Layout,
+    [x, y]: [S::f32s; 2],
+    split: impl Fn(S::f32s) -> [S::f32s; 2],
+    mut store: impl FnMut(usize, [S::i32s; 2]),
+) {
+    if layout.parts == 1 {
+        return store(0, [round_to_upper(simd, x), round_to_upper(simd, y)]);
+    }
+    let ([x, x_rest], [y, y_rest]) = (split(x), split(y));
+    store(0, [x.to_bits(), y.to_bits()]);
+    store(1, [x_rest.to_bits(), y_rest.to_bits()]);
 }
 
-/// The nearest bfloat16, with ties away from zero.
+/// Words that each have the upper halves of a lane of both vectors.
+#[inline(always)]
+fn pair<S: Simd>(_: S, [lower, upper]: [S::i32s; 2]) -> S::i32s {
+    ((lower >> 16) & 0xffff) + (upper & UPPER)
+}
+
+/// The nearest bfloat16.
 #[inline(always)]
 fn rounded<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    x.is_nan().select(splat(simd, f32::NAN), ((x.to_bits() + 0x8000) & UPPER).reinterpret())
+    (round_to_upper(simd, x) & UPPER).reinterpret()
 }
 
 #[inline(always)]

@@ -4,7 +4,7 @@ use std::ptr;
 
 use crate::raw::{prefetch, read, read_some, write, write_some};
 use crate::simd::*;
-use crate::{Activation, Disjoint, FloatMode, Isa, math};
+use crate::{Activation, Disjoint, FloatMode, Form, Isa, Values, math};
 
 /// `out = activation(sum + bias + residual)`. Within that sum of floats, denormals are zero.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,17 +12,34 @@ pub struct Epilogue<'a> {
     /// A value for each column or output channel.
     pub bias: Option<&'a [f32]>,
     /// A value for each element of the output.
-    pub residual: Option<&'a [f32]>,
+    pub residual: Option<Values<'a>>,
     /// Applied last.
     pub activation: Activation,
 }
 
 impl Epilogue<'_> {
-    /// Panics unless the output and the epilogue fit `rows` dense rows of `columns` values.
-    pub(crate) fn check(&self, out: &[f32], rows: usize, columns: usize) {
-        assert_eq!(Some(out.len()), rows.checked_mul(columns), "length of the output");
+    /// Panics unless an output of `len` and the epilogue fit `rows` dense rows of `columns` values.
+    pub(crate) fn check(&self, len: usize, rows: usize, columns: usize) {
+        assert_eq!(Some(len), rows.checked_mul(columns), "length of the output");
         assert_eq!(self.bias.map_or(columns, <[f32]>::len), columns, "length of the bias");
-        assert_eq!(self.residual.unwrap_or(out).len(), out.len(), "length of the residual");
+        assert_eq!(self.residual.map_or(len, Values::len), len, "length of the residual");
+    }
+
+    /// The same, with `gap` elements between the rows of the output.
+    pub(crate) fn check_with_gaps(&self, len: usize, [rows, columns]: [usize; 2], gap: usize) {
+        assert!(gap == 0 || self.residual.is_none(), "a residual with gaps");
+        let own = len.checked_sub(rows.saturating_sub(1).saturating_mul(gap));
+        self.check(own.expect("the output has room for its gaps"), rows, columns);
+    }
+
+    /// Whether it and an output of this form are all floats.
+    pub(crate) fn is_wide(&self, output: Form) -> bool {
+        output == Form::Floats && self.residual.is_none_or(|own| own.form == Form::Floats)
+    }
+
+    /// With a bias that starts at `column`.
+    pub(crate) fn from_column(self, column: usize) -> Self {
+        Self { bias: self.bias.map(|bias| &bias[column..]), ..self }
     }
 
     /// The bias of `len` columns from `first` on, or zeros.
@@ -62,20 +79,27 @@ impl Epilogue<'_> {
     }
 
     /// The part that is applied in registers.
+    ///
+    /// # Panics
+    /// If the residual is narrow.
     pub(crate) fn ending(&self) -> Ending {
-        let clamp = match self.activation {
+        let addend = self.residual.map_or(ptr::null(), |residual| residual.floats().as_ptr());
+        Ending { addend, clamp: self.clamp() }
+    }
+
+    pub(crate) fn clamp(&self) -> Option<(f32, f32)> {
+        match self.activation {
             // A denormal bound would be zero there.
             Activation::Clamp { low, high } if !low.is_subnormal() && !high.is_subnormal() => {
                 Some((low, high))
             }
             _ => None,
-        };
-        Ending { addend: self.residual.map_or(ptr::null(), <[f32]>::as_ptr), clamp }
+        }
     }
 
     /// The part that needs a pass of its own over the stored values.
     pub(crate) fn late_activation(&self) -> Activation {
-        if self.ending().clamp.is_some() { Activation::None } else { self.activation }
+        if self.clamp().is_some() { Activation::None } else { self.activation }
     }
 }
 

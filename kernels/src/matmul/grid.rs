@@ -33,7 +33,9 @@ pub(crate) struct Work {
     pub depth: usize,
     /// Columns are cut at multiples of this.
     pub panel_width: usize,
-    /// The most rows that a task has room for.
+    /// Rows are cut at multiples of this.
+    pub row_unit: usize,
+    /// The most rows that a task has room for: all, or a multiple of that.
     pub max_rows: usize,
     /// What a task spends on getting a row ready, in elements of output.
     pub row_cost: usize,
@@ -126,7 +128,7 @@ impl Work {
         }
         let panels = self.columns.div_ceil(self.panel_width);
         let time = |cut: &Cut| {
-            let rows = self.rows.div_ceil(cut.rows);
+            let rows = self.row_units().div_ceil(cut.rows) * self.row_unit;
             let columns = panels.div_ceil(cut.columns) * self.panel_width;
             let rounds = self.blocks(*cut).div_ceil(threads);
             let crossing = rows * self.crossing_cost * (self.depth + columns) / self.depth.max(1);
@@ -134,7 +136,7 @@ impl Work {
             rounds * (rows * columns + rows * self.row_cost + columns * self.column_cost + shared)
         };
         let cuts = (1..=threads.min(panels)).flat_map(|columns| {
-            let filling = fewest.next_multiple_of(threads / columns).min(self.rows);
+            let filling = fewest.next_multiple_of(threads / columns).min(self.row_units());
             [fewest, filling].map(|rows| Cut { rows, columns })
         });
         cuts.min_by_key(time).unwrap_or(plain)
@@ -146,6 +148,10 @@ impl Work {
         let unit = WORK_PER_CLAIM.div_ceil(per_panel) * self.panel_width;
         let has_units = self.columns / cut.columns >= 4 * unit + 2 * self.row_cost;
         (has_units && self.blocks(cut) <= MAX_SHARED_BLOCKS).then_some(unit)
+    }
+
+    fn row_units(&self) -> usize {
+        self.rows.div_ceil(self.row_unit)
     }
 
     fn blocks(&self, cut: Cut) -> usize {
@@ -161,6 +167,7 @@ impl Work {
         let panels = share(columns.div_ceil(panel_width), cut.columns, index % cut.columns);
         let band = index / cut.columns;
         let columns = panels.start * panel_width..columns.min(panels.end * panel_width);
-        (band / cut.rows, share(rows, cut.rows, band % cut.rows), columns)
+        let units = share(self.row_units(), cut.rows, band % cut.rows);
+        (band / cut.rows, units.start * self.row_unit..rows.min(units.end * self.row_unit), columns)
     }
 }

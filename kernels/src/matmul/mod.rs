@@ -26,7 +26,7 @@ use product::{Blocking, Left, Product};
 pub use stored::Precision;
 use stored::Stored;
 
-use crate::{Disjoint, Exec};
+use crate::{Disjoint, Exec, Target, Values, Windows};
 
 /// Multiplies an `m` by `k` matrix by a [`PackedMatrix`], into a dense output.
 #[derive(Clone, Debug, PartialEq)]
@@ -43,7 +43,9 @@ impl Matmul {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &PackedMatrix, threads: usize) -> usize {
         match &weights.values {
-            Stored::Bfloats(words) => words.scratch_len(self.m, self.blocks, threads),
+            Stored::Bfloats(words) => {
+                words.scratch_len(self.windows(weights), self.blocks, threads)
+            }
             _ => self.blocking(weights).scratch_len(threads),
         }
     }
@@ -53,29 +55,33 @@ impl Matmul {
         self.blocking(weights).candidates()
     }
 
+    fn windows(&self, weights: &PackedMatrix) -> Windows {
+        Windows::of_rows(self.m, weights.k(), self.row_stride)
+    }
+
     fn blocking(&self, weights: &PackedMatrix) -> Blocking {
         let has_panels = weights.values.precision() == Precision::F32;
         Blocking::new(1, self.m, weights.layout).in_place(true, has_panels).cut_into(self.blocks)
     }
 
-    /// Computes `out = epilogue(left * weights)`.
+    /// Computes `out = epilogue(left * weights)`, in forms that the weights [take](PackedMatrix::takes).
     pub fn run(
         &self,
         exec: &mut Exec,
-        left: &[f32],
+        left: Values,
         weights: &PackedMatrix,
         epilogue: Epilogue,
-        out: &mut [f32],
+        out: Target,
     ) {
-        let left = Matrix::by_rows(left, self.row_stride);
-        left.check(self.m, weights.k());
-        epilogue.check(out, self.m, weights.n());
-        let out = Disjoint::new(out);
+        epilogue.check(out.len(), self.m, weights.n());
         if let Stored::Bfloats(words) = &weights.values {
-            let left = (bfloats::Left::Matrix(left), self.m, self.blocks);
+            let left = (left, self.windows(weights), self.blocks);
             // SAFETY: the output is borrowed whole.
-            return unsafe { words.multiply(exec, left, epilogue, (out, weights.n())) };
+            return unsafe { words.multiply(exec, left, epilogue, (out.share(), weights.n())) };
         }
+        let (left, out) =
+            (Matrix::by_rows(left.floats(), self.row_stride), Disjoint::new(out.floats()));
+        left.check(self.m, weights.k());
         let blocking = self.blocking(weights);
         blocking.for_each(exec, &|block, scratch| {
             let product = Product {

@@ -3,7 +3,7 @@
 use super::panels::PanelLayout;
 use super::stored::{Precision, Stored};
 use super::tile::panel_width;
-use crate::{Buffer, Isa, OutOfMemory, Parts, Team};
+use crate::{Buffer, Form, Isa, OutOfMemory, Parts, Team};
 
 /// A constant `k` by `n` matrix, in the order that the kernels of one instruction set read it.
 #[derive(Debug)]
@@ -53,18 +53,23 @@ impl PackedMatrix {
     /// The matrix that was saved, unless the parts are not those of one of these sizes.
     pub fn restore(isa: Isa, k: usize, n: usize, parts: &mut Parts<Buffer<u8>>) -> Option<Self> {
         let layout = PanelLayout { isa, depth: k, columns: n };
-        Some(Self { layout, values: Stored::restore(layout.len(), Some(layout), parts)? })
+        Some(Self { layout, values: Stored::restore(layout.len(), Some((layout, 1)), parts)? })
     }
 
     /// Rounds the elements to `precision`, unless one of them would overflow. At any precision,
     /// elements that 16 bits hold exactly are kept so.
     pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
-        self.values.narrow(self.layout, precision)
+        self.values.narrow((self.layout, 1), precision)
     }
 
     /// The precision that its products run at, if they use a unit for bfloat16.
     pub fn arithmetic(&self) -> Option<Precision> {
         self.values.arithmetic()
+    }
+
+    /// Whether its products can have an input, a residual and an output of this form.
+    pub fn takes(&self, form: Form) -> bool {
+        self.values.takes(form)
     }
 
     /// Writes the matrix to `out`, row by row.

@@ -167,6 +167,7 @@ impl Blocking {
             columns: self.right.columns,
             depth: self.right.depth,
             panel_width: panel_width(self.right.isa),
+            row_unit: 1,
             max_rows: self.max_rows,
             row_cost: 8,
             column_cost: 8,
@@ -342,7 +343,10 @@ impl Product<'_> {
         let start = |values: Option<&[f32]>, at| values.map_or(ptr::null(), |v| v[at..].as_ptr());
         strip.out = self.out.as_ptr().wrapping_add(at);
         (strip.bias, strip.addend) = match depths.start {
-            0 => (start(self.epilogue.bias, column), start(self.epilogue.residual, at)),
+            0 => (
+                start(self.epilogue.bias, column),
+                start(self.epilogue.residual.map(crate::Values::floats), at),
+            ),
             _ => (ptr::null(), strip.out.cast_const()),
         };
         strip.clamp =

@@ -7,7 +7,7 @@ use super::bfloats::Bfloats;
 use super::panels::PanelLayout;
 use super::product::Right;
 use crate::isa::dispatch;
-use crate::{Buffer, Isa, OutOfMemory, Parts};
+use crate::{Buffer, Form, Isa, OutOfMemory, Parts};
 
 /// How weights are held in memory, and so how they are multiplied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,25 +65,22 @@ pub(crate) enum Stored {
 }
 
 impl Stored {
-    /// Rounds 32-bit matrices of this layout, unless a finite weight would overflow. At any
-    /// precision, those that 16 bits hold exactly are kept so.
-    pub fn narrow(&mut self, layout: PanelLayout, precision: Precision) -> Result<(), OutOfMemory> {
+    /// Rounds 32-bit matrices of this layout, whose depth is so many lines of a filter, unless a
+    /// finite weight would overflow. At any precision, those that 16 bits hold exactly are kept so.
+    pub fn narrow(
+        &mut self,
+        layout: (PanelLayout, usize),
+        precision: Precision,
+    ) -> Result<(), OutOfMemory> {
+        self.make_words(layout, precision)?;
         let Self::Floats(values) = self else { return Ok(()) };
         let rounded = match precision {
             Precision::F16 => Some(HalfType::F16),
             Precision::BF16 => Some(HalfType::BF16),
-            Precision::High if layout.isa.gain(precision) > 1 => Some(HalfType::BF16),
             Precision::High | Precision::F32 => None,
         };
-        let rounded = rounded.filter(|ty| !ty.overflows(values));
-        if rounded.is_some()
-            && let Some(bfloats) = Bfloats::new(layout, values, precision)?
-        {
-            *self = Self::Bfloats(bfloats);
-            return Ok(());
-        }
         let exact = || [HalfType::BF16, HalfType::F16].into_iter().find(|ty| ty.holds(values));
-        let Some(ty) = rounded.filter(|_| precision != Precision::High).or_else(exact) else {
+        let Some(ty) = rounded.filter(|ty| !ty.overflows(values)).or_else(exact) else {
             return Ok(());
         };
         let mut bits = Buffer::<u16>::to_overwrite(values.len())?;
@@ -92,6 +89,22 @@ impl Stored {
             HalfType::BF16 => bits.reinterpret_cast_mut::<bf16>().convert_from_f32_slice(values),
         }
         *self = Self::Halves { bits, ty };
+        Ok(())
+    }
+
+    /// Like [`Self::narrow`], but only for a unit for bfloat16.
+    pub fn make_words(
+        &mut self,
+        layout: (PanelLayout, usize),
+        precision: Precision,
+    ) -> Result<(), OutOfMemory> {
+        if let Self::Floats(values) = self
+            && layout.0.isa.gain(precision) > 1
+            && !HalfType::BF16.overflows(values)
+            && let Some(bfloats) = Bfloats::new(layout, values, precision)?
+        {
+            *self = Self::Bfloats(bfloats);
+        }
         Ok(())
     }
 
@@ -109,10 +122,10 @@ impl Stored {
     /// matrices of a `layout`.
     pub fn restore(
         len: usize,
-        layout: Option<PanelLayout>,
+        layout: Option<(PanelLayout, usize)>,
         parts: &mut Parts<Buffer<u8>>,
     ) -> Option<Self> {
-        let count = || len.checked_div(layout?.len());
+        let count = || len.checked_div(layout?.0.len());
         Some(match &*parts.choice()? {
             "F32" => Self::Floats(parts.take(len)?),
             "F16" => Self::Halves { bits: parts.take(len)?, ty: HalfType::F16 },
@@ -130,6 +143,11 @@ impl Stored {
     /// The precision of the values in a product too, if that is not float32.
     pub fn arithmetic(&self) -> Option<Precision> {
         matches!(self, Self::Bfloats(_)).then(|| self.precision())
+    }
+
+    /// Whether its product reads and writes values of this form.
+    pub fn takes(&self, form: Form) -> bool {
+        form == Form::Floats || form == Form::Bfloats && self.arithmetic() == Some(Precision::BF16)
     }
 
     pub fn precision(&self) -> Precision {

@@ -10,7 +10,7 @@ mod weights;
 use std::iter;
 
 use crate::axes::element_count;
-use crate::{Disjoint, Epilogue, Exec, Matmul};
+use crate::{Disjoint, Epilogue, Exec, Matmul, Target, Values};
 use step::{Phase, Step};
 pub use weights::RecurrentWeights;
 
@@ -76,7 +76,7 @@ impl Recurrent {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &RecurrentWeights, threads: usize) -> usize {
         let [projected, state] = self.parts(weights);
-        let stepping = Exec::slots_len(step::scratch_len(self.batch), threads);
+        let stepping = Exec::slots_len(step::parts(weights, self.batch).iter().sum(), threads);
         let projecting = self
             .projection(weights, self.stretch(weights.cell))
             .scratch_len(&weights.input, threads);
@@ -116,7 +116,13 @@ impl Recurrent {
             let input = &input[index * stretch * self.batch * width..];
             let projected = &mut projected[..gates * output.len()];
             let projection = self.projection(weights, output.len() / state_len);
-            projection.run(exec, input, &weights.input, epilogue, projected);
+            projection.run(
+                exec,
+                Values::of(input),
+                &weights.input,
+                epilogue,
+                Target::of(projected),
+            );
             let steps = projected.chunks(gates * state_len).zip(output.chunks_mut(state_len));
             for (projected, next) in self.in_order(steps) {
                 for &phase in weights.cell.phases() {

@@ -2,12 +2,18 @@
 
 use std::ops::Range;
 
+use bytemuck::cast_slice_mut;
+
 use super::RecurrentWeights;
 use crate::isa::dispatch;
 use crate::math::{sigmoid, tanh};
+use crate::matmul::bfloats::{Bfloats, convert_rows, rows_len};
 use crate::matmul::grid::share;
+use crate::matmul::matrix::Matrix;
+use crate::matmul::stored::Stored;
 use crate::matmul::tile::{Strip, panel_width, panels_at_once};
 use crate::simd::*;
+use crate::units::{Multiplier, Rows};
 use crate::vector::{for_spans, inlined};
 use crate::{Disjoint, Exec, FloatMode, PackedMatrix};
 
@@ -41,9 +47,15 @@ impl Phase {
     }
 }
 
-/// The scratch of one slot: the products of up to four gates for a block of units.
-pub(super) fn scratch_len(batch: usize) -> usize {
-    batch * 4 * BLOCK
+/// The scratch of one slot: the products of up to four gates for a block of units, and for a matrix
+/// unit its left operand and its room.
+pub(super) fn parts(weights: &RecurrentWeights, batch: usize) -> [usize; 3] {
+    match &weights.unit() {
+        Some(unit) => {
+            [unit.touched(batch) * 4 * BLOCK, rows_len(unit, batch), Multiplier::room_len(unit)]
+        }
+        None => [batch * 4 * BLOCK, 0, 0],
+    }
 }
 
 /// One phase of one step. All but `projected` are `[batch, hidden]`.
@@ -67,17 +79,23 @@ pub(super) struct Step<'a> {
 impl Step<'_> {
     pub fn run(&self, exec: &mut Exec) {
         let (isa, hidden) = (self.weights.input.layout.isa, self.weights.hidden());
-        let width = panel_width(isa);
+        let (unit, parts) = (self.weights.unit(), parts(self.weights, self.batch));
+        let width = panel_width(isa).max(unit.map_or(0, |unit| unit.width()));
         let panels = hidden.div_ceil(width);
         let work = self.factor.len() * hidden * self.phase.gates().len();
         let tasks = (work / TASK_WORK).clamp(1, exec.team.threads().min(panels));
-        exec.for_each(tasks, scratch_len(self.batch), |task, products| {
+        exec.for_each(tasks, parts.iter().sum(), |task, mut scratch| {
+            let [products, words, room] = parts.map(|len| scratch.split_off_mut(..len).expect("the scratch has all the parts"));
+            let mut unit = unit.map(|unit| {
+                let rows = convert_rows(&unit, Matrix::by_rows(self.factor, hidden), self.batch, words);
+                (Multiplier::new(&unit, cast_slice_mut(room)), rows)
+            });
             let own = share(panels, tasks, task);
             let (start, end) = (own.start * width, hidden.min(own.end * width));
             for block in self.walk(0..(end - start).div_ceil(BLOCK)) {
                 let units = start + block * BLOCK..end.min(start + (block + 1) * BLOCK);
-                self.multiply(units.clone(), products);
-                dispatch!(isa, simd => for (row, products) in products.chunks_exact(4 * BLOCK).enumerate() {
+                self.multiply(units.clone(), unit.as_mut(), products);
+                dispatch!(isa, simd => for (row, products) in products.chunks_exact(4 * BLOCK).take(self.batch).enumerate() {
                     // SAFETY: each unit belongs to one task.
                     unsafe { self.update(simd, row, units.clone(), products) };
                 });
@@ -92,13 +110,28 @@ impl Step<'_> {
     }
 
     /// Fills the `[batch, gate, BLOCK]` products of `units`, which start a panel.
-    fn multiply(&self, units: Range<usize>, products: &mut [f32]) {
+    fn multiply(
+        &self,
+        units: Range<usize>,
+        mut unit: Option<&mut (Multiplier, Rows)>,
+        products: &mut [f32],
+    ) {
         let (hidden, _mode) = (self.weights.hidden(), FloatMode::FLUSHING.enter());
         assert!(
-            self.factor.len() == self.batch * hidden && products.len() >= scratch_len(self.batch)
+            self.factor.len() == self.batch * hidden && products.len() >= self.batch * 4 * BLOCK
         );
         for gate in self.walk(self.phase.gates()) {
             let PackedMatrix { layout, values } = &self.weights.gates[gate];
+            if let (Stored::Bfloats(Bfloats { layout, words, .. }), Some((multiplier, rows))) =
+                (values, &mut unit)
+            {
+                for first in units.clone().step_by(layout.width()) {
+                    let panel = &words[layout.index(0, first)..][..layout.depth() * layout.width()];
+                    let sums = cast_slice_mut(&mut products[gate * BLOCK + first - units.start..]);
+                    multiplier.multiply(layout, *rows, [panel, &[]], (sums, 4 * BLOCK));
+                }
+                continue;
+            }
             let width = panel_width(layout.isa);
             let widest = width * panels_at_once(layout.isa, self.batch);
             let mut first = units.start;

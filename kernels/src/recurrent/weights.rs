@@ -1,7 +1,12 @@
 //! The constants of one direction of a recurrent layer.
 
 use super::Cell;
-use crate::{Buffer, Isa, OutOfMemory, PackedMatrix, Parts, Precision, Team};
+use crate::matmul::stored::Stored;
+use crate::units::Layout;
+use crate::{Buffer, Form, Isa, OutOfMemory, PackedMatrix, Parts, Precision, Team};
+
+/// With less depth, converting the values costs what a unit for bfloat16 saves.
+const UNIT_FROM: usize = 64;
 
 /// The packed weights and biases of a [`Recurrent`](super::Recurrent) layer.
 #[derive(Debug)]
@@ -49,6 +54,30 @@ impl RecurrentWeights {
         Ok(Self { cell, input, gates, bias, candidate_bias: Buffer::from_slice(candidate_bias)? })
     }
 
+    /// Has the products use a unit for bfloat16, if there is one for this precision. Those with the
+    /// state are bound by loading their weights, and so gain nothing from two parts.
+    pub fn narrow(&mut self, precision: Precision) -> Result<(), OutOfMemory> {
+        let gates = self
+            .gates
+            .iter_mut()
+            .filter(|gate| precision == Precision::BF16 && gate.k() >= UNIT_FROM);
+        let mut all = gates.chain((self.input.k() >= UNIT_FROM).then_some(&mut self.input));
+        all.try_for_each(|matrix| matrix.values.make_words((matrix.layout, 1), precision))
+    }
+
+    /// The precision that some of its products run at, if they use a unit for bfloat16.
+    pub fn arithmetic(&self) -> Option<Precision> {
+        self.gates.iter().chain([&self.input]).find_map(PackedMatrix::arithmetic)
+    }
+
+    /// That of the gates that are words, if any are.
+    pub(super) fn unit(&self) -> Option<Layout> {
+        self.gates.iter().find_map(|gate| match &gate.values {
+            Stored::Bfloats(words) => Some(words.layout),
+            _ => None,
+        })
+    }
+
     /// Takes them apart, to be stored.
     pub fn save<'a>(&'a self, parts: &mut Parts<&'a [u8]>) {
         [&self.input].into_iter().chain(&self.gates).for_each(|matrix| matrix.save(parts));
@@ -64,14 +93,15 @@ impl RecurrentWeights {
         parts: &mut Parts<Buffer<u8>>,
     ) -> Option<Self> {
         let rows = cell.gates() * hidden;
-        let mut matrix = |k, n| {
-            let matrix = PackedMatrix::restore(isa, k, n, parts)?;
-            (matrix.values.precision() == Precision::F32).then_some(matrix)
+        let input = PackedMatrix::restore(isa, input_size, rows, parts)?;
+        let gate = |_| {
+            let gate = PackedMatrix::restore(isa, hidden, hidden, parts)?;
+            (gate.values.precision() == Precision::F32 || gate.takes(Form::Bfloats)).then_some(gate)
         };
         Some(Self {
             cell,
-            input: matrix(input_size, rows)?,
-            gates: (0..cell.gates()).map(|_| matrix(hidden, hidden)).collect::<Option<_>>()?,
+            input,
+            gates: (0..cell.gates()).map(gate).collect::<Option<_>>()?,
             bias: parts.take(rows)?,
             candidate_bias: parts.take(kept_apart(cell, hidden))?,
         })

@@ -310,6 +310,12 @@ fn first_lanes(len: usize) -> __mmask16 {
     ((1_u32 << len.min(F32s::LEN)) - 1) as __mmask16
 }
 
+/// The mask of the first `len` bytes, or of all if there are fewer.
+#[inline(always)]
+fn first_bytes(len: usize) -> __mmask64 {
+    if len >= I32s::BYTES { !0 } else { (1 << len) - 1 }
+}
+
 impl Singles<Avx512> for F32s {
     #[inline(always)]
     fn from_partial(simd: Avx512, values: &[f32], fill: f32) -> Self {
@@ -395,6 +401,42 @@ impl Words<Avx512> for I32s {
     }
 
     #[inline(always)]
+    fn from_partial_bytes(simd: Avx512, bytes: &[u8]) -> Self {
+        // SAFETY: only the bytes inside the slice are read.
+        Self(
+            unsafe { _mm512_maskz_loadu_epi8(first_bytes(bytes.len()), bytes.as_ptr().cast()) },
+            simd,
+        )
+    }
+
+    #[inline(always)]
+    fn store_partial_bytes(self, bytes: &mut [u8]) {
+        // SAFETY: only the bytes inside the slice are written.
+        unsafe {
+            _mm512_mask_storeu_epi8(bytes.as_mut_ptr().cast(), first_bytes(bytes.len()), self.0)
+        };
+    }
+
+    #[inline(always)]
+    fn from_unsigned<const SIZE: usize>(simd: Avx512, bytes: &[u8]) -> Self {
+        let (inside, from) = (first_lanes(bytes.len() / SIZE), bytes.as_ptr());
+        // SAFETY: only the lanes inside the slice are read.
+        let lanes = unsafe {
+            match SIZE {
+                1 => _mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(inside, from.cast())),
+                _ => _mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(inside, from.cast())),
+            }
+        };
+        Self(lanes, simd)
+    }
+
+    #[inline(always)]
+    fn upper_halves([a, b]: [Self; 2]) -> Self {
+        let odd: [u16; 32] = std::array::from_fn(|half| 2 * half as u16 + 1);
+        a.with(proven!(_mm512_permutex2var_epi16(a.0, bytemuck::cast(odd), b.0)))
+    }
+
+    #[inline(always)]
     fn low_bytes([a, b, c, d]: [Self; 4]) -> Self {
         // Packing saturates, and works on each quarter apart.
         let order = Self::from_slice(a.1, &[0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15]);
@@ -420,6 +462,7 @@ impl Words<Avx512> for I32s {
         fn to_float(self) -> F32s { F32s(proven!(_mm512_cvtepi32_ps(self.0)), self.1) }
         fn reinterpret(self) -> F32s { F32s(bytemuck::cast(self.0), self.1) }
 
+        fn and(self, other: Self) -> Self { self & other }
         fn add_halves(self, other: Self) -> Self { self.with(proven!(_mm512_add_epi16(self.0, other.0))) }
         fn sum_halves(self) -> Self { self.dot_halves(Self::splat(self.1, 0x0001_0001)) }
         fn dot_halves(self, other: Self) -> Self { self.with(proven!(_mm512_madd_epi16(self.0, other.0))) }

@@ -158,20 +158,22 @@ fn pack_low_bytes(_: fs::x86::Avx2, [a, b, c, d]: [&[i32]; 4]) -> [i32; 8] {
     }
 }
 
-/// Copies up to 8 values as two overlapping pieces; a call would spill every register.
+/// Copies up to 32 bytes as two overlapping pieces; a call would spill every register.
 #[inline(always)]
-fn copy_short(from: &[f32], to: &mut [f32]) {
+fn copy_short<T: Copy>(from: &[T], to: &mut [T]) {
     #[inline(always)]
-    fn ends<const N: usize>(from: &[f32], to: &mut [f32]) {
+    fn ends<T: Copy, const N: usize>(from: &[T], to: &mut [T]) {
         let last = from.len() - N;
         to[..N].copy_from_slice(&from[..N]);
         to[last..][..N].copy_from_slice(&from[last..]);
     }
     match from.len() {
-        0 => {}
+        16.. if size_of::<T>() == 1 => ends::<T, 16>(from, to),
+        8.. if size_of::<T>() == 1 => ends::<T, 8>(from, to),
+        4.. => ends::<T, 4>(from, to),
+        2.. => ends::<T, 2>(from, to),
         1 => to[0] = from[0],
-        2..4 => ends::<2>(from, to),
-        _ => ends::<4>(from, to),
+        0 => {}
     }
 }
 
@@ -181,7 +183,37 @@ fn halves<S: fs::Simd>(words: S::i32s) -> S::i16s {
 }
 
 impl<S: fs::Simd> Words<S> for S::i32s {
+    #[inline(always)]
+    fn from_unsigned<const SIZE: usize>(simd: S, bytes: &[u8]) -> Self {
+        let (len, mut lanes) = (<Self as SimdBase<S>>::LEN, [0; MAX_LANES]);
+        let (mut padded, mut bytes) = ([0; 2 * MAX_LANES], bytes);
+        if bytes.len() < SIZE * len {
+            copy_short(bytes, &mut padded[..bytes.len()]);
+            bytes = &padded;
+        }
+        for (lane, bytes) in lanes.iter_mut().zip(bytes[..SIZE * len].as_chunks::<SIZE>().0) {
+            let pair = u16::from_ne_bytes([bytes[0], bytes[SIZE - 1]]);
+            *lane = if SIZE == 1 { bytes[0].into() } else { pair.into() };
+        }
+        SimdBase::from_slice(simd, &lanes[..len])
+    }
+
     always_inline! {
+        fn from_partial_bytes(simd: S, bytes: &[u8]) -> Self {
+            let (len, mut padded) = (<Self as Words<S>>::BYTES, [0; 4 * MAX_LANES]);
+            if bytes.len() == len {
+                return Words::from_bytes(simd, bytes);
+            }
+            copy_short(bytes, &mut padded[..bytes.len()]);
+            Words::from_bytes(simd, &padded[..len])
+        }
+        fn store_partial_bytes(self, bytes: &mut [u8]) {
+            if bytes.len() == <Self as Words<S>>::BYTES {
+                return self.store_bytes(bytes);
+            }
+            copy_short(&self.to_bytes().as_slice()[..bytes.len()], bytes);
+        }
+        fn upper_halves([a, b]: [Self; 2]) -> Self { (a >> 16).narrow(b >> 16).bitcast() }
         fn from_bytes(simd: S, bytes: &[u8]) -> Self {
             <S::u8s as SimdBase<S>>::from_slice(simd, bytes).bitcast()
         }
@@ -203,6 +235,7 @@ impl<S: fs::Simd> Words<S> for S::i32s {
                 if signed { [pairs << 8 >> 8, pairs >> 8] } else { [pairs & 0xff, pairs >> 8 & 0xff] };
             [even.bitcast(), odd.bitcast()]
         }
+        fn and(self, other: Self) -> Self { self & other }
         fn add_halves(self, other: Self) -> Self { (halves::<S>(self) + halves::<S>(other)).bitcast() }
         fn sum_halves(self) -> Self { halves::<S>(self).pairwise_widening_add() }
         fn dot_halves(self, other: Self) -> Self {

@@ -133,12 +133,23 @@ pub(crate) trait Words<S: Simd>:
     fn from_bytes(simd: S, bytes: &[u8]) -> Self;
     /// Likewise.
     fn store_bytes(self, bytes: &mut [u8]);
+    /// The first bytes from `bytes`, which is no longer than a vector, and then zeros.
+    fn from_partial_bytes(simd: S, bytes: &[u8]) -> Self;
+    /// Fills `bytes`, which is no longer than a vector, from the first ones.
+    fn store_partial_bytes(self, bytes: &mut [u8]);
+    /// A lane for each `SIZE` bytes, which are an unsigned number of 8 or 16 bits. Lanes for which
+    /// there are none are zero.
+    fn from_unsigned<const SIZE: usize>(simd: S, bytes: &[u8]) -> Self;
+    /// The upper half of each lane.
+    fn upper_halves(vectors: [Self; 2]) -> Self;
     /// The low byte of each lane.
     fn low_bytes(vectors: [Self; 4]) -> Self;
 
     fn to_float(self) -> S::f32s;
     /// The floats that have these bits.
     fn reinterpret(self) -> S::f32s;
+
+    fn and(self, other: Self) -> Self;
 
     /// The even and the odd bytes, widened to halves.
     fn split_bytes(self, signed: bool) -> [Self; 2];

@@ -2,27 +2,27 @@
 
 use std::slice;
 
-use super::{Element, Panel, STRIP, add_products};
-use crate::exec::LINE;
+use super::{Element, Panel, add_products};
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::isa::Token;
 use crate::isa::dispatch;
-use crate::raw::prefetch;
 use crate::simd::*;
 use crate::vector::inlined;
 
 /// Vectors across a panel.
 pub(super) const VECTORS: usize = 2;
+/// No tile of vectors reaches further past the last row.
+pub(super) const SPARE_ROWS: usize = 7;
 
 /// The product on this set's [`Unit::Dot`](super::Unit::Dot).
 pub(super) fn multiply(panel: &Panel, sums: &mut [i32]) {
-    let (right, groups) = (panel.right, 0..panel.layout.groups);
+    let (right, offsets) = (panel.right, panel.left.offsets);
     macro_rules! tiles {
         ($rows:literal, $simd:expr, |$sum:ident, $a:ident, $b:ident| $step:expr) => {
             panel.tiles::<_, $rows, 1>(
                 $simd,
                 right,
-                groups,
+                offsets,
                 sums,
                 inlined!(|$sum, [$a]: [_; 1], [$b]: [_; 1]| $step),
             )
@@ -100,41 +100,34 @@ pub(super) fn multiply_pairs(panel: &Panel, room: &mut [i32], sums: &mut [i32]) 
         let step = inlined!(|sum: S::i32s, [a0, a1]: [S::i32s; 2], [b0, b1]: [S::i32s; 2]| {
             sum + a0.add_halves(b1).dot_halves(a1.add_halves(b0))
         });
-        panel.tiles::<S, 4, 2>(simd, widened, 0..panel.layout.groups, sums, step);
+        panel.tiles::<S, 4, 2>(simd, widened, panel.left.offsets, sums, step);
     }
     dispatch!(panel.layout.isa, simd => with(simd, panel, room, sums));
 }
 
 impl Panel<'_> {
-    /// Covers the rows with tiles. `right` has the vectors for each of `groups` in turn, and `step`
+    /// Covers the rows with tiles. `right` has the vectors for each of `offsets` in turn, and `step`
     /// adds the products of one group, which takes `WORDS` words, to a sum.
     #[inline(always)]
     pub(super) fn tiles<S: Simd, const ROWS: usize, const WORDS: usize>(
         &self,
         simd: S,
         right: &[i32],
-        groups: impl ExactSizeIterator<Item = usize> + Clone,
+        offsets: &[u32],
         sums: &mut [i32],
         step: impl Fn(S::i32s, [S::i32s; WORDS], [S::i32s; WORDS]) -> S::i32s + Copy,
     ) {
-        assert!(groups.clone().all(|group| group < self.layout.groups));
+        let last = offsets.iter().fold(0, |last, &offset| offset.max(last));
+        assert!(offsets.is_empty() || last as usize + WORDS <= self.left.reach);
         // A last row or two go alone, and more take a whole tile.
-        let whole = (self.rows + ROWS - 3) / ROWS;
+        let whole = (self.left.count + ROWS - 3) / ROWS;
+        let mut fetch = self.fetcher(whole);
         for tile in 0..whole {
-            self.fetch_next(tile, whole);
-            self.tile::<S, ROWS, WORDS>(simd, tile * ROWS, right, groups.clone(), sums, step);
+            fetch();
+            self.tile::<S, ROWS, WORDS>(simd, tile * ROWS, right, offsets, sums, step);
         }
-        for row in whole * ROWS..self.rows {
-            self.tile::<S, 1, WORDS>(simd, row, right, groups.clone(), sums, step);
-        }
-    }
-
-    /// Fetches one of so many `shares` of the next panel, which lies right behind this one.
-    #[inline(always)]
-    pub(super) fn fetch_next(&self, share: usize, shares: usize) {
-        let lines = self.right.len().div_ceil(LINE * shares);
-        for line in share * lines..(share + 1) * lines {
-            prefetch(self.right.as_ptr_range().end.wrapping_add(line * LINE));
+        for row in whole * ROWS..self.left.count {
+            self.tile::<S, 1, WORDS>(simd, row, right, offsets, sums, step);
         }
     }
 
@@ -144,19 +137,19 @@ impl Panel<'_> {
         simd: S,
         first: usize,
         right: &[i32],
-        groups: impl ExactSizeIterator<Item = usize>,
+        offsets: &[u32],
         out: &mut [i32],
         step: impl Fn(S::i32s, [S::i32s; WORDS], [S::i32s; WORDS]) -> S::i32s,
     ) {
-        let (lanes, stride, zero) = (S::i32s::LEN, self.left_stride, S::i32s::splat(simd, 0));
-        let left: [_; ROWS] = std::array::from_fn(|row| {
-            self.left[(first + row) * stride..][..self.layout.groups * WORDS].as_ptr()
-        });
-        let mut right = right[..groups.len() * VECTORS * WORDS * lanes].as_ptr();
+        let (lanes, stride, zero) = (S::i32s::LEN, self.left.stride, S::i32s::splat(simd, 0));
+        let start =
+            self.left.words[first * stride..][..(ROWS - 1) * stride + self.left.reach].as_ptr();
+        let left: [_; ROWS] = std::array::from_fn(|row| start.wrapping_add(row * stride));
+        let mut right = right[..offsets.len() * VECTORS * WORDS * lanes].as_ptr();
         let mut sums = [[zero; VECTORS]; ROWS];
-        for group in groups {
+        for &offset in offsets {
             let mut columns = [[zero; WORDS]; VECTORS];
-            // SAFETY: `tiles` has checked the groups, and each takes one turn of `right`.
+            // SAFETY: `tiles` has checked the offsets, and each takes one turn of `right`.
             unsafe {
                 for vector in columns.as_flattened_mut() {
                     *vector = S::i32s::from_slice(simd, slice::from_raw_parts(right, lanes));
@@ -165,7 +158,7 @@ impl Panel<'_> {
                 for (left, sums) in left.iter().zip(&mut sums) {
                     let mut words = [zero; WORDS];
                     for (word, vector) in words.iter_mut().enumerate() {
-                        *vector = S::i32s::splat(simd, *left.add(group * WORDS + word));
+                        *vector = S::i32s::splat(simd, *left.add(offset as usize + word));
                     }
                     for vector in 0..VECTORS {
                         sums[vector] = step(sums[vector], words, columns[vector]);
@@ -173,10 +166,14 @@ impl Panel<'_> {
                 }
             }
         }
-        let out = &mut out[first * STRIP..][..(ROWS - 1) * STRIP + VECTORS * lanes];
+        let stride = self.sums_stride;
+        let out = out[first * stride..][..(ROWS - 1) * stride + VECTORS * lanes].as_mut_ptr();
         for (row, sums) in sums.iter().enumerate() {
             for (vector, sum) in sums.iter().enumerate() {
-                sum.store_slice(&mut out[row * STRIP + vector * lanes..][..lanes]);
+                // SAFETY: the output was sliced to these rows above.
+                sum.store_slice(unsafe {
+                    slice::from_raw_parts_mut(out.add(row * stride + vector * lanes), lanes)
+                });
             }
         }
     }

@@ -2,7 +2,7 @@
 //! rows and two columns of two words each.
 
 use super::dot::lanes_of;
-use super::{Element, Panel, STRIP, add_products};
+use super::{Element, Panel, add_products};
 use crate::isa::Token;
 use crate::simd::*;
 use crate::vector::inlined;
@@ -74,17 +74,21 @@ fn tiles<S: Simd>(
             high.store_slice(&mut to[4..]);
         }
     }
-    let count = panel.rows.div_ceil(2 * PAIRS);
-    for (tile, out) in out.chunks_mut(2 * PAIRS * STRIP).take(count).enumerate() {
-        panel.fetch_next(tile, count);
-        let left: [&[[i32; 2]]; 2 * PAIRS] = std::array::from_fn(|row| {
-            let start = (tile * 2 * PAIRS + row) * panel.left_stride;
-            &panel.left[start..].as_chunks().0[..steps.len()]
+    let (count, stride) = (panel.left.count.div_ceil(2 * PAIRS), panel.sums_stride);
+    let mut fetch = panel.fetcher(count);
+    for (tile, out) in out.chunks_mut(2 * PAIRS * stride).take(count).enumerate() {
+        fetch();
+        let left: [&[i32]; 2 * PAIRS] = std::array::from_fn(|row| {
+            &panel.left.words[(tile * 2 * PAIRS + row) * panel.left.stride..][..panel.left.reach]
         });
         let mut sums = [[S::i32s::splat(simd, 0); PAIRS]; PAIRS];
-        for (at, columns) in steps.iter().enumerate() {
+        for (&offset, columns) in panel.left.offsets.iter().zip(&*steps) {
+            let words = inlined!(|row: usize| {
+                let own = &left[row][offset as usize..][..2];
+                [own[0], own[1]]
+            });
             for (pair, sums) in sums.iter_mut().enumerate() {
-                let rows = vector([left[2 * pair][at], left[2 * pair + 1][at]].as_flattened());
+                let rows = vector([words(2 * pair), words(2 * pair + 1)].as_flattened());
                 for (sum, columns) in sums.iter_mut().zip(columns.chunks_exact(4)) {
                     *sum = step(*sum, rows, vector(columns));
                 }
@@ -92,9 +96,9 @@ fn tiles<S: Simd>(
         }
         for (pair, sums) in sums.iter().enumerate() {
             for (across, &sum) in sums.iter().enumerate() {
-                let (at, lanes) = (2 * pair * STRIP + 2 * across, lanes_of(simd, sum));
+                let (at, lanes) = (2 * pair * stride + 2 * across, lanes_of(simd, sum));
                 out[at..][..2].copy_from_slice(&lanes[..2]);
-                out[at + STRIP..][..2].copy_from_slice(&lanes[2..4]);
+                out[at + stride..][..2].copy_from_slice(&lanes[2..4]);
             }
         }
     }

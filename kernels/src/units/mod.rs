@@ -1,16 +1,26 @@
 //! Products on the units that multiply narrow elements, several to a 32-bit word.
 //!
-//! Bytes and bfloat16 share everything here: the [`Layout`] of words, the blocking in `product`,
-//! and a tile for each shape of unit. Their own modules only make the words and finish the sums.
+//! Bytes and bfloat16 share everything here: the [`Layout`] of words, the `cells` of an image, the
+//! blocking in `product`, and a tile for each shape of unit. Their own modules only make the words
+//! and finish the sums.
 
 mod amx;
+mod cells;
 mod dot;
+mod layout;
 mod mmla;
+mod panel;
 mod product;
 #[cfg(target_arch = "x86_64")]
 mod saturating;
 
-pub(crate) use product::{Blocking, Rows, STRIP};
+pub use cells::Windows;
+pub(crate) use cells::{Batch, Elements};
+pub(crate) use layout::Layout;
+use layout::RUN;
+use panel::Panel;
+pub(crate) use panel::{Multiplier, Rows};
+pub(crate) use product::{Blocking, Converted, Left, STRIP, Strip, Terms};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use {amx::is_present as has_amx, saturating::suits as suits_saturating};
 
@@ -24,6 +34,14 @@ pub(crate) enum Element {
     Byte,
     /// Two bfloat16, whose sums are `f32`.
     Bfloat,
+}
+
+impl Element {
+    /// How many a word holds.
+    #[inline(always)]
+    pub fn per_word(self) -> usize {
+        if self == Self::Byte { 4 } else { 2 }
+    }
 }
 
 /// A way to multiply words.
@@ -69,101 +87,6 @@ impl Isa {
                 }
             }
             _ => None,
-        }
-    }
-}
-
-/// Words of depth that lie together, where there are two parts.
-const RUN: usize = 16;
-
-/// Where the words of a right operand lie.
-///
-/// Each panel has a word for each of its columns for group 0, then for group 1, and so on. With two
-/// parts, these take turns every [`RUN`] groups, as they do in a row of the left operand.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Layout {
-    pub isa: Isa,
-    pub unit: Unit,
-    pub element: Element,
-    /// The words along the depth in one part, padded with zeros as the unit needs.
-    pub groups: usize,
-    pub columns: usize,
-    /// 2 if each element is a high and a low part, which only AMX multiplies. Otherwise 1.
-    pub parts: usize,
-}
-
-impl Layout {
-    /// That of one part.
-    pub fn new(isa: Isa, unit: Unit, element: Element, [groups, columns]: [usize; 2]) -> Self {
-        let groups = match unit {
-            Unit::Amx => groups.next_multiple_of(RUN),
-            Unit::Mmla => groups.next_multiple_of(2),
-            _ => groups,
-        };
-        Self { isa, unit, element, groups, columns, parts: 1 }
-    }
-
-    /// The columns of a panel.
-    #[inline]
-    pub fn width(&self) -> usize {
-        if self.unit == Unit::Amx { amx::WIDTH } else { dot::VECTORS * self.isa.lanes() }
-    }
-
-    /// The columns of all the panels.
-    pub fn padded_columns(&self) -> usize {
-        self.columns.next_multiple_of(self.width())
-    }
-
-    /// The words of one column, or of one row of the left operand.
-    #[inline]
-    pub fn depth(&self) -> usize {
-        self.groups * self.parts
-    }
-
-    pub fn len(&self) -> usize {
-        self.padded_columns().saturating_mul(self.depth())
-    }
-
-    /// The place along the depth of one part of a group.
-    #[inline(always)]
-    pub fn step(&self, group: usize, part: usize) -> usize {
-        (group / RUN * self.parts + part) * RUN + group % RUN
-    }
-
-    /// The index of a word.
-    #[inline]
-    pub fn index(&self, step: usize, column: usize) -> usize {
-        let across = column & (self.width() - 1);
-        (column - across) * self.depth() + step * self.width() + across
-    }
-
-    /// Whether the unit reads the bytes of the left operand as signed, as `sdot` does.
-    pub fn is_signed(&self) -> bool {
-        self.unit == Unit::Dot && cfg!(target_arch = "aarch64") && !self.isa.is_model()
-    }
-}
-
-/// Prepared rows times one packed panel.
-struct Panel<'a> {
-    layout: &'a Layout,
-    rows: usize,
-    /// It has room for a whole last tile, whose other rows may hold anything.
-    left: &'a [i32],
-    left_stride: usize,
-    right: &'a [i32],
-}
-
-impl Panel<'_> {
-    /// Fills the panel's columns of `sums`, whose rows are [`STRIP`] apart. `room` has three words
-    /// for each of the panel's.
-    fn multiply(&self, tiles: &mut amx::Configured, room: &mut [i32], sums: &mut [i32]) {
-        match self.layout.unit {
-            Unit::Pairs => dot::multiply_pairs(self, room, sums),
-            #[cfg(target_arch = "x86_64")]
-            Unit::Saturating => saturating::multiply(self, room, sums),
-            Unit::Dot => dot::multiply(self, sums),
-            Unit::Mmla => mmla::multiply(self, room, sums),
-            Unit::Amx => tiles.multiply(self, sums),
         }
     }
 }

@@ -1,115 +1,251 @@
-//! The blocking of a product of words. A task prepares some whole rows, multiplies them by a strip
-//! of columns at a time, and has each strip finished while it is in cache.
+//! The blocking of a product of words. A task converts the cells of some rows, multiplies them by a
+//! strip of columns at a time, and has each strip finished while it is in cache.
 
 use std::ops::Range;
 
-use super::{Layout, Panel, Unit, amx};
+use bytemuck::{cast_slice_mut, try_cast_slice};
+
+use super::cells::Cells;
+use super::{Batch, Elements, Layout, Multiplier, RUN, Rows, Unit, Windows};
 use crate::exec::LINE;
-use crate::matmul::grid::{Block, CROSSING_COST, Work};
-use crate::{Blocks, Exec, FloatMode, cache};
+use crate::matmul::grid::{Block, CROSSING_COST, Work, share};
+use crate::{Blocks, Exec, cache};
 
 /// Columns whose sums are finished together.
 pub(crate) const STRIP: usize = 64;
-/// No tile reaches this many rows past the last.
-const SPARE_ROWS: usize = 16;
+/// Up to this many words deep, a strip of weights stays in the first-level cache.
+const SHALLOW: usize = 128;
+/// Rows that are a multiple of this many words apart would fight over two sets of that cache.
+const ALIASING: usize = 512;
 
-/// The sizes of `count` products, and the blocks that they are computed in. The bits of a result
-/// depend on none of those.
+/// What a cell or a row of bytes adds to its sums. Those of a row are the sums of those of its cells.
+pub(crate) type Terms = [i32; 3];
+
+/// The sizes of a product for each of some groups, and the blocks that they are computed in. The
+/// bits of a result depend on none of those.
 #[derive(Clone, Copy)]
 pub(crate) struct Blocking {
     layout: Layout,
-    count: usize,
-    rows: usize,
+    windows: Windows,
+    cells: Cells,
+    groups: usize,
     max_rows: usize,
 }
 
-/// Some rows of one product, which one task works on.
-pub(crate) struct Rows<'a> {
-    /// Which product.
-    pub output: usize,
-    pub range: Range<usize>,
-    /// Scratch that is the caller's own, from preparing these rows to finishing their last strip.
-    pub own: &'a mut [i32],
+/// Writes the words of some cells, in whole vectors, and any terms.
+pub(crate) type Convert<'a> = dyn Fn(Batch, Converted) + Sync + 'a;
+
+/// Where a batch of cells goes.
+pub(crate) struct Converted<'a> {
+    /// The first row of the task.
+    pub row: usize,
+    pub words: &'a mut [i32],
+    /// From one cell to the next.
+    pub pitch: usize,
+    pub terms: &'a mut [Terms],
 }
 
-/// Writes the words of some rows, which are so many apart.
-pub(crate) type Prepare<'a> = dyn Fn(&mut Rows, &mut [i32], usize) + Sync + 'a;
-/// Takes the sums of some rows and columns.
-pub(crate) type Finish<'a> = dyn Fn(&Rows, Range<usize>, &mut [[i32; STRIP]]) + Sync + 'a;
+/// A left operand.
+#[derive(Clone, Copy)]
+pub(crate) struct Left<'a> {
+    /// The channels of the groups lie side by side.
+    pub elements: Elements<'a>,
+    /// Whether converting only copies them.
+    pub are_words: bool,
+    /// Whether converting gives terms.
+    pub has_terms: bool,
+    pub convert: &'a Convert<'a>,
+}
+
+/// Sums to finish.
+pub(crate) struct Strip<'a> {
+    pub group: usize,
+    /// The window of the first row.
+    pub row: usize,
+    /// Among those of the group.
+    pub columns: Range<usize>,
+    pub sums: &'a mut [[i32; STRIP]],
+    /// For each row, if there are any.
+    pub terms: &'a [Terms],
+}
 
 impl Blocking {
-    pub fn new(layout: Layout, count: usize, rows: usize, blocks: Blocks) -> Self {
-        let blocking = Self { layout, count, rows, max_rows: 0 };
-        let fitting = (cache::second_level() / 2 / blocking.left_stride()).clamp(32, 256) / 32 * 32;
-        Self { max_rows: blocks.rows_of(rows).unwrap_or(fitting).min(rows), ..blocking }
+    /// # Panics
+    /// Unless the windows are those that the weights were packed for.
+    pub fn new(layout: Layout, windows: Windows, groups: usize, blocks: Blocks) -> Self {
+        assert_eq!(windows.lines(), [layout.lines, layout.line_len], "lines of the filter");
+        let room = cache::second_level() / 2;
+        let cells = Cells::new(&layout, windows, room);
+        let rows = blocks.rows_of(cells.rows()).unwrap_or_else(|| cells.rows_within(room));
+        Self {
+            layout,
+            windows,
+            cells,
+            groups,
+            max_rows: rows.next_multiple_of(RUN).min(cells.rows().max(1)),
+        }
     }
 
-    /// The most rows of a task.
-    pub fn max_rows(&self) -> usize {
-        self.max_rows
+    /// The rows that are finished together.
+    fn rows_at_once(&self) -> usize {
+        match self.layout.unit {
+            Unit::Amx if self.layout.depth() <= SHALLOW => 2 * RUN,
+            _ => 256,
+        }
     }
 
-    /// The distance between prepared rows: an odd number of cache lines, to spread them over sets.
-    fn left_stride(&self) -> usize {
-        let words = if self.layout.unit == Unit::Pairs { 2 } else { 1 };
-        ((self.layout.depth().div_ceil(LINE) * words) | 1) * LINE
+    /// The words of the cells, a strip of sums, the multiplier's room, the offsets, the terms, and
+    /// the cells that are put together.
+    fn parts(&self) -> [usize; 6] {
+        let (layout, cells) = (&self.layout, &self.cells);
+        let spare = layout.touched(1) * cells.step;
+        [
+            (cells.len(self.max_rows) + spare) * cells.pitch,
+            layout.touched(self.max_rows.min(self.rows_at_once())) * STRIP,
+            Multiplier::room_len(layout),
+            layout.steps(),
+            3 * cells.len(self.max_rows),
+            cells.assembly_len(),
+        ]
     }
 
-    /// The lengths of the prepared rows, a strip of sums, and a panel in another form.
-    fn parts(&self) -> [usize; 3] {
-        let (rows, layout) = (self.max_rows + SPARE_ROWS, self.layout);
-        let panels = if matches!(layout.unit, Unit::Dot | Unit::Amx) { 0 } else { 3 };
-        let room = (panels * layout.depth() * layout.width()).next_multiple_of(LINE);
-        [rows * self.left_stride(), rows * STRIP, room]
+    /// The scratch that a run on `threads` threads needs.
+    pub fn scratch_len(&self, threads: usize) -> usize {
+        Exec::slots_len(self.parts().iter().sum(), threads)
     }
 
-    /// The scratch of one task, of which `own_len` is [`Rows::own`].
-    pub fn task_scratch_len(&self, own_len: usize) -> usize {
-        self.parts().iter().sum::<usize>() + own_len
-    }
-
-    /// Multiplies by `weights`, which has a matrix for each product. Each sum is finished once.
+    /// Multiplies by `weights`, which has a matrix for each group. Each sum is finished once.
     pub fn run(
         &self,
         exec: &mut Exec,
+        left: Left,
         weights: &[i32],
-        own_len: usize,
-        prepare: &Prepare,
-        finish: &Finish,
+        finish: &(dyn Fn(Strip) + Sync),
     ) {
-        let (layout, left_stride, parts) = (&self.layout, self.left_stride(), self.parts());
+        let (layout, parts, is_amx) = (&self.layout, self.parts(), self.layout.unit == Unit::Amx);
         let work = Work {
-            count: self.count,
-            rows: self.rows,
+            count: self.cells.products() * self.groups,
+            rows: self.cells.rows(),
             columns: layout.columns,
             depth: 2 * layout.depth(),
             // Part of a strip takes as long to finish as a whole one.
             panel_width: STRIP,
+            row_unit: if is_amx { RUN } else { 1 },
             max_rows: self.max_rows,
-            row_cost: if layout.unit == Unit::Amx { 64 } else { 16 },
-            column_cost: 8,
+            row_cost: if is_amx { 64 } else { 16 },
+            column_cost: if is_amx { 64 } else { 8 },
             crossing_cost: CROSSING_COST,
         };
         let task = |Block { output, rows, mut columns }: Block, scratch: &mut [f32]| {
-            let (left, scratch) = bytemuck::cast_slice_mut(scratch).split_at_mut(parts[0]);
-            let (sums, scratch) = scratch.split_at_mut(parts[1]);
-            let (room, own) = scratch.split_at_mut(parts[2]);
-            let (count, mut rows) = (rows.len(), Rows { output, range: rows, own });
-            prepare(&mut rows, &mut left[..count * left_stride], left_stride);
-            let tiles = &mut amx::Configured::for_product(layout);
-            columns.for_each_panel(STRIP, |strip, _| {
-                // The hardware flushes denormals in any mode.
-                let mode = layout.isa.is_model().then(|| FloatMode::FLUSHING.enter());
-                for first in strip.clone().step_by(layout.width()) {
-                    let start = output * layout.len() + layout.index(0, first);
-                    let right = &weights[start..][..layout.depth() * layout.width()];
-                    let panel = Panel { layout, rows: count, left, left_stride, right };
-                    panel.multiply(tiles, room, &mut sums[first - strip.start..]);
+            let mut rest = cast_slice_mut(scratch);
+            let [words, sums, room, offsets, terms, assembly] =
+                parts.map(|len| rest.split_off_mut(..len).expect("the scratch has all the parts"));
+            let (product, group, terms) =
+                (output / self.groups, output % self.groups, terms.as_chunks_mut().0);
+            let bytes = &left.elements.bytes[group * self.windows.channels * left.elements.size..];
+            let left = Left { elements: Elements { bytes, ..left.elements }, ..left };
+            let (words, stride) = self.in_place(left, &rows).unwrap_or_else(|| {
+                self.convert(left, (product, rows.clone()), (words, terms), assembly);
+                (words, self.cells.step * self.cells.pitch)
+            });
+            let all =
+                Rows::new(layout, words, [rows.len(), stride], self.offsets(rows.len(), offsets));
+            let (weights, mut multiplier) =
+                (&weights[group * layout.len()..], Multiplier::new(layout, room));
+            let turns = rows.len().div_ceil(self.rows_at_once());
+            columns.for_each_panel(STRIP, |strip, next| {
+                for (turn, first) in (0..rows.len()).step_by(self.rows_at_once()).enumerate() {
+                    let part = all.part(first, self.rows_at_once());
+                    self.multiply(
+                        &mut multiplier,
+                        part,
+                        (weights, strip.clone(), next),
+                        [turn, turns],
+                        sums,
+                    );
+                    let start = rows.start + first;
+                    for (own, row) in self.cells.kept(product, start..start + part.count) {
+                        let sums = &mut sums.as_chunks_mut().0[own.start - start..own.end - start];
+                        let terms = if left.has_terms {
+                            &terms[own.start - rows.start..][..own.len()]
+                        } else {
+                            &[]
+                        };
+                        finish(Strip { group, row, columns: strip.clone(), sums, terms });
+                    }
                 }
-                drop(mode);
-                finish(&rows, strip, &mut sums.as_chunks_mut().0[..count]);
             });
         };
-        work.for_each(exec, self.task_scratch_len(own_len), &task);
+        work.for_each(exec, parts.iter().sum(), &task);
+    }
+
+    /// The words of some rows and their stride, if tiles can read them where they lie.
+    fn in_place<'a>(&self, left: Left<'a>, rows: &Range<usize>) -> Option<(&'a [i32], usize)> {
+        let Windows { channels, pixel_stride, .. } = self.windows;
+        let [len, stride] = [channels, pixel_stride].map(|len| len * left.elements.size);
+        let suits = left.are_words && self.windows.is_pointwise() && self.layout.is_whole(channels);
+        let end = (rows.start + self.layout.touched(rows.len()) - 1) * stride + len;
+        let words = try_cast_slice(left.elements.bytes.get(rows.start * stride..end)?).ok()?;
+        (suits && stride.is_multiple_of(4) && !(stride / 4).is_multiple_of(ALIASING))
+            .then_some((words, stride / 4))
+    }
+
+    /// Fills the cells of some rows of a product, and the terms of those rows.
+    fn convert(
+        &self,
+        left: Left,
+        (product, rows): (usize, Range<usize>),
+        (words, terms): (&mut [i32], &mut [Terms]),
+        assembly: &mut [i32],
+    ) {
+        let (cells @ Cells { step, pitch, .. }, row) = (self.cells, rows.start);
+        cells.fill(left.elements, product, rows.clone(), cast_slice_mut(assembly), &mut |batch| {
+            let (words, terms) = (&mut words[batch.first * pitch..], &mut terms[batch.first..]);
+            (left.convert)(batch, Converted { row, words, pitch, terms });
+        });
+        if left.has_terms && !self.windows.is_pointwise() {
+            for row in 0..rows.len() {
+                let own = cells.of_first_row(rows.len()).map(|cell| terms[row * step + cell]);
+                terms[row] =
+                    own.fold([0; 3], |sum, own| [0, 1, 2].map(|at| own[at].wrapping_add(sum[at])));
+            }
+        }
+    }
+
+    /// Writes where each step lies, for a task of so many rows.
+    fn offsets<'a>(&self, rows: usize, offsets: &'a mut [i32]) -> &'a [u32] {
+        let (offsets, steps) =
+            (cast_slice_mut(offsets), self.layout.steps_for(self.cells.cell_len()));
+        for (cell, offsets) in self.cells.of_first_row(rows).zip(offsets.chunks_mut(steps.max(1))) {
+            self.layout.count_steps(cell * self.cells.pitch, offsets);
+        }
+        offsets
+    }
+
+    /// Multiplies some rows by a strip, in one of so many turns. The strip at `next` comes after.
+    fn multiply(
+        &self,
+        multiplier: &mut Multiplier,
+        rows: Rows,
+        (weights, strip, next): (&[i32], Range<usize>, usize),
+        [turn, turns]: [usize; 2],
+        sums: &mut [i32],
+    ) {
+        let (layout, width, depth) = (&self.layout, self.layout.width(), self.layout.depth());
+        let panel =
+            |first: usize| weights.get(first * depth..(first + width) * depth).unwrap_or_default();
+        for first in strip.clone().step_by(width) {
+            let upcoming = panel(match turns {
+                1 if first + width < strip.end => first + width,
+                1 => next,
+                _ => next + first - strip.start,
+            });
+            let lines = share(upcoming.len() / LINE, turns, turn);
+            let (right, sums) = (
+                [panel(first), &upcoming[lines.start * LINE..lines.end * LINE]],
+                &mut sums[first - strip.start..],
+            );
+            multiplier.multiply(layout, rows, right, (sums, STRIP));
+        }
     }
 }

@@ -34,11 +34,12 @@ pub(crate) fn suits(panels: &[i32]) -> bool {
 
 pub(super) fn multiply(panel: &Panel, room: &mut [i32], sums: &mut [i32]) {
     let Token::Avx2(simd) = panel.layout.isa.0 else { unreachable!("it was chosen for AVX2") };
-    let (right, groups) = room.split_at_mut(2 * panel.right.len());
+    let (right, offsets) = room.split_at_mut(2 * panel.right.len());
+    let offsets = bytemuck::cast_slice_mut(offsets);
     simd.vectorize(
         #[inline(always)]
         || {
-            let count = halve(simd, panel.right.as_chunks().0, right.as_chunks_mut().0, groups);
+            let count = halve(simd, panel, right.as_chunks_mut().0, offsets);
             let ones = Lanes::splat(simd, 0x0001_0001);
             let step = inlined!(|sum: Lanes, [a]: [Lanes; 1], [b]: [Lanes; 1]| {
                 // SAFETY: the token proves AVX2.
@@ -46,36 +47,35 @@ pub(super) fn multiply(panel: &Panel, room: &mut [i32], sums: &mut [i32]) {
                     unsafe { _mm256_maddubs_epi16(a.into(), b.into()) }.simd_into(simd);
                 in_turn(simd, Words::reinterpret(sum + pairs.dot_halves(ones))).to_bits()
             });
-            let groups = groups[..count].iter().map(|&group| group as usize);
-            panel.tiles::<_, 5, 1>(simd, right, groups, sums, step);
+            panel.tiles::<_, 5, 1>(simd, right, &offsets[..count], sums, step);
         },
     );
 }
 
-/// Writes the steps that cannot saturate, and the group of each. Returns their number.
+/// Writes the steps that cannot saturate, and the offset of each. Returns their number.
 #[inline(always)]
-fn halve(_: Avx2, panel: &[Group], steps: &mut [Group], groups: &mut [i32]) -> usize {
+fn halve(_: Avx2, panel: &Panel, steps: &mut [Group], offsets: &mut [u32]) -> usize {
     let mut count = 0;
-    let mut push = inlined!(|group: usize, vectors: [__m256i; 2]| {
-        (steps[count], groups[count]) = (bytemuck::cast(vectors), group as i32);
+    let mut push = inlined!(|offset: u32, vectors: [__m256i; 2]| {
+        (steps[count], offsets[count]) = (bytemuck::cast(vectors), offset);
         count += 1;
     });
-    for (group, &words) in panel.iter().enumerate() {
+    for (&offset, &words) in panel.left.offsets.iter().zip(panel.right.as_chunks::<16>().0) {
         let [a, b]: [__m256i; 2] = bytemuck::cast(words);
         // SAFETY: the token proves AVX2.
         unsafe {
             let size = inlined!(|x| _mm256_abs_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), x)));
             let largest = _mm256_max_epi16(size(a), size(b));
             if _mm256_movemask_epi8(_mm256_cmpgt_epi16(largest, _mm256_set1_epi16(LIMIT))) == 0 {
-                push(group, [a, b]);
+                push(offset, [a, b]);
                 continue;
             }
             // The average of unsigned bytes, with 0 moved to the middle of their range.
             let zero = _mm256_set1_epi8(i8::MIN);
             let flip = inlined!(|x| _mm256_xor_si256(x, zero));
             let half = inlined!(|x| flip(_mm256_avg_epu8(flip(x), zero)));
-            push(group, [half(a), half(b)]);
-            push(group, [_mm256_sub_epi8(a, half(a)), _mm256_sub_epi8(b, half(b))]);
+            push(offset, [half(a), half(b)]);
+            push(offset, [_mm256_sub_epi8(a, half(a)), _mm256_sub_epi8(b, half(b))]);
         }
     }
     count

@@ -1,8 +1,9 @@
 //! Fused attention.
 
-use odla_kernels::{Attention, AttentionInputs, MaskStrides, RowStrides};
+use odla_kernels::{Attention, AttentionInputs, MaskStrides, Precision, RowStrides};
 
-use crate::support::{Random, check, offset, softmax};
+use crate::sums::coarse;
+use crate::support::{Random, check, check_on, offset, softmax, with_models};
 
 /// A layout with the rows anywhere among the batch dimensions, and its length.
 fn layout(random: &mut Random, dims: [usize; 5], columns: usize) -> (RowStrides, usize) {
@@ -76,7 +77,7 @@ fn check_shape(
         keys,
         depth,
         value_depth,
-        scale: 0.3,
+        scale: 0.375,
         query: query.0,
         key: key.0,
         value: value.0,
@@ -84,8 +85,12 @@ fn check_shape(
         mask: mask.0,
         zero_masked_rows,
         zero_nan_rows: zero_masked_rows && random.flip(),
+        precision: Precision::F32,
     };
-    let [mut query, key, value] = [query.1, key.1, value.1].map(|len| random.floats(len, 2.0));
+    // Bfloat16 holds these, and a scaled query too.
+    let [query, key, value] =
+        [query.1, key.1, value.1].map(|len| coarse(len, random.within(0..=99) as u64));
+    let mut query: Vec<f32> = query.iter().map(|x| (x * 16.0).round() / 4.0).collect();
     if keys > 0 {
         let odd = random.pick(&[f32::NAN, f32::INFINITY]);
         query.iter_mut().skip(99).step_by(900).for_each(|x| *x = odd);
@@ -94,10 +99,17 @@ fn check_shape(
     let inputs = AttentionInputs { query: &query, key: &key, value: &value, mask: &mask };
     let mut expected = vec![0.0; output.1];
     reference(&kernel, inputs, &mut expected);
-    let scratch_len = |_, threads| kernel.scratch_len(threads);
+    let scratch_len = |isa, threads| kernel.scratch_len(isa, threads);
     check(kernel, &expected, 1e-5, scratch_len, |isa, exec, out| {
         kernel.run(isa, exec, inputs, out)
     });
+    let kernel = Attention { precision: Precision::BF16, ..kernel };
+    for isa in with_models().into_iter().filter(|&isa| kernel.arithmetic(isa).is_some()) {
+        let scratch_len = |threads| kernel.scratch_len(isa, threads);
+        check_on(isa, kernel, &expected, 4e-3, scratch_len, |exec, out| {
+            kernel.run(isa, exec, inputs, out)
+        });
+    }
 }
 
 #[test]

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Activation, Algorithm, Blocks, Buffer, Convolution, Epilogue, Exec, Filter, Isa, Matmul,
-    Memory, PackedFilter, PackedMatrix, Parts, Precision, Team,
+    Activation, Algorithm, Blocks, Buffer, Epilogue, Exec, Form, Isa, Matmul, Memory, PackedFilter,
+    PackedMatrix, Parts, Precision, Target, Team, Values,
 };
 
-use crate::conv::convolve;
+use crate::conv::{convolve, random_geometry};
+use crate::forms::{Stored, through, tolerance};
 use crate::sums::{coarse, random};
-use crate::support::{Guarded, POOL, check_on, with_models};
+use crate::support::{Guarded, POOL, Random, check_on, with_models};
 
 /// Each set that has a unit for a precision, with the error that this allows a product.
 fn units() -> Vec<(Isa, Precision, f64)> {
@@ -33,7 +34,7 @@ fn multiply(left: &[f32], weights: &PackedMatrix) -> Vec<f32> {
     let mut scratch = Guarded::new(matmul.scratch_len(weights, 1));
     let mut out = vec![0.0; matmul.m * weights.n()];
     let exec = &mut Exec { team: &POOL.team(1), scratch: &mut scratch };
-    matmul.run(exec, left, weights, Epilogue::default(), &mut out);
+    matmul.run(exec, Values::of(left), weights, Epilogue::default(), Target::of(&mut out));
     out
 }
 
@@ -54,15 +55,18 @@ fn every_tile_and_block_is_right() {
             |(at, sum): (usize, f64)| (sum + f64::from(bias[at % n] + residual[at])).max(0.0);
         let sums = product(&left, k + 3, &right, [m, k, n]);
         let expected: Vec<_> = sums.into_iter().enumerate().map(finish).collect();
-        let epilogue =
-            Epilogue { bias: Some(&bias), residual: Some(&residual), activation: Activation::RELU };
+        let epilogue = Epilogue {
+            bias: Some(&bias),
+            residual: Some(Values::of(&residual)),
+            activation: Activation::RELU,
+        };
         let matmul = Matmul { m, row_stride: k + 3, blocks: Blocks::default() };
         for (isa, precision, _) in units() {
             let weights = pack(isa, precision, &right, [k, n]);
             assert_eq!(weights.arithmetic(), Some(precision));
             let scratch_len = |threads| matmul.scratch_len(&weights, threads);
             check_on(isa, (precision, m, k, n), &expected, 5e-5, scratch_len, |exec, out| {
-                matmul.run(exec, &left, &weights, epilogue, out);
+                matmul.run(exec, Values::of(&left), &weights, epilogue, Target::of(out));
             });
         }
     }
@@ -144,26 +148,26 @@ fn weights_unpack_and_are_restored() {
 }
 
 #[test]
-fn convolutions_of_every_kind_are_right() {
-    for ([in_channels, out_channels, groups], side, stride, pad) in [
-        ([40, 36, 1], 1, 1, 0),
-        ([40, 36, 2], 1, 1, 0),
-        ([20, 70, 1], 1, 2, 0),
-        ([3, 20, 1], 7, 2, 3),
-        ([18, 15, 3], 3, 1, 1),
-    ] {
-        let (kernel, strides, pads) = ([side; 2], [stride; 2], [pad; 2]);
-        let filter =
-            Filter { in_channels, out_channels, groups, kernel, strides, dilations: [1; 2] };
-        let (size, blocks) = ([6, 7], Blocks::default());
-        let conv =
-            Convolution { batch: 2, size, pads_before: pads, pads_after: pads, gap: 0, blocks };
-        let (input, weights) =
-            (coarse(2 * 6 * 7 * in_channels, 1), coarse(filter.weights_len(), 2));
-        let (bias, sums) = (random(out_channels, 3), convolve(&filter, &conv, &input, &weights));
-        let finish = |(at, sum): (usize, f64)| (sum + f64::from(bias[at % out_channels])).tanh();
+fn convolutions_of_every_kind_are_right_in_both_forms() {
+    let seeds = &mut Random(3);
+    for _ in 0..40 {
+        let groups = seeds.pick(&[1, 1, 1, 2]);
+        let channels = [seeds.pick(&[3, 20, 32, 32]), seeds.pick(&[5, 24, 70])].map(|n| n * groups);
+        let (filter, conv) = random_geometry(seeds, [channels[0], channels[1], groups]);
+        let pixels = conv.batch * conv.size[0] * conv.size[1];
+        let (mut input, weights) =
+            (coarse(pixels * channels[0], 1), coarse(filter.weights_len(), 2));
+        // It must not reach the sums of a window that only lies next to it.
+        input[pixels / 2 * channels[0]] = f32::NAN;
+        let sums = convolve(&filter, &conv, &input, &weights);
+        let (bias, residual) = (random(channels[1], 3), coarse(sums.len(), 4));
+        let (activation, slope) =
+            seeds.pick(&[(Activation::RELU, 0.0), (Activation::LeakyRelu { alpha: 0.5 }, 0.5)]);
+        let finish = |(at, sum): (usize, f64)| {
+            let x = sum + f64::from(bias[at % channels[1]]) + f64::from(residual[at]);
+            if x < 0.0 { x * slope } else { x }
+        };
         let expected: Vec<_> = sums.into_iter().enumerate().map(finish).collect();
-        let epilogue = Epilogue { bias: Some(&bias), residual: None, activation: Activation::Tanh };
         for (isa, precision, _) in units() {
             let mut packed =
                 PackedFilter::pack(isa, &Team::solo(), &weights, &filter, Algorithm::Direct)
@@ -172,9 +176,44 @@ fn convolutions_of_every_kind_are_right() {
             packed.narrow(precision).unwrap();
             packed.unpack(&mut unpacked);
             assert_eq!((packed.arithmetic(), &unpacked), (Some(precision), &weights));
+            assert_eq!(packed.takes(Form::Bfloats), precision == Precision::BF16);
+            let narrowest = if precision == Precision::BF16 { Form::Bfloats } else { Form::Floats };
+            let forms = [(); 3].map(|()| seeds.pick(&[Form::Floats, narrowest]));
+            let (input, residual) =
+                (Stored::new(forms[0], &input), Stored::new(forms[1], &residual));
+            let epilogue =
+                Epilogue { bias: Some(&bias), residual: Some(residual.values()), activation };
             let scratch_len = |threads| conv.scratch_len(&packed, threads);
-            check_on(isa, (precision, filter), &expected, 2e-5, scratch_len, |exec, out| {
-                conv.run(exec, &input, &packed, epilogue, out);
+            check_on(
+                isa,
+                (precision, filter, conv, forms),
+                &expected,
+                tolerance(forms[2]),
+                scratch_len,
+                |exec, out| {
+                    through(forms[2], out, |out| {
+                        conv.run(exec, input.values(), &packed, epilogue, out)
+                    });
+                },
+            );
+        }
+    }
+}
+
+#[test]
+fn rows_of_bfloats_are_multiplied_where_they_lie_or_copied() {
+    for [m, k, n, stride] in
+        [[32, 64, 40, 64], [300, 32, 9, 34], [17, 32, 33, 35], [5, 1024, 3, 1024]]
+    {
+        let (left, right) = (coarse((m - 1) * stride + k, 1), coarse(k * n, 2));
+        let (expected, left) =
+            (product(&left, stride, &right, [m, k, n]), Stored::new(Form::Bfloats, &left));
+        let matmul = Matmul { m, row_stride: stride, blocks: Blocks::default() };
+        for (isa, precision, _) in units().into_iter().filter(|own| own.1 == Precision::BF16) {
+            let weights = pack(isa, precision, &right, [k, n]);
+            let scratch_len = |threads| matmul.scratch_len(&weights, threads);
+            check_on(isa, [m, k, n], &expected, 5e-5, scratch_len, |exec, out| {
+                matmul.run(exec, left.values(), &weights, Epilogue::default(), Target::of(out));
             });
         }
     }

@@ -2,11 +2,11 @@
 
 use odla_kernels::{
     Activation, Algorithm, Blocks, Convolution, Epilogue, Expansion, Filter, FilterGradient, Isa,
-    LooseConvolution, PackedFilter,
+    LooseConvolution, PackedFilter, Target, Values,
 };
 
 use crate::sums::{check, random};
-use crate::support::{self, POOL};
+use crate::support::{self, POOL, Random};
 
 fn filter([in_channels, out_channels, groups]: [usize; 3], kernel: [usize; 2]) -> Filter {
     Filter { in_channels, out_channels, groups, kernel, strides: [1, 1], dilations: [1, 1] }
@@ -21,6 +21,17 @@ fn images(batch: usize, size: [usize; 2], [top, left, bottom, right]: [usize; 4]
         gap: 0,
         blocks: Blocks::default(),
     }
+}
+
+/// A filter with these channels and groups, and images that it fits.
+pub fn random_geometry(random: &mut Random, channels: [usize; 3]) -> (Filter, Convolution) {
+    let mut pair = |choices: &[usize]| [(); 2].map(|()| random.pick(choices));
+    let [kernel, strides, dilations] =
+        [&[1, 2, 3, 3], &[1, 1, 2, 3], &[1, 1, 1, 2]].map(|own| pair(own));
+    let (size, [top, left], [bottom, right]) =
+        (pair(&[5, 6, 15, 29]), pair(&[0, 1, 1, 4]), pair(&[0, 1, 3]));
+    let filter = Filter { strides, dilations, ..filter(channels, kernel) };
+    (filter, images(random.pick(&[1, 1, 2]), size, [top, left, bottom, right]))
 }
 
 pub fn convolve(filter: &Filter, conv: &Convolution, input: &[f32], weights: &[f32]) -> Vec<f64> {
@@ -60,7 +71,9 @@ fn check_conv(algorithm: &str, filter: &Filter, conv: &Convolution) {
         filter.out_channels,
         |isa| pack(isa, algorithm, filter, &weights),
         |packed, threads| conv.scratch_len(packed, threads),
-        |packed, exec, epilogue, out| conv.run(exec, &input, packed, epilogue, out),
+        |packed, exec, epilogue, out| {
+            conv.run(exec, Values::of(&input), packed, epilogue, Target::of(out))
+        },
     );
 }
 
@@ -197,10 +210,10 @@ fn a_pixel_reaches_only_the_outputs_whose_window_holds_it() {
             |isa, exec, out| {
                 conv.run(
                     exec,
-                    &input,
+                    Values::of(&input),
                     &packed(isa),
                     Epilogue { activation, ..Epilogue::default() },
-                    out,
+                    Target::of(out),
                 );
             },
         );
@@ -246,10 +259,10 @@ fn gaps_between_the_pixels_are_left_alone() {
                 out.fill(-7.0);
                 conv.run(
                     exec,
-                    &input,
+                    Values::of(&input),
                     &packed(isa),
                     Epilogue { activation, ..Epilogue::default() },
-                    out,
+                    Target::of(out),
                 );
             },
         );
@@ -293,7 +306,7 @@ fn an_expansion_is_not_applied_to_the_padding() {
             },
             |[filter, second], exec, epilogue, out| {
                 let expansion = Expansion { filter, images: before, bias: Some(&bias), activation };
-                conv.run_expanded(exec, &input, expansion, second, epilogue, out);
+                conv.run_expanded(exec, &input, expansion, second, epilogue, Target::of(out));
             },
         );
     }

@@ -1,10 +1,13 @@
 //! Integer products and quantisation.
 
 use odla_kernels::{
-    Activation, ByteMap, Epilogue, Exec, Grid, IntegerMatmul, Left, Map, MapStep, Operand,
-    PackedBytes, Quantized, Quantizing, Requantizing, Residual, Sums, Target, Unary,
+    Activation, ByteMap, Epilogue, Exec, Form, Grid, IntegerMatmul, Left, Map, MapStep, Operand,
+    PackedBytes, PoolingAxis, Quantized, Quantizing, Requantizing, Sums, Target, Unary, Values,
+    Windows,
 };
 
+use crate::conv::{convolve, random_geometry};
+use crate::forms::through;
 use crate::support::{POOL, Random, check, check_on, sigmoid, with_models};
 
 /// The parts of a [`Quantized`]. Half of the operands hold only extremes, which would saturate.
@@ -57,8 +60,8 @@ fn sums_are_exact_and_scaled_sums_are_close() {
         let term = |i, j, at| distance(left, i * k + at, i) * distance(right, at * n + j, j);
         let exact: Vec<i32> =
             (0..m * n).map(|x| (0..k).map(|at| term(x / n, x % n, at)).sum()).collect();
-        let kernel = IntegerMatmul { m };
-        let pack = |isa| PackedBytes::pack(isa, right, k, n).unwrap();
+        let kernel = IntegerMatmul { windows: Windows::of_rows(m, k, k) };
+        let pack = |isa| PackedBytes::pack(isa, right, [1, k], n).unwrap();
         for weights in with_models().into_iter().map(pack) {
             let (mut found, mut unpacked) = (vec![7; m * n], vec![7; k * n]);
             let scratch = &mut vec![f32::NAN; kernel.scratch_len(&weights, 2)];
@@ -82,7 +85,7 @@ fn sums_are_exact_and_scaled_sums_are_close() {
         let expected: Vec<f64> = (0..m * n).map(finish).collect();
         let epilogue = Epilogue {
             bias: Some(&bias),
-            residual: Some(&residual),
+            residual: Some(Values::of(&residual)),
             activation: Activation::Sigmoid,
         };
         let scratch_len = |isa, threads| kernel.scratch_len(&pack(isa), threads);
@@ -94,6 +97,81 @@ fn sums_are_exact_and_scaled_sums_are_close() {
                 Sums::Scaled { scales: &scales, epilogue, out },
             );
         });
+    }
+}
+
+#[test]
+fn the_windows_of_an_image_are_multiplied_exactly() {
+    let random = &mut Random(10);
+    for _ in 0..50 {
+        let (channels, n) = (random.pick(&[3, 8, 20, 64]), random.pick(&[5, 24, 70]));
+        let (filter, conv) = random_geometry(random, [channels, n, 1]);
+        let (taps, len) = (
+            filter.kernel[0] * filter.kernel[1],
+            conv.batch * conv.size[0] * conv.size[1] * channels,
+        );
+        let mut operands = [operand(random, len, 1), operand(random, taps * channels * n, n)];
+        if random.flip() {
+            let (bytes, signed, zero_points) = &mut operands[1];
+            bytes.iter_mut().for_each(|byte| *byte = (byte.cast_signed() / 2).cast_unsigned());
+            (*signed, *zero_points) = (true, vec![0]);
+        }
+        let [image, right] = operands.each_ref().map(|(bytes, signed, zero_points)| Quantized {
+            bytes,
+            signed: *signed,
+            zero_points,
+        });
+        let floats: Vec<f32> = (0..len).map(|at| distance(image, at, 0) as f32).collect();
+        let weight = |at: usize| {
+            let (output, channel, tap) = (at / taps / channels, at / taps % channels, at % taps);
+            distance(right, (tap * channels + channel) * n + output, output) as f32
+        };
+        let expected = convolve(
+            &filter,
+            &conv,
+            &floats,
+            &Vec::from_iter((0..filter.weights_len()).map(weight)),
+        );
+        let axes = [0, 1].map(|axis| PoolingAxis {
+            input: conv.size[axis],
+            output: conv.output_size(&filter)[axis],
+            kernel: filter.kernel[axis],
+            stride: filter.strides[axis],
+            dilation: filter.dilations[axis],
+            padding: [conv.pads_before[axis], conv.pads_after[axis]],
+        });
+        let windows = Windows { images: conv.batch, axes, channels, pixel_stride: channels };
+        let quantizing = Quantizing {
+            floats: &floats,
+            step: 1.0,
+            signed: image.signed,
+            zero_point: image.zero_points[0],
+        };
+        let (kernel, left) = (
+            IntegerMatmul { windows },
+            random.pick(&[Left::Bytes(image), Left::Floats(quantizing)]),
+        );
+        for isa in with_models() {
+            let weights = PackedBytes::pack(isa, right, windows.lines(), n).unwrap();
+            let mut unpacked = vec![7; right.bytes.len()];
+            weights.unpack(right.signed, &mut unpacked);
+            assert!(unpacked == right.bytes, "{windows:?} on {isa:?}");
+            check_on(
+                isa,
+                windows,
+                &expected,
+                0.0,
+                |threads| kernel.scratch_len(&weights, threads),
+                |exec, out| {
+                    kernel.run(
+                        exec,
+                        left,
+                        &weights,
+                        Sums::Scaled { scales: &[1.0], epilogue: Epilogue::default(), out },
+                    );
+                },
+            );
+        }
     }
 }
 
@@ -119,8 +197,9 @@ fn floats_are_quantised_on_the_way_with_ties_to_even() {
         let expected: Vec<f64> =
             (0..m * n).map(|x| (0..k).map(|at| term(x / n, x % n, at)).sum()).collect();
         let left = Left::Floats(Quantizing { floats: &floats, step: 0.25, signed, zero_point });
-        let (kernel, pack) =
-            (IntegerMatmul { m }, |isa| PackedBytes::pack(isa, right, k, n).unwrap());
+        let (kernel, pack) = (IntegerMatmul { windows: Windows::of_rows(m, k, k) }, |isa| {
+            PackedBytes::pack(isa, right, [1, k], n).unwrap()
+        });
         let scratch_len = |isa, threads| kernel.scratch_len(&pack(isa), threads);
         check([m, k, n], &expected, 0.0, scratch_len, |isa, exec, out| {
             let sums = Sums::Scaled { scales: &[1.0], epilogue: Epilogue::default(), out };
@@ -152,14 +231,19 @@ fn sums_are_requantised_with_any_residual_to_floats_or_bytes() {
                 .map(|at| distance(left, x / n * k + at, 0) * distance(right, at * n + x % n, 0))
                 .sum::<i32>()
         };
-        for residual in
-            [None, Some(Residual::Floats(&floats)), Some(Residual::Bytes(&bytes, other))]
-        {
+        for residual in [
+            None,
+            Some(Values::of(&floats)),
+            Some(Values { form: Form::Bytes(other), bytes: &bytes }),
+        ] {
             let finish = |at: usize| {
                 let product = snap(f64::from(sum(at)) / 1024.0 + f64::from(bias[at % n]), grids[0]);
                 residual.map_or(product, |_| snap(product + f64::from(floats[at]), grids[2]))
             };
-            let (expected, kernel) = (Vec::from_iter((0..m * n).map(finish)), IntegerMatmul { m });
+            let (expected, kernel) = (
+                Vec::from_iter((0..m * n).map(finish)),
+                IntegerMatmul { windows: Windows::of_rows(m, k, k) },
+            );
             let last = residual.map_or(own, |_| total);
             let how = Requantizing {
                 scales,
@@ -168,19 +252,16 @@ fn sums_are_requantised_with_any_residual_to_floats_or_bytes() {
                 residual: residual.map(|values| (values, total)),
             };
             for isa in with_models() {
-                let weights = PackedBytes::pack(isa, right, k, n).unwrap();
+                let weights = PackedBytes::pack(isa, right, [1, k], n).unwrap();
                 let scratch_len = |threads| kernel.scratch_len(&weights, threads);
                 let run = |exec: &mut Exec, out: Target| {
                     kernel.run(exec, Left::Bytes(left), &weights, Sums::Requantized(how, out))
                 };
-                check_on(isa, [m, k, n], &expected, 0.0, scratch_len, |exec, out| {
-                    run(exec, Target::Floats(out))
-                });
-                check_on(isa, [m, k, n], &expected, 0.0, scratch_len, |exec, out| {
-                    let mut bytes = vec![7; m * n];
-                    run(exec, Target::Bytes(&mut bytes));
-                    out.iter_mut().zip(bytes).for_each(|(to, byte)| *to = last.number(byte));
-                });
+                for form in [Form::Floats, Form::Bytes(last)] {
+                    check_on(isa, [m, k, n], &expected, 0.0, scratch_len, |exec, out| {
+                        through(form, out, |out| run(exec, out))
+                    });
+                }
             }
         }
     }

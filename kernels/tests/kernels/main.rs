@@ -4,6 +4,7 @@ mod attention;
 mod bfloats;
 mod conv;
 mod copy;
+mod forms;
 mod integer;
 mod isa;
 mod map;

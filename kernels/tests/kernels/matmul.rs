@@ -1,7 +1,8 @@
 //! Matrix products against a naive one in `f64`.
 
 use odla_kernels::{
-    BatchedMatmul, Blocks, Isa, Matmul, MatrixStrides, PackedMatrix, Precision, Team,
+    BatchedMatmul, Blocks, Isa, Matmul, MatrixStrides, PackedMatrix, Precision, Target, Team,
+    Values,
 };
 
 use crate::sums::{check, coarse, random};
@@ -30,7 +31,9 @@ fn check_cut([m, k, n]: [usize; 3], left: &[f32], row_stride: usize, blocks: Blo
         n,
         |isa| PackedMatrix::pack(isa, &Team::solo(), &[(&right, n)], k, false).unwrap(),
         |weights, threads| matmul.scratch_len(weights, threads),
-        |weights, exec, epilogue, out| matmul.run(exec, left, weights, epilogue, out),
+        |weights, exec, epilogue, out| {
+            matmul.run(exec, Values::of(left), weights, epilogue, Target::of(out))
+        },
     );
 }
 
@@ -88,7 +91,9 @@ fn weights_of_16_bits_are_right() {
                 n,
                 pack,
                 |weights, threads| matmul.scratch_len(weights, threads),
-                |weights, exec, epilogue, out| matmul.run(exec, &left, weights, epilogue, out),
+                |weights, exec, epilogue, out| {
+                    matmul.run(exec, Values::of(&left), weights, epilogue, Target::of(out))
+                },
             );
         }
     }

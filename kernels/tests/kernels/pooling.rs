@@ -1,7 +1,8 @@
 //! Max and average pooling, and the gradient of the first.
 
-use odla_kernels::{Pooling, PoolingAxis, PoolingKind};
+use odla_kernels::{Epilogue, Pooling, PoolingAxis, PoolingKind};
 
+use crate::forms::{held, random_operands, through, tolerance};
 use crate::support::{Random, check, maximum};
 
 fn random_axis(random: &mut Random) -> PoolingAxis {
@@ -64,6 +65,34 @@ fn random_windows_match_the_reference() {
             1e-6,
             |_, _| 0,
             |isa, exec, out| kernel.run(isa, exec, &input, out),
+        );
+    }
+}
+
+#[test]
+fn maxima_are_taken_in_every_form() {
+    let random = &mut Random(5);
+    for _ in 0..60 {
+        let [height, width] = [(); 2].map(|()| random_axis(random));
+        let (batch, channels) = (random.within(1..=2), random.pick(&[0, 1, 13, 32, 77]));
+        let kernel = Pooling { kind: PoolingKind::Max, batch, height, width, channels };
+        let lens = [height.input * width.input, height.output * width.output]
+            .map(|len| batch * len * channels);
+        let ([input, residual], form) = random_operands(random, lens);
+        let (numbers, terms) = (input.numbers(), residual.numbers());
+        let number = |flat| held(form, reference(kernel, &numbers, flat) + f64::from(terms[flat]));
+        let epilogue = Epilogue { residual: Some(residual.values()), ..Epilogue::default() };
+        let scratch_len = |_, threads| kernel.staged_scratch_len(threads);
+        check(
+            kernel,
+            &Vec::from_iter((0..lens[1]).map(number)),
+            tolerance(form),
+            scratch_len,
+            |isa, exec, out| {
+                through(form, out, |out| {
+                    kernel.run_staged(isa, exec, input.values(), epilogue, out)
+                });
+            },
         );
     }
 }

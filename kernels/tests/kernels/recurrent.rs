@@ -1,8 +1,8 @@
 //! Recurrent layers.
 
-use odla_kernels::{Cell, Isa, Recurrent, RecurrentWeights, States, Team};
+use odla_kernels::{Cell, Exec, Isa, Precision, Recurrent, RecurrentWeights, States, Team};
 
-use crate::support::{Random, check, sigmoid};
+use crate::support::{Random, check, check_on, sigmoid, with_models};
 
 struct Layer {
     cell: Cell,
@@ -77,14 +77,26 @@ fn check_layer(random: &mut Random, cell: Cell, [steps, batch, width, hidden]: [
     let pack = |isa: Isa| {
         RecurrentWeights::pack(isa, &Team::solo(), cell, (width, hidden), operands).unwrap()
     };
-    let scratch_len = |isa, threads| kernel.scratch_len(&pack(isa), threads);
-    check((cell, kernel, hidden), &expected, 1e-5, scratch_len, |isa, exec, output| {
+    let run = |weights: &RecurrentWeights, exec: &mut Exec, output: &mut [f32]| {
         let (output, last) = output.split_at_mut(steps * state_len);
         let (h, c) = last.split_at_mut(state_len);
         let last = States { hidden: Some(h), cell: (cell == Cell::Lstm).then_some(c) };
         let initial = States { hidden: initial[0].as_deref(), cell: initial[1].as_deref() };
-        kernel.run(exec, &pack(isa), &input, initial, output, last);
-    });
+        kernel.run(exec, weights, &input, initial, output, last);
+    };
+    let (case, scratch_len) =
+        ((cell, kernel, hidden), |isa, threads| kernel.scratch_len(&pack(isa), threads));
+    check(case, &expected, 1e-5, scratch_len, |isa, exec, output| run(&pack(isa), exec, output));
+    for isa in with_models().into_iter().filter(|isa| isa.gain(Precision::BF16) > 1 && hidden >= 64)
+    {
+        let mut weights = pack(isa);
+        weights.narrow(Precision::BF16).unwrap();
+        assert_eq!(weights.arithmetic(), Some(Precision::BF16));
+        let scratch_len = |threads| kernel.scratch_len(&weights, threads);
+        check_on(isa, case, &expected, 4e-2, scratch_len, |exec, output| {
+            run(&weights, exec, output)
+        });
+    }
 }
 
 #[test]
@@ -98,7 +110,7 @@ fn every_cell_matches_the_reference() {
         [5, 3, 7, 13],
         [4, 1, 20, 200],
         [3, 7, 9, 130],
-        [29, 2, 5, 64],
+        [29, 2, 70, 64],
     ];
     // The last stretch is shorter than the first, which has its rows interleaved.
     let uneven = [[3, 13, 5, 130]];

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use odla_kernels::{Activation, Epilogue, Exec, Isa};
+use odla_kernels::{Activation, Epilogue, Exec, Isa, Values};
 
 use crate::support::{self, Random};
 
@@ -28,7 +28,7 @@ pub fn check<K>(
     let kernels: Vec<_> = Isa::available().into_iter().map(|isa| (isa, prepare(isa))).collect();
     let kernel = |isa| &kernels.iter().find(|kernel| kernel.0 == isa).unwrap().1;
     let (bias, residual) = (random(columns, 8), random(sums.len(), 9));
-    let (bias, residual) = (Some(&bias[..]), Some(&residual[..]));
+    let (bias, residual) = (Some(&bias[..]), Some(Values::of(&residual)));
     let tolerance = 1e-5 * sums.iter().fold(1.0, |most, sum| sum.abs().max(most));
     for epilogue in [
         Epilogue::default(),
@@ -49,7 +49,9 @@ pub fn check<K>(
 
 fn finish(epilogue: &Epilogue, sum: f64, at: usize, columns: usize) -> f64 {
     let term = |values: Option<&[f32]>, at: usize| values.map_or(0.0, |v| f64::from(v[at]));
-    let x = sum + term(epilogue.bias, at % columns) + term(epilogue.residual, at);
+    let x = sum
+        + term(epilogue.bias, at % columns)
+        + term(epilogue.residual.map(|own| bytemuck::cast_slice(own.bytes)), at);
     match epilogue.activation {
         Activation::Clamp { low, high } => x.clamp(low.into(), high.into()),
         Activation::LeakyRelu { alpha } if x < 0.0 => x * f64::from(alpha),

@@ -75,7 +75,7 @@ impl Backend for Cpu {
         match point {
             Point::Source => passes::widen_halves(graph, options),
             Point::Quantized => passes::multiply_bytes(graph, self.isa, options),
-            Point::Windows => passes::split_narrow_filters(graph, self.isa, options),
+            Point::Windows => passes::reshape_windows(graph, self.isa, options),
             Point::Weights => {
                 self.compiling(options, |chooser| lower::pack_weights(&mut graph, chooser))?;
                 Ok(graph)

@@ -25,6 +25,7 @@ use weights::Weights;
 use super::{Backend, Binary, OpenAxes, Options, Stream};
 use crate::error::Result;
 use crate::graph::{Graph, Node};
+use crate::passes::{Point, apply_rule, unfold_patches};
 use crate::plan::Plan;
 use crate::tensor::Location;
 
@@ -64,6 +65,10 @@ impl Backend for Cuda {
 
     fn supports(&self, graph: &Graph, node: &Node) -> bool {
         lower::supports(graph, node)
+    }
+
+    fn prepare(&self, point: Point, graph: Graph, _: &Options) -> Result<Graph> {
+        if point == Point::Windows { apply_rule(graph, unfold_patches) } else { Ok(graph) }
     }
 
     fn plan(&self, graph: &Graph, open: &OpenAxes, options: &Options) -> Result<Plan> {

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{MatMul, tabulate};
+use super::{MatMul, Window, tabulate};
 use crate::error::{Result, ensure};
-use crate::graph::{Dim, Fact, Primitive, ValueType, broadcast, operands};
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::graph::{Dim, Dims, Fact, Primitive, ValueType, broadcast, operands};
+use crate::tensor::{DType, Scalar, Shape, Tensor};
 
 /// `(a, b, a_zero, b_zero)`: the `i32` product of a − a_zero and b − b_zero, for bytes a of
 /// [.., m, k] and b of [.., k, n]. The zero points broadcast to [.., m, 1] and to [.., 1, n].
@@ -58,6 +58,56 @@ impl Primitive for IntegerMatMul {
             let scaled =
                 |scales: &&Tensor| DType::F32.round(sum).float() * scales.at(index).float();
             Ok(inputs.get(4).map_or(sum, |scales| scaled(scales).into()))
+        })
+    }
+}
+
+/// `(image, fill)`: for each window of a channels-last image, the channels of all its taps side by
+/// side. The padding is the scalar `fill`. An [`IntegerMatMul`] makes a convolution of these.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Patches {
+    /// How the window slides.
+    pub window: Window,
+    /// Its size.
+    pub taps: Shape,
+}
+
+impl Patches {
+    /// No window has more taps.
+    pub const MAX_TAPS: usize = 256;
+}
+
+impl Primitive for Patches {
+    fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
+        let [image, fill] = operands(inputs)?;
+        fill.expect_like(image)?;
+        fill.expect_rank(0, "the padding")?;
+        image.expect_rank(self.taps.len() + 2, "the image")?;
+        let count = self.taps.iter().fold(1, |count: usize, &taps| count.saturating_mul(taps));
+        ensure!(
+            (1..=Self::MAX_TAPS).contains(&count),
+            "a window of {:?} is too large or empty",
+            self.taps
+        );
+        ensure!(!self.window.ceil, "the windows of patches cannot overhang");
+        let taps: Dims = self.taps.iter().map(|&taps| taps.into()).collect();
+        Ok(vec![self.window.result(image, &taps, image.dims[image.rank() - 1] * count.into())?])
+    }
+
+    fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
+        let [image, fill] = operands(inputs)?;
+        let (sweeps, channels) =
+            (self.window.sweeps(image.shape(), &self.taps)?, image.shape()[self.taps.len() + 1]);
+        tabulate(results, |index| {
+            let (mut place, mut tap) = (Shape::from(index), index[sweeps.len() + 1] / channels);
+            place[sweeps.len() + 1] %= channels;
+            for (at, sweep) in place[1..].iter_mut().zip(&sweeps).rev() {
+                *at = sweep.padded_position(*at, tap % sweep.taps).wrapping_sub(sweep.front);
+                tap /= sweep.taps;
+            }
+            let is_inside = place.iter().zip(image.shape()).all(|(at, size)| at < size);
+            Ok(if is_inside { image.at(&place) } else { fill.get(0) })
         })
     }
 }

@@ -33,7 +33,7 @@ pub use control::{If, Loop};
 pub use conv::{Conv, ConvTranspose};
 pub use deferred::{Deferred, Recipe};
 pub use gather::{Gather, GatherElements, GatherNd, NonZero};
-pub use integer::IntegerMatMul;
+pub use integer::{IntegerMatMul, Patches};
 pub use matmul::{Attention, MatMul};
 pub use maxima::AtMaxima;
 pub use normalize::{Normalize, Softmax};

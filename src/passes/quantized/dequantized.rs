@@ -4,7 +4,7 @@
 //! gets the bytes of its operand back by quantising it again, which is exact.
 
 use super::centred::{Centred, centred};
-use super::patches::{matrix, patches, varies_only_along};
+use super::patches::{matrix, patches, varies_only_along, will_be_folded};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Conv, IntegerMatMul, Transpose};
 use crate::graph::{Op, Value};
@@ -14,8 +14,8 @@ use crate::tensor::DType;
 
 /// Sums of more products could overflow 32 bits.
 const MAX_DEPTH: usize = i32::MAX as usize / (255 * 255);
-/// With fewer channels, quantising the operand and scaling the sums cost more than bytes save.
-const MIN_CHANNELS: usize = 64;
+/// With less depth, scaling the sums costs more than bytes save.
+const MIN_DEPTH: usize = 16;
 /// On a smaller image, Winograd's algorithm spends its gain on transforming the weights.
 const WINOGRAD_PIXELS: usize = 100;
 /// Within this range, multiplying a byte by a step and dividing again loses nothing.
@@ -95,24 +95,9 @@ fn constant_weights(
     let depth = shape.iter().product::<usize>() / shape[outputs].max(1);
     Ok(dequantized(builder, value)?.filter(|Dequantized { centred, scale }| {
         [*scale, centred.zero].iter().all(|&x| varies_only_along(builder, x, outputs, shape.len()))
-            && (MIN_CHANNELS..=MAX_DEPTH).contains(&depth)
+            && (MIN_DEPTH..=MAX_DEPTH).contains(&depth)
             && will_be_folded(builder, value)
     }))
-}
-
-/// Whether a few nodes compute `value` from constants, as when the model quantises its own weights.
-fn will_be_folded(builder: &Builder, value: Value) -> bool {
-    const FEW: usize = 32;
-    let mut open = vec![value];
-    for _ in 0..FEW {
-        open.retain(|&value| !builder[value].is_constant());
-        let Some(value) = open.pop() else { return true };
-        match source(builder, value) {
-            Some((op, operands)) if op.is_pure() => open.extend(operands),
-            _ => return false,
-        }
-    }
-    false
 }
 
 /// The left operand in bytes, and the weights as a matrix.
@@ -152,9 +137,10 @@ fn suits_bytes(
     let image = &builder[x].dims[1..shape.len() - 1];
     let pixels = image.iter().try_fold(1, |pixels, size| size.known()?.checked_mul(pixels));
     let suits_winograd = shape[2..] == [3, 3]
+        && shape[1] >= MIN_DEPTH
         && window.strides.iter().chain(&window.dilations).all(|&step| step == 1)
         && pixels.is_none_or(|pixels| pixels >= WINOGRAD_PIXELS);
-    Ok(conv.groups == 1 && shape[1] >= MIN_CHANNELS && (has_byte_products || !suits_winograd))
+    Ok(conv.groups == 1 && (has_byte_products || !suits_winograd))
 }
 
 fn convolution(
@@ -163,17 +149,12 @@ fn convolution(
     (x, grid): (Value, &Grid),
     weights: Value,
 ) -> Result<Option<Layer>> {
-    let Some(found) = constant_weights(builder, weights, 0)? else { return Ok(None) };
+    let Some(found) = constant_weights(builder, weights, 0)? else {
+        return Ok(None);
+    };
     let Some(centred) = matrix(builder, window, found.centred)? else { return Ok(None) };
     let taps = &builder.shape(weights)?[2..];
-    // Whichever is the smaller is quantised: the image or its patches.
-    let rows = if taps.iter().all(|&count| count == 1) {
-        let zero = builder.scalar_like(x, 0)?;
-        let rows = patches(builder, window, [x, zero], taps)?;
-        grid.bytes(builder, rows)?
-    } else {
-        let image = grid.bytes(builder, x)?;
-        patches(builder, window, [image, grid.zero], taps)?
-    };
+    let image = grid.bytes(builder, x)?;
+    let rows = patches(builder, window, [image, grid.zero], taps, centred.bytes)?;
     Ok(Some((rows, Dequantized { centred, ..found })))
 }

@@ -8,6 +8,7 @@ mod scaling;
 
 use centred::{Centred, centred};
 pub use dequantized::recognise_dequantized;
+pub use patches::unfold_patches;
 pub use scaling::fuse_scaling;
 
 use super::pattern::source;

@@ -18,7 +18,7 @@ pub fn fuse_scaling(builder: &mut Builder, value: Value) -> Result<Option<Value>
             Ok(sums_in_floats(builder, x)?.or_else(|| before_narrowing(builder, x)))
         }
         Some((Op::IntegerMatMul(_), _)) if let Some(operands) = product(builder, value, 5..=5) => {
-            let fused = quantizing(builder, &operands);
+            let fused = quantizing(builder, &operands)?;
             fused.map(|operands| builder.apply(IntegerMatMul, &operands)).transpose()
         }
         _ => scale_sums(builder, value),
@@ -46,7 +46,7 @@ fn sums_in_floats(builder: &mut Builder, sums: Value) -> Result<Option<Value>> {
         return Ok(None);
     };
     operands.push(builder.scalar(DType::F32, 1)?);
-    let operands = quantizing(builder, &operands).unwrap_or(operands);
+    let operands = quantizing(builder, &operands)?.unwrap_or(operands);
     let floats = builder.apply(IntegerMatMul, &operands)?;
     let Some(bias) = bias else { return Ok(Some(floats)) };
     let bias = builder.cast(bias, DType::F32)?;
@@ -67,9 +67,20 @@ fn scale_sums(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
 }
 
 /// The operands with which a scaled product quantises the first itself, so that it is never stored.
-fn quantizing(builder: &Builder, operands: &[Value]) -> Option<Values> {
-    let [x, step] = before_quantizing(builder, operands[0], operands[2])?;
-    Some([&[x], &operands[1..], &[step]].concat().into())
+fn quantizing(builder: &mut Builder, operands: &[Value]) -> Result<Option<Values>> {
+    let (bytes, zero) = (operands[0], operands[2]);
+    let (patches, bytes) = match source(builder, bytes) {
+        Some((Op::Patches(patches), &[image, fill])) if builder.is_same(fill, zero) => {
+            (Some(patches.clone()), image)
+        }
+        _ => (None, bytes),
+    };
+    let Some([mut x, step]) = before_quantizing(builder, bytes, zero) else { return Ok(None) };
+    if let Some(patches) = patches {
+        let fill = builder.scalar(DType::F32, 0)?;
+        x = builder.apply(patches, &[x, fill])?;
+    }
+    Ok(Some([&[x], &operands[1..], &[step]].concat().into()))
 }
 
 /// x and one step, if `bytes` is round(x / step) + `zero`, saturated.

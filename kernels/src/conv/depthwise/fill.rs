@@ -12,6 +12,7 @@ use crate::matmul::tile::{Strip, panel_width, tile_vectors};
 use crate::matmul::tiling::{Interleaved, SHORT_LINE};
 use crate::raw::{prefetch, read};
 use crate::simd::*;
+use crate::values::Place;
 use crate::vector::store;
 use crate::{Activation, Convolution, Epilogue, PackedFilter};
 
@@ -122,12 +123,12 @@ impl Band<'_> {
         let Some(expansion) = &self.of.expansion else { return };
         let Pieces { form, count, stride, strip } = self.of.pieces(expansion, lines.len());
         let Strip { rows, depth, .. } = strip;
-        let patches = Patches { geometry: &expansion.geometry(), input: self.input };
+        let patches = Patches { geometry: &expansion.geometry(), input: self.input.floats() };
         for (index, line) in lines.take(count).enumerate() {
             let (first, to) = (line * width, &mut scratch[index * stride..]);
             match form {
                 Form::Interleaved => {
-                    let from = Matrix::by_rows(self.input, depth).from(first, 0);
+                    let from = Matrix::by_rows(patches.input, depth).from(first, 0);
                     Interleaved { rows, depth, lanes: isa.lanes() }.fill(isa, from, to);
                 }
                 Form::Overlapping => patches.copy_lines([0, line], 0..width, to),
@@ -152,7 +153,19 @@ impl Band<'_> {
         if let Some(expansion) = &self.of.expansion {
             return self.expand(expansion, panel, next, stage, scratch);
         }
-        let input = &self.input[self.of.geometry.input_index(0, self.input_lines().start, 0)..];
+        let (geometry, lines) = (self.of.geometry, self.input_lines());
+        if self.input.form != crate::Form::Floats {
+            assert_eq!(filter.in_channels, filter.out_channels, "channels of a narrow input");
+            for (line, stage) in lines.zip(stage.chunks_mut(self.of.line_len)) {
+                let (start, stride) =
+                    (geometry.input_index(0, line, 0) + panel.start, filter.in_channels);
+                let place =
+                    Place { start, stride, rows: geometry.input.size[1], columns: panel.len() };
+                self.input.widen(self.of.isa, place, stage, panel_width(self.of.isa));
+            }
+            return;
+        }
+        let input = &self.input.floats()[geometry.input_index(0, lines.start, 0)..];
         if filter.in_channels == filter.out_channels {
             self.copy(
                 Matrix::by_rows(&input[panel.start..], filter.in_channels),

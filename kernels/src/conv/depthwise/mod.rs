@@ -16,9 +16,22 @@ use super::geometry::{Filter, Geometry};
 use crate::matmul::claims::Claims;
 use crate::matmul::grid::{CROSSING_COST, Work};
 use crate::matmul::tile::panel_width;
-use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, cache};
+use crate::values::{Place, Shared};
+use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Target, Values, cache};
 pub use fill::Expansion;
-use slide::PIXELS;
+use slide::{Destination, PIXELS};
+
+/// Pixels whose sums are narrowed together, unless a line has more.
+const NARROWED_PIXELS: usize = 64;
+
+/// Where the results go.
+#[derive(Clone, Copy)]
+enum Output<'a> {
+    /// From the registers.
+    Floats(Disjoint<'a, f32>),
+    /// By way of the scratch.
+    Staged(Shared<'a>),
+}
 
 /// Whether this filter can run here, and is faster than as one product for each group.
 pub(super) fn pays(isa: Isa, filter: &Filter) -> bool {
@@ -74,7 +87,7 @@ pub(super) struct Depthwise<'a> {
 struct Band<'a> {
     of: &'a Depthwise<'a>,
     /// Starts at this image.
-    input: &'a [f32],
+    input: Values<'a>,
     image: usize,
     lines: Range<usize>,
 }
@@ -110,7 +123,17 @@ impl<'a> Depthwise<'a> {
     pub fn task_scratch_len(&self) -> usize {
         let lines = self.stage_lines(self.band);
         let expanded = self.expansion_scratch_len(lines.min(self.geometry.input.size[0]));
-        lines.saturating_mul(self.line_len).saturating_add(expanded)
+        lines.saturating_mul(self.line_len).saturating_add(expanded + self.sums_len())
+    }
+
+    /// The lines whose sums are narrowed together.
+    fn narrowed_lines(&self) -> usize {
+        (NARROWED_PIXELS / self.geometry.output[1].max(1)).clamp(1, self.band)
+    }
+
+    /// The floats of those sums.
+    fn sums_len(&self) -> usize {
+        self.narrowed_lines() * self.geometry.output[1] * panel_width(self.isa)
     }
 
     /// # Safety
@@ -118,10 +141,14 @@ impl<'a> Depthwise<'a> {
     pub unsafe fn run(
         &self,
         exec: &mut Exec,
-        [input, weights]: [&[f32]; 2],
+        (input, weights): (Values, &[f32]),
         epilogue: Epilogue,
-        out: Disjoint<f32>,
+        out: Target,
     ) {
+        let out = match epilogue.is_wide(out.form) {
+            true => Output::Floats(Disjoint::new(out.floats())),
+            false => Output::Staged(out.share()),
+        };
         let Geometry { filter, input: images, output: [height, width] } = *self.geometry;
         let expanded = self.expansion.map_or(0, |expansion| expansion.depth());
         let work = Work {
@@ -130,6 +157,7 @@ impl<'a> Depthwise<'a> {
             columns: filter.out_channels,
             depth: width * (2 * filter.taps() * filter.group_inputs() + expanded),
             panel_width: panel_width(self.isa),
+            row_unit: 1,
             max_rows: self.band,
             row_cost: 4,
             column_cost: filter.extent(0) / 2,
@@ -137,7 +165,7 @@ impl<'a> Depthwise<'a> {
         };
         let image_len = input.len() / images.batch;
         work.for_each_flushing(exec, self.task_scratch_len(), |block, scratch| {
-            let input = &input[block.output * image_len..];
+            let input = input.from(block.output * image_len);
             let band = Band { of: self, input, image: block.output, lines: block.rows };
             // SAFETY: the caller's contract, and each block goes to one task.
             unsafe { band.run(block.columns, weights, epilogue, out, scratch) };
@@ -153,22 +181,62 @@ impl Band<'_> {
         mut channels: Claims,
         weights: &[f32],
         epilogue: Epilogue,
-        out: Disjoint<f32>,
+        out: Output,
         scratch: &mut [f32],
     ) {
         let Depthwise { isa, geometry, .. } = *self.of;
         let stage_len = self.of.stage_lines(self.lines.len()) * self.of.line_len;
         let (stage, rest) = scratch.split_at_mut(stage_len);
+        let (sums, rest) = rest.split_at_mut(self.of.sums_len());
+        let (width, stride) = (geometry.output[1], geometry.output_stride());
+        let start = |line: usize| geometry.output_index(self.image, self.lines.start + line, 0);
         self.prepare(stage, rest);
         channels.for_each_panel(panel_width(isa), |panel, next| {
             self.fill(panel.clone(), next, stage, rest);
-            // SAFETY: the caller's contract.
-            unsafe { self.slide(panel, stage, weights, epilogue, out) };
+            // SAFETY: the caller's contract, and the sums have room for their lines.
+            unsafe {
+                match out {
+                    Output::Floats(out) => {
+                        let to = Destination { out, start: start(0) + panel.start, stride };
+                        self.slide((panel, 0..self.lines.len()), [stage, weights], epilogue, to);
+                    }
+                    Output::Staged(out) => {
+                        for first in (0..self.lines.len()).step_by(self.of.narrowed_lines()) {
+                            let lines =
+                                first..self.lines.len().min(first + self.of.narrowed_lines());
+                            let (rows, columns) = (lines.len() * width, panel.len());
+                            let place =
+                                Place { start: start(first) + panel.start, stride, rows, columns };
+                            let to = Destination {
+                                out: Disjoint::new(sums),
+                                start: 0,
+                                stride: panel_width(isa),
+                            };
+                            let biased = Epilogue { bias: epilogue.bias, ..Epilogue::default() };
+                            self.slide((panel.clone(), lines), [stage, weights], biased, to);
+                            Epilogue { bias: None, ..epilogue }.finish(
+                                isa,
+                                (sums, panel_width(isa)),
+                                place,
+                                out,
+                            );
+                        }
+                    }
+                }
+            }
         });
-        let channels = channels.claimed();
-        let start = geometry.output_index(self.image, self.lines.start, 0) + channels.start;
-        let size = [self.lines.len() * geometry.output[1], channels.len()];
-        // SAFETY: the caller has these pixels and channels to itself.
-        unsafe { epilogue.activate(isa, out, start, size, geometry.output_stride()) };
+        if let Output::Floats(out) = out {
+            let (channels, pixels) = (channels.claimed(), self.lines.len() * width);
+            // SAFETY: the caller has these pixels and channels to itself.
+            unsafe {
+                epilogue.activate(
+                    isa,
+                    out,
+                    start(0) + channels.start,
+                    [pixels, channels.len()],
+                    stride,
+                )
+            };
+        }
     }
 }

@@ -19,18 +19,27 @@ const OWN_LANE: u8 = 0;
 const WHOLE_VECTOR: u8 = 1;
 const NEARBY_LANES: u8 = 2;
 
+/// Where the sums of some lines and channels go.
+#[derive(Clone, Copy)]
+pub(super) struct Destination<'a> {
+    pub out: Disjoint<'a, f32>,
+    /// The index of the first.
+    pub start: usize,
+    /// From one pixel to the next.
+    pub stride: usize,
+}
+
 impl Band<'_> {
-    /// Computes the output channels in `panel`, up to the part of the epilogue that comes late.
+    /// Computes some of the band's lines for the output channels in `panel`, up to the part of the epilogue that comes late.
     ///
     /// # Safety
     /// All operands have their lengths, and nothing else uses this part of the output.
     pub(super) unsafe fn slide(
         &self,
-        panel: Range<usize>,
-        stage: &[f32],
-        weights: &[f32],
+        (panel, lines): (Range<usize>, Range<usize>),
+        [stage, weights]: [&[f32]; 2],
         epilogue: Epilogue,
-        out: Disjoint<f32>,
+        to: Destination,
     ) {
         let (isa, filter) = (self.of.isa, &self.of.geometry.filter);
         let source = match filter.group_inputs() {
@@ -43,12 +52,14 @@ impl Band<'_> {
             let is_pair = source == OWN_LANE && panel.end - first > isa.lanes();
             let channels = first..panel.end.min(first + (1 + usize::from(is_pair)) * isa.lanes());
             let operands = [&stage[first - panel.start..], weights];
+            let to = Destination { start: to.start + first - panel.start, ..to };
             first = channels.end;
+            let part = (channels, lines.clone());
             macro_rules! with_shape {
                 ($vectors:literal, $width:literal, $stride:literal, $source:ident) => {
                     // SAFETY: the caller's contract.
                     dispatch!(isa, simd => unsafe {
-                        self.slide_with::<_, $vectors, $width, $stride, $source>(simd, channels, operands, epilogue, out)
+                        self.slide_with::<_, $vectors, $width, $stride, $source>(simd, part, operands, epilogue, to)
                     })
                 };
             }
@@ -82,15 +93,14 @@ impl Band<'_> {
     >(
         &self,
         simd: S,
-        channels: Range<usize>,
+        (channels, lines): (Range<usize>, Range<usize>),
         [stage, weights]: [&[f32]; 2],
         epilogue: Epilogue,
-        out: Disjoint<f32>,
+        Destination { out, start, stride: pixel_len }: Destination,
     ) {
         let Depthwise { geometry, line_len, .. } = *self.of;
         let Geometry { filter, output: [_, width], .. } = *geometry;
-        let (lanes, pixel_len, ending) =
-            (S::f32s::LEN, geometry.output_stride(), epilogue.ending());
+        let (lanes, ending) = (S::f32s::LEN, epilogue.ending());
         let window = Window {
             rows: filter.kernel[0],
             inputs: filter.group_inputs(),
@@ -110,8 +120,8 @@ impl Band<'_> {
             // SAFETY: the channels exist.
             *bias = unsafe { epilogue.bias_vector(simd, first, channels.end - first) };
         }
-        for (line, y) in self.lines.clone().enumerate() {
-            let start = geometry.output_index(self.image, y, 0) + channels.start;
+        for (index, line) in lines.enumerate() {
+            let start = start + index * width * pixel_len;
             let (pixels, mut x) = (stage[line * line_stride..].as_ptr(), 0);
             loop {
                 let at = start + x * pixel_len;

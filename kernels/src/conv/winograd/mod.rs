@@ -192,6 +192,7 @@ impl Winograd {
             columns: filter.group_outputs(),
             depth: filter.group_inputs() * self.points(),
             panel_width: panel_width(self.isa),
+            row_unit: 1,
             max_rows: self.max_tiles,
             row_cost: IMAGE_COST * self.isa.lanes() / 8,
             column_cost: FILTER_COST,

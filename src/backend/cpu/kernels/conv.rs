@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Algorithm, Blocks, Buffer, Convolution, Exec, Expansion, Filter, Isa, PackedFilter, Parts,
-    Precision, Team,
+    Algorithm, Blocks, Buffer, Convolution, Exec, Expansion, Filter, Form, Isa, PackedFilter,
+    Parts, Precision, Team, Values,
 };
 
 use super::matmul::suffix;
@@ -16,8 +16,9 @@ use crate::tensor::{DType, Shape, Tensor};
 
 /// Fewer weights than this gain less from 16 bits than from joining a depthwise step.
 const NARROWED_FROM: usize = 1 << 16;
-/// The least depth and outputs of a group with which a unit for bfloat16 repays converting values.
-const UNIT_FROM: [usize; 2] = [64, 24];
+/// The least depth and outputs of a group with which a unit for bfloat16 repays converting values:
+/// one that is twice as fast as floats, and one that is faster still.
+const UNIT_FROM: [[usize; 2]; 2] = [[64, 24], [16, 12]];
 
 /// The constant weights of a convolution.
 #[derive(Debug)]
@@ -37,8 +38,8 @@ impl PackedConv {
         precision: Precision,
     ) -> Result<Self> {
         let sizes = [weights.len() / filter.out_channels, filter.out_channels / filter.groups];
-        let suits_unit =
-            sizes[0] >= UNIT_FROM[0] && sizes[1] >= UNIT_FROM[1] && isa.gain(precision) > 1;
+        let least = UNIT_FROM[usize::from(isa.gain(precision) > 2)];
+        let suits_unit = sizes[0] >= least[0] && sizes[1] >= least[1] && isa.gain(precision) > 1;
         let mut filter = PackedFilter::pack(isa, team, floats(weights.bytes()), filter, algorithm)?;
         if suits_unit || weights.len() >= NARROWED_FROM {
             filter.narrow(precision)?;
@@ -61,6 +62,12 @@ impl PackedConv {
         self.filter.precision() == Precision::F32
             && self.filter().can_expand(next.filter())
             && [self.algorithm(), next.algorithm()] == [Algorithm::Direct, Algorithm::Depthwise]
+    }
+
+    /// Whether its convolution can have an input of this form. If that is narrow, it can have a
+    /// residual and a result of any.
+    pub fn takes(&self, form: Form) -> bool {
+        self.filter.takes(form)
     }
 
     /// The algorithm that it was packed for.
@@ -94,6 +101,8 @@ impl Packed for PackedConv {
 pub struct Conv {
     /// The images and their padding.
     pub images: Convolution,
+    /// Their form.
+    pub input: Form,
     /// The weights.
     pub weights: Arc<PackedConv>,
     /// What follows the product.
@@ -121,8 +130,8 @@ impl Kernel for Conv {
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let Self { images, epilogue, .. } = self;
-        let (x, epilogue, out) = (floats(inputs[0]), epilogue.bind(inputs), floats_mut(outputs[0]));
-        images.run(exec, x, &self.weights.filter, epilogue, out);
+        let (x, out) = (Values { form: self.input, bytes: inputs[0] }, epilogue.target(outputs));
+        images.run(exec, x, &self.weights.filter, epilogue.bind(inputs), out);
         Ok(())
     }
 }
@@ -146,7 +155,7 @@ pub struct ExpandedConv {
 
 impl ExpandedConv {
     fn expansion<'a>(&'a self, bias: Option<&'a [f32]>) -> Expansion<'a> {
-        let Conv { images, ref weights, epilogue } = self.expansion;
+        let Conv { images, ref weights, epilogue, .. } = self.expansion;
         Expansion { filter: &weights.filter, images, bias, activation: epilogue.activation }
     }
 }
@@ -172,7 +181,7 @@ impl Kernel for ExpandedConv {
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let expansion = self.expansion(self.expansion.epilogue.bias.then(|| floats(inputs[1])));
         let (x, epilogue, out) =
-            (floats(inputs[0]), self.epilogue.bind(inputs), floats_mut(outputs[0]));
+            (floats(inputs[0]), self.epilogue.bind(inputs), self.epilogue.target(outputs));
         self.images.run_expanded(exec, x, expansion, &self.weights.filter, epilogue, out);
         Ok(())
     }

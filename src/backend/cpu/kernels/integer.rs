@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice_mut;
 use odla_kernels::{
-    Buffer, Exec, Grid, IntegerMatmul, Isa, Left, PackedBytes, Parts, Quantized, Quantizing,
-    Residual, Sums, Target,
+    Buffer, Exec, Form, Grid, IntegerMatmul, Isa, Left, PackedBytes, Parts, Quantized, Quantizing,
+    Sums, Target, Values, Windows,
 };
 
-use super::{Epilogue, floats, floats_mut, for_each_run};
+use super::matmul::ending;
+use super::{Epilogue, floats, floats_mut};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
 use crate::graph::Packed;
@@ -22,23 +23,31 @@ pub struct PackedIntegers {
 }
 
 impl PackedIntegers {
-    /// Packs a [k, n] matrix of bytes.
-    pub fn new(isa: Isa, weights: &Tensor, zero_points: &Tensor) -> Result<Self> {
+    /// Packs a [k, n] matrix of bytes, whose rows are so many `lines` of a filter.
+    pub fn new(isa: Isa, weights: &Tensor, zero_points: &Tensor, lines: usize) -> Result<Self> {
         let (dtype, shape) = (weights.dtype(), weights.shape());
         let (bytes, zero_points) = (weights.bytes(), zero_points.bytes());
         let source = Quantized { bytes, signed: dtype == DType::I8, zero_points };
-        Ok(Self { matrix: PackedBytes::pack(isa, source, shape[0], shape[1])?, dtype })
+        Ok(Self {
+            matrix: PackedBytes::pack(isa, source, [lines, shape[0] / lines], shape[1])?,
+            dtype,
+        })
     }
 
     /// The [k, n] matrix that was stored as `parts`, if those fit.
     pub fn restore(
         isa: Isa,
         dtype: DType,
-        shape: &[usize],
+        (shape, lines): (&[usize], usize),
         parts: &mut Parts<Buffer<u8>>,
     ) -> Option<Self> {
         let &[k, n] = shape else { return None };
-        Some(Self { matrix: PackedBytes::restore(isa, k, n, parts)?, dtype })
+        Some(Self { matrix: PackedBytes::restore(isa, [lines, k / lines], n, parts)?, dtype })
+    }
+
+    /// The lines of its filter, and the rows in each.
+    pub fn lines(&self) -> [usize; 2] {
+        self.matrix.lines()
     }
 }
 
@@ -68,8 +77,8 @@ pub enum Ending {
     Requantized {
         /// To which, and with what.
         how: Requantizing,
-        /// Whether the result is the grid's bytes, and not its numbers.
-        to_bytes: bool,
+        /// The grid's bytes, or its numbers.
+        output: Form,
     },
 }
 
@@ -80,22 +89,14 @@ pub struct Requantizing {
     pub bias: bool,
     /// That of the product.
     pub grid: Grid,
-    /// If it adds a residual: the grid of that, unless it is in floats, and the grid of the total.
-    pub residual: Option<(Option<Grid>, Grid)>,
+    /// If it adds a residual: the form of that, and the grid of the total.
+    pub residual: Option<(Form, Grid)>,
 }
 
 impl Requantizing {
     fn bind<'a>(self, inputs: &[&'a [u8]]) -> odla_kernels::Requantizing<'a> {
         let (last, grid) = (inputs[inputs.len() - 1], self.grid);
-        let residual = self.residual.map(|(own, total)| {
-            (
-                own.map_or_else(
-                    || Residual::Floats(floats(last)),
-                    |own| Residual::Bytes(last, own),
-                ),
-                total,
-            )
-        });
+        let residual = self.residual.map(|(form, total)| (Values { form, bytes: last }, total));
         let bias =
             self.bias.then(|| floats(inputs[inputs.len() - 1 - usize::from(residual.is_some())]));
         odla_kernels::Requantizing { scales: floats(inputs[2]), bias, grid, residual }
@@ -120,22 +121,22 @@ pub struct IntegerMatMul {
 
 impl Kernel for IntegerMatMul {
     fn name(&self) -> String {
-        let scaled =
-            if self.quantizes { "quantize+int8 matmul+scale" } else { "int8 matmul+scale" };
+        let start = if self.quantizes { "quantize+" } else { "" };
+        let product = if self.rows.windows.lines()[0] > 1 { "int8 conv" } else { "int8 matmul" };
+        let scaled = &format!("{start}{product}+scale");
         match self.ending {
-            Ending::Exact => "int8 matmul".into(),
+            Ending::Exact => product.into(),
             Ending::Scaled(epilogue) => epilogue.name(scaled),
-            Ending::Requantized { how: Requantizing { bias, residual, .. }, to_bytes } => {
+            Ending::Requantized { how: Requantizing { bias, residual, .. }, output } => {
                 let epilogue =
-                    Epilogue { bias, residual: residual.is_some(), ..Epilogue::default() };
-                epilogue.name(scaled)
-                    + if to_bytes { "+requantize to bytes" } else { "+requantize" }
+                    Epilogue { bias, residual: residual.map(|own| own.0), ..Epilogue::default() };
+                epilogue.name(scaled) + "+requantize" + ending(output)
             }
         }
     }
 
     fn flops(&self) -> usize {
-        2 * self.rows.m * self.weights.matrix.k() * self.weights.matrix.n()
+        2 * self.rows.windows.count() * self.weights.matrix.k() * self.weights.matrix.n()
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
@@ -155,11 +156,8 @@ impl Kernel for IntegerMatMul {
         };
         let sums = match self.ending {
             Ending::Exact => Sums::Exact(cast_slice_mut(outputs[0])),
-            Ending::Requantized { how, to_bytes: true } => {
-                Sums::Requantized(how.bind(inputs), Target::Bytes(outputs[0]))
-            }
-            Ending::Requantized { how, to_bytes: false } => {
-                Sums::Requantized(how.bind(inputs), Target::Floats(floats_mut(outputs[0])))
+            Ending::Requantized { how, output } => {
+                Sums::Requantized(how.bind(inputs), Target { form: output, bytes: outputs[0] })
             }
             Ending::Scaled(epilogue) => Sums::Scaled {
                 scales: floats(inputs[2]),
@@ -168,24 +166,6 @@ impl Kernel for IntegerMatMul {
             },
         };
         self.rows.run(exec, left, &self.weights.matrix, sums);
-        Ok(())
-    }
-}
-
-/// Gives the numbers that the bytes of a grid stand for.
-#[derive(Debug)]
-pub struct Dequantize(pub Grid);
-
-impl Kernel for Dequantize {
-    fn name(&self) -> String {
-        "dequantize".into()
-    }
-
-    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let (grid, bytes) = (self.0, inputs[0]);
-        for_each_run(exec, floats_mut(outputs[0]), [bytes.len(), 1], |_, first, numbers| {
-            numbers.iter_mut().zip(&bytes[first..]).for_each(|(to, &byte)| *to = grid.number(byte));
-        });
         Ok(())
     }
 }
@@ -213,14 +193,14 @@ impl Kernel for IntegerStacks {
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let ([_, m, k, n], team) = (self.sizes, exec.team);
-        let rows = IntegerMatmul { m };
+        let rows = IntegerMatmul { windows: Windows::of_rows(m, k, k) };
         for (index, sums) in cast_slice_mut(outputs[0]).chunks_exact_mut(m * n).enumerate() {
             let [left, right] = [(0, m), (1, n)].map(|(side, lines)| Quantized {
                 bytes: &inputs[side][index * lines * k..][..lines * k],
                 signed: self.signed[side],
                 zero_points: &inputs[side + 2][index * lines..][..lines],
             });
-            let weights = PackedBytes::pack(self.isa, right, k, n)?;
+            let weights = PackedBytes::pack(self.isa, right, [1, k], n)?;
             let scratch = &mut Buffer::zeroed(rows.scratch_len(&weights, team.threads()))?;
             rows.run(&mut Exec { team, scratch }, Left::Bytes(left), &weights, Sums::Exact(sums));
         }

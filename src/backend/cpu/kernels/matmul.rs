@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use odla_kernels::{
-    Activation, BatchedMatmul, Blocks, Buffer, Exec, Isa, Matmul, PackedMatrix, Parts, Precision,
-    Team,
+    Activation, BatchedMatmul, Blocks, Buffer, Exec, Form, Isa, Matmul, PackedMatrix, Parts,
+    Precision, Target, Team, Values,
 };
 
 use super::{floats, floats_mut};
@@ -18,30 +18,47 @@ use crate::tensor::{DType, Shape, Tensor};
 pub struct Epilogue {
     /// Whether it adds a bias.
     pub bias: bool,
-    /// Whether it adds a residual.
-    pub residual: bool,
+    /// The form of the residual, if it adds one.
+    pub residual: Option<Form>,
     /// What it applies last.
     pub activation: Activation,
+    /// The form of its result.
+    pub output: Form,
 }
 
 impl Epilogue {
     /// What the vector kernels take, for a step with these operands.
     pub fn bind<'a>(self, inputs: &[&'a [u8]]) -> odla_kernels::Epilogue<'a> {
-        let mut last = inputs.iter().rev().map(|operand| floats(operand));
-        let residual = if self.residual { last.next() } else { None };
-        let bias = if self.bias { last.next() } else { None };
+        let mut last = inputs.iter().rev().copied();
+        let residual = self.residual.and_then(|form| Some(Values { form, bytes: last.next()? }));
+        let bias = if self.bias { last.next().map(floats) } else { None };
         odla_kernels::Epilogue { bias, residual, activation: self.activation }
+    }
+
+    /// The same for its result.
+    pub fn target<'a>(self, outputs: &'a mut [&mut [u8]]) -> Target<'a> {
+        Target { form: self.output, bytes: outputs[0] }
     }
 
     /// `product`, followed by the names of what is done to it.
     pub fn name(self, product: &str) -> String {
         let parts = [
             (true, product),
-            (self.bias, "bias"),
-            (self.residual, "residual"),
-            (self.activation != Activation::None, "activation"),
+            (self.bias, "+bias"),
+            (self.residual.is_some(), "+residual"),
+            (self.activation != Activation::None, "+activation"),
+            (true, ending(self.output)),
         ];
-        parts.iter().filter(|part| part.0).map(|part| part.1).collect::<Vec<_>>().join("+")
+        parts.iter().filter(|part| part.0).map(|part| part.1).collect()
+    }
+}
+
+/// What the name of a step says of the form of its result.
+pub(super) fn ending(form: Form) -> &'static str {
+    match form {
+        Form::Floats => "",
+        Form::Bfloats => " to bf16",
+        Form::Bytes(_) => " to bytes",
     }
 }
 
@@ -129,6 +146,8 @@ pub(super) fn unpacked(matrix: &PackedMatrix, transposed: bool) -> Result<Tensor
 pub struct MatMul {
     /// The rows of the operand.
     pub rows: Matmul,
+    /// Its form.
+    pub input: Form,
     /// The weights.
     pub weights: Arc<PackedMatMul>,
     /// What follows the product.
@@ -153,8 +172,9 @@ impl Kernel for MatMul {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let (epilogue, out) = (self.epilogue.bind(inputs), floats_mut(outputs[0]));
-        self.rows.run(exec, floats(inputs[0]), &self.weights.matrix, epilogue, out);
+        let (left, out) =
+            (Values { form: self.input, bytes: inputs[0] }, self.epilogue.target(outputs));
+        self.rows.run(exec, left, &self.weights.matrix, self.epilogue.bind(inputs), out);
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ mod recurrent;
 mod reference;
 mod scalar;
 mod scatter;
+mod staged;
 mod vector;
 mod wave;
 
@@ -26,7 +27,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 pub use conv::{Conv, ExpandedConv, PackedConv};
 pub use fold::{Fold, Totals};
 pub use gather::Gather;
-pub use integer::{Dequantize, Ending, IntegerMatMul, IntegerStacks, PackedIntegers, Requantizing};
+pub use integer::{Ending, IntegerMatMul, IntegerStacks, PackedIntegers, Requantizing};
 pub use matmul::{Batched, Epilogue, MatMul, PackedMatMul};
 use odla_kernels::Exec;
 pub use plain_matmul::PlainMatMul;
@@ -36,6 +37,7 @@ pub use recurrent::{PackedRecurrent, Recurrent};
 pub use reference::Reference;
 pub use scalar::{Convert, ScalarMap, ScalarOp};
 pub use scatter::{Scatter, Update};
+pub use staged::Staged;
 pub use vector::{Normalize, OnIsa};
 pub use wave::{Member, Wave};
 

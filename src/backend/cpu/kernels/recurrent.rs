@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use odla_kernels::{Buffer, Cell, Exec, Isa, Parts, RecurrentWeights, States, Team};
+use odla_kernels::{Buffer, Cell, Exec, Isa, Parts, Precision, RecurrentWeights, States, Team};
 
-use super::matmul::unpacked;
+use super::matmul::{suffix, unpacked};
 use super::{floats, floats_mut};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
@@ -21,10 +21,17 @@ pub struct PackedRecurrent {
 
 impl PackedRecurrent {
     /// Packs the input weights, the recurrent weights and the bias.
-    pub fn new(isa: Isa, team: &Team, cell: Cell, tensors: [&Tensor; 3]) -> Result<Self> {
+    pub fn new(
+        isa: Isa,
+        team: &Team,
+        cell: Cell,
+        tensors: [&Tensor; 3],
+        precision: Precision,
+    ) -> Result<Self> {
         let [w, r, _] = tensors;
         let (sizes, values) = ((w.shape()[1], r.shape()[1]), tensors.map(|t| floats(t.bytes())));
-        let weights = RecurrentWeights::pack(isa, team, cell, sizes, values)?;
+        let mut weights = RecurrentWeights::pack(isa, team, cell, sizes, values)?;
+        weights.narrow(precision)?;
         Ok(Self { weights, products: w.len() + r.len() })
     }
 
@@ -64,7 +71,7 @@ pub struct Recurrent {
 
 impl Kernel for Recurrent {
     fn name(&self) -> String {
-        "recurrent".into()
+        format!("recurrent{}", suffix(self.weights.weights.arithmetic()))
     }
 
     fn flops(&self) -> usize {

@@ -6,6 +6,7 @@ use odla_kernels::{
 };
 use smallvec::SmallVec;
 
+use super::matmul::suffix;
 use super::{floats, floats_mut};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
@@ -99,7 +100,7 @@ impl Kernel for OnIsa<Pooling> {
 /// Reads q, k, v and any mask.
 impl Kernel for OnIsa<Attention> {
     fn name(&self) -> String {
-        "attention".into()
+        format!("attention{}", suffix(self.1.arithmetic(self.0)))
     }
 
     fn flops(&self) -> usize {
@@ -108,7 +109,7 @@ impl Kernel for OnIsa<Attention> {
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
-        self.1.scratch_len(threads)
+        self.1.scratch_len(self.0, threads)
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {

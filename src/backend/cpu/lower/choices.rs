@@ -7,7 +7,7 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use odla_kernels::{Algorithm, BatchedMatmul, Blocks, Convolution, Filter, Matmul, Team};
+use odla_kernels::{Algorithm, BatchedMatmul, Blocks, Convolution, Filter, Form, Matmul, Team};
 
 use super::race::{self, Choice, Problem};
 use crate::backend::Options;
@@ -196,6 +196,7 @@ impl Chooser<'_> {
         let kernel = &|Choice { blocks, .. }| {
             boxed(MatMul {
                 rows: rows(blocks),
+                input: Form::Floats,
                 weights: weights.clone(),
                 epilogue: Epilogue::default(),
             })
@@ -255,7 +256,7 @@ fn boxed(kernel: impl Kernel + 'static) -> Result<Box<dyn Kernel>> {
 }
 
 fn conv_step(images: Convolution, weights: Arc<PackedConv>) -> Box<dyn Kernel> {
-    Box::new(Conv { images, weights, epilogue: Epilogue::default() })
+    Box::new(Conv { images, input: Form::Floats, weights, epilogue: Epilogue::default() })
 }
 
 /// The floats of an input with `channels`, and of the output.

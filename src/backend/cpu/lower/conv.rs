@@ -1,15 +1,16 @@
 //! Lowers convolutions and pools. One spatial dimension becomes two, with a height of 1.
 
-use odla_kernels::{Blocks, Convolution, Filter, Pooling, PoolingAxis, PoolingKind};
+use odla_kernels::{Blocks, Convolution, Filter, Form, Pooling, PoolingAxis, PoolingKind};
 
 use super::pack::packed;
 use super::product::Product;
 use super::{Lowered, Lowering};
-use crate::backend::cpu::kernels::{self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv};
+use crate::backend::cpu::kernels::{
+    self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv, Staged,
+};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{self, Conv, Pool, Sweep, Window};
-use crate::plan::View;
 use crate::tensor::DType;
 
 /// The entries for the height and the width, if there are no more.
@@ -24,6 +25,19 @@ fn two<T: Copy>(entries: &[T], flat: T) -> Option<[T; 2]> {
 fn sweeps(window: &Window, image: &[usize], taps: &[usize]) -> Result<Option<[Sweep; 2]>> {
     let flat = Sweep { input: 1, taps: 1, stride: 1, dilation: 1, front: 0, back: 0, output: 1 };
     Ok(two(&window.sweeps(image, taps)?, flat))
+}
+
+/// How a window moves down an image and across it, if it has no more axes.
+pub fn axes(window: &Window, image: &[usize], taps: &[usize]) -> Result<Option<[PoolingAxis; 2]>> {
+    let axis = |Sweep { input, taps, stride, dilation, front, back, output }| PoolingAxis {
+        input,
+        output,
+        kernel: taps,
+        stride,
+        dilation,
+        padding: [front, back],
+    };
+    Ok(sweeps(window, image, taps)?.map(|sweeps| sweeps.map(axis)))
 }
 
 /// The filter of a convolution with weights of this shape, if there is a kernel for it.
@@ -59,6 +73,7 @@ impl Lowering<'_> {
         let Some(weights) = packed::<PackedConv>(&self.graph[node.inputs[1]]) else {
             return self.loose_conv(node, filter, images).map(Some);
         };
+        let is_staged = weights.takes(Form::Bfloats);
         if let Some(Lowered::Product(before)) = self.pending(x)
             && let Some(expansion) = before.as_expansion(&weights)
         {
@@ -67,36 +82,38 @@ impl Lowering<'_> {
                 ExpandedConv { expansion, images: Convolution { gap, ..images }, weights, epilogue }
             });
             self.credit(x);
-            return Ok(Some(Lowered::Product(product)));
+            return Ok(Some(Lowered::Product(product.staged_if(is_staged))));
         }
         let images = self.chooser.conv(images, &weights)?;
-        let conv = steps::Conv { images, weights, epilogue: Epilogue::default() };
+        let (x, input) = self.stored(x, |form| weights.takes(form))?;
+        let conv = steps::Conv { images, input, weights, epilogue: Epilogue::default() };
         let plain = conv.clone();
-        let product = Product::with_gaps(shape, vec![self.dense(x)?], move |epilogue, gap| {
-            steps::Conv { epilogue, images: Convolution { gap, ..images }, ..conv }
+        let product = Product::with_gaps(shape, vec![x], move |epilogue, gap| steps::Conv {
+            epilogue,
+            images: Convolution { gap, ..images },
+            ..conv
         });
-        Ok(Some(Lowered::Product(product.of_conv(plain))))
+        Ok(Some(Lowered::Product(product.of_conv(plain).staged_if(is_staged))))
     }
 
-    pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<View>> {
-        let (x, shape) = (self.dense(node.inputs[0])?, self.result_shape(node)?);
-        let Some(kernel) = pooling(pool, &x.shape)? else { return Ok(None) };
-        Ok(Some(self.builder.compute(OnIsa(self.builder.isa, kernel), [&x], DType::F32, &shape)))
+    pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<Lowered>> {
+        let (x, shape, isa) = (node.inputs[0], self.result_shape(node)?, self.builder.isa);
+        let Some(kernel) = pooling(pool, &self.graph[x].shape()?)? else { return Ok(None) };
+        Ok(Some(match self.stored(x, |_| true)? {
+            (x, Form::Floats) => {
+                Lowered::View(self.builder.compute(OnIsa(isa, kernel), [&x], DType::F32, &shape))
+            }
+            (x, input) => {
+                let staged = move |epilogue| Staged { isa, kernel, input, epilogue };
+                Lowered::Product(Product::new(shape, vec![x], staged).staged_if(true))
+            }
+        }))
     }
 }
 
 /// The kernel for a pool of an image of this shape, if there is one.
 pub fn pooling(pool: &Pool, image: &[usize]) -> Result<Option<Pooling>> {
-    let Some(sweeps) = sweeps(&pool.window, image, &pool.taps)? else { return Ok(None) };
-    let [height, width] =
-        sweeps.map(|Sweep { input, taps, stride, dilation, front, back, output }| PoolingAxis {
-            input,
-            output,
-            kernel: taps,
-            stride,
-            dilation,
-            padding: [front, back],
-        });
+    let Some([height, width]) = axes(&pool.window, image, &pool.taps)? else { return Ok(None) };
     let kind = match pool.kind {
         primitive::Pooling::Max => PoolingKind::Max,
         primitive::Pooling::Average { count_padding } => PoolingKind::Average { count_padding },

@@ -174,6 +174,9 @@ fn vector_binary(op: Binary) -> Option<kernels::Binary> {
 impl Lowering<'_> {
     pub(super) fn elementwise(&mut self, node: &Node) -> Result<Lowered> {
         if self.graph[node.outputs[0]].dtype == DType::F32 {
+            if let Some(same) = self.already_snapped(node) {
+                return Ok(same);
+            }
             if let Some(requantized) = self.requantize(node)? {
                 return Ok(Lowered::Requantized(requantized));
             }

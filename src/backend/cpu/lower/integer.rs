@@ -1,38 +1,96 @@
 //! Lowers products of bytes.
 
-use odla_kernels::{Grid, IntegerMatmul};
+use odla_kernels::{Activation, Form, Grid, IntegerMatmul, Windows};
 
+use super::narrow::recoded;
 use super::pack::packed;
 use super::product::Product;
-use super::{Lowered, Lowering};
-use crate::backend::cpu::kernels::{Ending, IntegerMatMul, IntegerStacks};
+use super::{Lowered, Lowering, conv};
+use crate::backend::cpu::kernels::{Ending, IntegerMatMul, IntegerStacks, PackedIntegers};
 use crate::error::Result;
-use crate::graph::Node;
+use crate::graph::{Graph, Node, Op};
 use crate::plan::View;
 use crate::tensor::{DType, Tensor};
 
+/// The lines of the filter that the weights of an integer product are: 1, unless it reads patches.
+pub fn filter_lines(graph: &Graph, product: &Node) -> usize {
+    match graph.producer(product.inputs[0]).map(|node| &node.op) {
+        Some(Op::Patches(patches)) if patches.taps.len() == 2 => patches.taps[0],
+        _ => 1,
+    }
+}
+
 impl Lowering<'_> {
+    /// The windows of some patches, if all that read them can take those from the image itself.
+    pub(super) fn windows_of(&self, node: &Node) -> Result<Option<Windows>> {
+        let (Op::Patches(patches), &[image, fill]) = (&node.op, &node.inputs[..]) else {
+            return Ok(None);
+        };
+        let (graph, shape) = (self.graph, self.graph[image].shape()?);
+        let Some(axes) = conv::axes(&patches.window, &shape, &patches.taps)? else {
+            return Ok(None);
+        };
+        let channels = shape[shape.len() - 1];
+        let windows = Windows { images: shape[0], axes, channels, pixel_stride: channels };
+        let takes = |product: &&Node| {
+            let (Op::IntegerMatMul(_), &[rows, weights, zero, ..]) =
+                (&product.op, &product.inputs[..])
+            else {
+                return false;
+            };
+            let pads_with_zero = match graph[image].dtype {
+                DType::F32 => graph.single(fill).is_some_and(|fill| fill.float() == 0.0),
+                _ => graph.is_same(fill, zero),
+            };
+            let weights = packed::<PackedIntegers>(&graph[weights]);
+            rows == node.outputs[0]
+                && pads_with_zero
+                && graph[zero].rank() == 0
+                && weights.is_some_and(|own| own.lines() == windows.lines())
+        };
+        let are_taken =
+            self.all_readers(node.outputs[0]).is_some_and(|nodes| nodes.iter().all(takes));
+        Ok((are_taken && !shape.contains(&0)).then_some(windows))
+    }
+
     pub(super) fn integer_matmul(&mut self, node: &Node) -> Result<Option<Lowered>> {
-        let Some(weights) = packed(&self.graph[node.inputs[1]]) else {
+        let Some(weights) = packed::<PackedIntegers>(&self.graph[node.inputs[1]]) else {
             return Ok(self.integer_stacks(node)?.map(Lowered::View));
         };
-        let is_kept = self.grid_of(node.inputs[0]).is_some_and(|grid| self.keeps(node, grid));
-        let (left, mut zero_points) = match is_kept.then(|| self.bytes(node.inputs[0])).flatten() {
-            Some((bytes, grid)) => {
-                let zero_point = Tensor::from_slice(&[], &[grid.zero_point()])?;
-                (self.builder.dense(bytes), self.builder.constant(&zero_point))
+        let (shape, [lines, line_len]) = (self.result_shape(node)?, weights.lines());
+        let row_shape = &shape[..shape.len() - 1];
+        let (x, windows) = match self.graph.producer(node.inputs[0]) {
+            Some(patches) if let Some(windows) = self.windows_of(patches)? => {
+                (patches.inputs[0], windows)
             }
-            None => (self.dense(node.inputs[0])?, self.dense(node.inputs[2])?),
+            _ => (node.inputs[0], Windows::of_patches(row_shape.iter().product(), lines, line_len)),
         };
-        let row_shape = &left.shape[..left.shape.len() - 1];
+        let (own, overlaps) =
+            (self.operand_grid(node), windows.axes.iter().any(|axis| axis.stride < axis.kernel));
+        let is_kept = |form| matches!((form, own), (Form::Bytes(grid), Some(own)) if grid.is_kept_by(own.snap()));
+        let (left, form) = match (self.stored(x, is_kept)?, own.map(Form::Bytes)) {
+            // Each window would quantise them again.
+            (floats @ (_, Form::Floats), Some(form)) if overlaps => {
+                (recoded(&mut self.builder, floats, form), form)
+            }
+            (stored, _) => stored,
+        };
+        let mut zero_points = match form {
+            Form::Bytes(grid) => {
+                self.builder.constant(&Tensor::from_slice(&[], &[grid.zero_point()])?)
+            }
+            _ => self.dense(node.inputs[2])?,
+        };
         if zero_points.len() > 1 {
+            if lines > 1 {
+                return Ok(None);
+            }
             zero_points = self.builder.copied(&zero_points.broadcast(&[row_shape, &[1]].concat()));
         }
-        let (rows, signed) =
-            (IntegerMatmul { m: row_shape.iter().product() }, zero_points.dtype == DType::I8);
+        let (rows, signed) = (IntegerMatmul { windows }, zero_points.dtype == DType::I8);
         let quantizes = left.dtype == DType::F32;
         let kernel = IntegerMatMul { rows, signed, quantizes, weights, ending: Ending::Exact };
-        let (shape, mut operands) = (self.result_shape(node)?, vec![left, zero_points]);
+        let mut operands = vec![left, zero_points];
         if node.inputs.len() == 4 {
             let sums = self.builder.compute(kernel, &operands, DType::I32, &shape);
             return Ok(Some(Lowered::View(sums)));
@@ -45,15 +103,12 @@ impl Lowering<'_> {
         Ok(Some(Lowered::Product(Product::new(shape, operands, scaled).of_integers(kernel))))
     }
 
-    /// Whether a product quantises its operand so that every number of a grid stays as it is.
-    fn keeps(&self, node: &Node, grid: Grid) -> bool {
-        let constant = |at: usize| self.graph[*node.inputs.get(at)?].constant();
-        let number =
-            |at| constant(at).filter(|own| own.len() == 1).map(|own| own.get(0).float() as f32);
+    /// The grid that a product quantises its operand to, if that is constant.
+    fn operand_grid(&self, node: &Node) -> Option<Grid> {
+        let number = |at: usize| Some(self.graph.single(*node.inputs.get(at)?)?.float() as f32);
         let least = if self.graph[node.inputs[2]].dtype == DType::I8 { -128.0 } else { 0.0 };
-        number(5)
-            .zip(number(2))
-            .is_some_and(|(step, zero)| grid.is_kept_by(step, [least - zero, least + 255.0 - zero]))
+        let low = least - number(2)?;
+        Grid::of(Activation::Snap { step: number(5)?, low, high: low + 255.0 })
     }
 
     /// The exact sums, for weights that were not packed.

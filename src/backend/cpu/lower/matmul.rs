@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use odla_kernels::{
-    self as kernels, BatchedMatmul, Blocks, MaskStrides, MatrixStrides, RowStrides,
+    self as kernels, BatchedMatmul, Blocks, Form, MaskStrides, MatrixStrides, RowStrides,
 };
 
 use super::Lowering;
@@ -35,11 +35,14 @@ impl Lowering<'_> {
         let (batch, m, n) =
             (&shape[..shape.len() - 2], shape[shape.len() - 2], shape[shape.len() - 1]);
         if let Some(weights) = packed::<PackedMatMul>(&self.graph[node.inputs[1]]) {
-            let left = self.view_that(node.inputs[0], |view| row_stride(view).is_some())?;
+            let suits = |view: &View| row_stride(view).is_some();
+            let (left, input) =
+                self.stored_that(node.inputs[0], |form| weights.matrix().takes(form), suits)?;
             let m = m * batch.iter().product::<usize>();
             let rows = self.chooser.matmul(m, row_stride(&left).unwrap_or_default(), &weights)?;
-            let kernel = |epilogue| steps::MatMul { rows, weights, epilogue };
-            return Ok(Product::new(shape, vec![left], kernel));
+            let is_staged = weights.matrix().takes(Form::Bfloats);
+            let kernel = move |epilogue| steps::MatMul { rows, input, weights, epilogue };
+            return Ok(Product::new(shape, vec![left], kernel).staged_if(is_staged));
         }
         let left = stacked(&self.view_that(node.inputs[0], View::runs_forward)?, batch);
         let right = stacked(&self.view_that(node.inputs[1], View::runs_forward)?, batch);
@@ -130,6 +133,7 @@ impl Lowering<'_> {
                 .map(|mask| MaskStrides { rows: rows(mask), column: mask.steps()[rank + 1] }),
             zero_masked_rows: attention.zero_masked_rows,
             zero_nan_rows: attention.zero_nan_rows,
+            precision: self.chooser.precision(),
         };
         self.builder.step(OnIsa(self.builder.isa, kernel), &views, &[&result]);
         Ok(Some(result))

@@ -14,6 +14,7 @@ mod integer;
 mod lines;
 mod matmul;
 mod moves;
+mod narrow;
 mod opaque;
 mod pack;
 mod product;
@@ -27,11 +28,12 @@ use builder::CpuBuilder;
 pub use choices::{CONV_KERNELS, Chooser};
 use elementwise::Expression;
 use lines::Normalized;
-use odla_kernels::Grid;
+use narrow::{Readers, find_readers, recoded};
+use odla_kernels::Form;
 pub use pack::{joined_weights, pack_weights};
 use product::Product;
 pub use race::Choice;
-use requantize::{Readers, Requantized, dequantize, find_readers};
+use requantize::Requantized;
 pub use restore::assemble_weights;
 
 use crate::backend::Position;
@@ -53,8 +55,8 @@ enum Lowered {
     Normalized(Normalized),
     /// Its step may take in a residual, and may write floats or bytes.
     Requantized(Requantized),
-    /// It is in a buffer as the bytes of a grid.
-    Bytes(View, Grid),
+    /// It is in a buffer, in another form than floats.
+    Narrow(View, Form),
 }
 
 struct Lowering<'a> {
@@ -73,7 +75,7 @@ pub fn lower(graph: &Graph, chooser: Chooser) -> Result<Plan> {
     let (outputs, (mut nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
     let builder = CpuBuilder::new(chooser.cpu.isa);
-    let reading = find_readers(&nodes);
+    let reading = find_readers(&nodes, chooser);
     let mut lowering = Lowering { graph, chooser, builder, readers, reading, values };
     for port in graph.inputs() {
         let view = lowering.builder.input(graph[port.value].dtype, &graph[port.value].shape()?);
@@ -102,7 +104,10 @@ impl Lowering<'_> {
         if node.outputs.iter().all(is_empty) {
             return self.allocate_results(node).map(drop);
         }
-        if self.opaque(node)? {
+        // Their products read the image itself.
+        if self.opaque(node)?
+            || matches!(node.op, Op::Patches(_)) && self.windows_of(node)?.is_some()
+        {
             return Ok(());
         }
         // Kernels need not cope with sums of nothing.
@@ -120,15 +125,15 @@ impl Lowering<'_> {
                 Some(Lowered::Product(product))
             }
             Op::Reshape(_) | Op::Slice(_)
-                if self.is_read_as_bytes(node.outputs[0])
-                    && let Some((x, grid)) = self.bytes(node.inputs[0]) =>
+                if let Some((x, form)) = self.narrowed(node.inputs[0], |_| true) =>
             {
-                Some(Lowered::Bytes(self.rearrange(node, x)?, grid))
+                Some(Lowered::Narrow(self.rearrange(node, x)?, form))
             }
             Op::Reshape(_) | Op::Transpose(_) | Op::Broadcast(_) | Op::Slice(_) => {
                 let x = self.view(node.inputs[0])?;
                 Some(Lowered::View(self.rearrange(node, x)?))
             }
+            Op::Concat(_) if let joined @ Some(_) = self.narrow_concat(node)? => joined,
             Op::Concat(concat) => Some(Lowered::View(self.concat(node, concat.axis)?)),
             Op::Pad(pad) => self.pad(node, *pad)?.map(Lowered::View),
             Op::Gather(gather) => Some(Lowered::View(self.gather(node, gather.axis)?)),
@@ -163,7 +168,7 @@ impl Lowering<'_> {
             Op::MatMul(matmul) => Some(Lowered::Product(self.matmul(node, *matmul)?)),
             Op::Attention(attention) => self.attention(node, *attention)?.map(Lowered::View),
             Op::Conv(conv) => self.conv(node, conv)?,
-            Op::Pool(pool) => self.pool(node, pool)?.map(Lowered::View),
+            Op::Pool(pool) => self.pool(node, pool)?,
             Op::Softmax(softmax) => Some(Lowered::View(self.softmax(node, *softmax)?)),
             Op::Normalize(norm) => Some(Lowered::Normalized(self.normalize(node, *norm)?)),
             Op::AtMaxima(op) if op.spreads => {
@@ -176,7 +181,7 @@ impl Lowering<'_> {
         let result = node.outputs[0];
         self.set(result, lowered);
         let is_due = self.readers[result.index()] > 1 || !self.chooser.options.fusing;
-        if is_due && !(self.is_read_as_bytes(result) && self.bytes(result).is_some()) {
+        if is_due && self.narrowed(result, |_| true).is_none() {
             self.view(result)?;
         }
         Ok(true)
@@ -238,10 +243,12 @@ impl Lowering<'_> {
         let view = match self.take(value) {
             Some(Lowered::View(view)) => view,
             Some(Lowered::Expression(expression)) => expression.emit(&mut self.builder),
-            Some(Lowered::Product(product)) => product.emit(&mut self.builder),
+            Some(Lowered::Product(product)) => product.emit(&mut self.builder, Form::Floats),
             Some(Lowered::Normalized(normalized)) => normalized.emit(&mut self.builder),
-            Some(Lowered::Requantized(own)) => own.emit(&mut self.builder, DType::F32),
-            Some(Lowered::Bytes(bytes, grid)) => dequantize(&mut self.builder, bytes, grid),
+            Some(Lowered::Requantized(own)) => own.emit(&mut self.builder, Form::Floats),
+            Some(Lowered::Narrow(view, form)) => {
+                recoded(&mut self.builder, (view, form), Form::Floats)
+            }
             None => {
                 let constant = self.graph[value].to_tensor()?;
                 self.builder

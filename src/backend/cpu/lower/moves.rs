@@ -1,5 +1,7 @@
 //! Lowers the primitives that only move elements, of any type.
 
+use odla_kernels::Form;
+
 use super::Lowering;
 use crate::error::Result;
 use crate::graph::primitive::{Pad, Slice};
@@ -34,7 +36,7 @@ impl Lowering<'_> {
         let (sizes, mut copies) = (sizes.collect::<Result<Vec<_>>>()?, Vec::new());
         for (&part, place) in node.inputs.iter().zip(whole.split(axis, sizes)) {
             let others = shape[axis] - place.shape[axis];
-            if axis + 1 < shape.len() || !self.write_columns(part, &place, others) {
+            if axis + 1 < shape.len() || !self.write_columns(part, (&place, Form::Floats), others) {
                 copies.push((self.view(part)?, place));
             }
         }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use odla_kernels::{Isa, PackedMatrix};
 
 use super::choices::Chooser;
+use super::integer::filter_lines;
 use super::{conv, recurrent};
 use crate::backend::cpu::kernels::{PackedConv, PackedIntegers, PackedMatMul, PackedRecurrent};
 use crate::backend::{KernelHint, Options, Position};
@@ -116,7 +117,12 @@ fn pack(
             graph[weights].constant().zip(graph[zero_points].constant())
         && weights.shape().len() == 2
     {
-        return Ok(Some(Arc::new(PackedIntegers::new(isa, weights, zero_points)?)));
+        return Ok(Some(Arc::new(PackedIntegers::new(
+            isa,
+            weights,
+            zero_points,
+            filter_lines(graph, node),
+        )?)));
     }
     let constant = |operand: usize| float_constant(graph, node.inputs[operand]);
     let parts: Vec<&Tensor> =
@@ -143,7 +149,7 @@ fn pack(
             if let Some(cell) = recurrent::cell(graph, node, layer)
                 && let Some((recurrent, bias)) = constant(2).zip(constant(3)) =>
         {
-            Arc::new(PackedRecurrent::new(isa, team, cell, [weights, recurrent, bias])?)
+            Arc::new(PackedRecurrent::new(isa, team, cell, [weights, recurrent, bias], precision)?)
         }
         _ => return Ok(None),
     }))

@@ -1,9 +1,10 @@
 //! A matrix product or a convolution, with the nodes after it that its step takes in.
 
-use odla_kernels::Activation;
+use odla_kernels::{Activation, Form, Grid};
 
 use super::builder::CpuBuilder;
 use super::elementwise::activation;
+use super::narrow::dtype_of;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::Kernel;
 use crate::backend::cpu::kernels::{Conv, Epilogue, IntegerMatMul, PackedConv};
@@ -11,7 +12,7 @@ use crate::error::Result;
 use crate::graph::primitive::Binary;
 use crate::graph::{Node, Op, Value};
 use crate::plan::View;
-use crate::tensor::{DType, Shape};
+use crate::tensor::Shape;
 
 /// Adds the step, given its epilogue, all its operands, its result and the gap after each row of that.
 type Emit = Box<dyn FnOnce(&mut CpuBuilder, Epilogue, &[View], &View, usize)>;
@@ -22,7 +23,7 @@ pub struct Product {
     shape: Shape,
     operands: Vec<View>,
     bias: Option<View>,
-    residual: Option<View>,
+    residual: Option<(View, Form)>,
     activation: Activation,
     /// Its kernel without an epilogue, if it is a convolution that the next one might take in.
     conv: Option<Conv>,
@@ -30,6 +31,8 @@ pub struct Product {
     integers: Option<IntegerMatMul>,
     /// Whether its kernel can leave gaps between the rows of its result.
     leaves_gaps: bool,
+    /// Whether its sums can pass through scratch, so that its residual and its result can be narrow.
+    is_staged: bool,
 }
 
 impl Product {
@@ -45,7 +48,7 @@ impl Product {
         }
     }
 
-    /// Like [`Product::new`], for a kernel that is also told how many floats to skip after each row.
+    /// Like [`Product::new`], for a kernel that is also told how many elements to skip after each row.
     pub fn with_gaps<K: Kernel + 'static>(
         shape: Shape,
         operands: Vec<View>,
@@ -65,6 +68,7 @@ impl Product {
             conv,
             integers,
             leaves_gaps: true,
+            is_staged: false,
         }
     }
 
@@ -76,30 +80,47 @@ impl Product {
         Self { integers: Some(kernel), ..self }
     }
 
+    pub fn staged_if(self, is_staged: bool) -> Self {
+        Self { is_staged, ..self }
+    }
+
+    pub fn is_staged(&self) -> bool {
+        self.is_staged
+    }
+
+    /// The grid that it snaps its results to, if it does.
+    pub fn grid(&self) -> Option<Grid> {
+        Grid::of(self.activation)
+    }
+
     /// Its kernel, if the step of a convolution with `next` can compute this.
     pub fn as_expansion(&self, next: &PackedConv) -> Option<Conv> {
         let fits = |conv: &Conv| self.residual.is_none() && conv.weights.can_expand(next);
-        self.conv.clone().filter(fits).map(|conv| Conv { epilogue: self.epilogue(), ..conv })
+        self.conv
+            .clone()
+            .filter(fits)
+            .map(|conv| Conv { epilogue: self.epilogue(Form::Floats), ..conv })
     }
 
-    fn epilogue(&self) -> Epilogue {
-        let Self { bias, residual, activation, .. } = self;
-        Epilogue { bias: bias.is_some(), residual: residual.is_some(), activation: *activation }
+    fn epilogue(&self, output: Form) -> Epilogue {
+        let residual = self.residual.as_ref().map(|(_, form)| *form);
+        Epilogue { bias: self.bias.is_some(), residual, activation: self.activation, output }
     }
 
     /// The operands of its step.
     pub fn operands(&self) -> Vec<View> {
-        self.operands.iter().chain(&self.bias).chain(&self.residual).cloned().collect()
+        let residual = self.residual.as_ref().map(|(view, _)| view);
+        self.operands.iter().chain(&self.bias).chain(residual).cloned().collect()
     }
 
-    pub fn emit(self, builder: &mut CpuBuilder) -> View {
-        let result = builder.allocate(DType::F32, &self.shape);
-        self.emit_into(builder, &result, 0);
+    pub fn emit(self, builder: &mut CpuBuilder, form: Form) -> View {
+        let result = builder.allocate(dtype_of(form), &self.shape);
+        self.emit_into(builder, (&result, form), 0);
         result
     }
 
-    fn emit_into(self, builder: &mut CpuBuilder, result: &View, gap: usize) {
-        let (epilogue, operands) = (self.epilogue(), self.operands());
+    fn emit_into(self, builder: &mut CpuBuilder, (result, form): (&View, Form), gap: usize) {
+        let (epilogue, operands) = (self.epilogue(form), self.operands());
         (self.emit)(builder, epilogue, &operands, result, gap);
     }
 }
@@ -117,6 +138,8 @@ impl Lowering<'_> {
     pub(super) fn extend_product(&mut self, node: &Node) -> Result<Option<Product>> {
         match (&node.op, &node.inputs[..]) {
             (&Op::Unary(op), &[x]) if let Some(activation) = activation(op) => {
+                // A clamp can be part of the snap that follows it.
+                let activation = self.snapping(node).map_or(activation, |(grid, _)| grid.snap());
                 Ok(self.take_product(x).map(|product| Product { activation, ..product }))
             }
             (Op::Binary(Binary::Add), &[a, b]) => match self.add_to_product(a, b)? {
@@ -137,7 +160,12 @@ impl Lowering<'_> {
     }
 
     /// Has the product that computes `value` write it to some columns of a buffer, if it can.
-    pub(super) fn write_columns(&mut self, value: Value, columns: &View, gap: usize) -> bool {
+    pub(super) fn write_columns(
+        &mut self,
+        value: Value,
+        columns: (&View, Form),
+        gap: usize,
+    ) -> bool {
         let can = |product: &Product| product.leaves_gaps && product.residual.is_none();
         if !matches!(self.pending(value), Some(Lowered::Product(product)) if can(product)) {
             return false;
@@ -177,7 +205,9 @@ impl Lowering<'_> {
     }
 
     fn add_to_product(&mut self, value: Value, term: Value) -> Result<Option<Product>> {
-        let Some(Product { shape, bias, residual, .. }) = self.open_product(value) else {
+        let Some(&Product { ref shape, ref bias, ref residual, is_staged, .. }) =
+            self.open_product(value)
+        else {
             return Ok(None);
         };
         // A guard such as 1e-38 would be zero as a term of the kernel's sums.
@@ -192,10 +222,10 @@ impl Lowering<'_> {
         if !as_bias && (residual.is_some() || !spans_last_axes(&term_shape, shape, shape.len())) {
             return Ok(None);
         }
-        let term = Some(self.dense(term)?);
+        let term = self.stored(term, |_| is_staged && !as_bias)?;
         Ok(self.take_product(value).map(|product| match as_bias {
-            true => Product { bias: term, ..product },
-            false => Product { residual: term, ..product },
+            true => Product { bias: Some(term.0), ..product },
+            false => Product { residual: Some(term), ..product },
         }))
     }
 }

@@ -1,37 +1,19 @@
-//! Keeps quantised values in bytes from one integer product to the next.
+//! Has an integer product take its sums to the grid of the next layer, with or without a residual.
 //!
-//! In the graph such a value is a float that was snapped to a grid. A product that ends in that, with
-//! or without a residual, writes the grid's bytes if all that read it can take those.
+//! In the graph a quantised value is a float that was snapped to a grid.
 
-use odla_kernels::{Activation, Grid};
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use odla_kernels::{Activation, Form, Grid};
 
 use super::builder::CpuBuilder;
 use super::elementwise::activation;
+use super::narrow::dtype_of;
 use super::{Lowered, Lowering};
-use crate::backend::cpu::kernels::{Dequantize, Ending, IntegerMatMul, Requantizing};
+use crate::backend::cpu::kernels::{Ending, IntegerMatMul, Requantizing};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Unary};
 use crate::graph::{Node, Op, Value};
 use crate::plan::View;
-use crate::tensor::{DType, Shape};
-
-/// The reshapes and slices that bytes may pass on their way to a product.
-const MAX_MOVES: usize = 4;
-
-/// The nodes that read each value, if the graph has integer products.
-pub type Readers<'a> = FxHashMap<Value, SmallVec<[&'a Node; 2]>>;
-
-pub fn find_readers<'a>(nodes: &[&'a Node]) -> Readers<'a> {
-    let mut readers = Readers::default();
-    if nodes.iter().any(|node| matches!(node.op, Op::IntegerMatMul(_))) {
-        for &node in nodes {
-            node.inputs.iter().for_each(|&value| readers.entry(value).or_default().push(node));
-        }
-    }
-    readers
-}
+use crate::tensor::Shape;
 
 /// An integer product whose results are on a grid, and whose step has not been added.
 pub struct Requantized {
@@ -44,32 +26,25 @@ pub struct Requantized {
 }
 
 impl Requantized {
-    fn grid(&self) -> Grid {
+    pub fn grid(&self) -> Grid {
         self.how.residual.map_or(self.how.grid, |(_, grid)| grid)
     }
 
-    /// Adds the step, whose result is of `f32` or `u8`.
-    pub fn emit(self, builder: &mut CpuBuilder, dtype: DType) -> View {
-        let ending = Ending::Requantized { how: self.how, to_bytes: dtype == DType::U8 };
-        builder.compute(IntegerMatMul { ending, ..self.kernel }, &self.operands, dtype, &self.shape)
+    /// Adds the step, whose result is floats or the bytes of its grid.
+    pub fn emit(self, builder: &mut CpuBuilder, output: Form) -> View {
+        let ending = Ending::Requantized { how: self.how, output };
+        builder.compute(
+            IntegerMatMul { ending, ..self.kernel },
+            &self.operands,
+            dtype_of(output),
+            &self.shape,
+        )
     }
 }
 
-/// The floats that some bytes stand for.
-pub fn dequantize(builder: &mut CpuBuilder, bytes: View, grid: Grid) -> View {
-    let bytes = builder.dense(bytes);
-    builder.compute(Dequantize(grid), [&bytes], DType::F32, &bytes.shape)
-}
-
-impl<'a> Lowering<'a> {
-    /// All the readers of a value, unless it is an output.
-    fn all_readers(&self, value: Value) -> Option<&[&'a Node]> {
-        let nodes = self.reading.get(&value)?;
-        (nodes.len() == self.readers[value.index()] as usize).then_some(nodes)
-    }
-
+impl Lowering<'_> {
     /// The grid that `node` snaps to, perhaps with the next one after a clamp, and how many they are.
-    fn snapping(&self, node: &Node) -> Option<(Grid, usize)> {
+    pub(super) fn snapping(&self, node: &Node) -> Option<(Grid, usize)> {
         match node.op {
             Op::Unary(Unary::Clamp { low: least, high: most }) => {
                 let &[next] = self.all_readers(node.outputs[0])? else { return None };
@@ -85,7 +60,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// The same for what follows an addition.
-    fn snapping_after(&self, node: &Node) -> Option<(Grid, usize)> {
+    pub(super) fn snapping_after(&self, node: &Node) -> Option<(Grid, usize)> {
         match (&node.op, self.all_readers(node.outputs[0])?) {
             (Op::Binary(Binary::Add), &[next]) => self.snapping(next),
             _ => None,
@@ -111,12 +86,9 @@ impl<'a> Lowering<'a> {
             let shape = self.graph[term].shape()?;
             let fits = |own: &Requantized| own.how.residual.is_none() && own.shape == shape;
             if let Some(mut own) = self.take_requantized(x, fits) {
-                let (view, its_grid) = match self.bytes(term) {
-                    Some((bytes, grid)) => (self.builder.dense(bytes), Some(grid)),
-                    None => (self.dense(term)?, None),
-                };
+                let (view, form) = self.stored(term, |form| form != Form::Bfloats)?;
                 own.operands.push(view);
-                own.how.residual = Some((its_grid, grid));
+                own.how.residual = Some((form, grid));
                 return Ok(Some(Requantized { ahead, ..own }));
             }
         }
@@ -131,44 +103,5 @@ impl<'a> Lowering<'a> {
         matches!(self.pending(x)?, Lowered::Requantized(own) if suits(own)).then_some(())?;
         let Lowered::Requantized(own) = self.take(x)? else { return None };
         Some(own)
-    }
-
-    /// The grid of a value, if it can be had in bytes.
-    pub(super) fn grid_of(&self, value: Value) -> Option<Grid> {
-        match self.pending(value)? {
-            Lowered::Requantized(own) => Some(own.grid()),
-            Lowered::Bytes(_, grid) => Some(*grid),
-            _ => None,
-        }
-    }
-
-    /// Those bytes. This adds their step, if that is still pending.
-    pub(super) fn bytes(&mut self, value: Value) -> Option<(View, Grid)> {
-        let grid = self.grid_of(value)?;
-        let reader = std::mem::take(&mut self.builder.sources);
-        let view = match self.take(value)? {
-            Lowered::Requantized(own) => own.emit(&mut self.builder, DType::U8),
-            Lowered::Bytes(view, _) => view,
-            _ => unreachable!("only those have a grid"),
-        };
-        self.builder.sources = reader;
-        self.set(value, Lowered::Bytes(view.clone(), grid));
-        Some((view, grid))
-    }
-
-    /// Whether all that read a value are likely to take bytes.
-    pub(super) fn is_read_as_bytes(&self, value: Value) -> bool {
-        self.leads_to_products(value, MAX_MOVES)
-    }
-
-    fn leads_to_products(&self, value: Value, moves: usize) -> bool {
-        let takes_bytes = |node: &&Node| match node.op {
-            Op::IntegerMatMul(_) => node.inputs[0] == value,
-            Op::Reshape(_) | Op::Slice(_) => {
-                moves > 0 && self.leads_to_products(node.outputs[0], moves - 1)
-            }
-            _ => self.snapping_after(node).is_some(),
-        };
-        self.all_readers(value).is_some_and(|nodes| nodes.iter().all(takes_bytes))
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use odla_kernels::{Buffer, Isa, Parts};
 
+use super::integer::filter_lines;
 use super::pack::{WEIGHTS, packed};
 use super::{Chooser, conv, pack_weights, recurrent};
 use crate::backend::Unassembled;
@@ -54,7 +55,12 @@ fn assemble(graph: &Graph, node: &Node, stored: &Unassembled, isa: Isa) -> Optio
     let (dtype, shape) = (weights.dtype, weights.known_shape()?);
     Some(match &node.op {
         _ if shape.contains(&0) => return None,
-        Op::IntegerMatMul(_) => Arc::new(PackedIntegers::restore(isa, dtype, &shape, parts)?),
+        Op::IntegerMatMul(_) => Arc::new(PackedIntegers::restore(
+            isa,
+            dtype,
+            (&shape, filter_lines(graph, node)),
+            parts,
+        )?),
         _ if dtype != DType::F32 => return None,
         Op::MatMul(matmul) => {
             Arc::new(PackedMatMul::restore(isa, shape, matmul.transposed, parts)?)

@@ -10,7 +10,7 @@ use crate::backend::Options;
 use crate::error::Result;
 use crate::graph::{Graph, Value};
 use crate::ops::Builder;
-use crate::passes::{EXACT_IN_FLOATS, apply_rule, recognise_dequantized};
+use crate::passes::{EXACT_IN_FLOATS, apply_rule, recognise_dequantized, unfold_patches};
 
 // The portable passes leave short sums of bytes to the kernels for floats, which must be exact.
 const _: () = assert!(EXACT_IN_FLOATS <= Algorithm::PLAIN_GROUP_DEPTH);
@@ -24,9 +24,11 @@ pub fn multiply_bytes(graph: Graph, isa: Isa, options: &Options) -> Result<Graph
     apply_to_own(graph, options, |b, x| recognise_dequantized(b, x, isa.multiplies_bytes()))
 }
 
-pub fn split_narrow_filters(graph: Graph, isa: Isa, options: &Options) -> Result<Graph> {
+/// Gives convolutions the shapes that their kernels want.
+pub fn reshape_windows(graph: Graph, isa: Isa, options: &Options) -> Result<Graph> {
+    // Only packed weights have a kernel that takes the windows of bytes.
     if !options.optimize_data {
-        return Ok(graph);
+        return apply_to_own(graph, options, unfold_patches);
     }
     apply_to_own(graph, options, |b, x| narrow::split_columns(b, x, isa))
 }

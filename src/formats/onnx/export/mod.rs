@@ -297,6 +297,7 @@ fn primitive(w: &mut Writer, op: &Op, s: &Site) -> Result<Vec<String>> {
         Op::TopK(top) => return Ok(layers::top_k(w, *top, s)),
         Op::MatMul(matmul) => layers::matmul(w, *matmul, s),
         Op::IntegerMatMul(_) => layers::integer_matmul(w, s),
+        Op::Patches(_) => unreachable!("patches were unfolded"),
         Op::Conv(conv) if s.dtype.is_integer() => integers::conv(w, conv, s)?,
         Op::ConvTranspose(conv) if s.dtype.is_integer() => integers::conv_transpose(w, conv, s)?,
         Op::Pool(pool) if s.dtype.is_integer() => integers::max_pool(w, pool, s)?,
