@@ -113,6 +113,12 @@ impl<'a, T> Disjoint<'a, T> {
         self.start
     }
 
+    /// Those in `range`, to be shared out in turn.
+    pub(crate) fn part(&self, range: Range<usize>) -> Self {
+        assert!(range.start <= range.end && range.end <= self.len, "part out of bounds");
+        Self { start: self.start.wrapping_add(range.start), len: range.len(), borrow: PhantomData }
+    }
+
     /// The elements in `range`, which is checked against the slice's length.
     ///
     /// # Safety

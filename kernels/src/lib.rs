@@ -45,7 +45,9 @@ pub use exec::{Disjoint, Exec};
 pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Sums};
 pub use isa::Isa;
 pub use map::{Binary, ByteMap, Map, MapStep, Operand, Unary};
-pub use matmul::{BatchedMatmul, Blocks, Epilogue, Matmul, MatrixStrides, PackedMatrix, Precision};
+pub use matmul::{
+    BatchedMatmul, Blocks, Epilogue, Load, Matmul, MatrixStrides, PackedMatrix, Precision,
+};
 pub use norm::Norm;
 pub use os::{generation, with_signals_blocked};
 pub use parts::Parts;

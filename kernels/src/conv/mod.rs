@@ -20,7 +20,7 @@ use winograd::Winograd;
 use crate::matmul::product::Right;
 use crate::matmul::stored::Stored;
 use crate::{
-    Blocks, Disjoint, Epilogue, Exec, Form, Isa, OutOfMemory, Precision, Target, Team, Values,
+    Blocks, Disjoint, Epilogue, Exec, Form, Isa, Load, OutOfMemory, Precision, Target, Team, Values,
 };
 
 /// The input that an algorithm is chosen for when nothing is known of the real one.
@@ -111,7 +111,7 @@ impl Algorithm {
         let per_task = match self {
             Self::Direct => direct::blocking(isa, geometry).task_scratch_len(),
             Self::Depthwise => Depthwise::new(isa, geometry, None).task_scratch_len(),
-            Self::Winograd => Winograd::new(isa, geometry).task_scratch_len(),
+            Self::Winograd => return Winograd::new(isa, geometry).scratch_len(threads),
         };
         Exec::slots_len(per_task, threads)
     }
@@ -260,6 +260,32 @@ impl Convolution {
         match &filter.values {
             Stored::Bfloats(words) => words.scratch_len(geometry.windows(), self.blocks, threads),
             _ => filter.algorithm.scratch_len(filter.isa, geometry, threads),
+        }
+    }
+
+    /// How a run loads `threads` threads, with the expansion of [`Self::run_expanded`] or without.
+    pub fn load(
+        &self,
+        expansion: Option<Expansion>,
+        filter: &PackedFilter,
+        threads: usize,
+    ) -> Load {
+        let (isa, geometry) = (filter.isa, &Geometry::new(&filter.filter, self));
+        match (&filter.values, filter.algorithm) {
+            (Stored::Bfloats(words), _) => {
+                words.blocking(geometry.windows(), self.blocks).work().load(threads)
+            }
+            (values, Algorithm::Direct) => {
+                let has_panels = values.precision() == Precision::F32;
+                direct::blocking(isa, geometry)
+                    .in_place(geometry.is_pointwise(), has_panels)
+                    .work()
+                    .load(threads)
+            }
+            (_, Algorithm::Depthwise) => {
+                Depthwise::new(isa, geometry, expansion).work().load(threads)
+            }
+            (_, Algorithm::Winograd) => Winograd::new(isa, geometry).load(threads),
         }
     }
 

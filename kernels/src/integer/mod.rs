@@ -11,7 +11,7 @@ mod requantize;
 
 use crate::simd::*;
 use crate::units::{self, Batch, Blocking, Converted, Element, Strip, Unit};
-use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, Target, Windows};
+use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, Load, Target, Windows};
 use finish::Finish;
 pub use left::{Left, Quantizing};
 pub use packed::PackedBytes;
@@ -76,6 +76,11 @@ impl IntegerMatmul {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, weights: &PackedBytes, threads: usize) -> usize {
         self.blocking(weights).scratch_len(threads)
+    }
+
+    /// How a run loads `threads` threads.
+    pub fn load(&self, weights: &PackedBytes, threads: usize) -> Load {
+        self.blocking(weights).work().load(threads)
     }
 
     /// Multiplies `left` by `weights`, each less its zero points.

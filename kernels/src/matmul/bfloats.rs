@@ -115,7 +115,7 @@ impl Bfloats {
         (0..layout.parts).map(part).sum()
     }
 
-    fn blocking(&self, windows: Windows, blocks: Blocks) -> Blocking {
+    pub fn blocking(&self, windows: Windows, blocks: Blocks) -> Blocking {
         Blocking::new(self.layout, windows, self.words.len() / self.layout.len(), blocks)
     }
 

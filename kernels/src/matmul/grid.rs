@@ -23,7 +23,18 @@ pub(crate) fn share(len: usize, parts: usize, index: usize) -> Range<usize> {
     len * index / parts..len * (index + 1) / parts
 }
 
+/// How the work of a step is spread over some threads. It is counted in multiply-adds or their
+/// worth, with the copies and the transforms that tasks repeat.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Load {
+    /// The work of one thread that does it all.
+    pub alone: usize,
+    /// That of the busiest thread.
+    pub busiest: usize,
+}
+
 /// An output to cut, and what cutting it costs.
+#[derive(Clone, Copy)]
 pub(crate) struct Work {
     /// Independent outputs of this size.
     pub count: usize,
@@ -41,6 +52,8 @@ pub(crate) struct Work {
     pub row_cost: usize,
     /// What a task spends on getting a column ready, in elements of output.
     pub column_cost: usize,
+    /// The parts of those two that are work, and not waiting for memory.
+    pub preparing: [usize; 2],
     /// Multiply-adds that a float costs, read or written, in rows that tasks share. The steps before
     /// and after then have part of each row in the cache of another core.
     pub crossing_cost: usize,
@@ -55,9 +68,9 @@ pub(crate) struct Block<'a> {
 
 /// The number of parts that the rows and the columns of each output are cut into.
 #[derive(Clone, Copy)]
-struct Cut {
-    rows: usize,
-    columns: usize,
+pub(crate) struct Cut {
+    pub rows: usize,
+    pub columns: usize,
 }
 
 impl Work {
@@ -90,9 +103,7 @@ impl Work {
         if self.count == 0 || self.rows == 0 || self.columns == 0 {
             return;
         }
-        // Loading the weights takes as long as multiplying a few rows by them.
-        let work = (self.count * self.rows.max(4) * self.columns).saturating_mul(self.depth);
-        let threads = (work / WORK_PER_THREAD).clamp(1, exec.team.threads());
+        let threads = self.busy(exec.team.threads());
         let cut = self.cut(threads);
         // Neighbours share their columns. Where they cannot be paired, each block gets a second
         // task, which finds work only if a thread that ran out of its own steals it.
@@ -119,27 +130,62 @@ impl Work {
         });
     }
 
-    /// The cut with the least time for the busiest of `threads`.
+    /// How many of so many threads have enough to do.
+    fn busy(&self, threads: usize) -> usize {
+        // Loading the weights takes as long as multiplying a few rows by them.
+        let work = (self.count * self.rows.max(4) * self.columns).saturating_mul(self.depth);
+        (work / WORK_PER_THREAD).clamp(1, threads)
+    }
+
+    /// The cut with the least time for the busiest of `threads`, which all have enough to do.
     fn cut(&self, threads: usize) -> Cut {
         let fewest = if self.rows > self.max_rows { self.rows.div_ceil(self.max_rows) } else { 1 };
         let plain = Cut { rows: fewest, columns: 1 };
         if threads == 1 {
             return plain;
         }
-        let panels = self.columns.div_ceil(self.panel_width);
-        let time = |cut: &Cut| {
-            let rows = self.row_units().div_ceil(cut.rows) * self.row_unit;
-            let columns = panels.div_ceil(cut.columns) * self.panel_width;
-            let rounds = self.blocks(*cut).div_ceil(threads);
-            let crossing = rows * self.crossing_cost * (self.depth + columns) / self.depth.max(1);
-            let shared = if cut.columns > 1 { crossing } else { 0 };
-            rounds * (rows * columns + rows * self.row_cost + columns * self.column_cost + shared)
-        };
-        let cuts = (1..=threads.min(panels)).flat_map(|columns| {
-            let filling = fewest.next_multiple_of(threads / columns).min(self.row_units());
-            [fewest, filling].map(|rows| Cut { rows, columns })
+        let cuts = (1..=threads.min(self.columns.div_ceil(self.panel_width))).flat_map(|columns| {
+            let filling = |count| {
+                fewest.next_multiple_of((threads / columns).div_ceil(count)).min(self.row_units())
+            };
+            [fewest, filling(self.count), filling(1)].map(|rows| Cut { rows, columns })
         });
-        cuts.min_by_key(time).unwrap_or(plain)
+        cuts.min_by_key(|&cut| self.time(cut, threads)).unwrap_or(plain)
+    }
+
+    /// In elements of output.
+    fn time(&self, cut: Cut, threads: usize) -> usize {
+        let rows = self.row_units().div_ceil(cut.rows) * self.row_unit;
+        let columns =
+            self.columns.div_ceil(self.panel_width).div_ceil(cut.columns) * self.panel_width;
+        let crossing = rows * self.crossing_cost * (self.depth + columns) / self.depth.max(1);
+        let shared = if cut.columns > 1 { crossing } else { 0 };
+        let block = rows * columns + rows * self.row_cost + columns * self.column_cost + shared;
+        self.blocks(cut).div_ceil(threads) * block
+    }
+
+    /// The cut for up to `threads`, with its time in elements of output.
+    pub fn best(&self, threads: usize) -> (Cut, usize) {
+        let threads = self.busy(threads);
+        let cut = self.cut(threads);
+        (cut, self.time(cut, threads))
+    }
+
+    /// How its blocks load up to `threads` threads, before any steals from another.
+    pub fn load(&self, threads: usize) -> Load {
+        let busiest = |threads: usize| {
+            let cut = self.cut(threads);
+            let work = |index| {
+                let (_, rows, columns) = self.block(cut, index);
+                let (rows, columns) = (rows.len().next_multiple_of(self.row_unit), columns.len());
+                self.depth
+                    * (rows * columns + rows * self.preparing[0] + columns * self.preparing[1])
+            };
+            let shares =
+                (0..threads).map(|slot| share(self.blocks(cut), threads, slot).map(work).sum());
+            shares.max().unwrap_or(0)
+        };
+        Load { alone: busiest(1), busiest: busiest(self.busy(threads)) }
     }
 
     /// The columns that are claimed at a time, if it pays to share the blocks of `cut`.
@@ -154,12 +200,12 @@ impl Work {
         self.rows.div_ceil(self.row_unit)
     }
 
-    fn blocks(&self, cut: Cut) -> usize {
+    pub fn blocks(&self, cut: Cut) -> usize {
         self.count * cut.rows * cut.columns
     }
 
     /// The output, the rows and the columns of block `index`.
-    fn block(&self, cut: Cut, index: usize) -> (usize, Range<usize>, Range<usize>) {
+    pub fn block(&self, cut: Cut, index: usize) -> (usize, Range<usize>, Range<usize>) {
         let Self { rows, columns, panel_width, .. } = *self;
         if self.blocks(cut) == 1 {
             return (0, 0..rows, 0..columns);

@@ -20,6 +20,7 @@ pub(crate) mod tiling;
 pub use batched::{BatchedMatmul, MatrixStrides};
 pub use blocks::Blocks;
 pub use epilogue::Epilogue;
+pub use grid::Load;
 use matrix::Matrix;
 pub use packed::PackedMatrix;
 use product::{Blocking, Left, Product};
@@ -47,6 +48,16 @@ impl Matmul {
                 words.scratch_len(self.windows(weights), self.blocks, threads)
             }
             _ => self.blocking(weights).scratch_len(threads),
+        }
+    }
+
+    /// How a run loads `threads` threads.
+    pub fn load(&self, weights: &PackedMatrix, threads: usize) -> Load {
+        match &weights.values {
+            Stored::Bfloats(words) => {
+                words.blocking(self.windows(weights), self.blocks).work().load(threads)
+            }
+            _ => self.blocking(weights).work().load(threads),
         }
     }
 

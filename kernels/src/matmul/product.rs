@@ -27,6 +27,8 @@ const MAX_REUSED: usize = 80 << 10;
 const INTERLEAVED_PANELS: usize = 8;
 /// Fewer rows wait for the right operand, however they lie.
 const INTERLEAVED_ROWS: usize = 4 * TILE_ROWS;
+/// What copying a vector costs, in multiply-adds.
+const COPY_COST: usize = 3;
 
 /// Copies `rows` and `depths` of a left operand to a buffer, with the given row stride.
 pub(crate) type Gather<'a> = dyn Fn(Range<usize>, Range<usize>, &mut [f32], usize) + 'a;
@@ -161,7 +163,11 @@ impl Blocking {
 
     /// Calls `body(block, scratch)` for blocks that cover each product once.
     pub fn for_each(&self, exec: &mut Exec, body: &(dyn Fn(Block, &mut [f32]) + Sync)) {
-        let work = Work {
+        self.work().for_each_flushing(exec, self.task_scratch_len(), body);
+    }
+
+    pub fn work(&self) -> Work {
+        Work {
             count: self.count,
             rows: self.rows,
             columns: self.right.columns,
@@ -171,9 +177,11 @@ impl Blocking {
             max_rows: self.max_rows,
             row_cost: 8,
             column_cost: 8,
+            // A task copies rows that it could read in place only if it has very many columns.
+            preparing: [!self.has_rows, !self.has_panels]
+                .map(|copies| usize::from(copies) * COPY_COST),
             crossing_cost: CROSSING_COST,
-        };
-        work.for_each_flushing(exec, self.task_scratch_len(), body);
+        }
     }
 }
 

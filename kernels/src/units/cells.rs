@@ -118,6 +118,11 @@ pub(super) struct Cells {
     pub pitch: usize,
 }
 
+/// What converting a word costs, in products of words.
+fn copy_cost(layout: &Layout) -> usize {
+    if layout.unit == Unit::Amx { 24 } else { 4 }
+}
+
 impl Cells {
     /// The cheapest, for tasks that have `room` words. The bits of a result do not depend on it.
     pub fn new(layout: &Layout, windows: Windows, room: usize) -> Self {
@@ -142,18 +147,22 @@ impl Cells {
         let pixels = layout
             .is_whole(windows.channels)
             .then(|| with(Sharing::Pixels, line, across.stride, windows.channels));
-        // In products of words.
-        let copying = if layout.unit == Unit::Amx { 24.0 } else { 4.0 };
         let cost = |own: &Self| {
             let rows = own.rows_within(room).min(own.rows());
             let copies = (own.len(rows) * own.pitch) as f32 / rows as f32;
             let products = layout.depth() * layout.padded_columns();
             (own.products() * layout.touched(own.rows())) as f32
-                * (copies * copying + products as f32)
+                * (copies * copy_cost(layout) as f32 + products as f32)
         };
         let others = [Self { sharing: Sharing::Lines, ..plain }].into_iter().chain(pixels);
         let others = others.filter(|own| own.reach().max(down.stride).max(own.step) <= MAX_REACH);
         others.fold(plain, |best, own| if cost(&own) < cost(&best) { own } else { best })
+    }
+
+    /// What converting the cells of one more row costs, in sums.
+    pub fn converting_cost(&self, layout: &Layout) -> usize {
+        copy_cost(layout) * self.planes() * self.step * layout.steps_for(self.cell_len())
+            / layout.steps().max(1)
     }
 
     /// The products that the windows are divided into.

@@ -17,6 +17,8 @@ pub(crate) const STRIP: usize = 64;
 const SHALLOW: usize = 128;
 /// Rows that are a multiple of this many words apart would fight over two sets of that cache.
 const ALIASING: usize = 512;
+/// What finishing a sum costs, in multiply-adds of floats.
+const FINISHING_COST: usize = 8;
 
 /// What a cell or a row of bytes adds to its sums. Those of a row are the sums of those of its cells.
 pub(crate) type Terms = [i32; 3];
@@ -114,6 +116,25 @@ impl Blocking {
         Exec::slots_len(self.parts().iter().sum(), threads)
     }
 
+    pub fn work(&self) -> Work {
+        let (layout, is_amx) = (&self.layout, self.layout.unit == Unit::Amx);
+        Work {
+            count: self.cells.products() * self.groups,
+            rows: self.cells.rows(),
+            columns: layout.columns,
+            // In multiply-adds of floats that take as long.
+            depth: FINISHING_COST + if is_amx { layout.depth() / 4 } else { 2 * layout.depth() },
+            // Part of a strip takes as long to finish as a whole one.
+            panel_width: STRIP,
+            row_unit: if is_amx { RUN } else { 1 },
+            max_rows: self.max_rows,
+            row_cost: if is_amx { 64 } else { 16 },
+            column_cost: if is_amx { 64 } else { 8 },
+            preparing: [self.cells.converting_cost(layout), 0],
+            crossing_cost: CROSSING_COST,
+        }
+    }
+
     /// Multiplies by `weights`, which has a matrix for each group. Each sum is finished once.
     pub fn run(
         &self,
@@ -122,20 +143,7 @@ impl Blocking {
         weights: &[i32],
         finish: &(dyn Fn(Strip) + Sync),
     ) {
-        let (layout, parts, is_amx) = (&self.layout, self.parts(), self.layout.unit == Unit::Amx);
-        let work = Work {
-            count: self.cells.products() * self.groups,
-            rows: self.cells.rows(),
-            columns: layout.columns,
-            depth: 2 * layout.depth(),
-            // Part of a strip takes as long to finish as a whole one.
-            panel_width: STRIP,
-            row_unit: if is_amx { RUN } else { 1 },
-            max_rows: self.max_rows,
-            row_cost: if is_amx { 64 } else { 16 },
-            column_cost: if is_amx { 64 } else { 8 },
-            crossing_cost: CROSSING_COST,
-        };
+        let (layout, parts) = (&self.layout, self.parts());
         let task = |Block { output, rows, mut columns }: Block, scratch: &mut [f32]| {
             let mut rest = cast_slice_mut(scratch);
             let [words, sums, room, offsets, terms, assembly] =
@@ -176,7 +184,7 @@ impl Blocking {
                 }
             });
         };
-        work.for_each(exec, parts.iter().sum(), &task);
+        self.work().for_each(exec, parts.iter().sum(), &task);
     }
 
     /// The words of some rows and their stride, if tiles can read them where they lie.

@@ -8,11 +8,15 @@ use odla_kernels::{
 use crate::sums::{check, random};
 use crate::support::{self, POOL, Random};
 
-fn filter([in_channels, out_channels, groups]: [usize; 3], kernel: [usize; 2]) -> Filter {
+pub fn filter([in_channels, out_channels, groups]: [usize; 3], kernel: [usize; 2]) -> Filter {
     Filter { in_channels, out_channels, groups, kernel, strides: [1, 1], dilations: [1, 1] }
 }
 
-fn images(batch: usize, size: [usize; 2], [top, left, bottom, right]: [usize; 4]) -> Convolution {
+pub fn images(
+    batch: usize,
+    size: [usize; 2],
+    [top, left, bottom, right]: [usize; 4],
+) -> Convolution {
     Convolution {
         batch,
         size,

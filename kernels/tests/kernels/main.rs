@@ -1,6 +1,7 @@
 //! The kernels, on every instruction set of this CPU, against naive references.
 
 mod attention;
+mod balance;
 mod bfloats;
 mod conv;
 mod copy;

@@ -136,6 +136,25 @@ impl<'a> Depthwise<'a> {
         self.narrowed_lines() * self.geometry.output[1] * panel_width(self.isa)
     }
 
+    pub fn work(&self) -> Work {
+        let Geometry { filter, input: images, output: [height, width] } = *self.geometry;
+        let expanded = self.expansion.map_or(0, |expansion| expansion.depth());
+        Work {
+            count: images.batch,
+            rows: height,
+            columns: filter.out_channels,
+            depth: width * (2 * filter.taps() * filter.group_inputs() + expanded),
+            panel_width: panel_width(self.isa),
+            row_unit: 1,
+            max_rows: self.band,
+            row_cost: 4,
+            column_cost: filter.extent(0) / 2,
+            // Neighbouring bands both fill the lines between them.
+            preparing: [0, filter.extent(0) / 2],
+            crossing_cost: CROSSING_COST,
+        }
+    }
+
     /// # Safety
     /// The operands, the epilogue and the output have the lengths that the geometry implies.
     pub unsafe fn run(
@@ -149,22 +168,8 @@ impl<'a> Depthwise<'a> {
             true => Output::Floats(Disjoint::new(out.floats())),
             false => Output::Staged(out.share()),
         };
-        let Geometry { filter, input: images, output: [height, width] } = *self.geometry;
-        let expanded = self.expansion.map_or(0, |expansion| expansion.depth());
-        let work = Work {
-            count: images.batch,
-            rows: height,
-            columns: filter.out_channels,
-            depth: width * (2 * filter.taps() * filter.group_inputs() + expanded),
-            panel_width: panel_width(self.isa),
-            row_unit: 1,
-            max_rows: self.band,
-            row_cost: 4,
-            column_cost: filter.extent(0) / 2,
-            crossing_cost: CROSSING_COST,
-        };
-        let image_len = input.len() / images.batch;
-        work.for_each_flushing(exec, self.task_scratch_len(), |block, scratch| {
+        let image_len = input.len() / self.geometry.input.batch;
+        self.work().for_each_flushing(exec, self.task_scratch_len(), |block, scratch| {
             let input = input.from(block.output * image_len);
             let band = Band { of: self, input, image: block.output, lines: block.rows };
             // SAFETY: the caller's contract, and each block goes to one task.

@@ -66,7 +66,7 @@ impl Task<'_> {
     /// Computes these `columns` again for the tiles whose mark is not 0.
     ///
     /// # Safety
-    /// As for [`Self::run`].
+    /// As for [`Self::finish`].
     #[cold]
     pub(super) unsafe fn redo(&self, marks: &[f32], columns: Range<usize>, scratch: &mut [f32]) {
         let Winograd { tile, geometry, .. } = *self.of;

@@ -42,7 +42,7 @@ pub(super) struct Lead<'a> {
 
 // Every unsafe method has the contract of `run`.
 impl Lead<'_> {
-    /// Multiplies by a panel that is `width` wide. Each sum has the bits that a strip of two or more
+    /// Multiplies by `width` columns. Each sum has the bits that a strip of two or more
     /// vectors would give it.
     ///
     /// # Safety
@@ -71,7 +71,7 @@ impl Lead<'_> {
         width: usize,
     ) {
         let Self { inputs, sums: out, sum_stride, addend, mut upcoming, pace, .. } = *self;
-        let FilterLine { weights, depth, row, to, filter_stride } = self.line;
+        let FilterLine { weights, stride, depth, row, to, filter_stride } = self.line;
         let (tiles, zero) = (tiles(S::f32s::LEN, TILE), S::f32s::splat(simd, 0.0));
         let point = if OUTER { 0.0 } else { transforms::point::<TILE>(row) };
         let first_tap = if OUTER && row > 0 { 6 } else { 0 };
@@ -90,18 +90,20 @@ impl Lead<'_> {
             // SAFETY: the caller's contract.
             unsafe {
                 let (mut taps, mut to) =
-                    (weights.as_ptr().add(first_tap * width + column), to.add(column));
+                    (weights.as_ptr().add(first_tap * stride + column), to.add(column));
                 for channel in 0..depth {
                     prefetch(upcoming);
                     prefetch(upcoming.wrapping_add(pace / 2));
                     upcoming = upcoming.wrapping_add(pace);
                     let mut g = [zero; 3];
                     for (x, g) in g.iter_mut().enumerate() {
-                        let from = taps.add(x * width);
+                        let from = taps.add(x * stride);
                         *g = read(simd, from);
                         if !OUTER {
-                            let below =
-                                [read(simd, from.add(3 * width)), read(simd, from.add(6 * width))];
+                            let below = [
+                                read(simd, from.add(3 * stride)),
+                                read(simd, from.add(6 * stride)),
+                            ];
                             *g = transforms::filter_at::<S>([*g, below[0], below[1]], point);
                         }
                     }
@@ -117,7 +119,7 @@ impl Lead<'_> {
                             sums[at] = in_turn(simd, input.mul_add(filters[x], sums[at]));
                         }
                     });
-                    (taps, to) = (taps.wrapping_add(TAPS * width), to.wrapping_add(width));
+                    (taps, to) = (taps.wrapping_add(TAPS * stride), to.wrapping_add(width));
                 }
                 let at = |_, at| at / tiles * sum_stride + at % tiles * width + column;
                 Ending { addend, clamp: None }.store_whole(simd, [sums], out, at);

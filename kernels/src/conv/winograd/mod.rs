@@ -8,19 +8,17 @@ mod fallback;
 mod lead;
 mod patches;
 mod products;
+mod sharing;
 mod task;
 mod transforms;
 
 use super::Algorithm;
 use super::geometry::{Convolution, Filter, Geometry};
 use crate::exec::even_block;
-use crate::matmul::grid::{Block, CROSSING_COST, Work};
 use crate::matmul::matrix::Matrix;
 use crate::matmul::panels::PanelLayout;
-use crate::matmul::tile::panel_width;
 use crate::matmul::tiling::Interleaved;
-use crate::{Blocks, Buffer, Disjoint, Epilogue, Exec, Isa, OutOfMemory, Team};
-use task::Task;
+use crate::{Blocks, Buffer, Isa, OutOfMemory, Team};
 
 const TAPS: usize = 9;
 /// Input channels whose filters are transformed at a time.
@@ -92,7 +90,7 @@ pub(super) struct Winograd {
     depth: usize,
     /// The most tiles in a task.
     max_tiles: usize,
-    /// The leading tiles of each task, or 0. A task that has fewer pads them with zeros.
+    /// The leading tiles of each task, or 0. A task that has fewer drops the sums of the rest.
     lead: usize,
 }
 
@@ -169,55 +167,5 @@ impl Winograd {
 
     fn points(&self) -> usize {
         (self.tile + 2) * (self.tile + 2)
-    }
-
-    pub fn task_scratch_len(&self) -> usize {
-        let fast = task::scratch_lens(self, self.max_tiles).iter().sum();
-        self.max_tiles + self.fallback().task_scratch_len().max(fast)
-    }
-
-    /// # Safety
-    /// The operands, the epilogue and the output have the lengths that the geometry implies.
-    pub unsafe fn run(
-        &self,
-        exec: &mut Exec,
-        [input, weights]: [&[f32]; 2],
-        epilogue: Epilogue,
-        out: Disjoint<f32>,
-    ) {
-        let filter = &self.geometry.filter;
-        let work = Work {
-            count: filter.groups,
-            rows: self.tiles(),
-            columns: filter.group_outputs(),
-            depth: filter.group_inputs() * self.points(),
-            panel_width: panel_width(self.isa),
-            row_unit: 1,
-            max_rows: self.max_tiles,
-            row_cost: IMAGE_COST * self.isa.lanes() / 8,
-            column_cost: FILTER_COST,
-            // A tile has fewer pixels than points.
-            crossing_cost: CROSSING_COST / 4,
-        };
-        work.for_each_flushing(exec, self.task_scratch_len(), |block, scratch| {
-            let Block { output: group, rows: tiles, columns } = block;
-            let task = Task {
-                of: self,
-                input: input.get(group * filter.group_inputs()..).unwrap_or_default(),
-                weights: &weights[group * layout(self.isa, filter).len()..],
-                epilogue,
-                out,
-                origin: group * filter.group_outputs(),
-                tiles,
-            };
-            // SAFETY: the caller's contract, and each block goes to one task.
-            unsafe {
-                if self.tile == 4 {
-                    task.run::<4, 6>(columns, scratch)
-                } else {
-                    task.run::<2, 4>(columns, scratch)
-                }
-            }
-        });
     }
 }

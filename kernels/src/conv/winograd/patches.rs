@@ -99,6 +99,8 @@ pub(super) unsafe fn reduce_columns<S: Simd, const TILE: usize>(
 /// One row of the points of some filters of a panel.
 pub(super) struct FilterLine<'a> {
     pub weights: &'a [f32],
+    /// From one tap to the next.
+    pub stride: usize,
     /// The number of input channels.
     pub depth: usize,
     pub row: usize,
@@ -108,7 +110,7 @@ pub(super) struct FilterLine<'a> {
 }
 
 impl FilterLine<'_> {
-    /// Transforms a panel that is `width` wide.
+    /// Transforms `width` columns.
     ///
     /// # Safety
     /// `width` is whole vectors, the weights hold `depth` filters of that width, and `to` has room
@@ -119,16 +121,16 @@ impl FilterLine<'_> {
         // SAFETY: the caller's contract. The usual width is compiled apart, with constant offsets.
         unsafe {
             if width == full {
-                self.with_width::<S, TILE>(simd, full);
+                self.with_width::<S, TILE>(simd, [full; 2]);
             } else {
-                self.with_width::<S, TILE>(simd, width);
+                self.with_width::<S, TILE>(simd, [width, self.stride]);
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn with_width<S: Simd, const TILE: usize>(&self, simd: S, width: usize) {
-        let Self { weights, depth, row, to, filter_stride } = *self;
+    unsafe fn with_width<S: Simd, const TILE: usize>(&self, simd: S, [width, stride]: [usize; 2]) {
+        let Self { weights, depth, row, to, filter_stride, .. } = *self;
         macro_rules! each_vector {
             (|$taps:ident| $combined:expr) => {
                 for channel in 0..depth {
@@ -138,11 +140,12 @@ impl FilterLine<'_> {
                         // SAFETY: `width` is whole vectors, and `to` has room for every filter.
                         unsafe {
                             for (x, g) in g.iter_mut().enumerate() {
-                                let from = weights.as_ptr().add(at * TAPS + x * width + column);
+                                let from =
+                                    weights.as_ptr().add((channel * TAPS + x) * stride + column);
                                 let $taps = [
                                     read(simd, from),
-                                    read(simd, from.add(3 * width)),
-                                    read(simd, from.add(6 * width)),
+                                    read(simd, from.add(3 * stride)),
+                                    read(simd, from.add(6 * stride)),
                                 ];
                                 *g = $combined;
                             }

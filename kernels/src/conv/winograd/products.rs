@@ -1,14 +1,15 @@
 //! The products of a task's transformed inputs and one panel of filters, a row of points at a time.
 
+use std::ops::Range;
 use std::ptr;
 
 use super::lead::{INPUT_STRIDE, Lead};
 use super::patches::FilterLine;
 use super::{GAP, TAPS, Winograd, layout};
 use crate::isa::dispatch;
-use crate::matmul::tile::Strip;
+use crate::matmul::tile::{Strip, panel_width};
 
-/// The operands of a task. The inputs and the other buffers are as `scratch_lens` describes them.
+/// The operands of a task. The inputs and the other buffers are as `task` describes them.
 pub(super) struct Products<'a> {
     pub of: &'a Winograd,
     /// Starts at the task's group.
@@ -20,22 +21,24 @@ pub(super) struct Products<'a> {
 }
 
 impl Products<'_> {
-    /// Multiplies by the panel that starts at output channel `first`. The one that starts at `next`
-    /// is likely to follow.
+    /// Multiplies by some output channels of one panel. The panel that starts at `next` is
+    /// likely to follow.
     ///
     /// # Safety
     /// The buffers have their lengths.
     pub unsafe fn multiply<const TILE: usize>(
         &self,
-        first: usize,
+        columns: Range<usize>,
         next: usize,
         filters: &mut [f32],
         sums: &mut [f32],
     ) {
         let Winograd { isa, geometry, depth, lead, .. } = *self.of;
         let (channels, layout) = (geometry.filter.group_inputs(), layout(isa, &geometry.filter));
-        let (width, others) = (layout.stride(first), self.of.inputs(self.tiles));
-        let panel = &self.weights[first * layout.depth..][..width * layout.depth];
+        let (first, others) =
+            (columns.start / panel_width(isa) * panel_width(isa), self.of.inputs(self.tiles));
+        let (width, stride) = (columns.len().next_multiple_of(isa.lanes()), layout.stride(first));
+        let panel = &self.weights[first * layout.depth..][..stride * layout.depth];
         let (filters, mut leading) = (filters.as_mut_ptr(), self.leading.as_ptr());
         let mut strip = Strip {
             rows: others.rows,
@@ -44,7 +47,8 @@ impl Products<'_> {
             interleaved: true,
             right: filters,
             out_stride: width,
-            upcoming_len: depth * TAPS * width / (TILE + 2),
+            // With half a panel, half of what it fetched would be for another core.
+            upcoming_len: if width == stride { depth * TAPS * width / (TILE + 2) } else { 0 },
             repeats: TILE + 2,
             repeat_strides: [
                 others.len() + GAP,
@@ -54,7 +58,7 @@ impl Products<'_> {
             ..Strip::EMPTY
         };
         let [input_stride, filter_stride, sum_stride] = strip.repeat_strides;
-        for (block, weights) in panel.chunks(depth * TAPS * width).enumerate() {
+        for (block, weights) in panel.chunks(depth * TAPS * stride).enumerate() {
             strip.depth = depth.min(channels - block * depth);
             strip.upcoming = match weights.as_ptr_range().end {
                 end if end < panel.as_ptr_range().end => end,
@@ -62,10 +66,16 @@ impl Products<'_> {
             };
             strip.out = sums.as_mut_ptr();
             for row in 0..TILE + 2 {
-                let line =
-                    FilterLine { weights, depth: strip.depth, row, to: filters, filter_stride };
+                let line = FilterLine {
+                    weights: &weights[columns.start - first..],
+                    stride,
+                    depth: strip.depth,
+                    row,
+                    to: filters,
+                    filter_stride,
+                };
                 strip.addend = if block == 0 { ptr::null() } else { strip.out };
-                // SAFETY: the caller's contract; the strides are those of `scratch_lens`.
+                // SAFETY: the caller's contract; the strides are those of `task`.
                 unsafe {
                     if lead == 0 {
                         dispatch!(isa, simd => line.transform::<_, TILE>(simd, width));

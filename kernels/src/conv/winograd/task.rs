@@ -6,7 +6,8 @@ use super::lead::INPUT_STRIDE;
 use super::patches::{pad_tails, prefetch_new_pixels, reduce_columns, transform_patch};
 use super::products::Products;
 use super::transforms::{self, MAX_SPAN};
-use super::{GAP, Winograd, layout};
+use super::{GAP, Winograd};
+use crate::exec::LINE;
 use crate::isa::dispatch;
 use crate::matmul::claims::Claims;
 use crate::matmul::tile::panel_width;
@@ -14,22 +15,32 @@ use crate::matmul::tiling::{Interleaved, TILE_ROWS};
 use crate::simd::*;
 use crate::{Activation, Disjoint, Epilogue, FloatMode};
 
-/// The parts of a task's scratch, before a mark for each tile:
-/// - transformed inputs of the leading tiles, by block of channels, point, tile and channel;
-/// - those of the other tiles, likewise;
-/// - transformed weights for a row of points, by point, input channel and output channel;
-/// - the sums of a panel, by point, tile and output channel;
-/// - a pixel of zeros.
-pub(super) fn scratch_lens(of: &Winograd, tiles: usize) -> [usize; 5] {
-    let (channels, width) = (of.geometry.filter.group_inputs(), panel_width(of.isa));
-    let matrices = channels.div_ceil(of.depth) * of.points();
-    [
-        matrices * of.lead_len(),
-        matrices * (of.inputs(tiles).len() + GAP),
-        (of.tile + 2) * (of.depth * width + GAP),
-        of.points() * of.sum_stride(tiles, width),
-        channels,
-    ]
+impl Winograd {
+    /// The parts of the transformed inputs of some tiles:
+    /// - those of the leading tiles, by block of channels, point, tile and channel;
+    /// - those of the other tiles, likewise;
+    /// - a mark for each tile.
+    fn input_parts(&self, tiles: usize) -> [usize; 3] {
+        let matrices = self.geometry.filter.group_inputs().div_ceil(self.depth) * self.points();
+        [matrices * self.lead_len(), matrices * (self.inputs(tiles).len() + GAP), tiles]
+    }
+
+    pub(super) fn inputs_len(&self, tiles: usize) -> usize {
+        self.input_parts(tiles).iter().sum::<usize>().next_multiple_of(LINE)
+    }
+
+    /// The transformed weights for a row of points, by point, input channel and output channel.
+    fn filters_len(&self) -> usize {
+        (self.tile + 2) * (self.depth * panel_width(self.isa) + GAP)
+    }
+
+    /// A task's other scratch. That holds a pixel of zeros, then the weights and the sums of a panel
+    /// by point, tile and output channel, and then what the fallback needs.
+    pub(super) fn rest_len(&self, tiles: usize) -> usize {
+        let panel =
+            self.filters_len() + self.points() * self.sum_stride(tiles, panel_width(self.isa));
+        panel.max(self.geometry.filter.group_inputs()).max(self.fallback().task_scratch_len())
+    }
 }
 
 pub(super) struct Task<'a> {
@@ -44,37 +55,50 @@ pub(super) struct Task<'a> {
     pub tiles: Range<usize>,
 }
 
-// Every unsafe method has the contract of `run`, and takes the parts of `scratch_lens`.
+// Every unsafe method has the contract of `finish`.
 impl Task<'_> {
-    /// A tile has `TILE` outputs along a side, and its patch `SPAN` pixels.
+    /// Transforms the inputs of those of its tiles that have the numbers `own`.
+    ///
+    /// # Safety
+    /// The input fits the geometry, and nothing else writes the inputs of those tiles.
+    pub unsafe fn transform(&self, own: Range<usize>, inputs: Disjoint<f32>, scratch: &mut [f32]) {
+        let zeros = &mut scratch[..self.of.geometry.filter.group_inputs()];
+        zeros.fill(0.0);
+        // SAFETY: the caller's contract.
+        dispatch!(self.of.isa, simd => unsafe {
+            match self.of.tile {
+                4 => self.transform_inputs::<_, 4, 6>(simd, zeros, own, inputs),
+                _ => self.transform_inputs::<_, 2, 4>(simd, zeros, own, inputs),
+            }
+        });
+    }
+
+    /// Computes its columns from the transformed inputs, so many at a time: a panel, or half of one.
     ///
     /// # Safety
     /// The operands fit the geometry, and nothing else uses this part of the output.
-    pub unsafe fn run<const TILE: usize, const SPAN: usize>(
+    pub unsafe fn finish(
         &self,
-        mut columns: Claims,
+        (mut columns, width): (Claims, usize),
+        mut inputs: &[f32],
         scratch: &mut [f32],
     ) {
-        let (scratch, marks) = scratch.split_at_mut(scratch.len() - self.tiles.len());
-        let isa = self.of.isa;
-        let lens = scratch_lens(self.of, self.tiles.len());
-        let (leading, rest) = scratch.split_at_mut(lens[0]);
-        let (others, rest) = rest.split_at_mut(lens[1]);
-        let (filters, rest) = rest.split_at_mut(lens[2]);
-        let (sums, rest) = rest.split_at_mut(lens[3]);
-        let zeros = &mut rest[..lens[4]];
-        zeros.fill(0.0);
-        if self.tiles.len() < self.of.lead {
-            leading.fill(0.0);
-        }
+        let (of, weights, tiles) = (self.of, self.weights, self.tiles.len());
+        let [leading, others, marks] = of
+            .input_parts(tiles)
+            .map(|len| inputs.split_off(..len).expect("the inputs have all the parts"));
+        let (filters, sums) = scratch[..of.rest_len(tiles)].split_at_mut(of.filters_len());
+        let products = Products { of, weights, tiles, leading, others };
         // SAFETY: the caller's contract, and the scratch has the lengths that each step expects.
         unsafe {
-            dispatch!(isa, simd => self.transform_inputs::<_, TILE, SPAN>(simd, zeros, [leading, others], marks));
-            let (of, weights, tiles) = (self.of, self.weights, self.tiles.len());
-            let products = Products { of, weights, tiles, leading, others };
-            columns.for_each_panel(panel_width(isa), |panel, next| {
-                products.multiply::<TILE>(panel.start, next, filters, sums);
-                dispatch!(isa, simd => self.transform_sums::<_, TILE>(simd, panel.start, sums));
+            columns.for_each_panel(width, |panel, next| {
+                macro_rules! with_tile {
+                    ($tile:literal) => {{
+                        products.multiply::<$tile>(panel.clone(), next, filters, sums);
+                        dispatch!(of.isa, simd => self.transform_sums::<_, $tile>(simd, panel, sums));
+                    }};
+                }
+                if of.tile == 4 { with_tile!(4) } else { with_tile!(2) }
             });
             self.activate(columns.claimed());
             if marks.iter().any(|&mark| mark != 0.0) {
@@ -99,21 +123,26 @@ impl Task<'_> {
         std::iter::successors(Some(first), next).take(self.tiles.len())
     }
 
-    /// Also marks the tiles that must be computed again, with 1.
+    /// A tile has `TILE` outputs along a side, and its patch `SPAN` pixels. This also marks the
+    /// tiles that must be computed again, with 1.
     #[inline(always)]
     unsafe fn transform_inputs<S: Simd, const TILE: usize, const SPAN: usize>(
         &self,
         simd: S,
         zeros: &[f32],
-        [leading, others]: [&mut [f32]; 2],
-        marks: &mut [f32],
+        own: Range<usize>,
+        inputs: Disjoint<f32>,
     ) {
+        let lens = self.of.input_parts(self.tiles.len());
+        let leading = inputs.part(0..lens.iter().sum()).as_ptr();
+        let (others, marks) =
+            (leading.wrapping_add(lens[0]), leading.wrapping_add(lens[0] + lens[1]));
         let Winograd { geometry, depth, lead, .. } = self.of;
         let (channels, lanes) = (geometry.filter.group_inputs(), S::f32s::LEN);
         let layout = self.of.inputs(self.tiles.len());
-        let mut places = layout.places();
+        let mut places = layout.places().skip(own.start.saturating_sub(*lead));
         let mut tails = [[0.0; MAX_LANES]; MAX_SPAN * MAX_SPAN];
-        for (tile, [image, top, left]) in self.corners().enumerate() {
+        for (tile, [image, top, left]) in self.corners().enumerate().take(own.end).skip(own.start) {
             let place = if tile < *lead { None } else { places.next() };
             let mut pixels = [[zeros.as_ptr(); MAX_SPAN]; MAX_SPAN];
             for (y, pixels) in pixels.iter_mut().enumerate().take(TILE + 2) {
@@ -129,13 +158,13 @@ impl Task<'_> {
             for (block, first) in (0..channels).step_by(*depth).enumerate() {
                 let end = channels.min(first + depth);
                 let (to, point_stride, spread) = match place {
-                    None => (&mut leading[tile * INPUT_STRIDE..], self.of.lead_len(), 1),
+                    None => (leading.wrapping_add(tile * INPUT_STRIDE), self.of.lead_len(), 1),
                     Some((group, place)) => {
                         let start = group * Interleaved { depth: end - first, ..layout }.tile_len();
-                        (&mut others[start + place * lanes..], layout.len() + GAP, TILE_ROWS)
+                        (others.wrapping_add(start + place * lanes), layout.len() + GAP, TILE_ROWS)
                     }
                 };
-                let to = to[block * self.of.points() * point_stride..].as_mut_ptr();
+                let to = to.wrapping_add(block * self.of.points() * point_stride);
                 for channel in (first..end).step_by(lanes) {
                     // SAFETY: each pixel has every channel, and a partial vector is padded first.
                     unsafe {
@@ -153,23 +182,24 @@ impl Task<'_> {
                     }
                 }
             }
-            // SAFETY: each pixel has every channel.
-            marks[tile] = unsafe { self.of.is_swamped::<TILE, SPAN>(&patch, [top, left]) }.into();
+            // SAFETY: each pixel has every channel, and each tile a mark.
+            unsafe {
+                *marks.add(tile) = self.of.is_swamped::<TILE, SPAN>(&patch, [top, left]).into()
+            };
         }
     }
 
-    /// Turns the sums of the panel that starts at output channel `first` into output pixels.
+    /// Turns the sums of some output channels into output pixels.
     #[inline(always)]
     unsafe fn transform_sums<S: Simd, const TILE: usize>(
         &self,
         simd: S,
-        first: usize,
+        columns: Range<usize>,
         sums: &[f32],
     ) {
-        let Winograd { isa, geometry, .. } = self.of;
-        let (layout, pixel_len) = (layout(*isa, &geometry.filter), geometry.output_stride());
-        let (width, columns, ending) =
-            (layout.stride(first), layout.panel(first), self.epilogue.ending());
+        let (geometry, ending) = (&self.of.geometry, self.epilogue.ending());
+        let (first, width, pixel_len) =
+            (columns.start, columns.len().next_multiple_of(S::f32s::LEN), geometry.output_stride());
         let (out, line_len) = (self.out.as_ptr(), geometry.output[1] * pixel_len);
         let point_stride = self.of.sum_stride(self.tiles.len(), width);
         for (tile, [image, top, left]) in self.corners().enumerate() {
