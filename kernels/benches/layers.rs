@@ -131,12 +131,10 @@ impl Bench<'_> {
             value: merged,
             output: RowStrides { row: width, ..merged },
             mask: Some(MaskStrides { rows: RowStrides::default(), column: 1 }),
-            zero_masked_rows: false,
-            zero_nan_rows: false,
-            precision: Precision::F32,
+            ..Attention::default()
         };
         let [query, key, value] = [0, 1, 2].map(|part| &self.input[part * width..]);
-        let inputs = AttentionInputs { query, key, value, mask: query };
+        let inputs = AttentionInputs { query, key, value, mask: query, ..Default::default() };
         self.time(
             &format!("attention {size:?}"),
             queries * width,

@@ -7,6 +7,7 @@
 mod activation;
 mod attention;
 mod axes;
+mod blockwise;
 mod buffer;
 mod cache;
 mod conv;
@@ -35,7 +36,8 @@ mod values;
 mod vector;
 
 pub use activation::Activation;
-pub use attention::{Attention, AttentionInputs, MaskStrides, RowStrides};
+pub use attention::{Attention, AttentionInputs, MaskStrides, Past, RowStrides};
+pub use blockwise::{BlockCoding, BlockMatmul, BlockMatrix};
 pub use buffer::{Buffer, Memory, OutOfMemory, recycle_pages};
 pub use conv::{
     Algorithm, Convolution, Expansion, Filter, FilterGradient, LooseConvolution, PackedFilter,

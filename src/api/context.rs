@@ -9,6 +9,7 @@ use super::{Executable, Port, Request, Result, Tensor};
 use crate::error::{catching, invalid};
 use crate::serve::{self, Client};
 use crate::session::{Name, Side, Target};
+use crate::tensor::Store;
 
 /// The inputs, working memory and results of one run at a time.
 ///
@@ -45,6 +46,40 @@ impl Context {
         inputs[index].check(tensor.element_type(), tensor.shape())?;
         self.bound[index] = Target::Tensor(tensor.0.clone());
         Ok(())
+    }
+
+    /// Makes the named output of each run that succeeds the next run's `input`, with no copy.
+    ///
+    /// The first run reads what is bound to the input. A run that fails leaves the state as it was.
+    pub fn keep_state(&mut self, output: &str, input: &str) -> Result<()> {
+        let (executable, ports) = (&self.executable, &self.executable.inner.model().signature);
+        let output = &ports.outputs[position("output", executable.outputs(), output)?];
+        let input = executable.arguments[position("input", executable.inputs(), input)?];
+        self.inner.session.keep_state(output, &ports.arguments[input])
+    }
+
+    /// Drops the state, so that the next run reads what is bound. Its memory is used again.
+    pub fn reset_state(&mut self) {
+        self.inner.session.reset_state();
+    }
+
+    /// Cuts each state that grows, such as a KV cache, back to its first `length` positions.
+    ///
+    /// It is refused if a run replaces any state, as it does that of a recurrent layer.
+    pub fn truncate_state(&mut self, length: usize) -> Result<()> {
+        self.inner.session.truncate_state(length)
+    }
+
+    /// The state that the next run reads as the named input. Later runs do not change the result.
+    pub fn state(&self, input: &str) -> Result<Tensor> {
+        let index = self.executable.arguments[position("input", self.executable.inputs(), input)?];
+        let state =
+            self.inner
+                .session
+                .state()
+                .of(&self.executable.inner.model().signature.arguments[index].key);
+        let state = state.ok_or_else(|| invalid!("input {input:?} has no state"))?.to_tensor()?;
+        state.fetch().map(drop).map(|()| Tensor(state))
     }
 
     /// Computes the outputs, on the threads that the executable's `execution_mode` names. By default
@@ -107,8 +142,11 @@ impl Context {
     }
 
     fn collect(&mut self) {
-        let result = |(at, lent): (_, &Option<_>)| {
-            self.inner.session.workspace.result(at).filter(|_| lent.is_none()).cloned().map(Tensor)
+        let (session, ports) =
+            (&self.inner.session, &self.executable.inner.model().signature.outputs);
+        let result = |(at, lent): (usize, &Option<_>)| {
+            let is_own = lent.is_none() && !session.state().keeps(&ports[at].key);
+            session.workspace.result(at).filter(|_| is_own).cloned().map(Tensor)
         };
         self.outputs.extend(self.lent[1].iter().enumerate().map(result));
     }
@@ -116,12 +154,16 @@ impl Context {
     /// The named result of the last run. A clone of it is not changed by later runs.
     pub fn output(&self, name: &str) -> Result<&Tensor> {
         let tensor = self.outputs[self.result_index(name)?].as_ref();
-        tensor.ok_or_else(|| invalid!("output {name:?} was written to the request's own slice"))
+        tensor.ok_or_else(|| {
+            invalid!("output {name:?} is kept as state, or was written to the request's own slice")
+        })
     }
 
     /// The shape of the named result of the last run, wherever that was written.
     pub fn output_shape(&self, name: &str) -> Result<&[usize]> {
-        Ok(self.inner.session.workspace.result_shape(self.result_index(name)?).unwrap_or_default())
+        let (index, session) = (self.result_index(name)?, &self.inner.session);
+        let state = session.state().of(&self.executable.inner.model().signature.outputs[index].key);
+        Ok(state.map(Store::shape).or(session.workspace.result_shape(index)).unwrap_or_default())
     }
 
     fn result_index(&self, name: &str) -> Result<usize> {

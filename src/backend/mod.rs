@@ -53,6 +53,11 @@ pub trait Backend: Debug + Send + Sync {
         Ok(())
     }
 
+    /// A segment of its own nodes, in terms of those that it has kernels for.
+    fn legalise(&self, graph: Graph, _options: &Options) -> Result<Graph> {
+        Ok(graph)
+    }
+
     /// The plan for a graph of its own nodes, in which every shape is known and nothing is a string.
     fn plan(&self, graph: &Graph, open: &OpenAxes, options: &Options) -> Result<Plan>;
 

@@ -1,21 +1,29 @@
 //! Programs: prepared graphs that plan themselves for the shapes of each run.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
 use super::partition::partition;
 use super::segment::{Segment, Trimmable};
-use super::wiring::{Block, Origin, Wiring, Work};
+use super::specialise::output_types;
+use super::wiring::{Block, Cuts, Origin, ResultId, Wiring, Work};
 use crate::backend::Options;
 use crate::error::{Result, error};
 use crate::graph::{Graph, Op, Port, ValueType};
-use crate::passes::{Portable, RunMode, fix_inputs};
+use crate::passes::{Capacity, Portable, RunMode, fix_inputs, for_capacity};
 use crate::plan::Order;
+use crate::sys::Mutex;
 use crate::tensor::{Shape, Tensor, try_collect};
 
 /// Few, since each may hold packed weights of its own.
 const CACHED_PROGRAMS: usize = 8;
+/// As many as there are plans.
+const CACHED_ANSWERS: usize = 64;
+
+/// The shapes of some inputs, and what follows for the outputs.
+type Answer = (Vec<Option<Shape>>, Result<Arc<[ValueType]>>);
 
 /// A compiled graph. Any number of threads may run it at once, each with a workspace of its own.
 #[derive(Debug)]
@@ -29,6 +37,8 @@ pub struct Program {
     pub(super) wiring: Wiring,
     /// For each block.
     pub(super) nested: Vec<Nested>,
+    /// The latest first.
+    answers: Mutex<VecDeque<Answer>>,
 }
 
 /// The programs inside a node.
@@ -49,8 +59,9 @@ impl Nested {
                 operands.map(|(at, &by_value)| by_value && !matches!(at, Origin::Constant(_)));
             return Ok(Self::Deferred(Cache::new(varying.collect(), CACHED_PROGRAMS)));
         }
-        let program =
-            |graph: &Arc<Graph>| Program::new((graph.clone(), Portable::default()), &[], options);
+        let program = |graph: &Arc<Graph>| {
+            Program::new((graph.clone(), Portable::default()), Cuts::default(), options)
+        };
         node.op.subgraphs().iter().map(program).collect::<Result<_>>().map(Self::Fixed)
     }
 }
@@ -59,24 +70,32 @@ impl Program {
     /// Optimises `graph` and packs its weights.
     pub fn compile(graph: Graph, options: &Options) -> Result<Self> {
         let (graph, portable) = options.prepare(graph)?;
-        Self::new((graph.into(), portable), &[], options)
+        Self::new((graph.into(), portable), Cuts::default(), options)
     }
 
     /// The program of a graph that was prepared with these options, and then stored.
     pub fn assemble(mut graph: Graph, portable: Portable, options: &Options) -> Result<Self> {
         options.restore(&mut graph)?;
-        Self::new((graph.into(), portable), &[], options)
+        Self::new((graph.into(), portable), Cuts::default(), options)
     }
 
-    fn new(graphs: (Arc<Graph>, Portable), cut: &[usize], options: &Options) -> Result<Self> {
+    fn new(graphs: (Arc<Graph>, Portable), cuts: Cuts, options: &Options) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (id, graph) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), &*graphs.0);
         let options = Options { observer: None, source_weights: None, ..options.clone() };
-        let wiring = Wiring::new(graph, cut, &options)?;
+        let wiring = Wiring::new(graph, cuts, &options)?;
         let nested = try_collect(wiring.blocks.iter().map(|block| Nested::of(block, &options)))?;
         let port = |port: &Port| (port.name.clone(), graph[port.value].anonymous());
         let ports = [graph.inputs(), graph.outputs()].map(|all| all.iter().map(port).collect());
-        Ok(Self { id, graphs: Trimmable::new(graphs), ports, options, wiring, nested })
+        Ok(Self {
+            id,
+            graphs: Trimmable::new(graphs),
+            ports,
+            options,
+            wiring,
+            nested,
+            answers: Mutex::default(),
+        })
     }
 
     /// The program in which each input that `tensors` has an entry for is that constant, and is
@@ -93,7 +112,41 @@ impl Program {
             (whole, Some(mode)) => mode.of(&whole)?.into(),
             (whole, None) => whole,
         };
-        Self::new((graph, Portable::default()), cut, &self.options)
+        Self::new(
+            (graph, Portable::default()),
+            Cuts { parts: cut, ..Cuts::default() },
+            &self.options,
+        )
+    }
+
+    /// The program in which those of some pairs of an output and an input that append do so in
+    /// place, if any does. The weights are shared.
+    pub fn for_capacity(&self, pairs: &[[usize; 2]]) -> Result<Option<(Self, Capacity)>> {
+        let Some((graph, capacity)) = for_capacity(&*self.graph()?, pairs)? else {
+            return Ok(None);
+        };
+        let cuts = Cuts { has_prelude: capacity.has_prelude, ..Cuts::default() };
+        Ok(Some((Self::new((graph.into(), Portable::default()), cuts, &self.options)?, capacity)))
+    }
+
+    /// Whether an output is an input as it is.
+    pub fn forwards(&self, [output, input]: [usize; 2]) -> bool {
+        let ResultId { block, index } = self.wiring.outputs[output];
+        let Block { operands, work, .. } = &self.wiring.blocks[block];
+        matches!((work, operands.get(index)), (Work::Forward, Some(&Origin::Input(own))) if own == input)
+    }
+
+    /// The type of each output for inputs of the shapes that are known, or why a run would fail.
+    pub fn output_types(&self, shapes: &[Option<Shape>]) -> Result<Arc<[ValueType]>> {
+        let known =
+            self.answers.lock().iter().find(|(own, _)| own == shapes).map(|(_, own)| own.clone());
+        known.unwrap_or_else(|| {
+            let answer = output_types(&*self.graph()?, shapes);
+            let mut answers = self.answers.lock();
+            answers.truncate(CACHED_ANSWERS - 1);
+            answers.push_front((shapes.into(), answer.clone()));
+            answer
+        })
     }
 
     /// How it was compiled.

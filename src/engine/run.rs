@@ -174,8 +174,8 @@ impl<'a> Call<'a> {
                 output.and_then(|output| output.in_place((slot.dtype, size, device), others));
             delivered[index] = direct.map(|_| slot.shape[..].into());
             // The host reads the outputs of a run, and as a rule the few elements of a size too.
-            let stays =
-                |_: &_| (self.is_nested || sole.is_none()) && slot.element_count() > Fact::FEW;
+            let is_inner = self.is_nested || sole.is_none() || matches!(output, Some(Output::Kept));
+            let stays = |_: &_| is_inner && slot.element_count() > Fact::FEW;
             let own = || results[index].overwrite_at(device.filter(stays), slot.dtype, &slot.shape);
             written.push(direct.map_or_else(own, Ok)?);
         }

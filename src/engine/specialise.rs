@@ -1,5 +1,7 @@
 //! Puts the sizes of one run in place of a graph's symbols.
 
+use std::sync::Arc;
+
 use crate::backend::OpenAxes;
 use crate::error::{ErrorKind, Result};
 use crate::graph::{Graph, Node, Op, Sizing, Value, ValueType, Values};
@@ -35,6 +37,13 @@ pub fn shape_query(graph: &Graph, value: Value, shapes: &[Option<Shape>]) -> Res
     let inputs: Vec<_> = graph.inputs().iter().map(|port| port.value).collect();
     let known = (0..).map(|input| (shapes.get(input).and_then(Option::as_ref), None));
     specialise(&graph.extract(&inputs, &[value])?, known).map(|(graph, _)| graph)
+}
+
+/// The type of each output, for inputs of the shapes that are known.
+pub fn output_types(graph: &Graph, shapes: &[Option<Shape>]) -> Result<Arc<[ValueType]>> {
+    let known = (0..).map(|input| (shapes.get(input).and_then(Option::as_ref), None));
+    let (graph, _) = specialise(graph, known)?;
+    Ok(graph.outputs().iter().map(|port| graph[port.value].anonymous()).collect())
 }
 
 /// Adds a node, after computing the operands that its shape depends on.

@@ -47,6 +47,16 @@ pub struct Block {
     pub results: Vec<(ValueType, Option<usize>)>,
 }
 
+/// Where a graph is cut, besides where it has to be.
+#[derive(Clone, Copy, Default)]
+pub struct Cuts<'a> {
+    /// The part that computes each output. Those beyond its end belong to the last.
+    pub parts: &'a [usize],
+    /// Whether all that comes before any layer is planned on its own, so that a new shape there
+    /// costs no new plan for the rest.
+    pub has_prelude: bool,
+}
+
 /// The blocks of a graph.
 #[derive(Debug, Default)]
 pub struct Wiring {
@@ -68,18 +78,30 @@ fn groups_for<'a>(
     graph: &'a Graph,
     mut outputs: Vec<Value>,
     computed: &mut FxHashSet<Value>,
-    options: &'a Options,
+    (has_prelude, options): (bool, &'a Options),
 ) -> Vec<Group<'a>> {
     let nodes = graph.needed_nodes(&outputs, |value| computed.contains(&value));
     let own: FxHashSet<_> = nodes.iter().flat_map(|node| &node.outputs).copied().collect();
     outputs.retain(|value| !own.contains(value));
     computed.extend(own);
-    partition(graph, nodes, options).into_iter().chain(forwarding(outputs)).collect()
+    let mut late = FxHashSet::<Value>::default();
+    let is_early = |node: &&Node| {
+        let is_late =
+            !has_prelude || node.op.is_layer() || node.inputs.iter().any(|x| late.contains(x));
+        late.extend(node.outputs.iter().filter(|_| is_late && has_prelude));
+        !is_late
+    };
+    let (prelude, rest) = nodes.into_iter().partition(is_early);
+    let groups = [prelude, rest].into_iter().flat_map(|nodes| partition(graph, nodes, options));
+    groups.chain(forwarding(outputs)).collect()
 }
 
 impl Wiring {
-    /// `cut` has the part that computes each output. Those beyond its end belong to the last.
-    pub fn new(graph: &Graph, cut: &[usize], options: &Options) -> Result<Self> {
+    pub fn new(
+        graph: &Graph,
+        Cuts { parts: cut, has_prelude }: Cuts,
+        options: &Options,
+    ) -> Result<Self> {
         let (outputs, last) = (graph.output_values(), cut.iter().copied().max().unwrap_or(0));
         let outputs_of =
             |part| (0..outputs.len()).filter(move |&at| *cut.get(at).unwrap_or(&last) == part);
@@ -87,7 +109,7 @@ impl Wiring {
             (vec![], FxHashSet::default(), FxHashMap::default());
         for part in 0..=last {
             let own = outputs_of(part).map(|output| outputs[output]).collect();
-            parts.push(groups_for(graph, own, &mut computed, options));
+            parts.push(groups_for(graph, own, &mut computed, (has_prelude, options)));
             let read = parts[part].iter().flat_map(|group| &group.operands);
             last_readers.extend(read.map(|&value| (value, part)));
         }
@@ -109,7 +131,7 @@ impl Wiring {
                 last_readers[x] > part && matches!(origins.get(x), Some(Origin::Input(_)))
             });
             for group in forwarding(kept).into_iter().chain(groups) {
-                wiring.push(graph, group, &leaving, origins)?;
+                wiring.push((graph, options), group, &leaving, origins)?;
             }
             for output in outputs_of(part) {
                 if let Origin::Result(result) = origins[&outputs[output]] {
@@ -124,7 +146,7 @@ impl Wiring {
     /// `leaving` has each value that leaves its group, with the output that it is if it is no more.
     fn push(
         &mut self,
-        graph: &Graph,
+        (graph, options): (&Graph, &Options),
         Group { nodes, backend, operands: read, wanted }: Group,
         leaving: &FxHashMap<Value, Option<usize>>,
         origins: &mut FxHashMap<Value, Origin>,
@@ -134,7 +156,7 @@ impl Wiring {
             (Some(backend), _) => {
                 results.retain(|value| leaving.contains_key(value));
                 let by_value = read.iter().map(|value| wanted.contains(value)).collect();
-                let own = graph.extract(&read, &results)?;
+                let own = backend.legalise(graph.extract(&read, &results)?, options)?;
                 Work::Segment(Segment::new(own.into(), backend.clone(), by_value))
             }
             (None, Some(&node)) => Work::Node(node.clone().into()),

@@ -75,6 +75,13 @@ impl Workspace {
         self.state.delivered(id).is_none().then(|| self.state.tensor(id))
     }
 
+    /// Has the next run write an unbound output to the memory of `spare`, and not to the last result's.
+    pub fn recycle(&mut self, output: usize, spare: Tensor) {
+        if let Some(ResultId { block, index }) = self.result_id(output) {
+            self.state.blocks[block].results[index] = spare;
+        }
+    }
+
     /// An empty workspace, whose arena will come from the same allocator.
     #[must_use]
     pub fn fresh(&self) -> Self {

@@ -113,6 +113,22 @@ pub unsafe extern "C" fn odla_BindToOutput(
     })
 }
 
+/// Like `odla_BindToOutput`, for a buffer of `num_elements`. A larger result fails the run, so the
+/// output's size may depend on the data or on a state.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn odlax_BindToOutputWithSize(
+    value: odla_value,
+    data_ptr: *mut odla_void,
+    num_elements: odla_size_t,
+    context: odla_context,
+) -> odla_status {
+    boundary("odlax_BindToOutputWithSize", || {
+        // SAFETY: the buffer is the caller's.
+        let target = Target::Memory(unsafe { CallerMemory::new(data_ptr) }, Some(num_elements));
+        bind_value(context, Side::Output, value, target)
+    })
+}
+
 /// Binds a buffer to the output with this id, in whichever computation the context runs.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn odla_BindToOutputById(

@@ -31,6 +31,7 @@ mod profiler;
 mod quant_table;
 mod runnable;
 mod serving;
+mod state;
 mod storage;
 mod tasks;
 mod training;

@@ -196,8 +196,10 @@ pub unsafe extern "C" fn odla_GetValueData(
                 return read;
             }
             let session = &Context::hold(context.handle())?.request.session;
-            let read =
-                value.port(Side::Output).and_then(|_| session.read(&value.key, &value.id, memory));
+            let is_state = session.state().of(&value.key).is_some();
+            let side =
+                if is_state && value.is(Side::Argument) { Side::Argument } else { Side::Output };
+            let read = value.port(side).and_then(|_| session.read(&value.key, &value.id, memory));
             return read.or_else(|error| read_known(&value, session, memory).unwrap_or(Err(error)));
         }
         convert::check_optional::<Context>(context)?;

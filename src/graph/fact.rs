@@ -89,7 +89,8 @@ impl ValueType {
         self.dtype == other.dtype && (!other.ranked || self.may_have(&other.dims))
     }
 
-    fn may_have(&self, dims: &[Dim]) -> bool {
+    /// Whether a tensor of this type could have these sizes.
+    pub fn may_have(&self, dims: &[Dim]) -> bool {
         let mut pairs = self.dims.iter().zip(dims);
         !self.ranked || (self.rank() == dims.len() && pairs.all(|(a, &b)| a.may_equal(b)))
     }

@@ -141,6 +141,8 @@ primitives! {
     MatMul "matmul", IntegerMatMul "integer_matmul", Patches "patches",
     Conv "conv", ConvTranspose "conv_transpose", Pool "pool", AtMaxima "at_maxima",
     Softmax "softmax", Normalize "normalize", Attention "attention", Recurrent "recurrent",
+    CachedAttention "cached_attention", Append "append",
+    BlockMatMul "block_matmul", BlockGather "block_gather", ExpertMatMul "expert_matmul",
     Random "random", Training "training",
     If "if", Loop "loop", Deferred "deferred",
 }
@@ -167,6 +169,14 @@ impl Op {
     /// Whether the node looks at the elements of its operands, and not just at their shapes.
     pub fn reads_elements(&self) -> bool {
         !matches!(self, Self::Sizes(_))
+    }
+
+    /// Whether the node multiplies by weights, or is otherwise much of a network's work.
+    pub fn is_layer(&self) -> bool {
+        use Op::*;
+        matches!(self, MatMul(_) | IntegerMatMul(_) | BlockMatMul(_) | ExpertMatMul(_))
+            || matches!(self, Conv(_) | ConvTranspose(_) | Recurrent(_))
+            || matches!(self, Attention(_) | CachedAttention(_))
     }
 
     /// Whether the node runs a graph.

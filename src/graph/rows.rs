@@ -192,7 +192,12 @@ fn destination(
         (Op::GatherNd(GatherNd { batch_rank: 0 }), 1) => kept_if(from_end > 1),
         (Op::MatMul(_) | Op::Attention(_), _) if from_end > 2 => broadcast,
         (Op::MatMul(_), 0) | (Op::Attention(_), 0) => broadcast.filter(|_| from_end == 2),
-        (Op::IntegerMatMul(_), 0) => broadcast.filter(|_| from_end >= 2),
+        (Op::CachedAttention(_), _) => kept_if(axis == 0 && from_end > 1),
+        (Op::BlockGather(_), 0) => Some(axis),
+        (Op::ExpertMatMul(_), _) => {
+            kept_if(axis == 0 && [0, operands.len() - 1].contains(&position))
+        }
+        (Op::IntegerMatMul(_) | Op::BlockMatMul(_), 0) => broadcast.filter(|_| from_end >= 2),
         (Op::MatMul(matmul), 1) => ((from_end == 2) == matmul.transposed).then(|| rank - 1),
         (Op::Recurrent(_), 0) => (axis == 1).then(|| rank - 2),
         (Op::Recurrent(_), 4 | 5 | 7) => (axis == 0).then(|| rank - 2),

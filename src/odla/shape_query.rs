@@ -5,34 +5,34 @@ use super::value::Value;
 use crate::engine::shape_query;
 use crate::error::Result;
 use crate::graph::{self, Fact, Graph, ValueType};
-use crate::session::{CallerMemory, Model, Session, Shapes, Side, Signature, Texts};
-use crate::tensor::{DType, Shape};
+use crate::session::{CallerMemory, Model, Session, Side, Signature, Texts};
+use crate::tensor::{DType, Shape, Store};
 
 /// The type of a value, with the sizes that the last run found or that the next will have.
 pub fn runtime_type(value: &Value, session: &Session) -> Result<ValueType> {
-    let (ty, shapes) = (value.ty(), session.shapes());
-    if let Ok((_, shape)) = session.find_result(&value.key) {
+    let (ty, state) = (value.ty(), session.state().of(&value.key).map(Store::shape));
+    if let Some(shape) = state.or_else(|| Some(session.find_result(&value.key).ok()?.1)) {
         return Ok(ValueType::fixed(ty.dtype, shape));
     }
     if value.is(Side::Argument) || ty.known_shape().is_some() {
-        let shape = shapes.of(&value.key, &ty);
+        let shape = session.next_shape(&value.key, &ty);
         return Ok(shape.map(|shape| ValueType::fixed(ty.dtype, &shape)).unwrap_or(ty));
     }
-    Ok(Query { value, shapes, wants_elements: false }.ask()?.map_or(ty, |fact| fact.anonymous()))
+    Ok(Query { value, session, wants_elements: false }.ask()?.map_or(ty, |fact| fact.anonymous()))
 }
 
 /// Copies out a value, if it has numbers that follow from constants and from the session's shapes,
 /// and the shape that the caller has been told.
 pub fn read_known(value: &Value, session: &Session, memory: CallerMemory) -> Option<Result<()>> {
     let told = runtime_type(value, session).ok().filter(|ty| ty.dtype != DType::Str)?;
-    let fact = Query { value, shapes: session.shapes(), wants_elements: true }.ask().ok()??;
+    let fact = Query { value, session, wants_elements: true }.ask().ok()??;
     let tensor = fact.constant().filter(|tensor| told == ValueType::from(*tensor))?;
     Some(memory.write(tensor, &Texts::default()))
 }
 
 struct Query<'a> {
     value: &'a Value,
-    shapes: &'a Shapes,
+    session: &'a Session,
     wants_elements: bool,
 }
 
@@ -58,6 +58,12 @@ impl Query<'_> {
         let ports = &*model.signature;
         let Some(output) = ports.index(Side::Output, &self.value.key) else { return Ok(None) };
         if let Ok(graph) = model.program.graph() {
+            // An error may be one of another output.
+            if !self.wants_elements
+                && let Ok(types) = model.program.output_types(&self.known(ports))
+            {
+                return Ok(Some(types[output].clone().into()));
+            }
             return self.of_graph(&graph, ports, graph.outputs()[output].value);
         }
         let shape = model.inference()?.planned_shape(output, &self.known(ports));
@@ -78,6 +84,6 @@ impl Query<'_> {
     }
 
     fn known(&self, ports: &Signature) -> Vec<Option<Shape>> {
-        ports.arguments.iter().map(|port| self.shapes.of(&port.key, &port.ty)).collect()
+        ports.arguments.iter().map(|port| self.session.next_shape(&port.key, &port.ty)).collect()
     }
 }

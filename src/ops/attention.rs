@@ -2,19 +2,8 @@
 
 use super::Builder;
 use crate::error::{Result, ensure};
-use crate::graph::primitive::{Attention, Binary, MatMul, Reduction, Unary};
+use crate::graph::primitive::Binary;
 use crate::graph::{Dim, Value};
-
-/// How queries are scored against keys.
-#[derive(Clone, Copy, Debug)]
-pub struct Scoring {
-    /// The factor on the products, or one over the root of a head's size.
-    pub scale: Option<f32>,
-    /// If it is positive, the bound that tanh squeezes the scores under.
-    pub softcap: f32,
-    /// Added to the scores, [batch, heads, queries, keys], to which it broadcasts.
-    pub bias: Option<Value>,
-}
 
 impl Builder {
     /// [batch, length, heads · size] as [batch, heads, length, size].
@@ -49,77 +38,6 @@ impl Builder {
     pub fn mask_bias(&mut self, allowed: Value, like: Value, penalty: f32) -> Result<Value> {
         let (zero, penalty) = (self.scalar_like(like, 0)?, self.scalar_like(like, penalty)?);
         self.select(allowed, zero, penalty)
-    }
-
-    /// Attention of q, k and v, each [batch, heads, length, size]. Neighbouring heads of q share
-    /// one of k and v if those have fewer. A query that may attend to no key gives zeros.
-    pub fn attention(&mut self, scoring: &Scoring, [q, k, v]: [Value; 3]) -> Result<Value> {
-        if scoring.softcap > 0.0 {
-            let [.., weights] = self.attention_stages(scoring, q, k)?;
-            let (v, weights) =
-                (self.repeat_heads(v, self.size(q, 1)?)?, self.cast(weights, self[v].dtype)?);
-            return self.matmul(weights, v);
-        }
-        let [batch, heads, queries, _] = self.dims_of_rank(q, "the queries")?;
-        let [_, groups, ..] = self.dims_of_rank::<4>(k, "the keys")?;
-        let [.., width] = self.dims_of_rank::<4>(v, "the values")?;
-        let mut operands = vec![q, k, self.cast(v, self[q].dtype)?];
-        operands.extend(scoring.bias);
-        if heads != groups {
-            let groups = self.size(k, 1)?;
-            operands =
-                operands.iter().map(|&x| self.group_heads(x, groups)).collect::<Result<_>>()?;
-        }
-        let scale = self.attention_scale(scoring, q)?;
-        let attention = Attention { scale, zero_masked_rows: true, zero_nan_rows: false };
-        let result = self.apply(attention, &operands)?;
-        if heads == groups {
-            Ok(result)
-        } else {
-            self.reshape(result, &[batch, heads, queries, width])
-        }
-    }
-
-    /// Splits the axis of heads, if `x` has one, so that a shared head broadcasts and is not copied.
-    fn group_heads(&mut self, x: Value, groups: usize) -> Result<Value> {
-        let mut dims = self.dims(x)?;
-        let Some(axis) = dims.len().checked_sub(3) else { return Ok(x) };
-        let heads = self.size(x, -3)?;
-        let groups = if heads == 1 { 1 } else { groups };
-        ensure!(groups > 0 && heads % groups == 0, "{groups} heads cannot be shared among {heads}");
-        dims[axis] = (heads / groups).into();
-        dims.insert(axis, groups.into());
-        self.reshape(x, &dims)
-    }
-
-    fn attention_scale(&self, scoring: &Scoring, q: Value) -> Result<f32> {
-        scoring.scale.map_or_else(|| Ok((self.size(q, -1)? as f32).sqrt().recip()), Ok)
-    }
-
-    /// The scores of [`Builder::attention`] when they are scaled, capped, biased, and normalised.
-    pub fn attention_stages(
-        &mut self,
-        scoring: &Scoring,
-        q: Value,
-        k: Value,
-    ) -> Result<[Value; 4]> {
-        let (scale, k) =
-            (self.attention_scale(scoring, q)?, self.repeat_heads(k, self.size(q, 1)?)?);
-        let operands = [self.widen(q)?, self.widen(k)?];
-        let products = self.apply(MatMul { transposed: true }, &operands)?;
-        let scaled = self.scale(products, scale)?;
-        let mut capped = scaled;
-        if scoring.softcap > 0.0 {
-            capped = self.with_scalar(Binary::Div, capped, scoring.softcap)?;
-            capped = self.apply(Unary::Tanh, &[capped])?;
-            capped = self.scale(capped, scoring.softcap)?;
-        }
-        let bias = scoring.bias.map(|bias| self.widen(bias)).transpose()?;
-        let biased = self.affine(capped, None, bias)?;
-        let best = self.reduce(Reduction::Max, biased, &[-1], true)?;
-        let masked = self.with_scalar(Binary::Equal, best, f64::NEG_INFINITY)?;
-        let (zero, weights) = (self.scalar_like(biased, 0)?, self.softmax(biased, -1, false)?);
-        Ok([scaled, capped, biased, self.select(masked, zero, weights)?])
     }
 
     /// How far each key lies ahead of each query, as [queries, keys]. The first query is level with

@@ -8,6 +8,7 @@ mod activations;
 mod arithmetic;
 mod attention;
 mod bits;
+mod blockwise;
 mod control;
 mod detection;
 mod dynamic_quantize;
@@ -16,6 +17,7 @@ mod elimination;
 mod fourier;
 mod gradient;
 mod indexing;
+mod kv_cache;
 mod late;
 mod layers;
 mod loops;
@@ -35,19 +37,21 @@ mod shapes;
 mod term;
 mod text;
 mod training;
+mod unfold;
 mod unique;
 mod weights;
 
 use std::ops::{Deref, DerefMut};
 
-pub use attention::Scoring;
 pub use bits::{BitCast, Packing};
+pub use blockwise::BlockWeights;
 pub use detection::{
     BoxCoding, DetectionOutput, NonMaxSuppression, RoiAlign, RoiMaxPool, YoloBoxes,
 };
 pub use elimination::Elimination;
 pub use fourier::Fourier;
 pub use gradient::Backward;
+pub use kv_cache::Attending;
 pub use late::Late;
 pub use layers::Layout;
 pub use loops::{History, LoopVariable};

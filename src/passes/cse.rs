@@ -1,4 +1,5 @@
-//! Common subexpressions: equal small constants, and equal nodes on equal operands, become one.
+//! Common subexpressions: equal small constants, equal block-quantised weights, and equal nodes on
+//! equal operands, become one.
 
 use std::mem::discriminant;
 
@@ -7,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::rebuild;
 use crate::error::Result;
-use crate::graph::{Fact, Graph, Value, Values};
+use crate::graph::{Fact, Graph, Op, Value, Values};
 
 pub fn share_equal_values(graph: Graph) -> Result<Graph> {
     #[expect(
@@ -17,10 +18,18 @@ pub fn share_equal_values(graph: Graph) -> Result<Graph> {
     let mut constants = FxHashMap::default();
     let mut nodes = FxHashMap::<_, SmallVec<[Value; 1]>>::default();
     nodes.try_reserve(graph.nodes().len())?;
+    let mut tables = FxHashMap::default();
     rebuild(graph, |builder, node, inputs| {
         let first_equal = |&value: &Value| match builder[value].constant() {
             Some(tensor) if tensor.len() <= Fact::FEW => {
                 *constants.entry(tensor.clone()).or_insert(value)
+            }
+            // A sample tells weights apart, but for a table that is tied to a product.
+            Some(tensor) if matches!(node.op, Op::BlockMatMul(_) | Op::BlockGather(_)) => {
+                let sample = tensor.bytes().iter().step_by((tensor.bytes().len() / Fact::FEW) | 1);
+                let first =
+                    *tables.entry((tensor.len(), Vec::from_iter(sample.copied()))).or_insert(value);
+                if builder[first].constant() == Some(tensor) { first } else { value }
             }
             _ => value,
         };

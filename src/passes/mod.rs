@@ -7,13 +7,17 @@
 mod activations;
 mod affine;
 mod attention;
+mod blockwise;
 mod calibrated;
+mod capacity;
 mod constants;
 mod cse;
 mod fold;
 mod fuse_qdq;
 mod fused_into;
+mod kv_cache;
 mod layout;
+mod masks;
 mod norms;
 mod pattern;
 mod phases;
@@ -30,6 +34,7 @@ mod windows;
 use std::fmt::Debug;
 
 pub use calibrated::{Ranges, quantize_by_ranges};
+pub use capacity::{Capacity, Growth, for_capacity};
 pub use constants::fix_inputs;
 pub use fused_into::{FusedInto, Links};
 pub use pattern::source;
@@ -112,7 +117,13 @@ impl Pipeline<'_> {
         };
         graph = after("source", graph)?;
         graph = after("widen", keeper.prepare(Point::Source, graph)?)?;
-        graph = apply_rules(graph, &[quantized::recognise, simplify::absorb_transposition])?;
+        let before_folding: [Rule; _] = [
+            quantized::recognise,
+            blockwise::recognise,
+            simplify::absorb_transposition,
+            simplify::gather_columns,
+        ];
+        graph = apply_rules(graph, &before_folding)?;
         graph = after("quantized", keeper.prepare(Point::Quantized, graph)?)?;
         graph = recurrence::loop_trained_layers(after("fold", prune(keeper.fold(graph)?)?)?)?;
         graph = after("simplify", apply_rules(graph, &[simplify::simplify])?)?;
@@ -126,7 +137,8 @@ impl Pipeline<'_> {
             // Only packed weights have a kernel that scales its sums.
             let scaling = optimize_data.then_some(quantized::fuse_scaling as Rule);
             let rules = [scaling.as_slice(), RECOGNISERS].concat();
-            graph = after("recognise", apply_rules(graph, &rules)?)?;
+            graph = apply_rule(apply_rules(graph, &rules)?, kv_cache::recognise)?;
+            graph = after("recognise", graph)?;
             graph = after("affine", affine::fold_into_weights(prune(graph)?)?)?;
             graph = after("projections", projections::merge_projections(graph)?)?;
         }
@@ -149,4 +161,15 @@ pub fn unfold_byte_convolutions(graph: Graph) -> Result<Graph> {
         _ => Ok(None),
     })?;
     apply_rule(graph, unfold_patches)
+}
+
+/// Writes the primitives of decoders in plainer ones, where a node `is_due`.
+pub fn unfold(graph: Graph, is_due: impl Fn(&Graph, &Node) -> bool) -> Result<Graph> {
+    apply_rule(graph, |builder, value| match builder.producer(value) {
+        Some(node) if is_due(builder, node) => {
+            let Node { op, inputs, .. } = node.clone();
+            builder.unfold(&op, &inputs)
+        }
+        _ => Ok(None),
+    })
 }

@@ -1,9 +1,12 @@
 //! Questions that rules ask about how a value was computed.
 
+use std::collections::BTreeMap;
+
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Transpose, Unary};
-use crate::graph::{Graph, Op, Value};
+use crate::graph::{Dim, Graph, Op, Value};
 use crate::ops::Builder;
+use crate::tensor::{DType, Shape};
 
 /// The primitive that computes `value`, and its operands.
 pub fn source(graph: &Graph, value: Value) -> Option<(&Op, &[Value])> {
@@ -79,4 +82,68 @@ pub fn sole_readers(graph: &Graph) -> Vec<Option<usize>> {
         node.inputs.iter().filter(once).for_each(|value| readers[value.index()] = Some(index));
     }
     readers
+}
+
+/// The axis of `to` that each axis of `from` becomes, if they differ only in axes of size 1.
+pub fn same_axes(from: &[Dim], to: &[Dim]) -> Option<impl Fn(usize) -> Option<usize> + use<>> {
+    let axes =
+        |dims: &[Dim]| Shape::from_iter((0..dims.len()).filter(|&axis| dims[axis] != Dim::ONE));
+    let (old, new) = (axes(from), axes(to));
+    let is_same = old.iter().map(|&axis| from[axis]).eq(new.iter().map(|&axis| to[axis]));
+    is_same.then_some(move |axis| old.iter().position(|&own| own == axis).map(|at| new[at]))
+}
+
+/// An int64 as a constant plus multiples of other values, each of one element.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Linear {
+    pub constant: i64,
+    pub terms: BTreeMap<Value, i64>,
+}
+
+impl Linear {
+    /// The form of `value`, if that has one element.
+    pub fn of(graph: &Graph, value: Value) -> Option<Self> {
+        let is_single =
+            graph[value].dtype == DType::I64 && graph[value].element_count() == Dim::ONE;
+        is_single.then(|| Self::within(graph, value, 6))
+    }
+
+    fn within(graph: &Graph, value: Value, depth: usize) -> Self {
+        let of = |x| Self::within(graph, x, depth - 1);
+        match (graph.single(value), source(graph, value).filter(|_| depth > 0)) {
+            (Some(number), _) => Self { constant: number.to_i64(), ..Self::default() },
+            (_, Some((Op::Reshape(_), &[x, _]))) => of(x),
+            (_, Some((Op::Binary(Binary::Add), &[a, b]))) => of(a).plus(&of(b), 1),
+            (_, Some((Op::Binary(Binary::Sub), &[a, b]))) => of(a).plus(&of(b), -1),
+            _ => Self { constant: 0, terms: [(value, 1)].into() },
+        }
+    }
+
+    /// It, plus `other` so many times.
+    #[must_use]
+    pub fn plus(mut self, other: &Self, times: i64) -> Self {
+        self.constant = self.constant.wrapping_add(other.constant.wrapping_mul(times));
+        for (&value, count) in &other.terms {
+            *self.terms.entry(value).or_default() += count * times;
+        }
+        self.terms.retain(|_, count| *count != 0);
+        self
+    }
+
+    /// Adds the nodes that compute it, with rank 0.
+    pub fn compute(&self, builder: &mut Builder) -> Result<Value> {
+        let mut sum = None;
+        for (&value, &count) in &self.terms {
+            let value = builder.reshape(value, &[])?;
+            let term =
+                if count == 1 { value } else { builder.with_scalar(Binary::Mul, value, count)? };
+            sum = Some(builder.affine(term, None, sum)?);
+        }
+        match sum {
+            Some(sum) if self.constant == 0 => Ok(sum),
+            _ => builder
+                .scalar(DType::I64, self.constant)
+                .and_then(|own| builder.affine(own, None, sum)),
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::pattern::{number, source, transpose, transposed, unary};
 use crate::error::Result;
-use crate::graph::primitive::{Binary, MatMul, Unary};
+use crate::graph::primitive::{Binary, Gather, MatMul, Unary};
 use crate::graph::{Contents, Dim, Op, Value};
 use crate::ops::Builder;
 use crate::tensor::DType;
@@ -30,6 +30,23 @@ pub fn absorb_transposition(builder: &mut Builder, value: Value) -> Result<Optio
     let weights = transposed(builder, b)
         .filter(|(by, x)| by.order[..] == [1, 0] && builder[*x].is_constant());
     weights.map(|(_, x)| builder.apply(MatMul { transposed: !op.transposed }, &[a, x])).transpose()
+}
+
+/// Lets an embedding read a large table that is transposed as it is, since that is how a model ties
+/// it to the weights of its last product. It must run before folding copies them.
+pub fn gather_columns(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
+    const LARGE: usize = 1 << 16;
+    let Some((Op::Gather(Gather { axis: 0 }), &[table, indices])) = source(builder, value) else {
+        return Ok(None);
+    };
+    let is_large = |x: Value| builder[x].constant().is_some_and(|own| own.len() >= LARGE);
+    let Some((_, x)) =
+        transposed(builder, table).filter(|(by, x)| by.order[..] == [1, 0] && is_large(*x))
+    else {
+        return Ok(None);
+    };
+    let columns = builder.gather(x, indices, 1)?;
+    builder.move_axis(columns, 0, -1).map(Some)
 }
 
 /// A vector that was pieced together from shapes becomes one node, which reads each size where it

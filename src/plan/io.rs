@@ -104,6 +104,8 @@ pub enum Output {
     /// Into the workspace. Strings always do.
     #[default]
     Unbound,
+    /// Likewise, but it is the input of a later run, so it can stay on a device.
+    Kept,
     /// Into the caller's memory.
     Caller {
         /// The memory.
@@ -140,7 +142,7 @@ impl Output {
     /// Hands the caller a result, once its run has read all its inputs.
     pub(crate) fn write(self, result: &Tensor) -> Result<()> {
         let Self::Caller { buffer, capacity, location } = self else {
-            return result.fetch().map(drop);
+            return if let Self::Kept = self { Ok(()) } else { result.fetch().map(drop) };
         };
         ensure!(
             result.len() <= capacity,

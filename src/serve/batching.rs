@@ -52,8 +52,9 @@ fn sort(service: &Service, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Qu
     let (model, mut groups) = (&*service.model, Vec::<Vec<Queued>>::new());
     for mut queued in requests {
         let Request { session, options, .. } = queued.client.request();
+        let is_alone = options.runs_alone() || !session.state().is_empty();
         let mut begin = || options.limits.check().and_then(|()| session.begin(model, options, 0));
-        if options.runs_alone() || catching(&mut begin).is_err() {
+        if is_alone || catching(&mut begin).is_err() {
             run_singly(service, [queued]);
             continue;
         }

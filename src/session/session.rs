@@ -9,6 +9,7 @@ use super::model::Model;
 use super::options::RunOptions;
 use super::shapes::Shapes;
 use super::signature::{Port, PortKey, Room, Side, Signature};
+use super::state::State;
 use super::statics::Statics;
 use super::target::Target;
 use crate::engine::{Extent, Listener, Program, Workspace};
@@ -23,6 +24,7 @@ pub struct Session {
     /// Tells whether any live model has a port with an id. Without it, all bindings by id are kept.
     pub has_port: Option<fn(Side, &Id) -> bool>,
     shapes: Shapes,
+    state: State,
     /// Each with the key of the output that it waits for.
     listeners: Vec<(Weak<()>, Listener)>,
     /// The ports of the model that it last ran.
@@ -64,8 +66,28 @@ impl Session {
         Ok(())
     }
 
-    pub fn shapes(&self) -> &Shapes {
-        &self.shapes
+    /// The shape that the argument with this key and type has in the next run, if that is known.
+    pub fn next_shape(&self, key: &PortKey, ty: &ValueType) -> Option<Shape> {
+        self.state.of(key).map(|own| own.shape().into()).or_else(|| self.shapes.of(key, ty))
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Has each run that succeeds leave an output as the next one's argument.
+    pub fn keep_state(&mut self, output: &Port, argument: &Port) -> Result<()> {
+        self.state.keep(output, argument).map(|()| self.is_prepared = false)
+    }
+
+    /// Has the next run read what is bound, in place of the state.
+    pub fn reset_state(&mut self) {
+        self.state.reset();
+    }
+
+    /// Cuts the state back to a length along its growing axis.
+    pub fn truncate_state(&mut self, length: usize) -> Result<()> {
+        self.state.truncate(length)
     }
 
     /// Says who is told when an output is ready.
@@ -77,8 +99,9 @@ impl Session {
 
     /// A session with the same bindings and shapes, and memory of its own.
     pub(super) fn sibling(&self) -> Self {
-        let (bindings, shapes) = (self.bindings.clone(), self.shapes.clone());
-        Self { bindings, shapes, workspace: self.workspace.fresh(), ..Self::default() }
+        let (bindings, shapes, state) =
+            (self.bindings.clone(), self.shapes.clone(), self.state.clone());
+        Self { bindings, shapes, state, workspace: self.workspace.fresh(), ..Self::default() }
     }
 
     /// Runs `model` on the calling thread. It gives `false` if a stage of a pipeline is left to run.
@@ -133,13 +156,17 @@ impl Session {
             self.signature.as_ref().is_some_and(|own| Arc::ptr_eq(own, &model.signature));
         let is_special =
             options.part.is_some() || options.statics.is_some() || options.is_rehearsal;
-        let is_plain = model.is_plain() && !is_special && options.further_batches == 0;
+        let is_plain = model.is_plain()
+            && !is_special
+            && options.further_batches == 0
+            && self.state.is_empty();
         self.has_results = false;
         if !(self.is_prepared && is_plain && is_known) {
             self.is_prepared = false;
             if !is_known {
                 (self.signature, self.statics) = (Some(model.signature.clone()), None);
                 self.workspace = self.workspace.fresh();
+                self.state.forget_model();
                 self.bindings.iter_mut().for_each(|side| side.targets.clear());
             }
             self.bindings[0].route(&model.signature.arguments);
@@ -149,7 +176,12 @@ impl Session {
                 0 => self.choose_program(model, options)?,
                 _ => self.skip_batch(&model.signature)?,
             }
-            self.is_prepared = self.prepare(model, options)? && is_plain;
+            let has_state =
+                !self.state.is_empty() && !self.state.route(&model.signature)?.is_empty();
+            self.is_prepared = self.prepare(model, options, has_state)? && is_plain;
+            if has_state {
+                self.lend_state(model, options)?;
+            }
         }
         Ok(())
     }
@@ -162,6 +194,41 @@ impl Session {
         let statics = self.statics.as_ref().unwrap_or(&model.no_statics);
         self.program = Some(statics.program(&model.program, mode, cut)?);
         Ok(())
+    }
+
+    /// Has the state grow in place where it can, and puts it among the operands.
+    fn lend_state(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
+        ensure!(
+            options.further_batches == 0,
+            "a context that keeps state runs one batch at a time"
+        );
+        let (pairs, statics) = (
+            self.state.route(&model.signature)?,
+            self.statics.as_ref().unwrap_or(&model.no_statics),
+        );
+        if let Some(&[_, argument]) = pairs.iter().find(|&&[_, argument]| statics.has(argument)) {
+            return Err(model.signature.arguments[argument]
+                .blame(Side::Argument, invalid!("it is static, and cannot be state")));
+        }
+        let program = self.program.as_ref().unwrap_or(&model.program);
+        let is_whole = model.variables.is_none() && options.part.is_none();
+        let growing = if is_whole { statics.growing(program, pairs)? } else { None };
+        // Whoever wants an output itself needs all its rows.
+        let is_wanted = |output: usize| {
+            self.bindings[1].targets[output].is_bound()
+                || self.workspace.listeners.iter().any(|(own, _)| *own == output)
+        };
+        let growing = growing.filter(|(_, own)| {
+            self.state.suits(own, self.workspace.inputs())
+                && !own.states.iter().any(|state| is_wanted(state.output))
+        });
+        let (program, capacity) =
+            growing.map_or((program.clone(), None), |(own, ports)| (own, Some(ports)));
+        self.state.lend(
+            (self.program.insert(program), capacity),
+            &model.signature.arguments,
+            &mut self.workspace,
+        )
     }
 
     /// Moves each buffer on, past the elements of the last run.
@@ -184,7 +251,7 @@ impl Session {
     }
 
     /// Fills in the operands, and says whether they can serve the next run too.
-    fn prepare(&mut self, model: &Model, options: &RunOptions) -> Result<bool> {
+    fn prepare(&mut self, model: &Model, options: &RunOptions, has_state: bool) -> Result<bool> {
         let Self { bindings: [read, written], shapes, statics, program, workspace, .. } = self;
         let Signature { arguments, outputs: ports } = &*model.signature;
         shapes.expect_batch_applies(arguments)?;
@@ -199,7 +266,8 @@ impl Session {
             let part = options.part.as_ref().zip(program.as_ref());
             let is_read = part.is_none_or(|(part, program)| program.reads(part.index, index));
             let blame = |error| port.blame(Side::Argument, error);
-            if !is_read || statics.as_ref().is_some_and(|statics| statics.has(index)) {
+            let is_held = has_state && self.state.held(index).is_some();
+            if !is_read || is_held || statics.as_ref().is_some_and(|statics| statics.has(index)) {
                 inputs[index] = Input::Absent;
             } else if options.is_rehearsal && !target.is_bound() {
                 let shape = shapes.next(port).map_err(blame)?;
@@ -230,6 +298,10 @@ impl Session {
                 written.map_err(|error| port.blame(Side::Output, error))?;
             }
         }
+        if !self.state.is_empty() && !options.is_rehearsal && options.is_last_part() {
+            let program = self.program.as_ref().unwrap_or(&model.program);
+            self.state.commit(program, &model.signature, &mut self.workspace)?;
+        }
         self.has_results = !options.is_rehearsal;
         Ok(())
     }
@@ -259,6 +331,9 @@ impl Session {
 
     /// The place of an output among those of the last run, and its shape, if its result is here.
     pub fn find_result(&self, key: &PortKey) -> Result<(usize, &[usize]), &'static str> {
+        if self.state.keeps(key) {
+            return Err(" since its state was reset");
+        }
         let signature = self.signature().filter(|_| self.has_results);
         let found = signature.and_then(|own| Some((own.index(Side::Output, key)?, own)));
         let (index, signature) = found.ok_or(" since it last failed or was given a shape")?;
@@ -269,8 +344,11 @@ impl Session {
         Ok((index, shape.ok_or(": bind it, or run in training")?))
     }
 
-    /// Copies out an output that the last run left unbound.
+    /// Copies out a state, or an output that the last run left unbound.
     pub fn read(&self, key: &PortKey, id: &Id, memory: CallerMemory) -> Result<()> {
+        if let Some(state) = self.state.of(key) {
+            return memory.write(&state.to_tensor()?, &Texts::default());
+        }
         let missing = |why| invalid!("the context has not computed {id}{why}");
         let (index, _) = self.find_result(key).map_err(missing)?;
         let is_unbound = !self.workspace.outputs()[index].is_bound();

@@ -33,7 +33,7 @@ impl PortKey {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// Tells whether anything still has the key.
+    /// Tells whether anything still has the key, and keeps its number from other keys.
     pub(super) fn watch(&self) -> Weak<()> {
         Arc::downgrade(&self.0)
     }

@@ -13,7 +13,7 @@ use crate::engine::Program;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::Constants;
 use crate::graph::ValueType;
-use crate::passes::RunMode;
+use crate::passes::{Capacity, RunMode};
 use crate::sys::{Mutex, OnceCell};
 use crate::tensor::Tensor;
 
@@ -24,6 +24,12 @@ type Programs = [OnceCell<Arc<Program>>; 1 + RunMode::COUNT];
 /// The part that computes each output.
 type Cut = Arc<[usize]>;
 
+/// A program whose state grows in place, and how its ports differ.
+pub(super) type Growing = (Arc<Program>, Arc<Capacity>);
+
+/// Pairs of the index of an output and that of the argument which it is kept for.
+type Pairs = Vec<[usize; 2]>;
+
 /// The static arguments of a model at one moment, and its programs for them.
 #[derive(Default)]
 pub struct Statics {
@@ -31,6 +37,7 @@ pub struct Statics {
     pub tensors: Vec<Option<Tensor>>,
     whole: Programs,
     in_parts: Mutex<Vec<(Cut, Arc<Programs>)>>,
+    growing: Mutex<Vec<(Pairs, Arc<OnceCell<Option<Growing>>>)>>,
     /// What each constants array has made of these.
     overlays: Mutex<Vec<(Weak<Constants>, Arc<Self>)>>,
 }
@@ -74,6 +81,20 @@ impl Statics {
         };
         let made = self.with(arguments, array.0.iter().map(change).collect::<Result<_>>()?)?;
         Ok(overlays.push_mut((key, made.into())).1.clone())
+    }
+
+    /// The program in which the state of these pairs grows in place, given the one for plain runs.
+    pub(super) fn growing(&self, plain: &Program, pairs: &[[usize; 2]]) -> Result<Option<Growing>> {
+        let mut all = self.growing.lock();
+        let known = all.iter().find(|(known, _)| known == pairs).map(|(_, own)| own.clone());
+        let own = known.unwrap_or_else(|| all.push_mut((pairs.into(), Arc::default())).1.clone());
+        drop(all);
+        // A trimmed program has no graph, and runs the shapes that it has plans for.
+        let make = || match plain.graph() {
+            Ok(_) => Ok(plain.for_capacity(pairs)?.map(|(own, ports)| (own.into(), ports.into()))),
+            Err(_) => Ok(None),
+        };
+        own.get_or_try_init(make).cloned()
     }
 
     /// The program for a kind of run, given the model's own. All share their packed weights.

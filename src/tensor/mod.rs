@@ -5,6 +5,7 @@ mod fallible;
 mod resident;
 mod scalar;
 pub mod shape;
+mod store;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -13,9 +14,10 @@ use std::sync::{Arc, Weak};
 pub use dtype::{DType, Element};
 pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
 pub use odla_kernels::{Buffer, Memory, Parts, recycle_pages};
-pub use resident::{DeviceBlock, DeviceMemory, Location, is_reachable};
+pub use resident::{DeviceBlock, DeviceMemory, Location, Runs, is_reachable};
 pub use scalar::Scalar;
 pub use shape::Shape;
+pub use store::Store;
 
 use crate::error::{Result, ensure};
 

@@ -22,6 +22,33 @@ pub trait DeviceMemory: Debug + Send + Sync {
     /// # Safety
     /// Each address is the host's or a device's, and valid for `size` bytes. They do not overlap.
     unsafe fn copy(&self, to: *mut u8, from: *const u8, size: usize) -> Result<()>;
+
+    /// Like [`DeviceMemory::copy`], for evenly spaced runs of bytes.
+    ///
+    /// # Safety
+    /// Likewise, for each run.
+    unsafe fn copy_runs(&self, to: *mut u8, from: *const u8, runs: Runs) -> Result<()> {
+        // SAFETY: the caller's contract.
+        runs.starts()
+            .try_for_each(|[at, own]| unsafe { self.copy(to.add(at), from.add(own), runs.len) })
+    }
+}
+
+/// Evenly spaced runs of bytes to copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Runs {
+    /// Their number.
+    pub count: usize,
+    /// The bytes of each.
+    pub len: usize,
+    /// From one to the next, in the target and in the source.
+    pub strides: [usize; 2],
+}
+
+impl Runs {
+    fn starts(self) -> impl Iterator<Item = [usize; 2]> {
+        (0..self.count).map(move |run| self.strides.map(|stride| run * stride))
+    }
 }
 
 /// Bytes of a device's memory, which are freed when this is dropped.
@@ -141,6 +168,54 @@ impl Tensor {
         *self =
             Self { dtype, shape: shape.into(), storage: Storage::Device(resident.into()).into() };
         Ok(bytes)
+    }
+
+    /// Whose memory has its elements.
+    pub fn location(&self) -> Location {
+        self.resident().map(|own| own.memory)
+    }
+
+    /// Copies runs of bytes from `source`, from an offset in each of the two on. Its clones keep
+    /// the elements that they have.
+    ///
+    /// # Panics
+    /// If a run lies outside either.
+    pub(super) fn patch(
+        &mut self,
+        source: &Self,
+        [to, from]: [usize; 2],
+        runs: Runs,
+    ) -> Result<()> {
+        let Some(last) = runs.count.checked_sub(1).filter(|_| runs.len > 0) else { return Ok(()) };
+        let [own, other] = runs.strides.map(|stride| last * stride + runs.len);
+        assert!(to + own <= self.extent().len() && from + other <= source.extent().len());
+        let (location, shape) = (self.location(), self.shape.clone());
+        let target: *mut u8 = match Arc::get_mut(&mut self.storage) {
+            Some(Storage::Bytes(bytes)) if !bytes.is_view() => bytes.as_mut_ptr(),
+            Some(Storage::Device(own)) if own.block.is_some() => {
+                own.on_host = OnceCell::new();
+                own.bytes().cast()
+            }
+            _ => {
+                let shared = self.clone();
+                let copy = self.overwrite_at(location, self.dtype, &shape)?.cast();
+                // SAFETY: the copy is new, and of this size.
+                unsafe { shared.copy_to(copy, location) }
+                    .inspect_err(|_| *self = shared.clone())?;
+                copy
+            }
+        };
+        let (to, from) = (target.wrapping_add(to), source.extent().cast::<u8>().wrapping_add(from));
+        // SAFETY: the runs were checked, and nothing shares the target.
+        unsafe {
+            match location.or(source.location()) {
+                Some(memory) => memory.copy_runs(to, from, runs)?,
+                None => runs
+                    .starts()
+                    .for_each(|[at, own]| to.add(at).copy_from(from.add(own), runs.len)),
+            }
+        }
+        Ok(())
     }
 
     /// Copies its bytes to an address at `location`.

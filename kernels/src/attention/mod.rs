@@ -1,9 +1,11 @@
 //! Scaled dot-product attention that never holds the whole score matrix.
 
+mod group;
 mod products;
 mod row;
 mod tiled;
 
+use group::Group;
 use products::Arithmetic;
 
 use crate::axes::{self, Axis};
@@ -37,8 +39,19 @@ pub struct MaskStrides {
     pub column: usize,
 }
 
+/// A KV cache, whose keys come before those of K.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Past {
+    /// The most keys that it holds.
+    pub capacity: usize,
+    /// The layout of its keys.
+    pub key: RowStrides,
+    /// The layout of its values.
+    pub value: RowStrides,
+}
+
 /// `softmax(scale * Q K^T + mask) V` for a batch of matrices.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Attention {
     /// The batch dimensions, heads included, padded with ones.
     pub batch: [usize; 4],
@@ -52,6 +65,14 @@ pub struct Attention {
     pub value_depth: usize,
     /// The factor of the scores.
     pub scale: f32,
+    /// If it is positive, the bound that tanh squeezes the scaled scores under.
+    pub softcap: f32,
+    /// How many keys behind its own position a query sees, if not all.
+    pub behind: Option<usize>,
+    /// Likewise ahead of it. Causal attention has 0.
+    pub ahead: Option<usize>,
+    /// The cache.
+    pub past: Past,
     /// The layout of Q.
     pub query: RowStrides,
     /// The layout of K.
@@ -71,7 +92,7 @@ pub struct Attention {
 }
 
 /// What [`Attention`] reads.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct AttentionInputs<'a> {
     /// Q.
     pub query: &'a [f32],
@@ -81,21 +102,25 @@ pub struct AttentionInputs<'a> {
     pub value: &'a [f32],
     /// The mask; ignored if the descriptor has none.
     pub mask: &'a [f32],
-}
-
-/// Consecutive queries of one matrix. Every slice starts at the first row that they use.
-struct Group<'a> {
-    shape: &'a Attention,
-    queries: usize,
-    inputs: AttentionInputs<'a>,
-    output: Disjoint<'a, f32>,
-    output_start: usize,
+    /// The keys of the cache.
+    pub past_key: &'a [f32],
+    /// Its values.
+    pub past_value: &'a [f32],
+    /// For each sequence along the first batch dimension, or for all: the keys that the cache holds,
+    /// how many of those and the new ones count, and the position of the first query among them.
+    /// Without any, the cache is empty and all of K counts.
+    pub spans: &'a [[i64; 3]],
+    /// If there are any, a score for each matrix in turn, which has a weight but no value.
+    pub sinks: &'a [f32],
 }
 
 impl Attention {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, isa: Isa, threads: usize) -> usize {
-        Exec::slots_len(self.slot_len(Arithmetic::new(isa, self)), threads)
+        match self.queries < TILED_FROM {
+            true => row::scratch_len(self),
+            false => Exec::slots_len(tiled::scratch_len(self, Arithmetic::new(isa, self)), threads),
+        }
     }
 
     /// The precision that its products run at, if they use a unit for bfloat16.
@@ -105,45 +130,65 @@ impl Attention {
 
     /// Fills the rows of `output`.
     pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: AttentionInputs, output: &mut [f32]) {
-        self.check(inputs, output);
-        if self.value_depth == 0 {
+        let keys = self.check(inputs, output);
+        if self.value_depth == 0 || self.queries == 0 || self.matrices() == 0 {
             return;
+        }
+        let output = Disjoint::new(output);
+        if self.queries < TILED_FROM {
+            return row::attend(isa, exec, self, inputs, output);
         }
         let group_len = self.group_len();
         let per_matrix = self.queries.div_ceil(group_len);
-        let groups = axes::element_count(self.batch) * per_matrix;
-        let work = group_len.saturating_mul(self.keys * (self.depth + self.value_depth));
-        let per_task = TASK_WORK.div_ceil(work.max(1));
-        let (output, arithmetic) = (Disjoint::new(output), Arithmetic::new(isa, self));
-        exec.for_each(groups.div_ceil(per_task), self.slot_len(arithmetic), |task, scratch| {
+        let groups = self.matrices() * per_matrix;
+        let per_task = self.per_task(group_len.saturating_mul(keys));
+        let arithmetic = Arithmetic::new(isa, self);
+        let slot_len = tiled::scratch_len(self, arithmetic);
+        exec.for_each(groups.div_ceil(per_task), slot_len, |task, scratch| {
             let _mode = FloatMode::FLUSHING.enter();
             for index in task * per_task..groups.min((task + 1) * per_task) {
                 let first = index % per_matrix * group_len;
-                let queries = group_len.min(self.queries - first);
-                let group = self.group(index / per_matrix, first, queries, inputs, output);
-                if self.queries < TILED_FROM {
-                    row::attend(isa, &group, scratch);
-                } else {
-                    tiled::attend(arithmetic, &group, scratch);
-                }
+                let queries = first..self.queries.min(first + group_len);
+                let group = Group::new(self, index / per_matrix, queries, inputs, output);
+                tiled::attend(arithmetic, &group, scratch);
             }
         });
     }
 
+    fn matrices(&self) -> usize {
+        axes::element_count(self.batch)
+    }
+
+    /// The most keys that a query can see.
+    fn most_keys(&self) -> usize {
+        self.past.capacity + self.keys
+    }
+
+    /// How many pieces of work make a task, if each has so many scores.
+    fn per_task(&self, scores: usize) -> usize {
+        TASK_WORK.div_ceil(scores.saturating_mul(self.depth + self.value_depth).max(1))
+    }
+
     fn group_len(&self) -> usize {
-        let splits = ENOUGH_TASKS.div_ceil(axes::element_count(self.batch).max(1));
+        let splits = ENOUGH_TASKS.div_ceil(self.matrices().max(1));
         let limit = self.queries.div_ceil(splits).clamp(GROUP / 4, GROUP);
         even_block(self.queries, limit).next_multiple_of(16).min(self.queries).max(1)
     }
 
-    fn slot_len(&self, arithmetic: Arithmetic) -> usize {
-        if self.queries < TILED_FROM { self.keys } else { tiled::scratch_len(self, arithmetic) }
-    }
-
-    fn check(&self, inputs: AttentionInputs, output: &[f32]) {
+    /// Panics unless the operands fit. It gives the most keys that count in any sequence.
+    fn check(&self, inputs: AttentionInputs, output: &[f32]) -> usize {
+        let (AttentionInputs { spans, .. }, Past { capacity, key, value }) = (inputs, self.past);
+        assert!(spans.len() <= 1 || spans.len() == self.batch[0], "{} spans", spans.len());
+        let length = |&[held, total, _]: &[i64; 3]| {
+            let fits = (0..=capacity as i64).contains(&held)
+                && (0..=held + self.keys as i64).contains(&total);
+            assert!(fits, "a span of {total} keys, of which the cache holds {held}");
+            total as usize
+        };
+        let keys = spans.iter().map(length).max().unwrap_or(self.keys);
         let mask = self.mask.map(|mask| {
             assert!(mask.column <= 1, "a mask with a column stride of {}", mask.column);
-            let columns = if mask.column == 0 { self.keys.min(1) } else { self.keys };
+            let columns = if mask.column == 0 { keys.min(1) } else { keys };
             ("mask", inputs.mask, self.nest(mask.rows, self.queries, columns))
         });
         let written = self.nest(self.output, self.queries, self.value_depth);
@@ -151,6 +196,8 @@ impl Attention {
             ("query", inputs.query, self.nest(self.query, self.queries, self.depth)),
             ("key", inputs.key, self.nest(self.key, self.keys, self.depth)),
             ("value", inputs.value, self.nest(self.value, self.keys, self.value_depth)),
+            ("past key", inputs.past_key, self.nest(key, capacity, self.depth)),
+            ("past value", inputs.past_value, self.nest(value, capacity, self.value_depth)),
             ("output", output, written),
         ];
         for (name, values, nest) in operands.into_iter().chain(mask) {
@@ -158,6 +205,7 @@ impl Attention {
             assert!(values.len() >= reach, "a {name} of {} elements for {reach}", values.len());
         }
         assert!(axes::visits_once(&written, 0), "output rows overlap: {:?}", self.output);
+        keys
     }
 
     fn nest(&self, strides: RowStrides, rows: usize, columns: usize) -> [Axis<1>; 6] {
@@ -170,61 +218,4 @@ impl Attention {
             Axis { len, strides: [isize::try_from(stride).expect("a stride fits a slice")] }
         })
     }
-
-    fn group<'a>(
-        &'a self,
-        matrix: usize,
-        first: usize,
-        queries: usize,
-        inputs: AttentionInputs<'a>,
-        output: Disjoint<'a, f32>,
-    ) -> Group<'a> {
-        let mask = self.mask.map(|mask| mask.rows).unwrap_or_default();
-        let layouts = [self.query, self.key, self.value, mask, self.output];
-        let batch: [_; 4] = std::array::from_fn(|index| Axis {
-            len: self.batch[index],
-            strides: layouts.map(|layout| layout.batch[index] as isize),
-        });
-        let [q, k, v, m, o] = axes::offsets(&batch, matrix).map(|offset| offset as usize);
-        let inputs = AttentionInputs {
-            query: tail(inputs.query, q + first * self.query.row),
-            key: tail(inputs.key, k),
-            value: tail(inputs.value, v),
-            mask: tail(inputs.mask, m + first * mask.row),
-        };
-        Group { shape: self, queries, inputs, output, output_start: o + first * self.output.row }
-    }
-}
-
-impl Group<'_> {
-    /// Has `fill` write the output row of one of the group's queries. It is given the factor that
-    /// turns a weighted sum of values into their weighted mean.
-    #[inline(always)]
-    fn write_row(&self, query: usize, total_weight: f32, fill: impl FnOnce(f32, &mut [f32])) {
-        assert!(query < self.queries);
-        let (shape, start) = (self.shape, self.output_start + query * self.shape.output.row);
-        // SAFETY: output rows do not overlap, and each belongs to one group, which one task runs.
-        let row = unsafe { self.output.slice(start..start + shape.value_depth) };
-        if total_weight.is_nan() && shape.zero_nan_rows {
-            return self.weigh_by_zeros(row);
-        }
-        let gives_zeros = total_weight == 0.0 && (shape.zero_masked_rows || shape.keys == 0);
-        fill(if gives_zeros { 0.0 } else { total_weight.recip() }, row);
-    }
-
-    /// The sum of the values with weights of zero, which is zero only where they are all finite.
-    #[cold]
-    fn weigh_by_zeros(&self, row: &mut [f32]) {
-        row.fill(0.0);
-        for key in 0..self.shape.keys {
-            let values = &self.inputs.value[key * self.shape.value.row..];
-            row.iter_mut().zip(values).for_each(|(sum, value)| *sum += 0.0 * value);
-        }
-    }
-}
-
-/// The values from `start` on. An operand without rows or columns may have none.
-#[inline(always)]
-fn tail(values: &[f32], start: usize) -> &[f32] {
-    values.get(start..).unwrap_or(&[])
 }

@@ -28,6 +28,7 @@ fn padded_row(len: usize) -> usize {
 }
 
 /// Asks for the first `len` floats of some rows, which lie too far apart for the cache to foresee.
+#[inline(always)]
 pub(super) fn fetch(matrix: Matrix, rows: usize, len: usize) {
     for row in 0..rows {
         for at in (0..len).step_by(LINE) {
@@ -62,7 +63,7 @@ pub(super) struct Products<'a> {
 
 impl Arithmetic {
     pub fn new(isa: Isa, shape: &Attention) -> Self {
-        let least = shape.queries.min(shape.keys).min(shape.depth).min(shape.value_depth);
+        let least = shape.queries.min(shape.most_keys()).min(shape.depth).min(shape.value_depth);
         let pays = shape.precision == Precision::BF16 && least >= UNIT_FROM;
         let unit = pays.then(|| isa.float_unit(Precision::BF16)).flatten();
         Self { isa, unit: unit.map(|unit| Layout::new(isa, unit, Element::Bfloat, [1, 0, 1])) }
@@ -94,12 +95,13 @@ impl Arithmetic {
         [rows_len(&keys, block), transposed + rows_len(&values, shape.value_depth), products]
     }
 
-    /// Some rows of K, for a group of `queries`.
+    /// Some rows of K, for a group of `queries`. If it `is_cut`, a product may take just the first.
     pub fn keys<'a>(
         self,
         matrix: Matrix<'a>,
         [rows, depth]: [usize; 2],
         queries: usize,
+        is_cut: bool,
         room: &'a mut [f32],
     ) -> Rows<'a> {
         if let Some(layout) = self.layout(depth) {
@@ -110,6 +112,10 @@ impl Arithmetic {
             return Rows::Floats(matrix.values, Some(matrix.row_stride));
         }
         // Close together, since heads that lie side by side fight over cache sets.
+        if is_cut {
+            matrix.copy_block(self.isa, 0..rows, 0..depth, room, depth);
+            return Rows::Floats(room, Some(depth));
+        }
         Interleaved { rows, depth, lanes: self.isa.lanes() }.fill(self.isa, matrix, room);
         Rows::Floats(room, None)
     }

@@ -6,12 +6,12 @@
 
 use std::ops::Range;
 
+use super::group::{Group, Run};
 use super::products::{Arithmetic, Products, Rows, fetch};
-use super::{Attention, Group, MaskStrides, tail};
+use super::{Attention, MaskStrides};
 use crate::copy::transpose;
 use crate::exec::even_block;
 use crate::isa::dispatch;
-use crate::matmul::matrix::Matrix;
 use crate::simd::*;
 use crate::vector::{for_spans, lanes, load, map_in_place, store};
 use crate::{Isa, math};
@@ -22,7 +22,9 @@ const BLOCK: usize = 128;
 const KEYS_AT_ONCE: usize = 4;
 
 fn block_len(shape: &Attention, arithmetic: Arithmetic) -> usize {
-    even_block(shape.keys, BLOCK).next_multiple_of(if arithmetic.uses_unit() { 32 } else { 4 })
+    // The capacity of a cache has no say in the bits of a result.
+    let len = if shape.past.capacity > 0 { BLOCK } else { even_block(shape.keys, BLOCK) };
+    len.next_multiple_of(if arithmetic.uses_unit() { 32 } else { 4 })
 }
 
 /// Floats for each query in a [`Panel`].
@@ -44,28 +46,42 @@ pub(super) fn scratch_len(shape: &Attention, arithmetic: Arithmetic) -> usize {
 }
 
 pub(super) fn attend(arithmetic: Arithmetic, group: &Group, mut scratch: &mut [f32]) {
-    let (Group { shape, inputs, .. }, isa) = (group, arithmetic.isa);
+    let (shape, isa) = (group.shape, arithmetic.isa);
     let [panels, scores, key_copy, value_copy, room] = parts(shape, arithmetic)
         .map(|len| scratch.split_off_mut(..len).expect("the scratch has all the parts"));
     let (block_len, [width, padding]) = (block_len(shape, arithmetic), arithmetic.widths());
     let padded_queries = group.queries.next_multiple_of(padding);
     let products = &mut arithmetic.products(block_len.max(shape.depth), room);
-    for first in (0..shape.keys.max(1)).step_by(block_len) {
-        let keys = first..shape.keys.min(first + block_len);
-        let key = Matrix::by_rows(inputs.key, shape.key.row).from(first, 0);
-        let key = arithmetic.keys(key, [keys.len(), shape.depth], group.queries, key_copy);
-        let value = Matrix::by_rows(inputs.value, shape.value.row).from(first, 0);
-        let value = arithmetic.values(value, [keys.len(), shape.value_depth], value_copy);
-        for start in (0..padded_queries).step_by(width) {
-            let columns = start..padded_queries.min(start + width);
-            let mut panel = Panel::new(group, columns, panels);
-            if first == 0 {
-                panel.start(isa);
+    let columns = (0..padded_queries).step_by(width).map(|at| at..padded_queries.min(at + width));
+    for run in group.runs(&group.seen_by_any(&(0..group.queries))) {
+        for first in run.keys.clone().step_by(block_len) {
+            let Run { keys, key, value } = run.within(&(first..first + block_len));
+            // Where some queries stop within the block, they take only the first of its rows.
+            let is_cut = group.seen_by(0).end < keys.end;
+            let key =
+                arithmetic.keys(key, [keys.len(), shape.depth], group.queries, is_cut, key_copy);
+            let value = arithmetic.values(value, [keys.len(), shape.value_depth], value_copy);
+            for columns in columns.clone() {
+                let mut panel = Panel::new(group, columns, panels);
+                let seen = group.seen_by_any(&panel.queries);
+                if seen.is_empty() || seen.end <= keys.start || keys.end <= seen.start {
+                    continue;
+                }
+                let is_first = keys.start <= seen.start;
+                if is_first {
+                    panel.start(isa);
+                }
+                let end = if arithmetic.uses_unit() { keys.end } else { keys.end.min(seen.end) };
+                panel.take_block(products, keys.start..end, [key, value], !is_first, scores);
+                if keys.end >= seen.end {
+                    panel.finish(isa, scores);
+                }
             }
-            panel.take_block(products, keys.clone(), [key, value], scores);
-            if keys.end == shape.keys {
-                panel.finish(isa, scores);
-            }
+        }
+    }
+    for queries in columns.map(|columns| columns.start..columns.end.min(group.queries)) {
+        for query in queries.clone().filter(|_| group.seen_by_any(&queries).is_empty()) {
+            group.write_row(query, [f32::MIN, 0.0], |factor, output| output.fill(0.0 * factor));
         }
     }
 }
@@ -94,8 +110,7 @@ impl<'a> Panel<'a> {
     }
 
     fn start(&mut self, isa: Isa) {
-        let Group { shape, inputs, .. } = self.group;
-        let rows = Matrix::by_rows(inputs.query, shape.query.row).from(self.queries.start, 0);
+        let (shape, rows) = (self.group.shape, self.group.query.from(self.queries.start, 0));
         let source = (rows.values, rows.row_stride);
         transpose(isa, (shape.depth, self.queries.len()), source, (self.query, self.width));
         fetch(rows.from(self.width, 0), self.width, shape.depth);
@@ -111,11 +126,16 @@ impl<'a> Panel<'a> {
         products: &mut Products,
         keys: Range<usize>,
         [k, v]: [Rows; 2],
+        accumulate: bool,
         buffer: &mut [f32],
     ) {
-        let (isa, accumulate) = (products.isa, keys.start > 0);
+        let (isa, cap) = (products.isa, self.group.shape.softcap);
         products.multiply(k, [keys.len(), self.width], self.query, buffer, false);
         let (scores, buffer) = buffer.split_at_mut(keys.len() * self.width);
+        if cap > 0.0 {
+            dispatch!(isa, simd => map_in_place!(simd, scores, x => math::tanh(simd, x / cap) * cap));
+        }
+        self.hide(&keys, scores);
         let mask = self.mask(isa, keys, buffer);
         dispatch!(isa, simd => for at in (0..self.width).step_by(lanes(simd)) {
             self.weigh(simd, at, scores, mask, accumulate);
@@ -129,13 +149,27 @@ impl<'a> Panel<'a> {
         );
     }
 
+    /// Gives the keys outside each query's window a score of minus infinity.
+    fn hide(&self, keys: &Range<usize>, scores: &mut [f32]) {
+        let [first, last] =
+            [self.queries.start, self.queries.end - 1].map(|q| self.group.seen_by(q));
+        if last.start <= keys.start && keys.end <= first.end {
+            return;
+        }
+        for (column, query) in self.queries.clone().enumerate() {
+            let Range { start, end } = self.group.seen_by(query);
+            for key in (keys.start..start.min(keys.end)).chain(end.max(keys.start)..keys.end) {
+                scores[(key - keys.start) * self.width + column] = f32::NEG_INFINITY;
+            }
+        }
+    }
+
     fn mask<'b>(&self, isa: Isa, keys: Range<usize>, buffer: &'b mut [f32]) -> Mask<'b>
     where
         'a: 'b,
     {
         let Some(MaskStrides { rows, column }) = self.group.shape.mask else { return Mask::None };
-        let mask =
-            tail(self.group.inputs.mask, self.queries.start * rows.row + keys.start * column);
+        let mask = &self.group.mask[self.queries.start * rows.row + keys.start * column..];
         match (rows.row, column) {
             (0, 1) => return Mask::PerKey(&mask[..keys.len()]),
             (row, 1) => {
@@ -207,9 +241,9 @@ impl<'a> Panel<'a> {
     fn finish(&mut self, isa: Isa, buffer: &mut [f32]) {
         let len = self.group.shape.value_depth;
         transpose(isa, (self.queries.len(), len), (self.output, self.width), (buffer, len));
-        let rows = self.queries.clone().zip(buffer.chunks_exact(len)).zip(&*self.totals);
-        dispatch!(isa, simd => for ((query, row), &total) in rows {
-            self.group.write_row(query, total, #[inline(always)] |factor, output| {
+        let rows = self.queries.clone().zip(buffer.chunks_exact(len));
+        dispatch!(isa, simd => for ((query, row), (&peak, &total)) in rows.zip(self.peaks.iter().zip(&*self.totals)) {
+            self.group.write_row(query, [peak, total], #[inline(always)] |factor, output| {
                 for_spans!(simd, span in 0..len => span.store(span.load(row) * factor, output));
             });
         });

@@ -87,6 +87,14 @@ impl PackedMatrix {
         }
     }
 
+    /// Writes the `k` numbers of one column.
+    pub fn column(&self, column: usize, out: &mut [f32]) {
+        assert!(column < self.n() && out.len() == self.k(), "no such column");
+        let start = self.layout.index(0, column);
+        let places = (start..).step_by(self.layout.index(1, column) - start);
+        out.iter_mut().zip(places).for_each(|(value, at)| *value = self.values.get(at));
+    }
+
     /// The number of rows.
     pub fn k(&self) -> usize {
         self.layout.depth

@@ -13,7 +13,7 @@ use super::tile::{Strip, panel_width, panels_at_once};
 use super::tiling::{Interleaved, TILE_ROWS};
 use crate::exec::even_block;
 use crate::simd::MAX_LANES;
-use crate::{Disjoint, Exec, cache};
+use crate::{BlockMatrix, Disjoint, Exec, cache};
 
 /// The deepest block. Both operands stream well from the second-level cache, so the depth is cut
 /// only to leave room there for enough rows.
@@ -52,6 +52,8 @@ pub(crate) enum Right<'a> {
     Packed(&'a [f32]),
     /// Packed in 16 bits, and widened just before use.
     Halves(Halves<'a>),
+    /// Block-quantised, and decoded just before use.
+    Blocks(&'a BlockMatrix),
     /// Packed a panel at a time, just before use.
     Matrix(Matrix<'a>),
 }
@@ -297,7 +299,9 @@ impl Product<'_> {
         let width = panel_width(layout.isa);
         let widest = match self.right {
             Right::Packed(_) => width * panels_at_once(layout.isa, strip.rows),
-            Right::Halves(_) if strip.rows == self.blocking.rows => self.blocking.copied_width(),
+            Right::Halves(_) | Right::Blocks(_) if strip.rows == self.blocking.rows => {
+                self.blocking.copied_width()
+            }
             _ => width,
         };
         let mut first = columns.start;
@@ -305,8 +309,9 @@ impl Product<'_> {
             let rest = columns.end - first;
             strip.columns = if rest >= widest { widest } else { rest.min(width) };
             let at = |[row, first]: [usize; 2]| layout.index(row, first);
-            let upcoming =
-                at(if strip.columns < rest { [depths.start, first + strip.columns] } else { next });
+            let next =
+                if strip.columns < rest { [depths.start, first + strip.columns] } else { next };
+            let upcoming = at(next);
             match self.right {
                 Right::Packed(values) => {
                     strip.right = values.as_ptr().wrapping_add(at([depths.start, first]));
@@ -323,6 +328,15 @@ impl Product<'_> {
                     strip.right = scratch.as_ptr();
                     strip.upcoming = halves.bits.as_ptr().wrapping_add(upcoming).cast();
                     strip.upcoming_len = strip.columns * depths.len() / 2;
+                }
+                Right::Blocks(blocks) => {
+                    strip.panel_stride = layout.stride(first) * depths.len();
+                    for panel in 0..strip.columns.div_ceil(width) {
+                        let to = &mut scratch[panel * strip.panel_stride..];
+                        blocks.decode(depths.clone(), first + panel * width, to);
+                    }
+                    strip.right = scratch.as_ptr();
+                    (strip.upcoming, strip.upcoming_len) = blocks.extent(next, depths.len());
                 }
                 Right::Matrix(matrix) => {
                     layout.pack_panel(matrix, depths.clone(), first, scratch);

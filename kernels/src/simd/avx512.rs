@@ -56,6 +56,12 @@ impl Avx512 {
         Level::new().as_avx2().filter(|_| has_parts).map(Self)
     }
 
+    /// For each 16-bit half, the two products of its bytes in `unsigned` and in `signed`, saturated.
+    #[inline(always)]
+    pub fn dot_pairs(self, unsigned: I32s, signed: I32s) -> I32s {
+        unsigned.with(proven!(_mm512_maddubs_epi16(unsigned.0, signed.0)))
+    }
+
     pub fn vnni(self) -> Option<Vnni> {
         is_x86_feature_detected!("avx512vnni").then_some(Vnni(()))
     }

@@ -17,7 +17,10 @@ use std::ops::{
 };
 
 #[cfg(target_arch = "x86_64")]
-pub(crate) use {avx_vnni::AvxVnni, avx512::Avx512};
+pub(crate) use {
+    avx_vnni::AvxVnni,
+    avx512::{Avx512, Vnni},
+};
 
 /// Lanes of the widest vector.
 pub(crate) const MAX_LANES: usize = 16;
@@ -199,4 +202,4 @@ macro_rules! always_inline {
         $(#[inline(always)] fn $name $parameters $(-> $result)? $body)*
     };
 }
-use always_inline;
+pub(crate) use always_inline;

@@ -21,7 +21,7 @@ use self::lower::Chooser;
 use super::{Backend, OpenAxes, Options, Position, Stream};
 use crate::error::Result;
 use crate::graph::{Graph, Node};
-use crate::passes::Point;
+use crate::passes::{Point, unfold};
 use crate::plan::{Launch, Plan};
 use crate::sys::Lazy;
 
@@ -89,6 +89,12 @@ impl Backend for Cpu {
 
     fn restore(&self, graph: &mut Graph, options: &Options) -> Result<()> {
         self.compiling(options, |chooser| lower::assemble_weights(graph, chooser))
+    }
+
+    fn legalise(&self, graph: Graph, options: &Options) -> Result<Graph> {
+        unfold(graph, |graph, node| {
+            lower::lacks_packing(graph, node) && !options.hints.wants_reference(&node.source)
+        })
     }
 
     fn plan(&self, graph: &Graph, _: &OpenAxes, options: &Options) -> Result<Plan> {

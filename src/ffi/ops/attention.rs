@@ -6,7 +6,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::ffi::abi::*;
 use crate::ffi::operator::operator;
 use crate::graph::{Dim, Value};
-use crate::ops::{Builder, Scoring};
+use crate::ops::{Attending, Builder};
 
 /// The size of a head in every size of BERT.
 const HEAD_SIZE: usize = 64;
@@ -54,7 +54,7 @@ pub unsafe extern "C" fn odla_MultiHeadAttention(
             ];
             let bias = mask.map(|mask| penalties(call, mask, input)).transpose()?;
             let attended =
-                call.attention(&Scoring { scale: None, softcap: 0.0, bias }, projections)?;
+                call.attention(&Attending { bias, ..Attending::default() }, projections)?;
             call.move_axis(attended, 1, 2)
         })
     }

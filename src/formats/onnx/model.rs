@@ -89,6 +89,9 @@ pub enum Attribute {
 }
 
 impl Node {
+    /// A flag of our own: the first input had a narrow type in the file.
+    pub const WIDENED: &str = "odla-rs.widened";
+
     /// The inputs, then what the node's graphs capture.
     pub fn reads(&self) -> impl Iterator<Item = Name> {
         let captures = self.attributes.iter().flat_map(|(_, attribute)| match attribute {

@@ -4,12 +4,15 @@
 //! through [`Scalar`](crate::tensor::Scalar), and sums in 64 bits or more.
 
 mod binary;
+mod blockwise;
 mod cast;
 mod control;
 mod conv;
 mod deferred;
+mod experts;
 mod gather;
 mod integer;
+mod kv_cache;
 mod loops;
 mod matmul;
 mod maxima;
@@ -28,12 +31,15 @@ mod view;
 mod window;
 
 pub use binary::{Binary, Select};
+pub use blockwise::{BlockFormat, BlockGather, BlockMatMul, Codebook};
 pub use cast::Cast;
 pub use control::{If, Loop};
 pub use conv::{Conv, ConvTranspose};
 pub use deferred::{Deferred, Recipe};
+pub use experts::ExpertMatMul;
 pub use gather::{Gather, GatherElements, GatherNd, NonZero};
 pub use integer::{IntegerMatMul, Patches};
+pub use kv_cache::{Append, AttentionOperands, CachedAttention, ShortMask};
 pub use matmul::{Attention, MatMul};
 pub use maxima::AtMaxima;
 pub use normalize::{Normalize, Softmax};

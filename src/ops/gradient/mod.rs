@@ -166,7 +166,7 @@ fn expansion(b: &mut Builder, node: &Node) -> Result<Option<Values>> {
         Op::Attention(op) => Some(layers::attention(b, *op, &node.inputs)?),
         Op::Pool(op) => windows::average_as_conv(b, op, node.inputs[0])?,
         Op::Conv(op) => windows::padded_first(b, op, &node.inputs, node.outputs[0])?,
-        _ => None,
+        op => b.unfold(op, &node.inputs)?,
     };
     Ok(result.map(|result| Values::from_elem(result, 1)))
 }

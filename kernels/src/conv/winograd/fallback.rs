@@ -6,13 +6,16 @@ use std::ops::Range;
 use super::task::Task;
 use super::transforms::MAX_SPAN;
 use super::{TAPS, Winograd, layout};
+use crate::Blocks;
 use crate::guard::Energy;
 use crate::isa::dispatch;
 use crate::matmul::claims::Claims;
 use crate::matmul::grid::Block;
+use crate::matmul::matrix::Matrix;
+use crate::matmul::panels::PanelLayout;
 use crate::matmul::product::{Blocking, Left, Product, Right};
+use crate::matmul::tile::panel_width;
 use crate::matmul::tiling::SHORT_LINE;
-use crate::{Blocks, Epilogue};
 
 /// The most pixels of a line that are computed together: whole tiles of either size.
 const RUN: usize = SHORT_LINE;
@@ -53,12 +56,11 @@ impl Winograd {
         [within(TILE / 2, 0), within(TILE / 2 + 1, TILE.min(outputs - start) - 1)]
     }
 
-    /// The plain product of a run of patches and the weights.
-    pub(super) fn fallback(&self) -> Blocking {
+    /// The plain product of a run of patches and so many columns of the weights.
+    pub(super) fn fallback(&self, columns: usize, has_panels: bool) -> Blocking {
+        let layout = PanelLayout { columns, ..layout(self.isa, &self.geometry.filter) };
         let blocks = Blocks { rows: RUN, ..Blocks::default() };
-        Blocking::new(1, RUN, layout(self.isa, &self.geometry.filter))
-            .in_place(false, true)
-            .cut_into(blocks)
+        Blocking::new(1, RUN, layout).in_place(false, has_panels).cut_into(blocks)
     }
 }
 
@@ -78,16 +80,26 @@ impl Task<'_> {
                 end += tile;
             }
             for y in top..geometry.output[0].min(top + tile) {
-                let rows = 0..end.min(geometry.output[1]) - left;
-                let block = Block { output: 0, rows, columns: Claims::whole(columns.clone()) };
-                // SAFETY: the caller's contract; these pixels exist, and are the task's own.
-                unsafe { self.convolve([image, y, left], block, scratch) };
+                let (count, mut first) = (end.min(geometry.output[1]) - left, columns.start);
+                while first < columns.end {
+                    // SAFETY: the caller's contract; these pixels exist, and are the task's own.
+                    first = unsafe {
+                        self.convolve([image, y, left], count, first..columns.end, scratch)
+                    };
+                }
             }
         }
     }
 
-    /// Computes a block whose rows are the output pixels of one line, from `x` on.
-    unsafe fn convolve(&self, [image, y, x]: [usize; 3], block: Block, scratch: &mut [f32]) {
+    /// Computes the first of some `columns` for `count` pixels of a line, from `x` on, and gives the
+    /// column that it has come to.
+    unsafe fn convolve(
+        &self,
+        [image, y, x]: [usize; 3],
+        count: usize,
+        columns: Range<usize>,
+        scratch: &mut [f32],
+    ) -> usize {
         let geometry = &self.of.geometry;
         let gather = |rows: Range<usize>, depths: Range<usize>, to: &mut [f32], stride: usize| {
             for (row, to) in rows.zip(to.chunks_mut(stride)) {
@@ -101,17 +113,32 @@ impl Task<'_> {
                 }
             }
         };
-        let bias = self.epilogue.bias.map(|bias| &bias[self.origin..]);
+        let (all, width) = (layout(self.of.isa, &geometry.filter), panel_width(self.of.isa));
+        let (first, panel) = (columns.start, all.panel(columns.start / width * width));
+        let has_panels = first == panel.start && panel.end <= columns.end;
+        let end = match has_panels {
+            true if columns.end < all.columns => columns.end / width * width,
+            _ if has_panels => columns.end,
+            _ => panel.end.min(columns.end),
+        };
+        // Half a panel is not as a strip of that width reads it, so it is packed again.
+        let values = &self.weights[all.index(0, first)..];
+        let right = match has_panels {
+            true => Right::Packed(values),
+            false => Right::Matrix(Matrix::by_rows(values, all.stride(panel.start))),
+        };
         let product = Product {
-            blocking: self.of.fallback(),
+            blocking: self.of.fallback(end - first, has_panels),
             left: Left::Gathered(&gather),
-            right: Right::Packed(self.weights),
-            epilogue: Epilogue { bias, ..self.epilogue },
+            right,
+            epilogue: self.epilogue.from_column(self.origin + first),
             out: self.out,
-            origin: geometry.output_index(image, y, x) + self.origin,
+            origin: geometry.output_index(image, y, x) + self.origin + first,
             out_stride: geometry.output_stride(),
         };
+        let block = Block { output: 0, rows: 0..count, columns: Claims::whole(0..end - first) };
         // SAFETY: the caller's contract.
         unsafe { product.run(block, scratch) };
+        end
     }
 }

@@ -39,7 +39,8 @@ impl Winograd {
     pub(super) fn rest_len(&self, tiles: usize) -> usize {
         let panel =
             self.filters_len() + self.points() * self.sum_stride(tiles, panel_width(self.isa));
-        panel.max(self.geometry.filter.group_inputs()).max(self.fallback().task_scratch_len())
+        let fallback = self.fallback(self.geometry.filter.group_outputs(), false);
+        panel.max(self.geometry.filter.group_inputs()).max(fallback.task_scratch_len())
     }
 }
 

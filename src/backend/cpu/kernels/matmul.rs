@@ -110,6 +110,11 @@ impl PackedMatMul {
         Some(Self { matrix: PackedMatrix::restore(isa, k, n, parts)?, shape, transposed })
     }
 
+    /// The axis of the weights along which the columns of the product lie, if they are one matrix.
+    pub fn column_axis(&self) -> Option<usize> {
+        (self.shape.len() == 2).then_some(usize::from(!self.transposed))
+    }
+
     /// The weights as the kernel reads them.
     pub fn matrix(&self) -> &PackedMatrix {
         &self.matrix

@@ -3,12 +3,15 @@
 
 mod backward;
 mod blend;
+mod blockwise;
 mod conv;
+mod experts;
 mod failure;
 mod fold;
 mod gather;
 mod indices;
 mod integer;
+mod kv_cache;
 mod matmul;
 mod plain_matmul;
 mod random;
@@ -23,11 +26,14 @@ mod wave;
 
 pub use backward::{LooseConv, MaxPoolGradient};
 pub use blend::Blend;
+pub use blockwise::{BlockMatMul, Embedding, PackedBlocks, PackedFactors, Table};
 use bytemuck::{cast_slice, cast_slice_mut};
 pub use conv::{Conv, ExpandedConv, PackedConv};
+pub use experts::{Experts, PackedExperts, Weights};
 pub use fold::{Fold, Totals};
 pub use gather::Gather;
 pub use integer::{Ending, IntegerMatMul, IntegerStacks, PackedIntegers, Requantizing};
+pub use kv_cache::{Appending, OverCache};
 pub use matmul::{Batched, Epilogue, MatMul, PackedMatMul};
 use odla_kernels::Exec;
 pub use plain_matmul::PlainMatMul;

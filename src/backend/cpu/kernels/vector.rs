@@ -115,7 +115,7 @@ impl Kernel for OnIsa<Attention> {
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
         let [query, key, value, mask] =
             [0, 1, 2, 3].map(|at| inputs.get(at).map_or(&[][..], |x| floats(x)));
-        let inputs = AttentionInputs { query, key, value, mask };
+        let inputs = AttentionInputs { query, key, value, mask, ..AttentionInputs::default() };
         self.1.run(self.0, exec, inputs, floats_mut(outputs[0]));
         Ok(())
     }

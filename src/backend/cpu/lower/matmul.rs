@@ -1,20 +1,15 @@
-//! Lowers matrix products and attention, whose kernels read strided operands in place.
+//! Lowers matrix products, whose kernels read strided operands in place.
 
-use std::cmp::Reverse;
-
-use odla_kernels::{
-    self as kernels, BatchedMatmul, Blocks, Form, MaskStrides, MatrixStrides, RowStrides,
-};
+use odla_kernels::{BatchedMatmul, Blocks, Form, MatrixStrides};
 
 use super::Lowering;
 use super::pack::packed;
 use super::product::Product;
-use crate::backend::cpu::kernels::{self as steps, Batched, OnIsa, PackedMatMul, PlainMatMul};
+use crate::backend::cpu::kernels::{self as steps, Batched, PackedMatMul, PlainMatMul};
 use crate::error::Result;
 use crate::graph::Node;
-use crate::graph::primitive::{Attention, MatMul, Transpose};
+use crate::graph::primitive::{MatMul, Transpose};
 use crate::plan::View;
-use crate::tensor::{DType, Shape};
 
 /// A stack of matrices, repeated to fill the `batch` axes.
 fn stacked(view: &View, batch: &[usize]) -> View {
@@ -89,63 +84,5 @@ impl Lowering<'_> {
         let right = if is_shared { right } else { stacked(&right, batch) };
         let operands = [stacked(&left, batch), right].map(|view| self.builder.dense(view));
         Ok(Some(self.builder.compute(kernel, &operands, dtype, &shape)))
-    }
-
-    pub(super) fn attention(&mut self, node: &Node, attention: Attention) -> Result<Option<View>> {
-        const BATCH_RANK: usize = 4;
-        let shape = self.result_shape(node)?;
-        let rank = shape.len() - 2;
-        let Some(spare) = BATCH_RANK.checked_sub(rank) else { return Ok(None) };
-        let mut views = Vec::new();
-        for &operand in &node.inputs {
-            views.push(self.view_that(operand, |view| {
-                view.runs_forward() && (view.shape.is_empty() || view.has_dense_rows())
-            })?);
-        }
-        let (queries, value_depth) = (shape[rank], shape[rank + 1]);
-        let from_end = |view: &View, axis: usize| view.shape[view.shape.len() - axis];
-        let (depth, keys) = (from_end(&views[0], 1), from_end(&views[2], 2));
-        let sizes = [[queries, depth], [keys, depth], [keys, value_depth], [queries, keys]];
-        for (view, sizes) in views.iter_mut().zip(sizes) {
-            *view = view.broadcast(&[&shape[..rank], &sizes].concat());
-        }
-        let result = self.allocate_like(&views[0], &shape);
-        let rows = |view: &View| {
-            let (steps, mut batch) = (view.steps(), [0; BATCH_RANK]);
-            batch[spare..].copy_from_slice(&steps[..rank]);
-            RowStrides { batch, row: steps[rank] }
-        };
-        let mut batch = [1; BATCH_RANK];
-        batch[spare..].copy_from_slice(&shape[..rank]);
-        let kernel = kernels::Attention {
-            batch,
-            queries,
-            keys,
-            depth,
-            value_depth,
-            scale: attention.scale,
-            query: rows(&views[0]),
-            key: rows(&views[1]),
-            value: rows(&views[2]),
-            output: rows(&result),
-            mask: views
-                .get(3)
-                .map(|mask| MaskStrides { rows: rows(mask), column: mask.steps()[rank + 1] }),
-            zero_masked_rows: attention.zero_masked_rows,
-            zero_nan_rows: attention.zero_nan_rows,
-            precision: self.chooser.precision(),
-        };
-        self.builder.step(OnIsa(self.builder.isa, kernel), &views, &[&result]);
-        Ok(Some(result))
-    }
-
-    /// A buffer whose rows lie in the same order as those of `model`. Heads that were split from
-    /// one row are then merged again without a copy.
-    fn allocate_like(&mut self, model: &View, shape: &[usize]) -> View {
-        let mut order: Shape = (0..shape.len()).collect();
-        order[..shape.len() - 1].sort_by_key(|&axis| Reverse(model.strides[axis]));
-        let stored = Transpose { order };
-        let buffer = self.builder.allocate(DType::F32, &stored.permute::<_, Shape>(shape));
-        buffer.transpose(&stored.inverse())
     }
 }

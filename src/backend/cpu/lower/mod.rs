@@ -3,8 +3,10 @@
 //! A value that one node reads is kept pending, so that the reader can join its step. That is how
 //! a bias, a residual and an activation join a product, and how elementwise chains become one pass.
 
+mod attention;
 mod backward;
 mod blend;
+mod blockwise;
 mod builder;
 mod choices;
 mod conv;
@@ -24,6 +26,7 @@ mod recurrent;
 mod requantize;
 mod restore;
 
+pub use blockwise::lacks_packing;
 use builder::CpuBuilder;
 pub use choices::{CONV_KERNELS, Chooser};
 use elementwise::Expression;
@@ -112,6 +115,7 @@ impl Lowering<'_> {
         }
         // Kernels need not cope with sums of nothing.
         let ordinary = matches!(node.op, Op::Concat(_) | Op::Reshape(_) | Op::Broadcast(_))
+            || matches!(node.op, Op::CachedAttention(_) | Op::Append(_))
             || !node.inputs.iter().any(is_empty);
         let ordinary = ordinary && !self.chooser.options.hints.wants_reference(&node.source);
         if ordinary && self.kernel(node)? { Ok(()) } else { self.reference(node) }
@@ -136,6 +140,10 @@ impl Lowering<'_> {
             Op::Concat(_) if let joined @ Some(_) = self.narrow_concat(node)? => joined,
             Op::Concat(concat) => Some(Lowered::View(self.concat(node, concat.axis)?)),
             Op::Pad(pad) => self.pad(node, *pad)?.map(Lowered::View),
+            Op::Append(append) => Some(Lowered::View(self.append(node, append.axis)?)),
+            Op::Gather(_) | Op::BlockGather(_) if let rows @ Some(_) = self.embedding(node)? => {
+                rows.map(Lowered::View)
+            }
             Op::Gather(gather) => Some(Lowered::View(self.gather(node, gather.axis)?)),
             Op::GatherNd(gather) => {
                 Some(Lowered::View(self.at_rows(node, gather.batch_rank, None)?))
@@ -167,6 +175,9 @@ impl Lowering<'_> {
             _ if !float => None,
             Op::MatMul(matmul) => Some(Lowered::Product(self.matmul(node, *matmul)?)),
             Op::Attention(attention) => self.attention(node, *attention)?.map(Lowered::View),
+            Op::CachedAttention(op) => Some(Lowered::View(self.cached_attention(node, *op)?)),
+            Op::BlockMatMul(op) => self.block_matmul(node, *op)?.map(Lowered::Product),
+            Op::ExpertMatMul(op) => self.experts(node, *op)?.map(Lowered::View),
             Op::Conv(conv) => self.conv(node, conv)?,
             Op::Pool(pool) => self.pool(node, pool)?,
             Op::Softmax(softmax) => Some(Lowered::View(self.softmax(node, *softmax)?)),

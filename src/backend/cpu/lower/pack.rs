@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use odla_kernels::{Isa, PackedMatrix};
 
+use super::blockwise::pack_blocks;
 use super::choices::Chooser;
 use super::integer::filter_lines;
 use super::{conv, recurrent};
-use crate::backend::cpu::kernels::{PackedConv, PackedIntegers, PackedMatMul, PackedRecurrent};
+use crate::backend::cpu::kernels::{
+    PackedConv, PackedExperts, PackedIntegers, PackedMatMul, PackedRecurrent,
+};
 use crate::backend::{KernelHint, Options, Position};
 use crate::error::Result;
-use crate::graph::primitive::{Concat, MatMul};
+use crate::graph::primitive::{Concat, Gather, MatMul};
 use crate::graph::{Contents, Fact, Graph, Node, Op, Packed, Value, Values};
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -51,8 +54,9 @@ fn float_constant(graph: &Graph, value: Value) -> Option<&Tensor> {
 
 /// Replaces weights by their packed form, and frees each as soon as nothing else reads it.
 pub fn pack_weights(graph: &mut Graph, chooser: Chooser) -> Result<()> {
+    pack_blocks(graph, chooser)?;
     let (isa, options) = (chooser.cpu.isa, chooser.options);
-    let mut readers = graph.reader_counts();
+    let (mut readers, mut embeddings) = (graph.reader_counts(), embeddings(graph, options));
     // Nodes that differ only in the data they are applied to share their weights.
     let mut done = HashMap::<Value, Vec<(Op, Option<KernelHint>, Value)>>::new();
     for index in 0..graph.nodes().len() {
@@ -91,7 +95,7 @@ pub fn pack_weights(graph: &mut Graph, chooser: Chooser) -> Result<()> {
             }
         };
         graph.replace_operand(index, WEIGHTS, weights);
-        readers[source.index()] -= 1;
+        readers[source.index()] -= 1 + tie_embeddings(graph, &mut embeddings, [source, weights]);
         if readers[source.index()] == 0 {
             for part in parts {
                 readers[part.index()] -= u32::from(part != source);
@@ -102,6 +106,32 @@ pub fn pack_weights(graph: &mut Graph, chooser: Chooser) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The host's gathers from each constant, by the index of their nodes.
+pub(super) fn embeddings(graph: &Graph, options: &Options) -> HashMap<Value, Vec<usize>> {
+    let mut found = HashMap::<_, Vec<_>>::new();
+    for (index, node) in graph.nodes().iter().enumerate() {
+        let is_gather = matches!(node.op, Op::Gather(_)) && graph[node.inputs[0]].is_constant();
+        if is_gather && options.device_for(graph, node).is_none() {
+            found.entry(node.inputs[0]).or_default().push(index);
+        }
+    }
+    found
+}
+
+/// Has the embeddings that read `source` read it as a product has packed it, and counts them.
+pub(super) fn tie_embeddings(
+    graph: &mut Graph,
+    embeddings: &mut HashMap<Value, Vec<usize>>,
+    [source, weights]: [Value; 2],
+) -> u32 {
+    let axis = packed::<PackedMatMul>(&graph[weights]).and_then(|own| own.column_axis());
+    let Some((axis, nodes)) = axis.zip(embeddings.get_mut(&source)) else { return 0 };
+    let reads_columns = |index: &mut usize| graph.nodes()[*index].op == Gather { axis }.into();
+    let tied: Vec<_> = nodes.extract_if(.., reads_columns).collect();
+    tied.iter().for_each(|&index| graph.replace_operand(index, 0, weights));
+    tied.len() as u32
 }
 
 /// Only the weights of a matrix product can have several `parts`.
@@ -145,6 +175,7 @@ fn pack(
                 |algorithm| PackedConv::new(isa, team, weights, &filter, algorithm, precision);
             Arc::new(pack(chooser.algorithm(&filter, expected, pack)?)?)
         }
+        Op::ExpertMatMul(_) => Arc::new(PackedExperts::new(isa, team, weights, precision)?),
         Op::Recurrent(layer)
             if let Some(cell) = recurrent::cell(graph, node, layer)
                 && let Some((recurrent, bias)) = constant(2).zip(constant(3)) =>

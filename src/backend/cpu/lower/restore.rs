@@ -7,11 +7,14 @@ use std::sync::Arc;
 
 use odla_kernels::{Buffer, Isa, Parts};
 
+use super::blockwise::block_weights;
 use super::integer::filter_lines;
-use super::pack::{WEIGHTS, packed};
+use super::pack::{WEIGHTS, embeddings, packed, tie_embeddings};
 use super::{Chooser, conv, pack_weights, recurrent};
 use crate::backend::Unassembled;
-use crate::backend::cpu::kernels::{PackedConv, PackedIntegers, PackedMatMul, PackedRecurrent};
+use crate::backend::cpu::kernels::{
+    PackedBlocks, PackedConv, PackedExperts, PackedIntegers, PackedMatMul, PackedRecurrent,
+};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Contents, Fact, Graph, Node, Op, Packed, Value};
 use crate::tensor::DType;
@@ -19,6 +22,7 @@ use crate::tensor::DType;
 /// Gives each node the packed weights that are [`Unassembled`], and packs any that were stored plain.
 pub fn assemble_weights(graph: &mut Graph, chooser: Chooser) -> Result<()> {
     graph.subgraphs_mut().try_for_each(|subgraph| assemble_weights(subgraph, chooser))?;
+    let mut embeddings = embeddings(graph, chooser.options);
     let mut done = HashMap::<Value, (Op, Value)>::new();
     for index in 0..graph.nodes().len() {
         let node = &graph.nodes()[index];
@@ -36,6 +40,7 @@ pub fn assemble_weights(graph: &mut Graph, chooser: Chooser) -> Result<()> {
             }
         };
         graph.replace_operand(index, WEIGHTS, weights);
+        tie_embeddings(graph, &mut embeddings, [source, weights]);
     }
     let readers = graph.reader_counts();
     for value in graph.values() {
@@ -61,7 +66,11 @@ fn assemble(graph: &Graph, node: &Node, stored: &Unassembled, isa: Isa) -> Optio
             (&shape, filter_lines(graph, node)),
             parts,
         )?),
+        _ if let Some((format, all)) = block_weights(node) => {
+            Arc::new(PackedBlocks::restore(isa, (format, all.len() == 3), shape, parts)?)
+        }
         _ if dtype != DType::F32 => return None,
+        Op::ExpertMatMul(_) => Arc::new(PackedExperts::restore(isa, &shape, parts)?),
         Op::MatMul(matmul) => {
             Arc::new(PackedMatMul::restore(isa, shape, matmul.transposed, parts)?)
         }

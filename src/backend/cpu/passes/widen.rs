@@ -21,12 +21,20 @@ pub fn widen_halves(graph: Graph, options: &Options) -> Result<Graph> {
     }
     let taken = graph.nodes().iter().filter(|node| options.device_for(&graph, node).is_some());
     let on_device: HashSet<Value> = taken.flat_map(|node| node.outputs.clone()).collect();
+    let is_input = |value: Value| graph.producer(value).is_none() && !graph[value].is_constant();
+    let appends = |&value: &Value| {
+        graph.producer(value).is_some_and(|node| node.inputs.first().copied().is_some_and(is_input))
+    };
+    let caches: HashSet<Value> = graph.output_values().into_iter().filter(appends).collect();
     let mut wide = HashMap::<Value, Value>::new();
     rebuild(graph, |builder, node, inputs| {
         let computes = match node.op {
             _ if node.outputs.iter().any(|value| on_device.contains(value)) => false,
             Op::Cast(_) | Op::Sizes(_) | Op::Range(_) | Op::Other(_) => false,
             Op::AtMaxima(_) | Op::Random(_) | Op::Training(_) => false,
+            // A cache stays as it is, so that it can grow in place.
+            Op::Append(_) => false,
+            Op::Concat(_) if caches.contains(&node.outputs[0]) => false,
             // An embedding table stays small.
             Op::Gather(_) => wide.contains_key(&inputs[0]),
             ref op => !op.is_control_flow(),

@@ -23,7 +23,7 @@ use crate::graph::onnx::unsupported;
 use crate::graph::primitive::{Binary, Pool, Pooling, Unary};
 use crate::graph::{Fact, Graph, Node, Op, Port, Value};
 use crate::ops::Training;
-use crate::passes::{RunMode, knows_training, unfold_byte_convolutions};
+use crate::passes::{RunMode, knows_training, unfold, unfold_byte_convolutions};
 use crate::tensor::{DType, Tensor, try_with_capacity};
 
 /// The most bytes that readers of protocol buffers accept.
@@ -152,7 +152,7 @@ fn port_names(graph: &Graph) -> [Vec<String>; 2] {
 /// Writes the nodes of `graph`, whose inputs have these names, and gives the names of its outputs.
 fn write_graph(w: &mut Writer, graph: &Graph, inputs: &[String]) -> Result<Vec<String>> {
     // In this form they reach the integer kernels again when the model is loaded.
-    let graph = &unfold_byte_convolutions(graph.clone())?;
+    let graph = &unfold(unfold_byte_convolutions(graph.clone())?, |_, _| true)?;
     let mut names: HashMap<Value, String> =
         graph.inputs().iter().map(|port| port.value).zip(inputs.to_vec()).collect();
     let name = |w: &mut Writer, names: &mut HashMap<Value, String>, value: Value| {
@@ -297,7 +297,12 @@ fn primitive(w: &mut Writer, op: &Op, s: &Site) -> Result<Vec<String>> {
         Op::TopK(top) => return Ok(layers::top_k(w, *top, s)),
         Op::MatMul(matmul) => layers::matmul(w, *matmul, s),
         Op::IntegerMatMul(_) => layers::integer_matmul(w, s),
-        Op::Patches(_) => unreachable!("patches were unfolded"),
+        Op::Patches(_)
+        | Op::CachedAttention(_)
+        | Op::Append(_)
+        | Op::BlockMatMul(_)
+        | Op::BlockGather(_)
+        | Op::ExpertMatMul(_) => return Err(unsupported(op.name())),
         Op::Conv(conv) if s.dtype.is_integer() => integers::conv(w, conv, s)?,
         Op::ConvTranspose(conv) if s.dtype.is_integer() => integers::conv_transpose(w, conv, s)?,
         Op::Pool(pool) if s.dtype.is_integer() => integers::max_pool(w, pool, s)?,

@@ -1,7 +1,7 @@
 //! Element types of a byte or less, which weights may have. They are widened as they are read.
 
 use crate::error::Result;
-use crate::tensor::{DType, Scalar, Tensor};
+use crate::tensor::{DType, Tensor};
 
 /// An element type that the library does not compute in.
 #[derive(Clone, Copy)]
@@ -33,15 +33,17 @@ impl Narrow {
 
     /// The tensor whose elements are packed in `packed`, which has enough bytes.
     pub fn widen(self, packed: &[u8], shape: &[usize]) -> Result<Tensor> {
-        let values: Vec<Scalar> =
-            (0..=u8::MAX >> (8 - self.bits)).map(|n| (self.value)(n).into()).collect();
-        let places =
-            packed.iter().flat_map(|&byte| (0..8).step_by(self.bits).map(move |at| byte >> at));
-        Tensor::from_scalars(
-            self.wide,
-            shape,
-            places.map(|n| values[usize::from(n) % values.len()]),
-        )
+        // What each byte becomes.
+        let (count, mask) = (8 / self.bits, u8::MAX >> (8 - self.bits));
+        let number = |at: &[usize]| (self.value)((at[0] >> (at[1] * self.bits)) as u8 & mask);
+        let table = Tensor::from_fn(self.wide, &[256, count], |at| Ok(number(at).into()))?;
+        let (table, len) = (table.bytes(), count * self.wide.size());
+        Tensor::build(self.wide, shape, |bytes| {
+            for (to, &byte) in bytes.chunks_mut(len).zip(packed) {
+                to.iter_mut().zip(&table[usize::from(byte) * len..]).for_each(|(to, &x)| *to = x);
+            }
+            Ok(())
+        })
     }
 }
 

@@ -145,14 +145,14 @@ impl<'a> Resolver<'a> {
 
     /// Refuses any use of a widened initializer that could tell that it was widened.
     fn check_widened(&self, nodes: &[Arc<Node>], outputs: &[Port]) -> Result<()> {
-        let others =
-            nodes.iter().filter(|node| !matches!(node.operator.name, "Cast" | "DequantizeLinear"));
+        let takers = ["Cast", "DequantizeLinear", "GatherBlockQuantized"];
+        let others = nodes.iter().filter(|node| !takers.contains(&node.operator.name));
         let uses = others.flat_map(|node| node.inputs.iter().map(|name| (name, &node.label)));
         let mut uses = uses.chain(outputs.iter().map(|port| (&port.name, &port.label)));
         let Some((_, user)) = uses.find(|(name, _)| self.widened.contains(name)) else {
             return Ok(());
         };
-        let rule = "only Cast and DequantizeLinear take 8-bit floats and types of under 8 bits";
+        let rule = "only Cast, DequantizeLinear and GatherBlockQuantized take 8-bit floats and types of under 8 bits";
         Err(error!(UnsupportedType, "{user:?} reads an initializer of a narrow type, but {rule}"))
     }
 
@@ -181,8 +181,12 @@ impl<'a> Resolver<'a> {
     where
         'a: 's,
     {
-        let inputs = proto.inputs.iter().map(|label| scope.find(label)).collect::<Result<_>>()?;
-        let attributes = self.attributes(&proto.attributes, scope)?;
+        let inputs: Vec<_> =
+            proto.inputs.iter().map(|label| scope.find(label)).collect::<Result<_>>()?;
+        let mut attributes = self.attributes(&proto.attributes, scope)?;
+        if inputs.first().is_some_and(|name| self.widened.contains(name)) {
+            attributes.push((Node::WIDENED.into(), Attribute::Int(1)));
+        }
         let label = match scope.call {
             Some(call) => format!("{}/{}", call.label, proto.label()),
             None => proto.label().into(),

@@ -4,9 +4,9 @@ use smallvec::smallvec;
 
 use super::{Call, Operator, many, one, same_type};
 use crate::error::{Result, ensure};
-use crate::graph::primitive::{Binary, Pad, ScatterElements};
+use crate::graph::primitive::{Binary, CachedAttention, ScatterElements, ShortMask};
 use crate::graph::{Dim, Value, Values};
-use crate::ops::{Builder, Scoring};
+use crate::ops::{Attending, Builder};
 use crate::tensor::DType;
 
 pub const OPERATORS: &[Operator] = &[
@@ -25,19 +25,16 @@ pub fn appended(b: &mut Builder, past: Option<Value>, new: Value) -> Result<Valu
     past.map_or(Ok(new), |past| b.concat(&[past, new], -2))
 }
 
-/// The bias that keeps each query from the keys that are more than `reach` ahead of it, or with
-/// `behind` from those more than `reach` behind it.
-pub fn horizon(
-    b: &mut Builder,
-    q: Value,
-    distances: Value,
-    reach: i64,
-    behind: bool,
-) -> Result<Value> {
-    let bound = b.scalar(DType::I64, if behind { -reach } else { reach })?;
-    let pair = if behind { [bound, distances] } else { [distances, bound] };
-    let allowed = b.apply(Binary::LessOrEqual, &pair)?;
-    b.mask_bias(allowed, q, f32::NEG_INFINITY)
+/// The past keys and values, which are two inputs from `position` on.
+pub fn past(n: &Call, position: usize) -> Result<Option<[Value; 2]>> {
+    let [keys, values] = [position, position + 1].map(|at| n.optional(at));
+    ensure!(keys.is_some() == values.is_some(), "expected past keys and values, found only one");
+    Ok(keys.zip(values).map(<[Value; 2]>::from))
+}
+
+/// How far a window reaches, unless that is negative, which stands for no end.
+pub fn reach(keys: i64) -> Option<u32> {
+    u32::try_from(keys).ok()
 }
 
 fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
@@ -46,61 +43,40 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
     let mut heads = |x, name| if merged { b.split_heads(x, n.required(name)?) } else { Ok(x) };
     let (q, k, v) =
         (heads(q, "q_num_heads")?, heads(k, "kv_num_heads")?, heads(v, "kv_num_heads")?);
-    let (k, v) = (appended(b, n.optional(4), k)?, appended(b, n.optional(5), v)?);
-    let mut biases = position_biases(b, n, q, k)?;
-    if let Some(mask) = n.optional(3) {
-        biases.push(mask_bias(b, n, mask, [q, k])?);
+    let mut how = Attending { past: past(n, 4)?, total: n.optional(6), ..Attending::default() };
+    how.op = CachedAttention {
+        scale: n.get("scale")?,
+        softcap: n.or("softcap", 0.0)?,
+        ahead: reach(if n.flag("is_causal")? { 0 } else { n.or("right_window_size", -1)? }),
+        behind: reach(n.or("left_window_size", -1)?),
+        ..how.op
+    };
+    if let Some(filled) = how.total {
+        let queries = b.size_value(b.dim(q, 2)?)?;
+        how.first = Some(b.sub(filled, queries)?);
     }
-    let (bias, softcap) = (total(b, &biases)?, n.or("softcap", 0.0)?);
-    let scoring = Scoring { scale: n.get("scale")?, softcap, bias };
-    let result = b.attention(&scoring, [q, k, v])?;
-    let result = b.cast(result, b[q].dtype)?;
-    let mut results = smallvec![if merged { b.merge_heads(result)? } else { result }, k, v];
+    if let Some(mask) = n.optional(3) {
+        how.bias = Some(match b[mask].dtype {
+            DType::Bool => b.mask_bias(mask, q, f32::NEG_INFINITY)?,
+            _ => b.cast(mask, b[q].dtype)?,
+        });
+        // Keys beyond its end are masked, but in opset 23 a single column broadcasts.
+        if n.opset >= 24 || b.dim(mask, -1)? != Dim::ONE {
+            how.op.short_mask = ShortMask::Hides;
+        }
+    }
+    let result = b.attention(&how, [q, k, v])?;
+    let result = if merged { b.merge_heads(result)? } else { result };
+    let mut results =
+        smallvec![result, appended(b, n.optional(4), k)?, appended(b, n.optional(5), v)?];
     if n.wants(3) {
         let stage: usize = n.or("qk_matmul_output_mode", 0)?;
         ensure!(stage < 4, "the output mode must be from 0 to 3, found {stage}");
-        let scores = b.attention_stages(&scoring, q, k)?[stage];
+        let operands = b.attention_operands(&how, [q, k, v])?;
+        let scores = b.attention_stages(how.op, operands)?[stage];
         Values::push(&mut results, b.cast(scores, b[q].dtype)?);
     }
     Ok(results)
-}
-
-/// The mask as a bias. Keys beyond its end are masked, but in opset 23 a single column broadcasts.
-fn mask_bias(b: &mut Builder, n: &Call, mask: Value, [q, k]: [Value; 2]) -> Result<Value> {
-    let bias = match b[mask].dtype {
-        DType::Bool => b.mask_bias(mask, q, f32::NEG_INFINITY)?,
-        _ => b.cast(mask, b[q].dtype)?,
-    };
-    let (keys, covered) = (b.dim(k, 2)?, b.dim(mask, -1)?);
-    if keys == covered || (n.opset < 24 && covered == Dim::ONE) {
-        return Ok(bias);
-    }
-    let (keys, covered) = (b.sizes(&[Dim::int(0), keys])?, b.sizes(&[Dim::int(0), covered])?);
-    let missing = b.sub(keys, covered)?;
-    let (missing, fill) =
-        (b.with_scalar(Binary::Max, missing, 0)?, b.scalar_like(q, f32::NEG_INFINITY)?);
-    b.pad(Pad::Constant, [bias, missing], Some(fill), Some(&[-1]))
-}
-
-/// The biases of causality, of a sliding window, and of a cache that is only partly filled.
-fn position_biases(b: &mut Builder, n: &Call, q: Value, k: Value) -> Result<Vec<Value>> {
-    let (queries, keys, mut biases) = (b.dim(q, 2)?, b.dim(k, 2)?, Vec::new());
-    let mut offset = n.optional(4).map(|past| b.size_value(b.dim(past, 2)?)).transpose()?;
-    if let Some(filled) = n.optional(6) {
-        let (filled, positions) = (b.along_axis(filled, 3)?, b.positions(keys, 0)?);
-        let (allowed, queries) =
-            (b.apply(Binary::Less, &[positions, filled])?, b.size_value(queries)?);
-        biases.push(b.mask_bias(allowed, q, f32::NEG_INFINITY)?);
-        offset = Some(b.sub(filled, queries)?);
-    }
-    let ahead = if n.flag("is_causal")? { 0 } else { n.or("right_window_size", -1)? };
-    for (reach, behind) in [(ahead, false), (n.or("left_window_size", -1)?, true)] {
-        if reach >= 0 {
-            let distances = b.key_distances([queries, keys], offset)?;
-            biases.push(horizon(b, q, distances, reach, behind)?);
-        }
-    }
-    Ok(biases)
 }
 
 fn rotary_embedding(b: &mut Builder, n: &Call) -> Result<Value> {

@@ -61,7 +61,14 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
     (TRAINING_DOMAIN, &[training::OPERATORS]),
     (
         "com.microsoft",
-        &[microsoft::OPERATORS, microsoft::attention::OPERATORS, microsoft::quantized::OPERATORS],
+        &[
+            microsoft::OPERATORS,
+            microsoft::attention::OPERATORS,
+            microsoft::blockwise::OPERATORS,
+            microsoft::experts::OPERATORS,
+            microsoft::group_query::OPERATORS,
+            microsoft::quantized::OPERATORS,
+        ],
     ),
 ];
 

@@ -2,13 +2,13 @@
 
 use smallvec::smallvec;
 
-use super::super::attention::{appended, horizon, rotated_at, total};
+use super::super::attention::{appended, past, rotated_at, total};
 use super::super::{Call, Operator, many, one};
 use super::refuse;
 use crate::error::{Result, ensure, error};
 use crate::graph::primitive::Binary;
 use crate::graph::{Dim, Value, Values};
-use crate::ops::{Builder, Scoring};
+use crate::ops::{Attending, Builder};
 use crate::tensor::DType;
 
 pub const OPERATORS: &[Operator] = &[
@@ -33,7 +33,8 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
         n.optional(4).map(|past| b.gather(past, which, 0)).transpose()
     });
     let [past_keys, past_values] = past;
-    let [result, k, v] = attend(b, n, [q?, k?, v?], [past_keys?, past_values?], [3, 5])?;
+    let [result, k, v] =
+        attend(b, n, [q?, k?, v?], past_keys?.zip(past_values?).map(Into::into), [3, 5])?;
     Ok(if n.wants(1) { smallvec![result, b.stack(&[k, v], 0)?] } else { smallvec![result] })
 }
 
@@ -56,7 +57,7 @@ fn multi_head(b: &mut Builder, n: &Call) -> Result<Values> {
             *x = b.split_heads(*x, heads)?;
         }
     }
-    Ok(attend(b, n, operands, [n.optional(6), n.optional(7)], [4, 5])?[..].into())
+    Ok(attend(b, n, operands, past(n, 6)?, [4, 5])?[..].into())
 }
 
 /// The result, and the keys and values behind those of the `past`. The mask and the bias of the
@@ -65,44 +66,39 @@ fn attend(
     b: &mut Builder,
     n: &Call,
     [q, k, v]: [Value; 3],
-    past: [Option<Value>; 2],
+    past: Option<[Value; 2]>,
     [mask, bias]: [usize; 2],
 ) -> Result<[Value; 3]> {
-    let as_many = b.dim(q, 2)? == b.dim(k, 2)?;
-    let (k, v) = (appended(b, past[0], k)?, appended(b, past[1], v)?);
-    let mut biases = Vec::from_iter(n.optional(bias));
+    let keys = appended(b, past.map(|[keys, _]| keys), k)?;
+    let values = appended(b, past.map(|[_, values]| values), v)?;
+    let (mut how, mut biases) =
+        (Attending { past, ..Attending::default() }, Vec::from_iter(n.optional(bias)));
     if let Some(mask) = n.optional(mask) {
-        let allowed = allowed_keys(b, mask, k)?;
+        let allowed = allowed_keys(b, mask, keys)?;
         biases.push(b.mask_bias(allowed, q, n.or("mask_filter_value", -10_000.0)?)?);
     }
-    if n.flag("unidirectional")? {
-        let distances = causal_distances(b, [q, k], past[0], as_many)?;
-        biases.push(horizon(b, q, distances, 0, false)?);
+    match n.flag("unidirectional")? {
+        true if b.dim(q, 2)? == b.dim(k, 2)? => how.op.ahead = Some(0),
+        true => biases.push(causal_bias(b, [q, keys], past.map(|[keys, _]| keys))?),
+        false => {}
     }
-    let scale = n.get("scale")?.filter(|&scale| scale != 0.0);
-    let scoring = Scoring { scale, softcap: 0.0, bias: total(b, &biases)? };
-    let result = b.attention(&scoring, [q, k, v])?;
-    Ok([b.merge_heads(result)?, k, v])
+    (how.op.scale, how.bias) = (n.get("scale")?.filter(|&scale| scale != 0.0), total(b, &biases)?);
+    let result = b.attention(&how, [q, k, v])?;
+    Ok([b.merge_heads(result)?, keys, values])
 }
 
-/// How far each key counts as lying ahead of each query. The first query follows the `past`. The
-/// last sees every key, which matters unless the queries are known to be `as_many` as the new keys.
-fn causal_distances(
-    b: &mut Builder,
-    [q, k]: [Value; 2],
-    past: Option<Value>,
-    as_many: bool,
-) -> Result<Value> {
+/// The causal bias of queries that may not be as many as the new keys. The first follows the `past`,
+/// and the last sees every key.
+fn causal_bias(b: &mut Builder, [q, k]: [Value; 2], past: Option<Value>) -> Result<Value> {
     let offset = past.map(|past| b.size_value(b.dim(past, 2)?)).transpose()?;
     let queries = b.dim(q, 2)?;
     let distances = b.key_distances([queries, b.dim(k, 2)?], offset)?;
-    if as_many {
-        return Ok(distances);
-    }
     let (rows, count) = (b.positions(queries, 1)?, b.size_value(queries)?);
-    let (last, zero) = (b.with_scalar(Binary::Sub, count, 1)?, b.scalar(DType::I64, 0)?);
-    let is_last = b.apply(Binary::Equal, &[rows, last])?;
-    b.select(is_last, zero, distances)
+    let last = b.with_scalar(Binary::Sub, count, 1)?;
+    let flags =
+        [b.apply(Binary::Equal, &[rows, last])?, b.with_scalar(Binary::LessOrEqual, distances, 0)?];
+    let allowed = b.apply(Binary::Or, &flags)?;
+    b.mask_bias(allowed, q, f32::NEG_INFINITY)
 }
 
 /// A mask has a flag for each key, or for each query and key. As a vector, it has where the keys of

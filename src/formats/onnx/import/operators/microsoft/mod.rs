@@ -1,6 +1,9 @@
 //! The fusions that ONNX Runtime's optimiser and quantiser write, in the domain `com.microsoft`.
 
 pub mod attention;
+pub mod blockwise;
+pub mod experts;
+pub mod group_query;
 pub mod quantized;
 
 use smallvec::smallvec;
