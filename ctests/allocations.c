@@ -141,9 +141,31 @@ static void training_steps(void) {
   CHECK(counted_so_far() == before);
 }
 
+// Each run appends to its state, which only allocates when its capacity is used up.
+static void growing_a_state(void) {
+  odla_computation computation;
+  OK(odla_CreateComputation(&computation));
+  odla_value past = odla_CreateArgument(floats(-1), ID("past"));
+  odla_value next = odla_Relu(odla_CreateArgument(floats(LENGTH), ID("x")), NULL);
+  odla_value present = odla_Concat((odla_values){2, {past, next}}, 0, shape_of(1, -1, 0), NULL);
+  OK(odla_SetValueAsOutput(present));
+  odla_context context = new_context();
+  OK(odla_SetRuntimeShape(context, past, shape_of(1, 0, 0)));
+  OK(odla_BindToArgument(past, x[0], context));
+  OK(odlax_KeepState(context, present, past));
+  int allocating = 0;
+  for (int i = 0; i < 1000; i++) {
+    long before = counted_so_far();
+    OK(odla_BindToArgumentById(ID("x"), x[i % 2], context));
+    OK(execute(computation, context));
+    allocating += counted_so_far() != before;
+  }
+  CHECK(allocating > 0 && allocating < 20);
+}
+
 int main(void) {
   return RUN(binding_by_id) + RUN(changing_between_known_batch_sizes) + RUN(training_steps) +
          RUN(reading_an_unbound_output) + RUN(binding_a_part) + RUN(calling_a_custom_kernel) +
-         RUN(parts_with_a_callback_in_a_shared_arena) +
+         RUN(parts_with_a_callback_in_a_shared_arena) + RUN(growing_a_state) +
          RUN_IN_FOLDER(calling_a_tvm_kernel_with_workspaces);
 }

@@ -134,7 +134,7 @@ static void an_output_is_never_written_past_its_end(void) {
   context.run();
   context.bind("x", x);
   INVALID(context.run(), "expected 3 elements for the shape [3], found 2");
-  INVALID(context.run_async(), "found 2");
+  INVALID(context.run_async().get(), "found 2");
   CHECK(y == (Floats{2, 3, -1}));
   context.bind_output("y", y);
   context.run();
@@ -164,7 +164,7 @@ static void several_batches_in_a_buffer_are_refused(void) {
   INVALID(odla::Context{computation.compile()}, "expected 1 batch in each buffer, found 3");
 }
 
-static void an_output_that_the_data_sizes_is_left_unbound(void) {
+static void an_output_that_the_data_sizes_must_fit(void) {
   odla::Context context(compile(floats(3), [](odla_value x) {
     odla_value zero = odla_Sub(x, x, 0);
     return odla_Compress(x, odla_Greater(x, zero, 0), 0, shape_of(1, 3, 0), ID("y"));
@@ -174,9 +174,31 @@ static void an_output_that_the_data_sizes_is_left_unbound(void) {
   context.run();
   context.bind_output("y", y);
   x[2] = 5;
-  INVALID(context.run(), "depends on the data");
+  INVALID(context.run(), "found 1");
+  Floats room(3, -1);
+  context.bind_output("y", room);
   context.run();
-  CHECK(context.output<float>("y") == (Floats{1, 5}) && y[0] == 0);
+  CHECK(room == (Floats{1, 5, -1}) && context.output_shape("y") == odla::Shape{2});
+}
+
+static void a_state_is_kept_cut_back_and_reset(void) {
+  odla::Context context(compile(floats(-1), [](odla_value x) {
+    odla_values parts = {2, {x, odla_CreateArgument(floats(1), ID("new"))}};
+    return odla_Concat(parts, 0, shape_of(1, -1, 0), ID("y"));
+  }));
+  Floats start = {9}, next = {0};
+  context.bind("x", start);
+  context.bind("new", next);
+  context.keep_state("y", "x");
+  for (next[0] = 1; next[0] < 4; next[0]++) context.run();
+  CHECK(context.output<float>("y") == (Floats{9, 1, 2, 3}));
+  context.truncate_state(2);
+  context.run();
+  CHECK(context.output<float>("y") == (Floats{9, 1, 4}));
+  INVALID(context.truncate_state(4), "at most the state's 3");
+  context.reset_state();
+  context.run();
+  CHECK(context.output<float>("y") == (Floats{9, 4}));
 }
 
 template <class T>
@@ -273,7 +295,8 @@ int main(void) {
          RUN(a_wrong_input_shows_both_sides_and_changes_nothing) |
          RUN(an_output_is_never_written_past_its_end) | RUN(a_trimmed_executable_is_checked_too) |
          RUN(several_batches_in_a_buffer_are_refused) |
-         RUN(an_output_that_the_data_sizes_is_left_unbound) | RUN(each_kind_of_element_has_a_type) |
+         RUN(an_output_that_the_data_sizes_must_fit) +
+         RUN(a_state_is_kept_cut_back_and_reset) | RUN(each_kind_of_element_has_a_type) |
          RUN(futures_give_each_outcome) | RUN(destroying_a_context_waits_for_its_run) |
          RUN(build_options_reach_the_compiler);
 }

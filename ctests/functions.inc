@@ -341,3 +341,7 @@ FUNCTION(odla_status, odlax_DescribeArena, odla_void *, odla_context, odla_compu
 FUNCTION(odla_status, odlax_ReleaseArena, odla_context)
 FUNCTION(odla_status, odlax_SetAllocator, odla_context, odlax_allocate_func, odlax_free_func, odla_void *)
 FUNCTION(odla_status, odlax_SetOutputCallback, odla_context, odla_value, odlax_output_func, odla_void *)
+FUNCTION(odla_status, odlax_BindToOutputWithSize, odla_value, odla_void *, odla_size_t, odla_context)
+FUNCTION(odla_status, odlax_KeepState, odla_context, odla_value, odla_value)
+FUNCTION(odla_status, odlax_ResetState, odla_context)
+FUNCTION(odla_status, odlax_TruncateState, odla_context, odla_size_t)

@@ -1,6 +1,9 @@
-// Continues a prompt with a language model's most likely tokens, using a key/value cache.
+// A chat with a language model, whose KV cache the context keeps.
 //
-// usage: generate MODEL.ONNX COUNT TOKEN...
+// usage: generate MODEL.ONNX COUNT [TOKEN...]
+//
+// A turn is a line of token ids on standard input, or the ids of the command line. The answer is the
+// COUNT most likely tokens. A line that starts with "-" takes the place of the last turn.
 //
 // The model is a float32 decoder with the names that Hugging Face exports. It takes `input_ids`,
 // perhaps `attention_mask` and `position_ids`, and caches called `past_key_values.*` of the shape
@@ -11,38 +14,23 @@
 
 #include "common.h"
 
-static const char PAST[] = "past_key_values.", PRESENT[] = "present.";
-enum { LENGTH_AXIS = 2 };
+static const char PAST[] = "past_key_values.";
+enum { LONGEST = 1 << 16 };
 
-// The keys or values of one layer. A step reads one buffer and writes the other, and then they
-// change places, so the host copies nothing.
-typedef struct {
-  odla_value argument, output;
-  odla_value_shape shape;
-  float *past, *present;
-} Cache;
+static odla_computation computation;
+static odla_context context;
+static odla_value ids, mask, positions, logits;
 
-typedef struct {
-  odla_computation computation;
-  odla_context context;
-  odla_value ids, mask, positions, logits;
-  Cache *caches;
-  size_t cache_count;
-  // The mask and the positions of the longest text, of which each step binds a part.
-  int64_t *ones, *counting;
-} Decoder;
+// The chat so far, of which the caches hold the first tokens.
+static int64_t text[LONGEST], ones[LONGEST], counting[LONGEST];
+static size_t length, cached;
 
-static odla_value find_output(odla_computation computation, const char *prefix, const char *rest) {
-  odla_uint32 count;
-  check(odla_GetNumOfOutputsFromComputation(computation, &count));
-  for (odla_uint32 index = 0; index < count; index++) {
-    odla_value output;
-    check(odla_GetOutputFromComputationByIdx(computation, index, &output));
-    const char *name = name_of(output);
-    size_t length = strlen(prefix);
-    if (!strncmp(name, prefix, length) && !strcmp(name + length, rest)) return output;
-  }
-  fail("the model has no output called %s%s", prefix, rest);
+static odla_value output_called(const char *prefix, const char *rest) {
+  char name[256];
+  odla_value output;
+  snprintf(name, sizeof name, "%s%s", prefix, rest);
+  check(odla_FindValueById((odla_value_id)name, &output));
+  return output;
 }
 
 // The shape of a value that must be of this element type and rank.
@@ -56,137 +44,112 @@ static odla_value_shape shape_of(odla_value value, odla_element_type element, in
   return type.shape;
 }
 
-static Cache make_cache(odla_computation computation, odla_value argument, size_t capacity) {
-  Cache cache = {.argument = argument, .shape = shape_of(argument, ODLA_FLOAT32, 4)};
-  cache.output = find_output(computation, PRESENT, name_of(argument) + strlen(PAST));
-  shape_of(cache.output, ODLA_FLOAT32, 4);
-  cache.shape.dims[0] = 1;
-  cache.shape.dims[LENGTH_AXIS] = capacity;
-  if (cache.shape.dims[1] < 0 || cache.shape.dims[3] < 0) {
-    fail("expected %s to have a fixed number of heads and a fixed width", name_of(argument));
-  }
-  cache.past = allocate(element_count(cache.shape), sizeof(float));
-  cache.present = allocate(element_count(cache.shape), sizeof(float));
-  return cache;
+// The first run reads an empty cache, and each later one what the run before it gave.
+static void keep_cache(odla_value argument) {
+  odla_value_shape shape = shape_of(argument, ODLA_FLOAT32, 4);
+  shape.dims[0] = 1;
+  shape.dims[2] = 0;
+  check(odla_SetRuntimeShape(context, argument, shape));
+  check(odla_BindToArgument(argument, text, context));
+  odla_value output = output_called("present.", name_of(argument) + strlen(PAST));
+  check(odlax_KeepState(context, output, argument));
 }
 
-static void add_argument(Decoder *decoder, odla_value argument, size_t capacity) {
-  const char *name = name_of(argument);
-  if (!strncmp(name, PAST, strlen(PAST))) {
-    decoder->caches[decoder->cache_count++] = make_cache(decoder->computation, argument, capacity);
-    return;
-  }
-  odla_value *role = !strcmp(name, "input_ids")        ? &decoder->ids
-                     : !strcmp(name, "attention_mask") ? &decoder->mask
-                     : !strcmp(name, "position_ids")   ? &decoder->positions
-                                                       : NULL;
-  if (!role) fail("expected the inputs of a decoder, found one called %s", name);
-  shape_of(argument, ODLA_INT64, 2);
-  *role = argument;
-}
-
-// A decoder for texts of up to `capacity` tokens.
-static Decoder open_decoder(const char *path, size_t capacity) {
-  Decoder decoder = {.computation = load_model(path)};
+static void open_decoder(const char *path) {
   odla_uint32 count;
-  check(odla_CreateContext(&decoder.context));
-  check(odla_GetNumOfArgsFromComputation(decoder.computation, &count));
-  decoder.caches = allocate(count, sizeof(Cache));
+  computation = load_model(path);
+  check(odla_CreateContext(&context));
+  check(odla_GetNumOfArgsFromComputation(computation, &count));
   for (odla_uint32 index = 0; index < count; index++) {
     odla_value argument;
-    check(odla_GetArgFromComputationByIdx(decoder.computation, index, &argument));
-    add_argument(&decoder, argument, capacity);
+    check(odla_GetArgFromComputationByIdx(computation, index, &argument));
+    const char *name = name_of(argument);
+    if (!strncmp(name, PAST, strlen(PAST))) keep_cache(argument);
+    else if (!strcmp(name, "input_ids")) ids = argument;
+    else if (!strcmp(name, "attention_mask")) mask = argument;
+    else if (!strcmp(name, "position_ids")) positions = argument;
+    else fail("expected the inputs of a decoder, found one called %s", name);
   }
-  if (!decoder.ids || !decoder.cache_count) fail("expected the inputs input_ids and %s*", PAST);
-  decoder.logits = find_output(decoder.computation, "logits", "");
-  shape_of(decoder.logits, ODLA_FLOAT32, 3);
-  decoder.ones = allocate(capacity, sizeof(int64_t));
-  decoder.counting = allocate(capacity, sizeof(int64_t));
-  for (size_t at = 0; at < capacity; at++) {
-    decoder.ones[at] = 1;
-    decoder.counting[at] = at;
-  }
-  return decoder;
+  if (!ids) fail("expected an input called input_ids");
+  logits = output_called("logits", "");
+  shape_of(logits, ODLA_FLOAT32, 3);
+  for (size_t at = 0; at < LONGEST; at++) ones[at] = 1, counting[at] = at;
 }
 
-static void close_decoder(Decoder *decoder) {
-  check(odla_DestroyContext(decoder->context));
-  check(odla_DestroyComputation(decoder->computation));
-  for (size_t index = 0; index < decoder->cache_count; index++) {
-    free(decoder->caches[index].past);
-    free(decoder->caches[index].present);
-  }
-  free(decoder->caches);
-  free(decoder->ones);
-  free(decoder->counting);
-}
-
-static void bind_row(odla_context context, odla_value argument, const int64_t *row, size_t length) {
+static void bind_row(odla_value argument, const int64_t *row, size_t count) {
   if (!argument) return;
-  check(odla_SetRuntimeShape(context, argument, (odla_value_shape){2, {1, length}}));
+  shape_of(argument, ODLA_INT64, 2);
+  check(odla_SetRuntimeShape(context, argument, (odla_value_shape){2, {1, count}}));
   check(odla_BindToArgument(argument, row, context));
 }
 
-static void advance_cache(odla_context context, Cache *cache, size_t length) {
-  float *written = cache->present;
-  cache->present = cache->past;
-  cache->past = written;
-  cache->shape.dims[LENGTH_AXIS] = length;
-  check(odla_SetRuntimeShape(context, cache->argument, cache->shape));
-  check(odla_BindToArgument(cache->argument, cache->past, context));
-  check(odla_BindToOutput(cache->output, cache->present, context));
-}
-
 // The token with the highest score after the last position.
-static int64_t best_token(const Decoder *decoder) {
+static int64_t best_token(void) {
   odla_value_shape shape;
-  check(odla_GetRuntimeShape(decoder->context, decoder->logits, &shape));
+  check(odla_GetRuntimeShape(context, logits, &shape));
   size_t count = element_count(shape), vocabulary = shape.dims[2], best = 0;
   if (!count) fail("the model gave no logits");
-  float *logits = allocate(count, sizeof(float));
-  check(odla_GetValueData(decoder->logits, logits, decoder->context));
-  const float *last = logits + count - vocabulary;
+  float *scores = allocate(count, sizeof(float));
+  check(odla_GetValueData(logits, scores, context));
+  const float *last = scores + count - vocabulary;
   for (size_t token = 1; token < vocabulary; token++) {
     if (last[token] > last[best]) best = token;
   }
-  free(logits);
+  free(scores);
   return best;
 }
 
-// The token that follows the first `length` of `text`, of which the caches hold the first `cached`.
-static int64_t next_token(Decoder *decoder, const int64_t *text, size_t cached, size_t length) {
-  odla_context context = decoder->context;
-  bind_row(context, decoder->ids, text + cached, length - cached);
-  bind_row(context, decoder->positions, decoder->counting + cached, length - cached);
-  bind_row(context, decoder->mask, decoder->ones, length);
-  for (size_t index = 0; index < decoder->cache_count; index++) {
-    advance_cache(context, &decoder->caches[index], cached);
+static void add(int64_t token) {
+  if (length == LONGEST) fail("expected a chat of at most %d tokens", LONGEST);
+  text[length++] = token;
+}
+
+static void answer(size_t count) {
+  double *times = allocate(count, sizeof *times);
+  printf("tokens:");
+  for (size_t step = 0; step < count; step++) {
+    double start = milliseconds();
+    bind_row(ids, text + cached, length - cached);
+    bind_row(positions, counting + cached, length - cached);
+    bind_row(mask, ones, length);
+    check(odla_ExecuteComputation(computation, context, ODLA_COMPUTE_INFERENCE, NULL));
+    cached = length;
+    add(best_token());
+    times[step] = milliseconds() - start;
+    printf(" %" PRId64, text[length - 1]);
   }
-  check(odla_ExecuteComputation(decoder->computation, context, ODLA_COMPUTE_INFERENCE, NULL));
-  return best_token(decoder);
+  printf("\nfirst token: %.3f ms, with any compiling\n", times[0]);
+  if (count > 1) printf("later tokens: %.3f ms each (median)\n", median(times + 1, count - 1));
+  fflush(stdout);
+  free(times);
+}
+
+static void chat(size_t count) {
+  char *line = NULL;
+  for (size_t size = 0, turn = 0; getline(&line, &size, stdin) > 0;) {
+    if (line[0] != '-') {
+      turn = length;
+    } else if (length) {
+      // What came before that turn need not be read again.
+      check(odlax_TruncateState(context, turn));
+      cached = length = turn;
+    }
+    for (char *word = strtok(line, "- \n"); word; word = strtok(NULL, " \n")) {
+      add(parse_number(word, 0, "a token id"));
+    }
+    if (length > cached) answer(count);
+  }
+  free(line);
 }
 
 int main(int argc, char **argv) {
-  if (argc < 4) fail("usage: generate MODEL.ONNX COUNT TOKEN...");
-  size_t count = parse_number(argv[2], 1, "a count"), prompt = argc - 3;
-  int64_t *text = allocate(prompt + count, sizeof *text);
-  double *times = allocate(count, sizeof *times);
-  for (size_t at = 0; at < prompt; at++) text[at] = parse_number(argv[3 + at], 0, "a token id");
-
-  Decoder decoder = open_decoder(argv[1], prompt + count);
-  printf("tokens:");
-  for (size_t step = 0; step < count; step++) {
-    size_t length = prompt + step;
-    double start = milliseconds();
-    text[length] = next_token(&decoder, text, step ? length - 1 : 0, length);
-    times[step] = milliseconds() - start;
-    printf(" %" PRId64, text[length]);
-  }
-  printf("\nfirst token: %.3f ms, with compiling\n", times[0]);
-  if (count > 1) printf("later tokens: %.3f ms each (median)\n", median(times + 1, count - 1));
-
-  close_decoder(&decoder);
-  free(times);
-  free(text);
+  if (argc < 3) fail("usage: generate MODEL.ONNX COUNT [TOKEN...]");
+  size_t count = parse_number(argv[2], 1, "a count");
+  for (int at = 3; at < argc; at++) add(parse_number(argv[at], 0, "a token id"));
+  open_decoder(argv[1]);
+  if (length) answer(count);
+  else chat(count);
+  check(odla_DestroyContext(context));
+  check(odla_DestroyComputation(computation));
   return EXIT_SUCCESS;
 }

@@ -583,6 +583,13 @@ odla_status odla_BindValueToArgumentById(odla_value_id value_id,
 // Strings belong to the context, and stay valid until it runs again.
 odla_status odla_BindToOutput(odla_value value, odla_void *data_ptr, odla_context context);
 
+// Like `odla_BindToOutput`, for a buffer of `num_elements`. A larger result fails the run, so the
+// output's size may depend on the data or on a state.
+odla_status odlax_BindToOutputWithSize(odla_value value,
+                                       odla_void *data_ptr,
+                                       odla_size_t num_elements,
+                                       odla_context context);
+
 // Binds a buffer to the output with this id, in whichever computation the context runs.
 odla_status odla_BindToOutputById(odla_value_id value_id,
                                   odla_void *data_ptr,
@@ -1843,6 +1850,20 @@ odla_status odlax_GetCounter(odla_void *runnable, const odla_char *name, odla_ui
 // and gets a new one: the old one first finishes its requests, and no other may be made meanwhile.
 odla_status odlax_Configure(odla_void *runnable,
                             const odla_char *json);
+
+// Makes `output` of each of a context's runs that succeeds the next run's `argument`, with no copy.
+//
+// The first run reads what is bound to the argument. A run that fails leaves the state as it was.
+// `odla_GetRuntimeShape` and `odla_GetValueData` give the state, for either of the two values.
+odla_status odlax_KeepState(odla_context context, odla_value output, odla_value argument);
+
+// Drops a context's state, so that its next run reads what is bound. The memory is used again.
+odla_status odlax_ResetState(odla_context context);
+
+// Cuts each state that grows, such as a KV cache, back to its first `length` positions.
+//
+// It is refused if a run replaces any state, as it does that of a recurrent layer.
+odla_status odlax_TruncateState(odla_context context, odla_size_t length);
 
 // Writes a computation as a standard ONNX model, to a path or into memory.
 //

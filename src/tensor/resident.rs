@@ -46,7 +46,8 @@ pub struct Runs {
 }
 
 impl Runs {
-    fn starts(self) -> impl Iterator<Item = [usize; 2]> {
+    /// Where each starts, in the target and in the source.
+    pub fn starts(self) -> impl Iterator<Item = [usize; 2]> {
         (0..self.count).map(move |run| self.strides.map(|stride| run * stride))
     }
 }

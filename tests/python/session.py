@@ -128,6 +128,12 @@ class Session:
         call(function, value, pointer, self.context)
         self._bound[function, value.value] = pointer
 
+    def keep_state(self, pairs: Mapping[str, str]) -> None:
+        """Makes each output the next run's argument, by their ids."""
+        ports = {value_id(port): port for port in self.arguments() + self.outputs()}
+        for output, argument in pairs.items():
+            call("odlax_KeepState", self.context, ports[output], ports[argument])
+
     def runner(self, mode: str = "COMPUTE_DEFAULT") -> Callable[[], None]:
         """A function that makes one run, cheaply enough to be timed. An executable has no mode."""
         if self.kind == "Executable":

@@ -79,3 +79,17 @@ def test_generate_gives_the_tokens_of_onnxruntime(
     expected, _ = generation.with_onnxruntime(model, 1)
     assert len(set(expected)) > 10
     assert generation.with_odla(examples / "generate", model, 2)[0] == expected
+
+
+def test_a_chat_that_takes_back_a_turn_answers_as_if_it_never_was(examples: Path) -> None:
+    tables = {"embedding": normal(200, 8), "unembedding": normal(8, 200)}
+    model = write_model(DECODER, one=np.array([1]), **tables)
+
+    def answers(turns: str) -> list[str]:
+        command = [str(word) for word in (examples / "generate", model, 6)]
+        printed = subprocess.run(command, input=turns, text=True, capture_output=True, check=True)
+        return [line[8:] for line in printed.stdout.splitlines() if line.startswith("tokens:")]
+
+    first, regretted, second = answers("1 2 3\n4 5\n- 6 7 8\n")
+    assert [first, second] == answers("1 2 3\n6 7 8\n") and second != regretted
+    assert answers(f"1 2 3 {first} 6 7 8\n") == [second]

@@ -19,39 +19,30 @@ namespace odla {
 class Context {
  public:
   // A context for `executable`, with nothing bound. Each buffer must hold one batch.
-  explicit Context(Executable executable)
-      : executable_(std::move(executable)),
-        handle_(create()),
-        buffers_(executable_.outputs().size()) {
+  explicit Context(Executable executable) : executable_(std::move(executable)), handle_(create()) {
     odla_uint64 batches;
     check(odlax_GetCounter(executable_.get(), "batches_in_buffer", &batches));
     if (batches != 1) {
       throw Error(ODLA_INVALID_PARAM,
                   "expected 1 batch in each buffer, found " + std::to_string(batches));
     }
-    for (const Port &port : executable_.inputs()) {
-      shapes_.push_back(port.ranked ? port.shape : Shape{-1});
-    }
   }
 
   // Binds an input. If the model leaves one size open, the number of elements decides it.
   template <class T>
   void bind(const std::string &name, Span<T> elements) {
-    bind(name, elements, infer(executable_.inputs()[input_index(name)], elements.size()));
+    bind(name, elements, infer(input_port(name), elements.size()));
   }
 
   // Binds an input, and gives it a shape.
   template <class T>
   void bind(const std::string &name, Span<T> elements, const Shape &shape) {
-    std::size_t index = input_index(name);
-    const Port &port = executable_.inputs()[index];
+    const Port &port = input_port(name);
     detail::expect_elements(port, detail::element_type<T>());
     expect_shape(port, shape, elements.size());
     expect_data(port, elements.data(), elements.size());
     check(odla_BindToArgument(port.value, elements.data(), get()));
     check(odla_SetRuntimeShape(get(), port.value, detail::to_c(shape)));
-    if (shapes_[index] != shape) is_checked_ = false;
-    shapes_[index] = shape;
   }
 
   // Binds an array or a container, which cannot be a temporary, as an input.
@@ -67,21 +58,14 @@ class Context {
   }
 
   // Makes each run write an output to the start of `elements`. A run that would not fit is refused.
-  // So is the next one if the output's size depends on the data, and then it is unbound again.
   template <class T>
   void bind_output(const std::string &name, Span<T> elements) {
     static_assert(!std::is_const<T>::value, "an output is written to");
-    std::size_t index = output_index(name);
-    const Port &port = executable_.outputs()[index];
+    const Port &port = output_port(name);
     detail::expect_elements(port, detail::element_type<T>());
     expect_data(port, elements.data(), elements.size());
-    if (port.ranked && detail::is_known(port.shape)) {
-      expect_room(port, port.shape, elements.size());
-      check(odla_BindToOutput(port.value, elements.data(), get()));
-    } else {
-      buffers_[index] = {true, buffers_[index].is_in_library, elements.data(), elements.size()};
-      is_checked_ = false;
-    }
+    if (port.ranked && detail::is_known(port.shape)) expect_room(port, port.shape, elements.size());
+    check(odlax_BindToOutputWithSize(port.value, elements.data(), elements.size(), get()));
   }
 
   // The same, for an array or a container.
@@ -92,7 +76,6 @@ class Context {
 
   // Runs the model, and waits for the end.
   void run() {
-    check_outputs();
     // In the mode pipeline_async, a callback would make the call return at once.
     if (has_callback_) set_callback(nullptr, nullptr);
     check(odla_LaunchExecutable(executable_.get(), get()));
@@ -101,7 +84,6 @@ class Context {
   // Starts a run in the background. Its future throws the Error if the run fails. Until that is
   // ready, the context refuses other calls, and the buffers must be left alone.
   std::future<void> run_async() {
-    check_outputs();
     std::unique_ptr<std::promise<void>> promise(new std::promise<void>);
     std::future<void> future = promise->get_future();
     set_callback(fulfil, promise.get());
@@ -116,16 +98,30 @@ class Context {
   // Makes the run that is going on fail with ODLA_TIMEOUT. Any thread may call this.
   void cancel() { check(odlax_Cancel(get())); }
 
+  // Makes an output of each run that succeeds an input of the next, with no copy. The first run
+  // reads what is bound to the input. `output` and `output_shape` give the state.
+  void keep_state(const std::string &output, const std::string &input) {
+    check(odlax_KeepState(get(), output_port(output).value, input_port(input).value));
+  }
+
+  // Makes the next run read what is bound again.
+  void reset_state() { check(odlax_ResetState(get())); }
+
+  // Cuts each state that grows, such as a KV cache, back to its first positions.
+  void truncate_state(std::size_t length) { check(odlax_TruncateState(get(), length)); }
+
   // The shape that the last run gave an output, or else that the bound inputs imply for it.
   Shape output_shape(const std::string &name) const {
-    return detail::from_c(runtime_shape(get(), executable_.outputs()[output_index(name)]));
+    odla_value_shape shape;
+    check(odla_GetRuntimeShape(get(), output_port(name).value, &shape));
+    return detail::from_c(shape);
   }
 
   // A copy of an output that is not bound, as the last run gave it. Strings last until the next.
   template <class T>
   std::vector<T> output(const std::string &name) const {
     static_assert(!std::is_same<T, bool>::value, "read bools as std::uint8_t");
-    const Port &port = executable_.outputs()[output_index(name)];
+    const Port &port = output_port(name);
     detail::expect_elements(port, detail::element_type<T>());
     std::vector<T> elements(detail::count(output_shape(name)));
     check(odla_GetValueData(port.value, elements.data(), get()));
@@ -149,26 +145,18 @@ class Context {
   };
   using Handle = std::unique_ptr<_odla_context, Destroy>;
 
-  struct OutputBuffer {
-    bool is_bound;
-    // The library has been given one, and cannot be made to forget it.
-    bool is_in_library;
-    void *data;
-    std::size_t size;
-  };
-
   static Handle create() {
     odla_context context;
     check(odla_CreateContext(&context));
     return Handle(context);
   }
 
-  std::size_t input_index(const std::string &name) const {
-    return detail::position("input", executable_.inputs(), name);
+  const Port &input_port(const std::string &name) const {
+    return executable_.inputs()[detail::position("input", executable_.inputs(), name)];
   }
 
-  std::size_t output_index(const std::string &name) const {
-    return detail::position("output", executable_.outputs(), name);
+  const Port &output_port(const std::string &name) const {
+    return executable_.outputs()[detail::position("output", executable_.outputs(), name)];
   }
 
   static Shape infer(const Port &port, std::size_t size) {
@@ -210,45 +198,6 @@ class Context {
                                       ", found " + std::to_string(size));
   }
 
-  static odla_value_shape runtime_shape(odla_context context, const Port &port) {
-    odla_value_shape shape;
-    check(odla_GetRuntimeShape(context, port.value, &shape));
-    return shape;
-  }
-
-  // Binds the outputs whose sizes follow from the inputs', if they fit.
-  void check_outputs() {
-    if (is_checked_) return;
-    Handle probe;
-    for (std::size_t index = 0; index < buffers_.size(); index++) {
-      OutputBuffer &buffer = buffers_[index];
-      if (!buffer.is_bound) continue;
-      if (!probe) probe = with_same_shapes();
-      const Port &port = executable_.outputs()[index];
-      odla_value_shape shape = runtime_shape(probe.get(), port);
-      if (shape.size < 0 || !detail::is_known(detail::from_c(shape))) {
-        buffer.is_bound = buffer.is_in_library;
-        throw detail::mismatch(port, "its size depends on the data, or the executable was trimmed "
-                                     "without a plan for these shapes");
-      }
-      expect_room(port, detail::from_c(shape), buffer.size);
-      check(odla_BindToOutput(port.value, buffer.data, get()));
-      buffer.is_in_library = true;
-    }
-    is_checked_ = true;
-  }
-
-  // A context that has run answers with the sizes of that run, which the next may exceed.
-  Handle with_same_shapes() const {
-    Handle probe = create();
-    for (std::size_t index = 0; index < shapes_.size(); index++) {
-      const Port &port = executable_.inputs()[index];
-      if (!detail::is_known(shapes_[index])) throw detail::mismatch(port, "nothing is bound to it");
-      check(odla_SetRuntimeShape(probe.get(), port.value, detail::to_c(shapes_[index])));
-    }
-    return probe;
-  }
-
   void set_callback(int (*function)(void *, odla_status), void *argument) {
     check(odla_SetContextItem(get(), ODLA_ASYNC_CALLBACK_FUNC,
                               reinterpret_cast<odla_item_value>(function)));
@@ -270,11 +219,6 @@ class Context {
 
   Executable executable_;
   Handle handle_;
-  // The shape of each input, which has a -1 until it is known.
-  std::vector<Shape> shapes_;
-  // For each output whose shape is open.
-  std::vector<OutputBuffer> buffers_;
-  bool is_checked_ = true;
   bool has_callback_ = false;
 };
 

@@ -1,5 +1,6 @@
 //! The scales or the zero points of a matrix: for each panel, a row of them for each block.
 
+use crate::matmul::stored::HalfType;
 use crate::raw::read;
 use crate::simd::*;
 use crate::{Buffer, OutOfMemory, Parts};
@@ -81,9 +82,7 @@ impl Cursor {
                 }
                 Self::Bfloats(halves) => {
                     for (v, vector) in vectors.iter_mut().enumerate() {
-                        let start = halves.add(at + v * lanes).cast();
-                        let bytes = std::slice::from_raw_parts(start, 2 * lanes);
-                        *vector = (S::i32s::from_unsigned::<2>(simd, bytes) << 16).reinterpret();
+                        *vector = HalfType::BF16.read(simd, halves.add(at + v * lanes));
                     }
                 }
             }

@@ -116,6 +116,9 @@ impl<'a> Left<'a> {
             };
         }
         match left {
+            Self::Bytes(_) if !has_terms => {
+                dispatch!(layout.isa, simd => copy_cells(simd, batch, flip, to.words, to.pitch))
+            }
             Self::Bytes(_) => {
                 each_cell!(|simd, bytes, own| flipped(simd, &bytes[own.start..], own.len(), flip))
             }
@@ -133,6 +136,18 @@ impl<'a> Left<'a> {
         {
             let own = left.zero_point(weights, to.row + batch.first + cell);
             (*shift, *sum) = (own - first, sum.wrapping_sub(own.wrapping_mul(len as i32)));
+        }
+    }
+}
+
+/// Copies whole vectors of each cell, xored by `flip`, with whatever follows the cell.
+#[inline(always)]
+fn copy_cells<S: Simd>(simd: S, batch: Batch, flip: u8, words: &mut [i32], pitch: usize) {
+    for at in (0..batch.len).step_by(S::i32s::BYTES) {
+        for cell in 0..batch.count {
+            let vector =
+                flipped(simd, &batch.bytes[cell * batch.stride + at..], S::i32s::BYTES, flip);
+            vector.store_slice(&mut words[cell * pitch + at / 4..][..S::i32s::LEN]);
         }
     }
 }

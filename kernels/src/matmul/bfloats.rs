@@ -20,8 +20,8 @@ use crate::{
 
 /// The bits of a float that a bfloat16 keeps.
 const UPPER: i32 = !0xffff;
-/// How far ahead of the converting its source is fetched, in bytes.
-const AHEAD: usize = 1024;
+/// The cells that are converted side by side, while as many more are fetched.
+const CELLS_AT_ONCE: usize = 8;
 
 impl Isa {
     /// The unit that multiplies floats at a precision, if it has one.
@@ -203,40 +203,49 @@ pub(crate) fn pack_panel(layout: &Layout, floats: &[f32], words: &mut [i32]) {
 /// Writes the words of some cells of floats or bfloat16, padded with zeros to whole steps and vectors.
 fn convert(layout: &Layout, form: Form, batch: Batch, (words, pitch): (&mut [i32], usize)) {
     let groups = layout.steps_for(batch.len / form.size()) * layout.step_groups();
-    let ahead = batch.stride * AHEAD.div_ceil(batch.stride.max(1));
-    dispatch!(layout.isa, simd => for cell in 0..batch.count {
-        let row = Values { form, bytes: batch.cell(cell) };
-        convert_row(simd, layout, (row, ahead), groups, &mut words[cell * pitch..]);
+    // A cell is often short, so a vector is taken from each of several, with nothing to decide.
+    dispatch!(layout.isa, simd => for first in (0..batch.count).step_by(CELLS_AT_ONCE) {
+        let (count, bytes) = (CELLS_AT_ONCE.min(batch.count - first), &batch.bytes[first * batch.stride..]);
+        for group in (0..groups).step_by(lanes(simd)) {
+            let words = (&mut words[first * pitch..], pitch);
+            convert_group(simd, layout, (form, Batch { count, bytes, ..batch }), group, words);
+        }
     });
 }
 
+/// Writes a vector of each cell's words, from a group on.
 #[inline(always)]
-fn convert_row<S: Simd>(
+fn convert_group<S: Simd>(
     simd: S,
     layout: &Layout,
-    (row, ahead): (Values, usize),
-    groups: usize,
-    words: &mut [i32],
+    (form, batch): (Form, Batch),
+    group: usize,
+    (words, pitch): (&mut [i32], usize),
 ) {
-    let (lanes, size) = (S::f32s::LEN, S::i32s::BYTES);
-    let vector = inlined!(|index: usize| {
-        let rest = row.bytes.get(index * size..).unwrap_or_default();
-        prefetch(rest.as_ptr().wrapping_add(ahead));
-        match rest.get(..size) {
-            Some(whole) => S::i32s::from_bytes(simd, whole),
-            None => S::i32s::from_partial_bytes(simd, rest),
+    let (lanes, size, start) = (S::i32s::LEN, S::i32s::BYTES, 2 * group * form.size());
+    let edges = [start, start + size, start + 2 * size].map(|edge| edge.min(batch.len));
+    let bytes = &batch.bytes[..(batch.count - 1) * batch.stride + batch.len];
+    let vector = inlined!(|cell: usize, index: usize| {
+        let from = bytes.as_ptr().wrapping_add(cell * batch.stride + edges[index]);
+        prefetch(from.wrapping_add(CELLS_AT_ONCE * batch.stride));
+        // SAFETY: the slice has all the cells, and the edges lie within a cell.
+        let own = unsafe { std::slice::from_raw_parts(from, edges[index + 1] - edges[index]) };
+        if own.len() == size {
+            S::i32s::from_bytes(simd, own)
+        } else {
+            S::i32s::from_partial_bytes(simd, own)
         }
     });
-    for (index, group) in (0..groups).step_by(lanes).enumerate() {
-        if row.form == Form::Bfloats {
-            vector(index).store_slice(&mut words[group..][..lanes]);
+    for cell in 0..batch.count {
+        let words = &mut words[cell * pitch..];
+        if form == Form::Bfloats {
+            vector(cell, 0).store_slice(&mut words[group..][..lanes]);
             continue;
         }
-        let floats = [vector(2 * index).reinterpret(), vector(2 * index + 1).reinterpret()];
         for_each_part(
             simd,
             layout,
-            floats,
+            [vector(cell, 0).reinterpret(), vector(cell, 1).reinterpret()],
             inlined!(|x| split_value(simd, x)),
             inlined!(|part, halves| {
                 S::i32s::upper_halves(halves)

@@ -312,12 +312,23 @@ impl Product<'_> {
             let next =
                 if strip.columns < rest { [depths.start, first + strip.columns] } else { next };
             let upcoming = at(next);
+            strip.halves = None;
             match self.right {
                 Right::Packed(values) => {
                     strip.right = values.as_ptr().wrapping_add(at([depths.start, first]));
                     strip.panel_stride = width * layout.depth;
                     strip.upcoming = values.as_ptr().wrapping_add(upcoming);
                     strip.upcoming_len = width * depths.len();
+                }
+                // A single row would spend its time on the copy.
+                Right::Halves(Halves { bits, ty })
+                    if strip.rows == 1
+                        && strip.columns == width * panels_at_once(layout.isa, 1)
+                        && ty.is_read_quickly(layout.isa) =>
+                {
+                    strip.right = bits[at([depths.start, first])..].as_ptr().cast();
+                    (strip.halves, strip.panel_stride) = (Some(ty), width * layout.depth);
+                    (strip.upcoming, strip.upcoming_len) = (strip.right, 0);
                 }
                 Right::Halves(halves) => {
                     strip.panel_stride = layout.stride(first) * depths.len();

@@ -1,5 +1,6 @@
 //! Packed weights in 32 or in 16 bits. Sums always have 32.
 
+use bytemuck::cast_slice;
 use half::slice::{HalfBitsSliceExt, HalfFloatSliceExt};
 use half::{bf16, f16};
 
@@ -7,6 +8,8 @@ use super::bfloats::Bfloats;
 use super::panels::PanelLayout;
 use super::product::Right;
 use crate::isa::dispatch;
+use crate::simd::*;
+use crate::vector::{lanes, store};
 use crate::{Buffer, Form, Isa, OutOfMemory, Parts};
 
 /// How weights are held in memory, and so how they are multiplied.
@@ -30,18 +33,53 @@ pub(crate) enum HalfType {
     BF16,
 }
 
+impl HalfType {
+    /// Whether [`Self::read`] is quick on an instruction set.
+    pub fn is_read_quickly(self, isa: Isa) -> bool {
+        self == Self::BF16 || cfg!(target_arch = "x86_64") && isa.lanes() >= 8
+    }
+
+    /// A vector of them, as floats.
+    ///
+    /// # Safety
+    /// So many can be read at `from`.
+    #[inline(always)]
+    pub unsafe fn read<S: Simd>(self, simd: S, from: *const u16) -> S::f32s {
+        let mut floats = [0.0; MAX_LANES];
+        // SAFETY: the caller's contract.
+        let bits = unsafe { std::slice::from_raw_parts(from, S::f32s::LEN) };
+        match (self, bits.len()) {
+            (Self::BF16, _) => {
+                return (S::i32s::from_unsigned::<2>(simd, cast_slice(bits)) << 16).reinterpret();
+            }
+            // SAFETY: vectors so wide prove F16C.
+            #[cfg(target_arch = "x86_64")]
+            (_, 8) => floats[..8].copy_from_slice(cast_slice(&[unsafe {
+                std::arch::x86_64::_mm256_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(bits)))
+            }])),
+            // SAFETY: vectors so wide prove AVX-512.
+            #[cfg(target_arch = "x86_64")]
+            (_, 16) => floats.copy_from_slice(cast_slice(&[unsafe {
+                std::arch::x86_64::_mm512_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(bits)))
+            }])),
+            (_, len) => bits.reinterpret_cast::<f16>().convert_to_f32_slice(&mut floats[..len]),
+        }
+        S::f32s::from_slice(simd, &floats[..bits.len()])
+    }
+}
+
 // Without an early exit, a loop uses vectors.
 impl HalfType {
     fn overflows(self, values: &[f32]) -> bool {
         let most = if self == Self::F16 { f16::MAX.to_f32() } else { bf16::MAX.to_f32() };
-        values.iter().fold(false, |any, x| any | (x.is_finite() & (x.abs() > most)))
+        values.iter().fold(false, |any, x| any | (x.is_finite() & (f32::abs(*x) > most)))
     }
 
     fn holds(self, values: &[f32]) -> bool {
         const RUN: usize = 1024;
         let (mut halves, mut widened) = ([f16::ZERO; RUN], [0.0; RUN]);
         values.chunks(RUN).all(|run| match self {
-            Self::BF16 => run.iter().fold(0, |bits, x| bits | x.to_bits()) as u16 == 0,
+            Self::BF16 => run.iter().fold(0, |bits, x| bits | f32::to_bits(*x)) as u16 == 0,
             Self::F16 => {
                 halves[..run.len()].convert_from_f32_slice(run);
                 halves.convert_to_f32_slice(&mut widened);
@@ -199,33 +237,20 @@ impl Stored {
 #[derive(Clone, Copy)]
 pub(crate) struct Halves<'a> {
     pub bits: &'a [u16],
-    ty: HalfType,
+    pub ty: HalfType,
 }
 
 impl Halves<'_> {
     /// Fills `to` with the weights from index `start` on.
     pub fn widen(self, isa: Isa, start: usize, to: &mut [f32]) {
         let bits = &self.bits[start..][..to.len()];
-        if self.ty == HalfType::BF16 {
-            return dispatch!(isa, _simd => for (to, &bits) in to.iter_mut().zip(bits) {
-                *to = f32::from_bits(u32::from(bits) << 16);
-            });
+        if !self.ty.is_read_quickly(isa) {
+            return bits.reinterpret_cast::<f16>().convert_to_f32_slice(to);
         }
-        #[cfg(target_arch = "x86_64")]
-        if isa.lanes() >= 8 && is_x86_feature_detected!("f16c") {
-            // SAFETY: the feature was just detected.
-            return unsafe { widen_with_f16c(bits, to) };
-        }
-        bits.reinterpret_cast::<f16>().convert_to_f32_slice(to);
-    }
-}
-
-/// `half` makes a call for each vector, which takes longer than a few rows' multiplications.
-/// Panels are whole vectors, so there is no tail.
-#[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx,f16c")]
-fn widen_with_f16c(bits: &[u16], to: &mut [f32]) {
-    for (to, &bits) in to.as_chunks_mut::<8>().0.iter_mut().zip(bits.as_chunks::<8>().0) {
-        *to = bytemuck::cast(std::arch::x86_64::_mm256_cvtph_ps(bytemuck::cast(bits)));
+        // Panels are whole vectors, so there is no tail.
+        dispatch!(isa, simd => for (to, bits) in to.chunks_exact_mut(lanes(simd)).zip(bits.chunks_exact(lanes(simd))) {
+            // SAFETY: the chunk is a vector.
+            store(simd, unsafe { self.ty.read(simd, bits.as_ptr()) }, to, 0);
+        });
     }
 }

@@ -3,6 +3,7 @@
 use std::ptr;
 
 use super::epilogue::Ending;
+use super::stored::HalfType;
 use super::tiling::{Interleaved, TILE_ROWS, tiling};
 use crate::Isa;
 use crate::exec::LINE;
@@ -14,6 +15,15 @@ use crate::simd::*;
 const MAX_VECTORS: usize = 8;
 /// Steps along the depth between prefetches.
 const UNROLL: usize = 4;
+
+/// How far ahead a row fetches weights of 16 bits, in bytes of each panel.
+const HALVES_AHEAD: usize = 1024;
+
+// The forms of a tile: the left operand may be interleaved, or the right one may have 16 bits.
+const PLAIN: u8 = 0;
+const INTERLEAVED: u8 = 1;
+const BF16: u8 = 2;
+const F16: u8 = 3;
 
 /// Vectors in a row of a full tile, for vectors of `lanes` floats.
 pub(crate) const fn tile_vectors(lanes: usize) -> usize {
@@ -57,6 +67,8 @@ pub(crate) struct Strip {
     /// For each step along the depth, the panel's columns, padded to whole vectors.
     pub right: *const f32,
     pub panel_stride: usize,
+    /// Their type if they are not floats, which takes one row and [`panels_at_once`] panels.
+    pub halves: Option<HalfType>,
     pub out: *mut f32,
     pub out_stride: usize,
     /// Null, or a value for each column.
@@ -87,6 +99,7 @@ impl Strip {
         interleaved: false,
         right: ptr::null(),
         panel_stride: 0,
+        halves: None,
         out: ptr::null_mut(),
         out_stride: 0,
         bias: ptr::null(),
@@ -136,9 +149,11 @@ impl Strip {
             return Self::interleaved::<S, 2>(height);
         }
         match (height, vectors) {
-            (1, MAX_VECTORS) => Self::tiles::<S, 1, MAX_VECTORS, false>,
-            (2, 4) => Self::tiles::<S, 2, 4, false>,
-            (3, 4) => Self::tiles::<S, 3, 4, false>,
+            _ if self.halves == Some(HalfType::BF16) => Self::tiles::<S, 1, MAX_VECTORS, BF16>,
+            _ if self.halves == Some(HalfType::F16) => Self::tiles::<S, 1, MAX_VECTORS, F16>,
+            (1, MAX_VECTORS) => Self::tiles::<S, 1, MAX_VECTORS, PLAIN>,
+            (2, 4) => Self::tiles::<S, 2, 4, PLAIN>,
+            (3, 4) => Self::tiles::<S, 3, 4, PLAIN>,
             (_, 1) => Self::with_height::<S, 1>(height),
             _ => Self::with_height::<S, 2>(height),
         }
@@ -147,28 +162,28 @@ impl Strip {
     #[inline(always)]
     fn interleaved<S: Simd, const VECTORS: usize>(height: usize) -> Kernel<S> {
         match height {
-            4 => Self::tiles::<S, 4, VECTORS, true>,
-            5 => Self::tiles::<S, 5, VECTORS, true>,
-            _ => Self::tiles::<S, TILE_ROWS, VECTORS, true>,
+            4 => Self::tiles::<S, 4, VECTORS, INTERLEAVED>,
+            5 => Self::tiles::<S, 5, VECTORS, INTERLEAVED>,
+            _ => Self::tiles::<S, TILE_ROWS, VECTORS, INTERLEAVED>,
         }
     }
 
     #[inline(always)]
     fn with_height<S: Simd, const VECTORS: usize>(height: usize) -> Kernel<S> {
         match height {
-            1 => Self::tiles::<S, 1, VECTORS, false>,
-            2 => Self::tiles::<S, 2, VECTORS, false>,
-            3 => Self::tiles::<S, 3, VECTORS, false>,
-            4 => Self::tiles::<S, 4, VECTORS, false>,
-            5 => Self::tiles::<S, 5, VECTORS, false>,
-            _ => Self::tiles::<S, TILE_ROWS, VECTORS, false>,
+            1 => Self::tiles::<S, 1, VECTORS, PLAIN>,
+            2 => Self::tiles::<S, 2, VECTORS, PLAIN>,
+            3 => Self::tiles::<S, 3, VECTORS, PLAIN>,
+            4 => Self::tiles::<S, 4, VECTORS, PLAIN>,
+            5 => Self::tiles::<S, 5, VECTORS, PLAIN>,
+            _ => Self::tiles::<S, TILE_ROWS, VECTORS, PLAIN>,
         }
     }
 
     /// Runs `count` tiles. Each shape is a function of its own, so that it has all the registers
-    /// to itself. One that is not compiled for `INTERLEAVED` rows reads either layout.
+    /// to itself. One that is not compiled for interleaved rows reads either layout.
     #[inline(never)]
-    unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const INTERLEAVED: bool>(
+    unsafe fn tiles<S: Simd, const ROWS: usize, const VECTORS: usize, const FORM: u8>(
         &self,
         simd: S,
         count: usize,
@@ -178,7 +193,7 @@ impl Strip {
             #[inline(always)]
             || {
                 let lanes = S::f32s::LEN;
-                let (strides, tile_len) = if INTERLEAVED || self.interleaved {
+                let (strides, tile_len) = if FORM == INTERLEAVED || self.interleaved {
                     let layout = Interleaved { rows: self.rows, depth: self.depth, lanes };
                     ([lanes, TILE_ROWS * lanes], layout.tile_len())
                 } else {
@@ -195,10 +210,13 @@ impl Strip {
                             self.prefetch_output::<S, ROWS, VECTORS>(
                                 now.at + ROWS * self.out_stride,
                             );
-                            let (right, runs) =
-                                (self.right.add(right), if INTERLEAVED { 1 } else { self.runs });
-                            let sums: [_; ROWS] =
-                                self.sums(simd, bias, right, runs, strides, &mut now);
+                            let (right, runs) = (
+                                self.right.add(right),
+                                if FORM == INTERLEAVED { 1 } else { self.runs },
+                            );
+                            let sums = self.sums::<S, ROWS, VECTORS, FORM>(
+                                simd, bias, right, runs, strides, &mut now,
+                            );
                             self.finish(simd, sums, now.at);
                             now.left = now.left.wrapping_add(tile_len);
                             now.at += ROWS * self.out_stride;
@@ -231,7 +249,7 @@ impl Strip {
     /// `bias` plus the product of the tile at the cursor and `right`. The strides lead from one row
     /// of the left operand to the next, and from one vector of a row to the next.
     #[inline(always)]
-    unsafe fn sums<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    unsafe fn sums<S: Simd, const ROWS: usize, const VECTORS: usize, const FORM: u8>(
         &self,
         simd: S,
         bias: [S::f32s; VECTORS],
@@ -241,7 +259,7 @@ impl Strip {
         cursor: &mut Cursor,
     ) -> [[S::f32s; VECTORS]; ROWS] {
         let (lanes, zeros) = (S::f32s::LEN, [S::f32s::splat(simd, 0.0); VECTORS]);
-        let per_panel = VECTORS.min(tile_vectors(lanes));
+        let (per_panel, size) = (VECTORS.min(tile_vectors(lanes)), if FORM < BF16 { 4 } else { 2 });
         // A tile one vector wide has too few sums to hide their latency, so its odd steps get more.
         let (mut sums, mut odd) = ([bias; ROWS], [zeros; ROWS]);
         let (mut start, mut left, mut run) = (cursor.left, cursor.left, 0);
@@ -250,7 +268,14 @@ impl Strip {
                 let mut weights = zeros;
                 for v in 0..VECTORS {
                     let at = v / per_panel * self.panel_stride + v % per_panel * lanes;
-                    weights[v] = read(simd, right.add(at));
+                    weights[v] = match FORM {
+                        BF16 => HalfType::BF16.read(simd, right.cast::<u16>().add(at)),
+                        F16 => HalfType::F16.read(simd, right.cast::<u16>().add(at)),
+                        _ => read(simd, right.add(at)),
+                    };
+                    if size == 2 && ($offset * per_panel + v % per_panel) * lanes % 32 == 0 {
+                        prefetch(right.wrapping_byte_add(2 * at + HALVES_AHEAD));
+                    }
                 }
                 for row in 0..ROWS {
                     let x = S::f32s::splat(simd, *left.add(row * row_stride + $offset));
@@ -261,7 +286,7 @@ impl Strip {
                     // While this factor lives, no sum can move to its register.
                     in_turn(simd, x);
                 }
-                right = right.add(per_panel * lanes);
+                right = right.byte_add(per_panel * lanes * size);
             };
         }
         macro_rules! round {

@@ -88,13 +88,6 @@ pub(crate) struct Batch<'a> {
     pub stride: usize,
 }
 
-impl<'a> Batch<'a> {
-    #[inline(always)]
-    pub fn cell(&self, index: usize) -> &'a [u8] {
-        &self.bytes[index * self.stride..][..self.len]
-    }
-}
-
 /// What cells the windows share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Sharing {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytemuck::{cast_slice_mut, try_cast_slice};
 
 use super::cells::Cells;
-use super::{Batch, Elements, Layout, Multiplier, RUN, Rows, Unit, Windows};
+use super::{Batch, Element, Elements, Layout, Multiplier, RUN, Rows, Unit, Windows};
 use crate::exec::LINE;
 use crate::matmul::grid::{Block, CROSSING_COST, Work, share};
 use crate::{Blocks, Exec, cache};
@@ -190,9 +190,12 @@ impl Blocking {
     /// The words of some rows and their stride, if tiles can read them where they lie.
     fn in_place<'a>(&self, left: Left<'a>, rows: &Range<usize>) -> Option<(&'a [i32], usize)> {
         let Windows { channels, pixel_stride, .. } = self.windows;
-        let [len, stride] = [channels, pixel_stride].map(|len| len * left.elements.size);
-        let suits = left.are_words && self.windows.is_pointwise() && self.layout.is_whole(channels);
-        let end = (rows.start + self.layout.touched(rows.len()) - 1) * stride + len;
+        let (layout, stride) = (&self.layout, pixel_stride * left.elements.size);
+        // The bytes behind a row meet weights of zero, but a float there might not be finite.
+        let may_overrun = layout.is_whole(channels) || layout.element == Element::Byte;
+        let suits = left.are_words && self.windows.is_pointwise() && may_overrun;
+        let len = layout.steps_for(channels) * layout.step_words() * size_of::<i32>();
+        let end = (rows.start + layout.touched(rows.len()) - 1) * stride + len;
         let words = try_cast_slice(left.elements.bytes.get(rows.start * stride..end)?).ok()?;
         (suits && stride.is_multiple_of(4) && !(stride / 4).is_multiple_of(ALIASING))
             .then_some((words, stride / 4))

@@ -85,7 +85,7 @@ fn check_shape(
         mask: mask.0,
         zero_masked_rows,
         zero_nan_rows: zero_masked_rows && random.flip(),
-        precision: Precision::F32,
+        ..Attention::default()
     };
     // Bfloat16 holds these, and a scaled query too.
     let [query, key, value] =
@@ -96,7 +96,13 @@ fn check_shape(
         query.iter_mut().skip(99).step_by(900).for_each(|x| *x = odd);
     }
     let mask = mask_values(random, mask.1);
-    let inputs = AttentionInputs { query: &query, key: &key, value: &value, mask: &mask };
+    let inputs = AttentionInputs {
+        query: &query,
+        key: &key,
+        value: &value,
+        mask: &mask,
+        ..Default::default()
+    };
     let mut expected = vec![0.0; output.1];
     reference(&kernel, inputs, &mut expected);
     let scratch_len = |isa, threads| kernel.scratch_len(isa, threads);

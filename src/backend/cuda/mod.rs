@@ -24,8 +24,8 @@ use weights::Weights;
 
 use super::{Backend, Binary, OpenAxes, Options, Stream};
 use crate::error::Result;
-use crate::graph::{Graph, Node};
-use crate::passes::{Point, apply_rule, unfold_patches};
+use crate::graph::{Graph, Node, Op};
+use crate::passes::{Point, apply_rule, unfold, unfold_patches};
 use crate::plan::Plan;
 use crate::tensor::Location;
 
@@ -69,6 +69,10 @@ impl Backend for Cuda {
 
     fn prepare(&self, point: Point, graph: Graph, _: &Options) -> Result<Graph> {
         if point == Point::Windows { apply_rule(graph, unfold_patches) } else { Ok(graph) }
+    }
+
+    fn legalise(&self, graph: Graph, _: &Options) -> Result<Graph> {
+        unfold(graph, |_, node| !matches!(node.op, Op::BlockMatMul(_)))
     }
 
     fn plan(&self, graph: &Graph, open: &OpenAxes, options: &Options) -> Result<Plan> {

@@ -24,6 +24,7 @@ pub enum Template {
     Rows,
     Window,
     Product,
+    Blockwise,
     Attention,
     Recurrent,
 }
@@ -38,6 +39,7 @@ impl Template {
             Self::Scatter => &[include_str!("../kernels/scatter.cu")],
             Self::Rows => &[include_str!("../kernels/rows.cu")],
             Self::Window => &[include_str!("../kernels/window.cu")],
+            Self::Blockwise => &[include_str!("../kernels/blockwise.cu")],
             Self::Product => &PRODUCT,
             Self::Attention => &ATTENTION,
             Self::Recurrent => &[include_str!("../kernels/recurrent.cu")],

@@ -9,7 +9,7 @@ use cudarc::driver::sys;
 use super::{Gpu, Shared, call};
 use crate::error::{Result, error};
 use crate::sys::Mutex;
-use crate::tensor::{DeviceBlock, DeviceMemory};
+use crate::tensor::{DeviceBlock, DeviceMemory, Runs};
 
 /// The calling thread's own stream.
 const PER_THREAD: sys::CUstream = ptr::without_provenance_mut(2);
@@ -91,12 +91,22 @@ impl DeviceMemory for Gpu {
     }
 
     unsafe fn copy(&self, to: *mut u8, from: *const u8, size: usize) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.copy_runs(to, from, Runs { count: 1, len: size, strides: [0; 2] }) }
+    }
+
+    unsafe fn copy_runs(&self, to: *mut u8, from: *const u8, runs: Runs) -> Result<()> {
         let _current = self.enter()?;
-        let (to, from) = (to.expose_provenance() as u64, from.expose_provenance() as u64);
-        // SAFETY: the caller's contract, which lasts until the copy has ended.
+        let (to, from) = (to.expose_provenance(), from.expose_provenance());
+        // SAFETY: the caller's contract, which lasts until the copies have ended.
         unsafe {
-            call!(self, cuMemcpyAsync(to, from, size, PER_THREAD))?;
-            call!(self, cuStreamSynchronize(PER_THREAD))
+            let started = runs.starts().try_for_each(|[at, own]| {
+                call!(
+                    self,
+                    cuMemcpyAsync((to + at) as u64, (from + own) as u64, runs.len, PER_THREAD)
+                )
+            });
+            started.and(call!(self, cuStreamSynchronize(PER_THREAD)))
         }
     }
 }

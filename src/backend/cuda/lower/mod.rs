@@ -5,6 +5,7 @@
 
 mod attention;
 mod blas;
+mod blockwise;
 mod elementwise;
 mod indexed;
 mod lazy;
@@ -149,6 +150,7 @@ impl<'a> Lowering<'a> {
             }
             Op::Normalize(op) => self.normalize(node, *op)?,
             Op::MatMul(op) => self.matmul_node(node, *op)?,
+            Op::BlockMatMul(op) => self.block_matmul(node, op.format)?,
             Op::IntegerMatMul(_) => self.integer_matmul(node)?,
             Op::Conv(op) => self.conv(node, op)?,
             Op::Pool(op) => self.pool(node, op)?,

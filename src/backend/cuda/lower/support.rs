@@ -29,7 +29,7 @@ pub fn supports(graph: &Graph, node: &Node) -> bool {
     let has_halves = values().any(|x| matches!(dtype(x), DType::F16 | DType::BF16));
     let is_float = node.inputs.first().is_some_and(|x| dtype(x) == DType::F32);
     let has_kernel = match &node.op {
-        Op::Cast(_) | Op::Gather(_) | Op::Sizes(_) | Op::Range(_) => true,
+        Op::Append(_) | Op::Cast(_) | Op::Gather(_) | Op::Sizes(_) | Op::Range(_) => true,
         _ if has_halves => false,
         Op::Unary(_) | Op::Binary(_) | Op::Select(_) => true,
         Op::Reshape(_)
@@ -45,7 +45,13 @@ pub fn supports(graph: &Graph, node: &Node) -> bool {
         | Op::Softmax(_)
         | Op::Normalize(_) => true,
         Op::MatMul(_) | Op::IntegerMatMul(_) => true,
-        Op::Attention(_) | Op::Recurrent(_) => is_float,
+        Op::Attention(_) | Op::CachedAttention(_) | Op::Recurrent(_) => is_float,
+        Op::BlockGather(_) => true,
+        Op::BlockMatMul(op) => {
+            let columns = graph[node.inputs[1]].dims[0].known();
+            let count = columns.map(|columns| columns.saturating_mul(op.format.depth));
+            is_float && count.is_some_and(|count| (1..=MAX_ELEMENTS).contains(&count))
+        }
         Op::Conv(conv) => is_float && is_modest(&conv.window, &[]),
         Op::Pool(pool) => {
             is_modest(&pool.window, &pool.taps) && (is_float || pool.kind == Pooling::Max)

@@ -1,0 +1,187 @@
+"""The operators of published decoders, against ONNX Runtime, which defines most of them."""
+
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import pytest
+from abi import OdlaError
+from client import Client
+from decoders import block_weights, codes, nibbles, rotary_tables
+from models import assert_all_close, check, parse
+from onnx import helper, numpy_helper
+from reference import ints, normal, run_onnxruntime, uniform
+from session import Array
+
+
+def node(
+    name: str, *inputs: Any, given: tuple[int, ...] = (0,), results: int = 1, **settings: Any
+) -> tuple[onnx.ModelProto, list[Array]]:
+    """A model of one node, and those of its inputs that are `given`. The others are constants."""
+    names = ["" if x is None else f"x{at}" for at, x in enumerate(inputs)]
+    model, outputs = parse("g () => () {}"), [f"y{at}" for at in range(results)]
+    graph, arguments = model.graph, []
+    for at, x in enumerate(inputs):
+        if x is not None and at in given:
+            element = helper.np_dtype_to_tensor_dtype(x.dtype)
+            graph.input.append(helper.make_tensor_value_info(names[at], element, x.shape))
+            arguments.append(x)
+        elif x is not None:
+            graph.initializer.append(numpy_helper.from_array(x) if hasattr(x, "dtype") else x)
+            graph.initializer[-1].name = names[at]
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    graph.node.append(helper.make_node(name, names, outputs, domain="com.microsoft", **settings))
+    return model, arguments
+
+
+def agrees(client: Client, name: str, *inputs: Any, **settings: Any) -> None:
+    check(client, *node(name, *inputs, **settings))
+
+
+def refused(client: Client, message: str, model: onnx.ModelProto, inputs: list[Array]) -> None:
+    with pytest.raises(OdlaError, match=message):
+        client.run_model(model.SerializeToString(), inputs)
+
+
+@pytest.mark.parametrize(("bits", "block"), list(product([2, 4, 8], [16, 32, 128, 256])))
+def test_products_with_blocks(compiled: Client, bits: int, block: int) -> None:
+    for rows, columns, depth in [(1, 70, 256), (9, 33, 2 * block + 24)]:
+        weights, scales, zeros = block_weights(columns, depth, bits, block)
+        sizes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+        x = normal(1, rows, depth)
+        agrees(compiled, "MatMulNBits", x, weights, scales, **sizes)
+        agrees(compiled, "MatMulNBits", x, weights, scales, zeros, None, normal(columns), **sizes)
+
+
+def test_zero_points_of_floats_and_weights_that_are_arguments(compiled: Client) -> None:
+    (weights, scales, zeros), x = block_weights(20, 96), normal(3, 96)
+    sizes = {"K": 96, "N": 20, "block_size": 32}
+    agrees(compiled, "MatMulNBits", x, weights, scales, uniform(0, 15, 20, 3), **sizes)
+    agrees(compiled, "MatMulNBits", x, weights, scales, zeros, given=(0, 1, 2, 3), **sizes)
+
+
+@pytest.mark.parametrize(("bits", "rows"), list(product([2, 4, 8], [1, 13])))
+def test_rounded_rows_are_as_close_as_bytes_allow(compiled: Client, bits: int, rows: int) -> None:
+    sizes = {"K": 320, "N": 50, "bits": bits, "block_size": 64}
+    operands = [normal(rows, 320), *block_weights(50, 320, bits, 64)]
+    exact, inputs = node("MatMulNBits", *operands, **sizes)
+    rounded, _ = node("MatMulNBits", *operands, accuracy_level=4, **sizes)
+    (expected,) = run_onnxruntime(exact.SerializeToString(), inputs)
+    (found,) = compiled.run_model(rounded.SerializeToString(), inputs)
+    assert np.linalg.norm(found - expected) < 8e-3 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_blocked_dequantisation_before_a_product_stays_packed(
+    compiled: Client, tmp_path: Path, signed: bool
+) -> None:
+    text = """g (float[m, 256] x) => (y) {
+        w = DequantizeLinear<axis = 0, block_size = 32>(codes, scales, zeros)
+        y = MatMul(x, w)
+    }"""
+    model, x = parse(text, scales=uniform(0.01, 0.02, 8, 512)), normal(5, 256)
+    numbers = [codes(rows, 512).astype(int) % 16 - 8 * signed for rows in (256, 8)]
+    model.graph.initializer.extend(map(nibbles, ["codes", "zeros"], numbers, [signed] * 2))
+    scales = numpy_helper.to_array(model.graph.initializer[0])
+    weights = (numbers[0] - numbers[1].repeat(32, 0)) * scales.repeat(32, 0)
+    compiled.load(model.SerializeToString())
+    executable = compiled.session.compile()
+    executable.store(tmp_path / "stored")
+    executable.close()
+    assert (tmp_path / "stored").stat().st_size < weights.size
+    compiled.load_executable(tmp_path / "stored")
+    assert_all_close(compiled.infer([x]), [(x @ weights).astype(np.float32)])
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_products_with_a_codebook(compiled: Client, kind: int) -> None:
+    for rows, columns, depth in [(1, 40, 128), (6, 7, 40), (2, 5, 21)]:
+        weights, scales = codes(-(-columns * depth // 2)), normal(-(-columns * depth // 32))
+        sizes = {"K": depth, "N": columns, "block_size": 32, "quant_type": kind}
+        agrees(compiled, "MatMulBnb4", normal(rows, depth), weights, scales, **sizes)
+
+
+def test_quantised_tables(compiled: Client) -> None:
+    indices, name = ints(3, 0, -1, 3).reshape(2, 2), "GatherBlockQuantized"
+    for bits in 4, 8:
+        table, scales, zeros = block_weights(9, 64, bits)
+        operands = table.reshape(9, -1), indices, scales
+        agrees(compiled, name, *operands, given=(1,), bits=bits, block_size=32)
+        agrees(compiled, name, *operands, zeros, given=(1,), bits=bits, block_size=32)
+    for signed, axis in product([False, True], [0, 1]):
+        shape = (2, 32) if axis == 0 else (32, 2)
+        table, zeros = (nibbles("", codes(*own), signed) for own in [(32, 32), shape])
+        settings = {"block_size": 16, "quantize_axis": axis}
+        agrees(compiled, name, table, indices, normal(*shape), zeros, given=(1,), **settings)
+
+
+def attention(
+    batch: int = 1, old: int = 5, new: int = 1, room: int = 0, packed: bool = False, **settings: Any
+) -> tuple[onnx.ModelProto, list[Array]]:
+    """Six heads in two groups. With `room`, the past is a buffer that the present shares."""
+    q, k, v = (normal(batch, new, heads * 16) for heads in (6, 2, 2))
+    projections = [np.concatenate([q, k, v], -1), None, None] if packed else [q, k, v]
+    past = normal(2, batch, 2, max(old, room), 16)
+    past[:, :, :, old:] = 0
+    lengths = np.full(batch, old + new - 1, np.int32), np.array(old + new, np.int32)
+    tables = rotary_tables(settings.pop("positions", 400)) if "do_rotary" in settings else [None] * 2
+    extras = [None, settings.pop("bias", None), settings.pop("sinks", None)]
+    operands = *projections, *past, *lengths, *tables, *extras
+    settings |= {"num_heads": 6, "kv_num_heads": 2, "results": 3, "given": tuple(range(7))}
+    return node("GroupQueryAttention", *operands, **settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"packed": True, "do_rotary": 1},
+        {"do_rotary": 1, "rotary_interleaved": 1, "scale": 0.1},
+        {"local_window_size": 4, "softcap": 1.5},
+        {"smooth_softmax": 1},
+        {"sinks": np.linspace(-1, 2, 6, dtype=np.float32)},
+    ],
+    ids=lambda settings: "-".join(settings),
+)
+def test_group_query_attention(compiled: Client, settings: dict[str, Any]) -> None:
+    for batch, old, new in [(1, 0, 1), (2, 0, 37), (3, 5, 1), (1, 300, 1), (1, 70, 45), (1, 9, 2)]:
+        check(compiled, *attention(batch, old, new, **settings))
+
+
+def test_attention_with_a_bias_or_a_shared_buffer(compiled: Client) -> None:
+    check(compiled, *attention(1, 5, 3, bias=normal(1, 6, 3, 8)))
+    check(compiled, *attention(2, 5, 1, room=12, do_rotary=1))
+    model, inputs = attention(2, 5, 1, room=12, do_rotary=1)
+    inputs[5][0] = 3
+    inputs[3][0, :, 3:] = inputs[4][0, :, 3:] = 0
+    check(compiled, model, inputs)
+
+
+@pytest.mark.parametrize("tokens", [1, 19])
+def test_mixtures_of_experts(compiled: Client, tokens: int) -> None:
+    x, scores, last = normal(tokens, 32), normal(tokens, 4), normal(4, 32, 64) / 8
+    for activation in "relu", "gelu", "silu":
+        operands = x, scores, normal(4, 64, 32) / 6, normal(4, 64), last, normal(4, 32)
+        agrees(compiled, "MoE", *operands, given=(0, 1), k=2, activation_type=activation)
+    gated = {"activation_type": "swiglu", "swiglu_fusion": 1, "normalize_routing_weights": 1}
+    gated |= {"given": (0, 1), "k": 2}
+    agrees(compiled, "MoE", x, scores, normal(4, 128, 32) / 6, None, last, None, **gated)
+    for bits in 4, 8:
+        first = codes(4, 128, 32 * bits // 8), uniform(0.5, 1, 4, 128) / 2**bits, normal(4, 128)
+        second = codes(4, 32, 64 * bits // 8), uniform(0.5, 1, 4, 32) / 2**bits, None
+        agrees(compiled, "QMoE", x, scores, *first, *second, expert_weight_bits=bits, **gated)
+
+
+def test_bad_operands_are_named(compiled: Client) -> None:
+    (weights, scales, _), x = block_weights(8, 64), normal(1, 64)
+    for block, message in [(12, "block size must be a multiple of 8, found 12"), (16, "scales")]:
+        bad = node("MatMulNBits", x, weights, scales, K=64, N=8, block_size=block)
+        refused(compiled, message, *bad)
+    table = weights.reshape(8, -1), ints(8), scales
+    refused(compiled, "index 8", *node("GatherBlockQuantized", *table, given=(1,), block_size=32))
+    refused(compiled, "rotary tables.*index 5", *attention(do_rotary=1, positions=5))
+    model, inputs = attention()
+    inputs[5][0] = 9
+    refused(compiled, "cache", model, inputs)
