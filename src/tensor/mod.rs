@@ -271,7 +271,11 @@ impl Tensor {
             self.shape.clear();
             self.shape.extend_from_slice(shape);
         } else {
-            *self = Self::from_buffer(dtype, shape, Buffer::to_overwrite(size)?)?;
+            // What has grown tends to grow again, and new pages cost more than writing to them.
+            let before = self.len() * self.dtype.size();
+            let room = if before < size { size.max(before + before / 2) } else { size };
+            let bytes = Buffer::to_overwrite(room).or_else(|_| Buffer::to_overwrite(size))?;
+            *self = Self { dtype, shape: shape.into(), storage: Storage::Bytes(bytes).into() };
         }
         match Arc::get_mut(&mut self.storage) {
             Some(Storage::Bytes(bytes)) => Ok(&mut bytes[..size]),

@@ -1,5 +1,7 @@
 """The fixtures: clients that end their computation after each test, and seeded numbers."""
 
+import ctypes
+import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing
@@ -28,6 +30,16 @@ def compiled() -> Iterator[Client]:
 @pytest.fixture(autouse=True)
 def _seeded() -> None:
     reference.reseed()
+
+
+@pytest.fixture
+def tested_device() -> Iterator[None]:
+    """Makes the first GPU the current device, if ODLA_TEST_DEVICE asks for one."""
+    name = "DEVICE_NVIDIA_GPU" if "ODLA_TEST_DEVICE" in os.environ else "DEVICE_DEFAULT"
+    device = abi.get("odla_AllocateDevice", ctypes.c_void_p(), None, name, 0)
+    abi.call("odla_SetCurrentDevice", device)
+    yield
+    abi.call("odla_DestroyDevice", device)
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ from onnx import helper, numpy_helper
 from reference import ints, normal, run_onnxruntime, uniform
 from session import Array
 
+pytestmark = pytest.mark.usefixtures("tested_device")
+
 
 def node(
     name: str, *inputs: Any, given: tuple[int, ...] = (0,), results: int = 1, **settings: Any
@@ -90,7 +92,8 @@ def test_blocked_dequantisation_before_a_product_stays_packed(
     executable = compiled.session.compile()
     executable.store(tmp_path / "stored")
     executable.close()
-    assert (tmp_path / "stored").stat().st_size < weights.size
+    # The file has the portable form and the packed one.
+    assert (tmp_path / "stored").stat().st_size < 1.5 * weights.size
     compiled.load_executable(tmp_path / "stored")
     assert_all_close(compiled.infer([x]), [(x @ weights).astype(np.float32)])
 

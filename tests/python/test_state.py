@@ -1,11 +1,8 @@
 """State that a context keeps, against ONNX Runtime with its outputs fed back by hand."""
 
 import ctypes
-import os
-from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -17,6 +14,7 @@ from models import assert_all_close, parse
 from reference import ints, normal, onnxruntime_runner, uniform
 from session import Array, Session
 
+pytestmark = pytest.mark.usefixtures("tested_device")
 DECODERS = {
     "fused": fused_decoder,
     "fused with a window": lambda: fused_decoder(window=5),
@@ -24,18 +22,6 @@ DECODERS = {
     "exported with a window": lambda: exported_decoder(window=5),
     "spelled out": lambda: exported_decoder(spelled_out=True),
 }
-
-
-@pytest.fixture(autouse=True)
-def _device() -> Iterator[None]:
-    """The GPU, if the tests are asked to use one."""
-    if not os.environ.get("ODLA_TEST_DEVICE"):
-        yield
-        return
-    device = get("odla_AllocateDevice", ctypes.c_void_p(), None, "DEVICE_NVIDIA_GPU", 0)
-    call("odla_SetCurrentDevice", device)
-    yield
-    call("odla_DestroyDevice", device)
 
 
 class Chat:
@@ -70,9 +56,6 @@ class Chat:
         call("odlax_TruncateState", self.session.context, length)
         self.past = [cache[:, :, :length] for cache in self.past]
 
-    def counter(self, name: str) -> Any:
-        return get("odlax_GetCounter", ctypes.c_uint64(), self.session.handle, name).value
-
     def close(self) -> None:
         self.session.close()
 
@@ -98,11 +81,16 @@ def test_padding_stays_hidden_in_a_batch(form: str) -> None:
 
 @pytest.mark.parametrize("form", ["fused", "exported"])
 def test_a_new_length_needs_no_new_plan(form: str) -> None:
-    with closing(Chat(DECODERS[form]())) as chat:
-        chat.say(4, 1, 1)
-        plans = chat.counter("plans")
-        chat.say(*[1] * 30)
-        assert chat.counter("plans") == plans > 0
+    model = DECODERS[form]()
+    with closing(Session.load(model.SerializeToString())) as loaded:
+        executable = loaded.compile()
+    with closing(Chat(model, executable)) as chat:
+        plans = []
+        for count in 4, 1, 1, 1:
+            chat.say(count)
+            info = get("odlax_GetCompilationInfo", ctypes.c_char_p(), executable.handle)
+            plans.append(info.value)
+        assert plans[0] != plans[1] == plans[2] == plans[3]
 
 
 def test_a_failed_run_leaves_the_state() -> None:

@@ -78,7 +78,7 @@ pub(super) fn attend(
                 // SAFETY: each piece of each matrix belongs to one task.
                 let partial = unsafe { partials.slice(at..at + len) };
                 let passes = sharing * shape.queries;
-                let pace = Pace { wait: (matrix - first) * shape.queries + query, passes };
+                let pace = Pace::new((matrix - first) * shape.queries + query, passes);
                 dispatch!(isa, simd => take_piece(simd, group, query, keys.clone(), pace, partial));
             }
             if pieces.len() == 1 {
@@ -91,23 +91,30 @@ pub(super) fn attend(
     }
 }
 
-/// The passes over a piece take turns to fetch the next one, so that memory is never idle.
+/// Each pass over a piece fetches its share of the next one, so that memory is never idle. The rows
+/// go in order, which the hardware's own prefetcher needs.
 #[derive(Clone, Copy)]
 struct Pace {
-    wait: usize,
+    next: usize,
+    /// Rows that were read, less `passes` for each that was fetched.
+    credit: usize,
     passes: usize,
 }
 
 impl Pace {
-    /// Fetches `len` floats of the rows that are a piece ahead of `rows` from `row` on, if it is due.
+    fn new(pass: usize, passes: usize) -> Self {
+        Self { next: PIECE + pass * PIECE / passes, credit: passes - 1, passes }
+    }
+
+    /// Fetches `len` floats of the rows that are due, once so many more have been read.
     #[inline(always)]
-    fn fetch(&mut self, matrix: Matrix, [row, rows]: [usize; 2], len: usize) {
-        if self.wait == 0 {
-            let ahead = matrix.from(row + PIECE, 0);
-            fetch(ahead, if ahead.values.is_empty() { 0 } else { rows }, len);
-            self.wait = self.passes;
+    fn fetch(&mut self, matrix: Matrix, rows: usize, len: usize) {
+        self.credit += rows;
+        while self.credit >= self.passes {
+            let ahead = matrix.from(self.next, 0);
+            fetch(ahead, usize::from(!ahead.values.is_empty()), len);
+            (self.next, self.credit) = (self.next + 1, self.credit - self.passes);
         }
-        self.wait -= 1;
     }
 }
 
@@ -156,7 +163,7 @@ fn take_piece<S: Simd>(
 fn score<S: Simd>(simd: S, q: &[f32], key: Matrix, mut pace: Pace, scores: &mut [f32]) {
     let last = scores.len() - 1;
     for (first, scores) in (0..).step_by(KEYS_AT_ONCE).zip(scores.chunks_mut(KEYS_AT_ONCE)) {
-        pace.fetch(key, [first, KEYS_AT_ONCE], q.len());
+        pace.fetch(key, KEYS_AT_ONCE, q.len());
         let mut rows = [q; KEYS_AT_ONCE];
         for (at, row) in rows.iter_mut().enumerate() {
             *row = &key.from(last.min(first + at), 0).values[..q.len()];
@@ -176,14 +183,15 @@ fn score<S: Simd>(simd: S, q: &[f32], key: Matrix, mut pace: Pace, scores: &mut 
 
 /// Adds the weighted sum of the first rows of `value` to `output`.
 #[inline(always)]
-fn mix<S: Simd>(simd: S, value: Matrix, weights: &[f32], mut pace: Pace, output: &mut [f32]) {
+fn mix<S: Simd>(simd: S, value: Matrix, weights: &[f32], pace: Pace, output: &mut [f32]) {
     let (lanes, mut start) = (lanes(simd), 0);
     macro_rules! vectors {
         ($($count:literal)+) => {$(
             while output.len() - start >= $count * lanes {
-                let (value, mut sums) = (value.from(0, start), [math::splat(simd, 0.0); $count]);
+                let (value, mut pace) = (value.from(0, start), pace);
+                let mut sums = [math::splat(simd, 0.0); $count];
                 for (key, &weight) in weights.iter().enumerate() {
-                    pace.fetch(value, [key, 1], $count * lanes);
+                    pace.fetch(value, 1, $count * lanes);
                     let row = &value.values[key * value.row_stride..][..$count * lanes];
                     for (index, sum) in sums.iter_mut().enumerate() {
                         *sum = load(simd, row, index * lanes).mul_add(weight, *sum);
