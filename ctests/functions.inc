@@ -345,3 +345,5 @@ FUNCTION(odla_status, odlax_BindToOutputWithSize, odla_value, odla_void *, odla_
 FUNCTION(odla_status, odlax_KeepState, odla_context, odla_value, odla_value)
 FUNCTION(odla_status, odlax_ResetState, odla_context)
 FUNCTION(odla_status, odlax_TruncateState, odla_context, odla_size_t)
+FUNCTION(odla_status, odlax_GetMetadataByIdx, odla_void *, odla_uint32, const odla_char **, const odla_char **)
+FUNCTION(odla_status, odlax_GetNumOfMetadata, odla_void *, odla_uint32 *)

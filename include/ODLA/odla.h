@@ -834,6 +834,15 @@ odla_status odla_CopyMemory(odla_void *dst,
                             odla_size_t size,
                             odla_memcpy_type direction);
 
+// Counts the entries in the metadata of a computation or an executable.
+odla_status odlax_GetNumOfMetadata(odla_void *runnable, odla_uint32 *count);
+
+// Gives the key and the value of one, which last as long as the computation or the executable.
+odla_status odlax_GetMetadataByIdx(odla_void *runnable,
+                                   odla_uint32 index,
+                                   const odla_char **key,
+                                   const odla_char **value);
+
 // max(x, 0).
 odla_value odla_Relu(odla_value input, odla_value_id value_id);
 

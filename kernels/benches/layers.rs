@@ -150,14 +150,22 @@ impl Bench<'_> {
         let operands = [128, 256, 2].map(|columns| &self.input[..rows * columns]);
         let weights = RecurrentWeights::pack(self.isa, &self.team, cell, (128, 256), operands)
             .expect("memory");
-        let (layer, input) =
-            (Recurrent { steps: 64, batch: 1, reverse: false }, &self.input[..64 * 128]);
+        let (layer, input) = (
+            Recurrent { steps: 64, batch: 1, reverse: false, variant: None },
+            &self.input[..64 * 128],
+        );
         self.time(
             &format!("recurrent {cell:?}"),
             64 * 256,
             2 * 64 * rows * (128 + 256),
             |exec, out| {
-                layer.run(exec, &weights, input, States::default(), out, States::default());
+                layer.run(
+                    exec,
+                    &weights,
+                    odla_kernels::Sequences { input, ..Default::default() },
+                    out,
+                    States::default(),
+                );
             },
         );
     }

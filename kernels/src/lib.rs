@@ -56,7 +56,7 @@ pub use parts::Parts;
 pub use peak::peak_flops;
 pub use pool::{FloatMode, FloatModeGuard, Pool, Seat, Spawn, Team};
 pub use pooling::{Pooling, PoolingAxis, PoolingKind};
-pub use recurrent::{Cell, Recurrent, RecurrentWeights, States};
+pub use recurrent::{Cell, Recurrent, RecurrentWeights, Sequences, States, Variant};
 pub use reduce::{Reduce, Reduction};
 pub use softmax::Softmax;
 pub use units::Windows;

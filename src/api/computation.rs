@@ -8,7 +8,7 @@ use super::{Executable, Port, Result, files};
 use crate::backend::external::registry;
 use crate::error::catching;
 use crate::formats::{onnx, tvm};
-use crate::graph::Graph;
+use crate::graph::{Graph, Metadata};
 use crate::odla::{self, Handle, TuningListener, singleton};
 use crate::session::Signature;
 
@@ -21,6 +21,7 @@ pub struct Computation {
     inner: Arc<odla::Computation>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    metadata: Metadata,
 }
 
 impl Computation {
@@ -61,13 +62,20 @@ impl Computation {
     fn new(read: impl FnOnce() -> Result<Graph>) -> Result<Self> {
         let handle = singleton::adopt(read)?;
         let inner = handle.get::<odla::Computation>()?;
-        let mut computation = Self { handle, inner, inputs: Vec::new(), outputs: Vec::new() };
+        let mut computation = Self {
+            handle,
+            inner,
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            metadata: Metadata::default(),
+        };
         computation.list_ports();
         Ok(computation)
     }
 
     fn list_ports(&mut self) {
-        let Signature { arguments, outputs } = self.inner.builder().signature();
+        let Signature { arguments, outputs, metadata } = self.inner.builder().signature();
+        self.metadata = metadata;
         [self.inputs, self.outputs] =
             [arguments, outputs].map(|all| all.iter().map(Port::of).collect());
     }
@@ -80,6 +88,11 @@ impl Computation {
     /// What the model gives.
     pub fn outputs(&self) -> &[Port] {
         &self.outputs
+    }
+
+    /// The keys and values that the model's file has, such as the names of its classes.
+    pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.metadata.iter()
     }
 
     /// Sets the configuration keys that a JSON object has, such as `{"threads": 2}`, and keeps the

@@ -116,6 +116,11 @@ impl Executable {
         &self.outputs
     }
 
+    /// The keys and values that the model's file has, such as the names of its classes.
+    pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
+        self.inner.model().signature.metadata.iter()
+    }
+
     /// The most threads that work on one run.
     pub fn threads(&self) -> usize {
         self.inner.model().program.options().threads

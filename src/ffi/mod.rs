@@ -24,6 +24,7 @@ mod inputs;
 mod items;
 mod logging;
 mod memory;
+mod metadata;
 pub mod operator;
 mod ops;
 mod parts;

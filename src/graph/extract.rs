@@ -62,9 +62,14 @@ impl Graph {
 
     /// The values from before `mark`, constants aside, that `results` are computed from.
     pub fn captures(&self, mark: Mark, results: &[Value]) -> Vec<Value> {
-        let nodes = self.needed_nodes(results, |value| mark.follows(value));
+        self.frontier(results, |value| mark.follows(value))
+    }
+
+    /// The same for the values that are `given`.
+    pub fn frontier(&self, results: &[Value], given: impl Fn(Value) -> bool) -> Vec<Value> {
+        let nodes = self.needed_nodes(results, &given);
         let read = nodes.into_iter().flat_map(|node| &node.inputs).chain(results).copied();
-        let captured = read.filter(|&value| mark.follows(value) && !self[value].is_constant());
+        let captured = read.filter(|&value| given(value) && !self[value].is_constant());
         distinct(captured).into_iter().collect()
     }
 

@@ -1,5 +1,6 @@
 //! Graphs of primitives: values, nodes, shape rules and the reference evaluator.
 
+mod annotations;
 mod dependence;
 mod dim;
 mod evaluate;
@@ -17,11 +18,12 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
+pub use annotations::{Annotations, Metadata};
 pub use dim::{Dim, Symbol};
 pub use extract::Mark;
 pub use fact::{Contents, Dims, Fact, Packed, ValueType, broadcast};
 pub use op::{Op, Primitive, Sizing, operands};
-pub use opaque::{GradientSite, Opaque, no_gradient};
+pub use opaque::{GradientSite, Opaque, RowKernel, no_gradient};
 pub use rows::RowLayout;
 use smallvec::SmallVec;
 
@@ -86,6 +88,8 @@ pub struct Graph {
     outputs: Vec<Port>,
     /// The names that a file gives to values. No copy of part of the graph has them.
     labels: Vec<Port>,
+    /// See there.
+    pub annotations: Annotations,
     source: Arc<str>,
     /// Clones share it, until a node or a constant of one is replaced.
     revision: Arc<()>,

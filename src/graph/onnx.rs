@@ -5,6 +5,9 @@ use std::fmt::Display;
 use crate::error::{Error, error};
 use crate::tensor::{DType, Tensor};
 
+/// The domain of the operators for classical machine learning.
+pub const ML_DOMAIN: &str = "ai.onnx.ml";
+
 /// A model that is being written. Values are known by their names.
 pub trait OnnxWriter {
     /// Adds a node, and names its results. An empty name leaves an input out.
@@ -39,6 +42,7 @@ pub enum Attribute<'a> {
     Ints(Vec<i64>),
     Floats(Vec<f32>),
     Texts(&'a [String]),
+    Tensor(Tensor),
     ElementType(DType),
 }
 

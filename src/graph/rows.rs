@@ -199,6 +199,7 @@ fn destination(
         }
         (Op::IntegerMatMul(_) | Op::BlockMatMul(_), 0) => broadcast.filter(|_| from_end >= 2),
         (Op::MatMul(matmul), 1) => ((from_end == 2) == matmul.transposed).then(|| rank - 1),
+        (Op::Other(own), 0) => kept_if(own.keeps_apart(axis, rank)),
         (Op::Recurrent(_), 0) => (axis == 1).then(|| rank - 2),
         (Op::Recurrent(_), 4 | 5 | 7) => (axis == 0).then(|| rank - 2),
         _ => None,

@@ -157,7 +157,9 @@ impl Compiled {
         program.plan_ahead()?;
         let split = self.executor.policy.split.clone().filter(|_| self.part.is_none());
         let report = program.report(split.map(|split| Progress::new(split, 0)))?;
-        Ok(formats::info(&graph, program.options(), &report, &self.fused_into).to_string())
+        let mut info = formats::info(&graph, program.options(), &report, &self.fused_into);
+        info["metadata"] = self.model().signature.metadata.iter().collect();
+        Ok(info.to_string())
     }
 }
 
@@ -172,7 +174,7 @@ pub(super) fn run_once(graph: Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     }
     let program =
         Program::compile(graph, &Options { threads: cpu::threads(), ..Options::default() })?;
-    let model = Model::new(Signature { arguments, outputs }, program)?;
+    let model = Model::new(Signature { arguments, outputs, ..Signature::default() }, program)?;
     session.run(&model, &mut RunOptions::default(), Timer::start())?;
     (0..count).map(|index| session.result(index).cloned()).collect()
 }

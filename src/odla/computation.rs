@@ -169,10 +169,15 @@ impl Computation {
     /// The graph as it was built or, once it is compiled, as that left it. Weights are shared.
     pub fn graph(&self) -> Result<Graph> {
         let builder = self.builder();
-        if let Some(model) = self.model() {
-            return model.program.graph().map(Arc::unwrap_or_clone);
-        }
-        self.check().and_then(|()| builder.expect_whole()).map(|()| Graph::clone(&builder.graph))
+        let mut graph = match self.model() {
+            Some(model) => Arc::unwrap_or_clone(model.program.graph()?),
+            None => self
+                .check()
+                .and_then(|()| builder.expect_whole())
+                .map(|()| Graph::clone(&builder.graph))?,
+        };
+        graph.annotations.metadata = builder.metadata.clone();
+        Ok(graph)
     }
 
     /// What it runs. The first call compiles it, while other threads wait, for `device` if that is given.

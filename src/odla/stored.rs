@@ -16,7 +16,7 @@ use crate::formats::executable::{
     Archive, Bytes, Image, Record, Saver, Source, Trust, through_record,
 };
 use crate::graph::stored::named_field;
-use crate::graph::{self, Graph, ValueType};
+use crate::graph::{self, Graph, Metadata, ValueType};
 use crate::ops::Training;
 use crate::serve::Executor;
 use crate::session::{Id, Model, Port, Room, Side, Signature};
@@ -36,6 +36,8 @@ struct About {
     /// The index and the elements of each static argument.
     #[serde(default)]
     statics: Vec<(usize, Tensor)>,
+    #[serde(default)]
+    metadata: Metadata,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -150,7 +152,8 @@ impl Compiled {
     /// Itself, as a stored executable.
     pub fn image(&self) -> Result<Image> {
         let (model, settings) = (self.model(), &self.settings);
-        let (Signature { arguments, outputs }, program) = (&*model.signature, &model.program);
+        let (Signature { arguments, outputs, metadata }, program) =
+            (&*model.signature, &model.program);
         let statics = model.statics().tensors.clone().into_iter().enumerate();
         let about = About {
             arguments: arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
@@ -159,6 +162,7 @@ impl Compiled {
             items: settings.items,
             config: settings.config.to_stored(&self.fused_into, program.options().tuner.as_deref()),
             stages: self.stages(),
+            metadata: metadata.clone(),
             statics: statics.filter_map(|(index, tensor)| Some((index, tensor?))).collect(),
         };
         // The file holds the kernels of the plans that there are.
@@ -180,7 +184,7 @@ impl Compiled {
         let chosen = Device::chosen(device, &Config::from_environment()?);
         let mut archive = Archive::open(source)?;
         archive.trust = trust;
-        let About { arguments, outputs, precision, items, config, stages, statics } =
+        let About { arguments, outputs, precision, items, config, stages, statics, metadata } =
             archive.about()?;
         ensure!(![items.batches_per_step, items.processors].contains(&Some(0)), "an item is 0");
         let (config, fused_into) = Config::from_stored(config.as_bytes())?;
@@ -199,7 +203,7 @@ impl Compiled {
         let graph = program.graph()?;
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
-        let model = Model::new(Signature { arguments, outputs }, program)?;
+        let model = Model::new(Signature { arguments, outputs, metadata }, program)?;
         model.set_statics(statics)?;
         let (executor, source) = (Executor::new(model.into(), policy), archive.source());
         Ok(Self { executor, part: None, settings, source, fused_into: fused_into.into() })

@@ -4,10 +4,12 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use super::{Builder, Late};
 use crate::error::{ErrorKind, Result, ensure};
 use crate::graph::primitive::{Deferred, If, Loop, Recipe};
-use crate::graph::{Graph, Mark, Value, ValueType, Values};
+use crate::graph::{Graph, Mark, Op, Value, ValueType, Values};
 
 impl Builder {
     /// Chooses between the results of two branches that were built since `mark`. Only the chosen
@@ -51,9 +53,31 @@ impl Builder {
     ) -> Result<Values> {
         let (expected, found) = (start.len(), parameters.len());
         ensure!(expected == found && found >= 2, "expected {expected} parameters, found {found}");
-        let captures = self.captures(mark, results);
+        let captures = self.invariants(mark, results);
         let body = Arc::new(self.extract(&[parameters, &captures].concat(), results)?);
         self.apply_many(Loop { body, carried: found - 2 }, &[start, &captures].concat())
+    }
+
+    /// What a loop's body takes from outside: what it captures, and the arithmetic on that alone, which
+    /// is then done once. Whatever can fail on its data stays, since the body may never run.
+    fn invariants(&self, mark: Mark, results: &[Value]) -> Vec<Value> {
+        let mut hoisted = FxHashSet::default();
+        for node in self.needed_nodes(results, |value| mark.follows(value)) {
+            let is_safe = match node.op {
+                Op::Binary(_) | Op::Unary(_) | Op::Cast(_) => self[node.inputs[0]].dtype.is_float(),
+                Op::MatMul(_) | Op::Conv(_) | Op::Transpose(_) | Op::Reshape(_) | Op::Slice(_) => {
+                    true
+                }
+                Op::Softmax(_) | Op::Normalize(_) | Op::Reduce(_) | Op::Concat(_) => true,
+                _ => false,
+            };
+            let is_fixed =
+                |x: &Value| mark.follows(*x) || self[*x].is_constant() || hoisted.contains(x);
+            if is_safe && node.inputs.iter().all(is_fixed) {
+                hoisted.extend(node.outputs.iter().copied());
+            }
+        }
+        self.frontier(results, |value| mark.follows(value) || hoisted.contains(&value))
     }
 
     /// Applies `operator` now if it can be, and else in each run, to the shapes of that run and the

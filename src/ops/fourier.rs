@@ -1,15 +1,23 @@
 //! The discrete Fourier transform.
 
+use std::any::Any;
 use std::f64::consts::TAU;
+use std::fmt;
+use std::sync::Arc;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+use num_complex::Complex32;
+use rustfft::{Fft, FftDirection, FftPlanner};
 use serde::{Deserialize, Serialize};
 
 use super::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::onnx::OnnxWriter;
 use crate::graph::stored::Stored;
-use crate::graph::{Dim, Fact, GradientSite, Graph, Opaque, Primitive, Value, ValueType, operands};
-use crate::tensor::{Tensor, try_collect};
+use crate::graph::{
+    Dim, Fact, GradientSite, Graph, Opaque, Primitive, RowKernel, Value, ValueType, operands,
+};
+use crate::tensor::{DType, Tensor, try_collect};
 
 impl Builder {
     /// Transforms complex signals of [.., length, 2]. The inverse is divided by the length.
@@ -26,7 +34,9 @@ pub struct Fourier {
     pub inverse: bool,
 }
 
-/// Signals that are transformed side by side.
+/// The longest signal that has a kernel.
+const MAX_PLANNED: usize = 1 << 24;
+/// Signals that are evaluated side by side.
 const SIGNALS: usize = 4;
 
 /// The real and the imaginary part of one sample of each signal.
@@ -93,6 +103,19 @@ impl Opaque for Fourier {
         })
     }
 
+    fn kernel(&self, types: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        let (shape, is_single) = (types[0].shape()?, types[0].dtype == DType::F32);
+        let direction = if self.inverse { FftDirection::Inverse } else { FftDirection::Forward };
+        // Planning allocates, and cannot fail gently.
+        let length =
+            Some(shape[shape.len() - 2]).filter(|&length| is_single && length <= MAX_PLANNED);
+        Ok(length.map(|length| Planned(FftPlanner::new().plan_fft(length, direction)).into_any()))
+    }
+
+    fn keeps_apart(&self, axis: usize, rank: usize) -> bool {
+        axis + 2 < rank
+    }
+
     /// `DFT` needs a batch axis, which may be all that is missing.
     fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
         let batch = w.constant(Tensor::from_slice(&[1], &[0_i64])?);
@@ -101,6 +124,42 @@ impl Opaque for Fourier {
         let attributes = [("inverse", self.inverse.into())];
         let spectra = w.node("DFT", &[signals, String::new(), axis], &attributes, 1).remove(0);
         Ok(w.node("Squeeze", &[spectra, batch], &[], 1))
+    }
+}
+
+/// The transform of float32 signals of one length.
+struct Planned(Arc<dyn Fft<f32>>);
+
+impl fmt::Debug for Planned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Planned({})", self.0.len())
+    }
+}
+
+impl RowKernel for Planned {
+    fn task(&self) -> [usize; 2] {
+        [self.0.len() * size_of::<Complex32>(), 4096_usize.div_ceil(self.0.len())]
+    }
+
+    fn scratch_len(&self) -> usize {
+        2 * self.0.get_immutable_scratch_len()
+    }
+
+    fn run(
+        &self,
+        inputs: &[&[u8]],
+        first: usize,
+        out: &mut [u8],
+        scratch: &mut [f32],
+    ) -> Result<()> {
+        let signals = cast_slice(&inputs[0][first * self.task()[0]..][..out.len()]);
+        let scratch = cast_slice_mut(&mut scratch[..self.scratch_len()]);
+        self.0.process_immutable_with_scratch(signals, cast_slice_mut(out), scratch);
+        if self.0.fft_direction() == FftDirection::Inverse {
+            let length = self.0.len() as f32;
+            cast_slice_mut::<_, f32>(out).iter_mut().for_each(|part| *part /= length);
+        }
+        Ok(())
     }
 }
 

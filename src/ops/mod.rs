@@ -10,16 +10,19 @@ mod attention;
 mod bits;
 mod blockwise;
 mod control;
+mod coupling;
 mod detection;
 mod dynamic_quantize;
 mod einsum;
 mod elimination;
+mod forest;
 mod fourier;
 mod gradient;
 mod indexing;
 mod kv_cache;
 mod late;
 mod layers;
+mod lookup;
 mod loops;
 mod loss;
 mod ngrams;
@@ -45,15 +48,18 @@ use std::ops::{Deref, DerefMut};
 
 pub use bits::{BitCast, Packing};
 pub use blockwise::BlockWeights;
+pub use coupling::Coupling;
 pub use detection::{
     BoxCoding, DetectionOutput, NonMaxSuppression, RoiAlign, RoiMaxPool, YoloBoxes,
 };
 pub use elimination::Elimination;
+pub use forest::{Aggregate, Forest, Grove, Test, Tree};
 pub use fourier::Fourier;
 pub use gradient::Backward;
 pub use kv_cache::Attending;
 pub use late::Late;
 pub use layers::Layout;
+pub use lookup::BinarySearch;
 pub use loops::{History, LoopVariable};
 pub use ngrams::{CountNgrams, Ngrams, Weighting};
 pub use quantize::Quantization;

@@ -24,20 +24,40 @@ impl Builder {
     ) -> Result<Values> {
         let mut types = vec![ValueType::fixed(DType::I64, &[]), ValueType::fixed(DType::Bool, &[])];
         types.extend(start[2..].iter().map(|&value| host.as_mut()[value].anonymous()));
-        // Each round loosens the carried types to admit what the body gives, until they all do.
+        // Each round loosens the carried types to admit what the body gives, until they all do. What
+        // the body only hands on is not carried, so that weights stay constants.
+        let mut is_carried = vec![true; start.len()];
         loop {
             let mark = host.as_mut().mark();
-            let parameters = types.iter().map(|ty| host.as_mut().placeholder(ty));
-            let parameters = parameters.collect::<Result<Values>>()?;
+            let parameter = |at: usize| {
+                if is_carried[at] { host.as_mut().placeholder(&types[at]) } else { Ok(start[at]) }
+            };
+            let parameters = (0..start.len()).map(parameter).collect::<Result<Values>>()?;
             let results = step(host, &parameters)?;
             let (least, found) = (start.len() - 1, results.len());
             ensure!(least <= found, "expected a body with {least} results or more, found {found}");
-            let before = types.clone();
-            for (ty, &next) in types[2..].iter_mut().zip(&results[1..]) {
-                *ty = ty.join(&host.as_mut()[next].anonymous())?;
+            let before = (types.clone(), is_carried.clone());
+            for (at, &next) in (2..start.len()).zip(&results[1..]) {
+                is_carried[at] &= next != parameters[at];
+                if is_carried[at] {
+                    types[at] = types[at].join(&host.as_mut()[next].anonymous())?;
+                }
             }
-            if types == before {
-                return host.as_mut().repeat(mark, start, &parameters, &results);
+            if (&types, &is_carried) == (&before.0, &before.1) {
+                let kept = |all: &[Value], first: usize| -> Values {
+                    let is_kept = |&(at, _): &(usize, _)| is_carried.get(at) != Some(&false);
+                    (first..).zip(all.iter().copied()).filter(is_kept).map(|(_, own)| own).collect()
+                };
+                let mut lasts = host.as_mut().repeat(
+                    mark,
+                    &kept(start, 0),
+                    &kept(&parameters, 0),
+                    &kept(&results, 1),
+                )?;
+                (2..start.len())
+                    .filter(|&at| !is_carried[at])
+                    .for_each(|at| lasts.insert(at - 2, start[at]));
+                return Ok(lasts);
             }
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::id::Id;
 use super::memory::CallerMemory;
-use super::signature::{Port, Side, Signature};
+use super::signature::{Port, Room, Side, Signature};
 use super::statics::{Statics, argument_index};
 use super::variables::Variables;
 use crate::engine::Program;
@@ -13,7 +13,7 @@ use crate::error::{Result, error, invalid};
 use crate::formats::Constants;
 use crate::passes::{RunMode, knows_training};
 use crate::sys::{Mutex, OnceCell};
-use crate::tensor::Tensor;
+use crate::tensor::{Shape, Tensor};
 
 /// What sessions run. Any number may run it at once.
 pub struct Model {
@@ -89,6 +89,16 @@ impl Model {
     pub fn inference(&self) -> Result<Arc<Program>> {
         let mode = self.variables.as_ref().map(|_| RunMode::Inference);
         self.statics().program(&self.program, mode, None)
+    }
+
+    /// The room for an output whose size may depend on data, if the shapes of the arguments settle it.
+    pub(super) fn room(&self, output: usize, shapes: &[Option<Shape>]) -> Room {
+        let count = self
+            .program
+            .output_types(shapes)
+            .ok()
+            .and_then(|types| types[output].known_shape().map(|shape| shape.iter().product()));
+        count.map_or(Room::Unknown, Room::AtMost)
     }
 
     /// Calls `read` while no training step can change the variables.

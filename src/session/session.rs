@@ -33,6 +33,8 @@ pub struct Session {
     statics: Option<Arc<Statics>>,
     program: Option<Arc<Program>>,
     pub workspace: Workspace,
+    /// That of each output, for the shapes that were prepared for.
+    rooms: Vec<Room>,
     /// Whether the workspace's operands still are what the bindings and the shapes stand for.
     is_prepared: bool,
     /// Whether it holds the results of a run, with the shapes that are still set.
@@ -232,7 +234,7 @@ impl Session {
     }
 
     /// Moves each buffer on, past the elements of the last run.
-    fn skip_batch(&mut self, Signature { arguments, outputs }: &Signature) -> Result<()> {
+    fn skip_batch(&mut self, Signature { arguments, outputs, .. }: &Signature) -> Result<()> {
         self.earlier_texts.try_reserve(self.texts.len())?;
         self.earlier_texts.extend(self.texts.drain(..).filter(Texts::are_given));
         let count = |shape: &[usize]| shape.iter().product();
@@ -253,7 +255,7 @@ impl Session {
     /// Fills in the operands, and says whether they can serve the next run too.
     fn prepare(&mut self, model: &Model, options: &RunOptions, has_state: bool) -> Result<bool> {
         let Self { bindings: [read, written], shapes, statics, program, workspace, .. } = self;
-        let Signature { arguments, outputs: ports } = &*model.signature;
+        let Signature { arguments, outputs: ports, .. } = &*model.signature;
         shapes.expect_batch_applies(arguments)?;
         workspace.listeners.clear();
         for (key, listener) in self.listeners.iter().filter(|_| !options.is_rehearsal) {
@@ -278,8 +280,26 @@ impl Session {
         }
         model.variables.iter().for_each(|variables| variables.add_inputs(inputs));
         outputs.clear();
+        self.rooms.clear();
         for (port, target) in ports.iter().zip(&written.targets).filter(|_| !options.is_rehearsal) {
-            outputs.push(target.output(port).map_err(|error| port.blame(Side::Output, error))?);
+            let next = |(index, port)| {
+                self.state
+                    .held(index)
+                    .map(|own| own.shape().into())
+                    .or_else(|| shapes.next(port).ok())
+            };
+            let room = match (port.room, target) {
+                (Room::Unknown, Target::Memory(_, None)) => model.room(
+                    outputs.len(),
+                    &arguments.iter().enumerate().map(next).collect::<Vec<_>>(),
+                ),
+                (room, _) => room,
+            };
+            outputs.push(
+                target
+                    .output(port, *self.rooms.push_mut(room))
+                    .map_err(|error| port.blame(Side::Output, error))?,
+            );
         }
         Ok(is_lasting)
     }
@@ -294,7 +314,8 @@ impl Session {
             self.texts.push(Texts::default());
             let is_own = || options.part.as_ref().is_none_or(|part| part.cut[index] == part.index);
             if !output.is_bound() && target.is_bound() && is_own() {
-                let written = target.write(port, self.result(index)?, &self.texts[index]);
+                let written =
+                    target.write(self.rooms[index], self.result(index)?, &self.texts[index]);
                 written.map_err(|error| port.blame(Side::Output, error))?;
             }
         }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::id::Id;
 use crate::error::{Error, Result, ensure};
-use crate::graph::ValueType;
+use crate::graph::{Metadata, ValueType};
 
 /// Arguments or outputs. As a number, it indexes a pair of tables.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,11 +103,12 @@ impl Port {
     }
 }
 
-/// The ports of a model.
+/// The ports of a model, and what its file says about it.
 #[derive(Default)]
 pub struct Signature {
     pub arguments: Vec<Port>,
     pub outputs: Vec<Port>,
+    pub metadata: Metadata,
 }
 
 impl Signature {

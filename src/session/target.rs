@@ -94,11 +94,11 @@ impl Target {
         Ok(matches!(self, Self::Tensor(_)))
     }
 
-    /// Where a run writes the output of `port`: in place, or into the workspace.
+    /// Where a run writes the output of `port`, which has this room: in place, or into the workspace.
     #[inline]
-    pub(super) fn output(&self, port: &Port) -> Result<Output> {
+    pub(super) fn output(&self, port: &Port, room: Room) -> Result<Output> {
         let Self::Memory(memory, len) = *self else { return Ok(Output::Unbound) };
-        let capacity = match len.map_or(port.room, Room::AtMost) {
+        let capacity = match len.map_or(room, Room::AtMost) {
             Room::Enough => usize::MAX,
             Room::AtMost(elements) => elements,
             Room::Unknown => {
@@ -113,11 +113,11 @@ impl Target {
     }
 
     /// Takes a result that the run could not write in place.
-    pub(super) fn write(&self, port: &Port, result: &Tensor, texts: &Texts) -> Result<()> {
+    pub(super) fn write(&self, room: Room, result: &Tensor, texts: &Texts) -> Result<()> {
         match self {
             Self::Cell(cell) => cell.store(result),
             Self::Memory(memory, len) => {
-                len.map_or(port.room, Room::AtMost).expect(result.len())?;
+                len.map_or(room, Room::AtMost).expect(result.len())?;
                 memory.write(result, texts)
             }
             _ => Err(invalid!("only an argument can be partial")),

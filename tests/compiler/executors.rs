@@ -45,7 +45,8 @@ fn a_panic_fails_its_own_request_alone() -> Result<()> {
     let [arguments, outputs] =
         ["x", "y"].map(|id| vec![Port::new(PortKey::default(), Id::of(id), ty.clone())]);
     let program = Program::compile(graph, &Options::default())?;
-    let model = Arc::new(Model::new(Signature { arguments, outputs }, program)?);
+    let model =
+        Arc::new(Model::new(Signature { arguments, outputs, ..Signature::default() }, program)?);
     for mode in [Mode::Sequence, Mode::Parallel, Mode::Pipeline] {
         let split = mode.is_pipeline().then(|| Arc::new(StageSplit { count: 2, map: None }));
         let policy =

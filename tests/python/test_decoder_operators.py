@@ -11,40 +11,12 @@ from abi import OdlaError
 from client import Client
 from decoders import block_weights, codes, nibbles, rotary_tables
 from models import assert_all_close, check, parse
-from onnx import helper, numpy_helper
+from nodes import agrees, node, refused
+from onnx import numpy_helper
 from reference import ints, normal, run_onnxruntime, uniform
 from session import Array
 
 pytestmark = pytest.mark.usefixtures("tested_device")
-
-
-def node(
-    name: str, *inputs: Any, given: tuple[int, ...] = (0,), results: int = 1, **settings: Any
-) -> tuple[onnx.ModelProto, list[Array]]:
-    """A model of one node, and those of its inputs that are `given`. The others are constants."""
-    names = ["" if x is None else f"x{at}" for at, x in enumerate(inputs)]
-    model, outputs = parse("g () => () {}"), [f"y{at}" for at in range(results)]
-    graph, arguments = model.graph, []
-    for at, x in enumerate(inputs):
-        if x is not None and at in given:
-            element = helper.np_dtype_to_tensor_dtype(x.dtype)
-            graph.input.append(helper.make_tensor_value_info(names[at], element, x.shape))
-            arguments.append(x)
-        elif x is not None:
-            graph.initializer.append(numpy_helper.from_array(x) if hasattr(x, "dtype") else x)
-            graph.initializer[-1].name = names[at]
-    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
-    graph.node.append(helper.make_node(name, names, outputs, domain="com.microsoft", **settings))
-    return model, arguments
-
-
-def agrees(client: Client, name: str, *inputs: Any, **settings: Any) -> None:
-    check(client, *node(name, *inputs, **settings))
-
-
-def refused(client: Client, message: str, model: onnx.ModelProto, inputs: list[Array]) -> None:
-    with pytest.raises(OdlaError, match=message):
-        client.run_model(model.SerializeToString(), inputs)
 
 
 @pytest.mark.parametrize(("bits", "block"), list(product([2, 4, 8], [16, 32, 128, 256])))

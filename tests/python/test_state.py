@@ -1,13 +1,15 @@
 """State that a context keeps, against ONNX Runtime with its outputs fed back by hand."""
 
-import ctypes
+import os
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from abi import OdlaError, call, get
+from abi import OdlaError, call
 from client import assert_close
 from decoders import CACHES, GROUPS, SIZE, VOCABULARY, exported_decoder, fused_decoder
 from models import assert_all_close, parse
@@ -81,16 +83,16 @@ def test_padding_stays_hidden_in_a_batch(form: str) -> None:
 
 @pytest.mark.parametrize("form", ["fused", "exported"])
 def test_a_new_length_needs_no_new_plan(form: str) -> None:
-    model = DECODERS[form]()
-    with closing(Session.load(model.SerializeToString())) as loaded:
-        executable = loaded.compile()
-    with closing(Chat(model, executable)) as chat:
-        plans = []
-        for count in 4, 1, 1, 1:
-            chat.say(count)
-            info = get("odlax_GetCompilationInfo", ctypes.c_char_p(), executable.handle)
-            plans.append(info.value)
-        assert plans[0] != plans[1] == plans[2] == plans[3]
+    """The debug log lists each plan as it is made."""
+
+    def plans(tokens: int) -> int:
+        script = f"from test_state import *; Chat(DECODERS[{form!r}]()).say(4, *[1] * {tokens})"
+        settings = {"ODLA_LOG": "debug", "PYTHONPATH": str(Path(__file__).parent)}
+        command = [sys.executable, "-B", "-c", script]
+        done = subprocess.run(command, env=os.environ | settings, capture_output=True, check=True)
+        return done.stderr.count(b"attention")
+
+    assert plans(0) < plans(1) == plans(40)
 
 
 def test_a_failed_run_leaves_the_state() -> None:

@@ -3,6 +3,7 @@
 #ifndef ODLA_CPP_HANDLES_HPP
 #define ODLA_CPP_HANDLES_HPP
 
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -82,6 +83,19 @@ class Executable {
 
   // What the model gives.
   const std::vector<Port> &outputs() const noexcept { return outputs_; }
+
+  // The keys and values that the model's file has, such as the names of its classes.
+  std::map<std::string, std::string> metadata() const {
+    std::map<std::string, std::string> entries;
+    odla_uint32 count;
+    check(odlax_GetNumOfMetadata(get(), &count));
+    for (odla_uint32 index = 0; index < count; index++) {
+      const odla_char *key, *value;
+      check(odlax_GetMetadataByIdx(get(), index, &key, &value));
+      entries[key] = value;
+    }
+    return entries;
+  }
 
   // The handle, for calls of the C API.
   odla_executable get() const noexcept { return handle_.get(); }

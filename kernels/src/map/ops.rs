@@ -57,7 +57,7 @@ pub enum Unary {
 }
 
 impl Unary {
-    pub(super) fn apply(self, isa: Isa, values: &mut [f32]) {
+    pub(crate) fn apply(self, isa: Isa, values: &mut [f32]) {
         dispatch!(isa, simd => match self {
             Self::Activation(activation) => activation.apply(isa, values),
             Self::Neg => map_in_place!(simd, values, x => -x),

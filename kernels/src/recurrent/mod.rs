@@ -5,12 +5,13 @@
 //! the weights stays in its own cache.
 
 mod step;
+mod variant;
 mod weights;
 
 use std::iter;
 
 use crate::axes::element_count;
-use crate::{Disjoint, Epilogue, Exec, Matmul, Target, Values};
+use crate::{Disjoint, Epilogue, Exec, Matmul, Target, Unary, Values};
 use step::{Phase, Step};
 pub use weights::RecurrentWeights;
 
@@ -28,7 +29,7 @@ pub enum Cell {
         /// Whether the reset gate scales the recurrent product, and not the state that enters it.
         linear_before_reset: bool,
     },
-    /// The gates input, output, forget and candidate, without peepholes.
+    /// The gates input, output, forget and candidate.
     Lstm,
 }
 
@@ -61,8 +62,32 @@ pub struct States<T> {
     pub cell: Option<T>,
 }
 
-/// One direction of a recurrent layer, over sequences of equal length.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a layer may do otherwise than usual.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Variant {
+    /// Those of the gates, of the candidate, and of an LSTM's output. A plain cell has only the first.
+    pub activations: [Unary; 3],
+    /// The bound on the size of each gate before its activation.
+    pub clip: f32,
+    /// Whether an LSTM's forget gate is one minus its input gate.
+    pub coupled: bool,
+}
+
+/// What a run reads.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sequences<'a> {
+    /// `[steps, batch, input size]`.
+    pub input: &'a [f32],
+    /// Zeros where there are none.
+    pub initial: States<&'a [f32]>,
+    /// The steps of each sequence, unless all have every step. Its later outputs are zeros.
+    pub lengths: &'a [u32],
+    /// For a [`Variant`] of an LSTM, `[3, hidden]` or none.
+    pub peepholes: &'a [f32],
+}
+
+/// One direction of a recurrent layer.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recurrent {
     /// The length of the sequences.
     pub steps: usize,
@@ -70,6 +95,8 @@ pub struct Recurrent {
     pub batch: usize,
     /// Whether to go from the last step to the first.
     pub reverse: bool,
+    /// See there.
+    pub variant: Option<Variant>,
 }
 
 impl Recurrent {
@@ -83,14 +110,12 @@ impl Recurrent {
         projected + 3 * state + stepping.max(projecting)
     }
 
-    /// Runs over the `[steps, batch, input size]` tensor `input`, from the `initial` states or
-    /// zeros. Fills `output`, which is `[steps, batch, hidden]`, and any of the `last` states.
+    /// Fills `output`, which is `[steps, batch, hidden]`, and any of the `last` states.
     pub fn run(
         &self,
         exec: &mut Exec,
         weights: &RecurrentWeights,
-        input: &[f32],
-        initial: States<&[f32]>,
+        Sequences { input, initial, lengths, peepholes }: Sequences,
         output: &mut [f32],
         last: States<&mut [f32]>,
     ) {
@@ -111,7 +136,9 @@ impl Recurrent {
         let (width, gates) = (weights.input.k(), weights.cell.gates());
         let epilogue = Epilogue { bias: Some(&weights.bias), ..Epilogue::default() };
         let stretch = self.stretch(weights.cell);
-        let stretches = output.chunks_mut((stretch * state_len).max(1)).enumerate();
+        let longest = lengths.iter().max().map_or(self.steps, |&most| most as usize);
+        let stretches =
+            output[..longest * state_len].chunks_mut((stretch * state_len).max(1)).enumerate();
         for (index, output) in self.in_order(stretches) {
             let input = &input[index * stretch * self.batch * width..];
             let projected = &mut projected[..gates * output.len()];
@@ -124,7 +151,7 @@ impl Recurrent {
                 Target::of(projected),
             );
             let steps = projected.chunks(gates * state_len).zip(output.chunks_mut(state_len));
-            for (projected, next) in self.in_order(steps) {
+            for (offset, (projected, next)) in self.in_order(steps.enumerate()) {
                 for &phase in weights.cell.phases() {
                     let (factor, result) = match phase {
                         Phase::GruGates => (previous, &mut *reset_state),
@@ -135,6 +162,10 @@ impl Recurrent {
                         weights,
                         phase,
                         batch: self.batch,
+                        variant: self.variant.as_ref(),
+                        peepholes,
+                        lengths,
+                        index: index * stretch + offset,
                         backwards,
                         projected,
                         previous,
@@ -150,6 +181,12 @@ impl Recurrent {
         for (state, last) in [(previous, last.hidden), (&*memory, last.cell)] {
             if let Some(last) = last {
                 last.copy_from_slice(state);
+            }
+        }
+        for (sequence, &length) in lengths.iter().enumerate() {
+            for step in length as usize..self.steps {
+                output[step * state_len + sequence * weights.hidden()..][..weights.hidden()]
+                    .fill(0.0);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::RecurrentWeights;
+use super::{RecurrentWeights, Variant};
 use crate::isa::dispatch;
 use crate::math::{sigmoid, tanh};
 use crate::matmul::bfloats::{Bfloats, convert_rows, rows_len};
@@ -18,7 +18,7 @@ use crate::vector::{for_spans, inlined};
 use crate::{Disjoint, Exec, FloatMode, PackedMatrix};
 
 /// Units that are computed together: whole panels on every instruction set.
-const BLOCK: usize = 128;
+pub(super) const BLOCK: usize = 128;
 /// Multiply-adds that make a thread's share of a step worth a fork and join.
 const TASK_WORK: usize = 1 << 15;
 
@@ -63,6 +63,11 @@ pub(super) struct Step<'a> {
     pub weights: &'a RecurrentWeights,
     pub phase: Phase,
     pub batch: usize,
+    pub variant: Option<&'a Variant>,
+    pub peepholes: &'a [f32],
+    pub lengths: &'a [u32],
+    /// That of this step in the sequences.
+    pub index: usize,
     /// Whether to walk the weights from their end. Turning round at each step starts on what is
     /// still cached, where always going forwards would miss on all of a slice that barely overflows.
     pub backwards: bool,
@@ -95,7 +100,7 @@ impl Step<'_> {
             for block in self.walk(0..(end - start).div_ceil(BLOCK)) {
                 let units = start + block * BLOCK..end.min(start + (block + 1) * BLOCK);
                 self.multiply(units.clone(), unit.as_mut(), products);
-                dispatch!(isa, simd => for (row, products) in products.chunks_exact(4 * BLOCK).take(self.batch).enumerate() {
+                dispatch!(isa, simd => for (row, products) in products.chunks_exact_mut(4 * BLOCK).take(self.batch).enumerate() {
                     // SAFETY: each unit belongs to one task.
                     unsafe { self.update(simd, row, units.clone(), products) };
                 });
@@ -162,13 +167,31 @@ impl Step<'_> {
     /// # Safety
     /// No other task uses those units of the memory and the result.
     #[inline(always)]
-    unsafe fn update<S: Simd>(&self, simd: S, row: usize, units: Range<usize>, products: &[f32]) {
+    unsafe fn update<S: Simd>(
+        &self,
+        simd: S,
+        row: usize,
+        units: Range<usize>,
+        products: &mut [f32],
+    ) {
         let hidden = self.weights.hidden();
         let own = row * hidden + units.start..row * hidden + units.end;
         let projected = &self.projected[row * self.weights.cell.gates() * hidden + units.start..];
         let previous = &self.previous[own.clone()];
         // SAFETY: the caller's contract.
         let (memory, result) = unsafe { (self.memory.slice(own.clone()), self.result.slice(own)) };
+        // Outside its own steps, a sequence keeps its state.
+        if self.lengths.get(row).is_some_and(|&length| length as usize <= self.index) {
+            return result.copy_from_slice(previous);
+        }
+        if let Some(variant) = self.variant {
+            return self.vary(
+                variant,
+                units.start,
+                [projected, previous],
+                [products, memory, result],
+            );
+        }
         for_spans!(simd, span in 0..units.len() => {
             let input = inlined!(|gate: usize| span.load(&projected[gate * hidden..]));
             let product = inlined!(|gate: usize| span.load(&products[gate * BLOCK..]));

@@ -58,7 +58,7 @@ fn check_layer(random: &mut Random, cell: Cell, [steps, batch, width, hidden]: [
     let layer = Layer { cell, hidden, w, r, bias };
     let input = random.floats(steps * batch * width, 2.0);
     let initial = [(); 2].map(|()| random.flip().then(|| random.floats(state_len, 1.0)));
-    let kernel = Recurrent { steps, batch, reverse: random.flip() };
+    let kernel = Recurrent { steps, batch, reverse: random.flip(), variant: None };
 
     let [mut h, mut c] = initial.clone().map(|state| widen(&state.unwrap_or(vec![0.0; state_len])));
     let mut expected = vec![0.0; steps * state_len];
@@ -82,7 +82,13 @@ fn check_layer(random: &mut Random, cell: Cell, [steps, batch, width, hidden]: [
         let (h, c) = last.split_at_mut(state_len);
         let last = States { hidden: Some(h), cell: (cell == Cell::Lstm).then_some(c) };
         let initial = States { hidden: initial[0].as_deref(), cell: initial[1].as_deref() };
-        kernel.run(exec, weights, &input, initial, output, last);
+        kernel.run(
+            exec,
+            weights,
+            odla_kernels::Sequences { input: &input, initial, ..Default::default() },
+            output,
+            last,
+        );
     };
     let (case, scratch_len) =
         ((cell, kernel, hidden), |isa, threads| kernel.scratch_len(&pack(isa), threads));

@@ -37,8 +37,8 @@ macro_rules! kinds {
 
 kinds! {
     OPAQUE, opaque -> Op = Op::from;
-    BitCast, CountNgrams, Custom, DetectionOutput, Distinct, Elimination, Fourier,
-    NonMaxSuppression, RoiAlign, RoiMaxPool, Text, TvmCall, YoloBoxes,
+    BinarySearch, BitCast, CountNgrams, Coupling, Custom, DetectionOutput, Distinct, Elimination,
+    Forest, Fourier, NonMaxSuppression, RoiAlign, RoiMaxPool, Text, TvmCall, YoloBoxes,
 }
 
 kinds! {

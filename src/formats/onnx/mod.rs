@@ -7,6 +7,7 @@ mod export;
 mod external_data;
 mod growth;
 mod import;
+mod lenient;
 mod model;
 mod proto;
 mod read;
@@ -47,5 +48,6 @@ pub fn load_trainable_bytes(bytes: &[u8], names: &[String]) -> Result<Graph> {
 }
 
 fn load(source: &Source, trainable: &[String]) -> Result<Graph> {
-    import::graph(&read::model(source, trainable)?)
+    let (main, metadata) = read::model(source, trainable)?;
+    import::graph(&main, metadata)
 }

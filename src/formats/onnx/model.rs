@@ -88,6 +88,22 @@ pub enum Attribute {
     Other,
 }
 
+impl Attribute {
+    /// Its numbers or strings.
+    pub fn to_tensor(&self) -> Result<Tensor> {
+        match self {
+            Self::Tensor(tensor) => Ok(tensor.clone()),
+            &Self::Int(number) => Tensor::from_slice(&[], &[number]),
+            &Self::Float(number) => Tensor::from_slice(&[], &[number]),
+            Self::Text(text) => Tensor::from_strings(&[], vec![text.clone()]),
+            Self::Ints(list) => Tensor::from_slice(&[list.len()], list),
+            Self::Floats(list) => Tensor::from_slice(&[list.len()], list),
+            Self::Texts(list) => Tensor::from_strings(&[list.len()], list.clone()),
+            Self::Body(_) | Self::Other => Err(invalid!("the value is not data")),
+        }
+    }
+}
+
 impl Node {
     /// A flag of our own: the first input had a narrow type in the file.
     pub const WIDENED: &str = "odla-rs.widened";

@@ -11,6 +11,7 @@ use crate::tensor::{self, DType};
 pub const TRAINING_DOMAIN: &str = "odla.training";
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Model {
     #[prost(int64, tag = "1")]
     pub ir_version: i64,
@@ -20,11 +21,14 @@ pub struct Model {
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
     pub opsets: Vec<Opset>,
+    #[prost(message, repeated, tag = "14")]
+    pub metadata: Vec<Entry>,
     #[prost(message, repeated, tag = "25")]
     pub functions: Vec<Function>,
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Opset {
     #[prost(string, tag = "1")]
     pub domain: String,
@@ -33,6 +37,7 @@ pub struct Opset {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Function {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -53,6 +58,7 @@ pub struct Function {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
     pub nodes: Vec<Node>,
@@ -69,6 +75,7 @@ pub struct Graph {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Node {
     #[prost(string, repeated, tag = "1")]
     pub inputs: Vec<String>,
@@ -100,6 +107,7 @@ impl Node {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Attribute {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -142,6 +150,7 @@ pub mod kind {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct ValueInfo {
     #[prost(string, tag = "1")]
     pub name: String,
@@ -177,6 +186,7 @@ pub struct Dimension {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
@@ -196,6 +206,7 @@ pub struct SparseTensor {
 
 /// The fields of a tensor that are decoded in the usual way.
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct TensorFields {
     #[prost(int64, repeated, tag = "1")]
     pub dims: Vec<i64>,

@@ -22,7 +22,7 @@ use super::handle::{Handle, Owned};
 use super::names;
 use super::value::{Place, Source, Value};
 use crate::error::{Result, ensure, invalid};
-use crate::graph::{self, Fact, Graph, ValueType};
+use crate::graph::{self, Annotations, Fact, Graph, Metadata, ValueType};
 use crate::ops::Builder;
 use crate::session::{Cell, Id, Port, PortKey, Side, Signature};
 use crate::tensor::Tensor;
@@ -34,6 +34,7 @@ pub struct GraphBuilder {
     /// The open `If`s and loops, innermost last.
     pub scopes: Vec<Scope>,
     pub bounds: Bounds,
+    pub metadata: Metadata,
     serial: u64,
     /// NULL in interpret mode.
     computation: Handle,
@@ -70,7 +71,11 @@ impl GraphBuilder {
     pub(super) fn adopt(&mut self, mut graph: Graph) -> Result<()> {
         let (inputs, outputs) = (graph.inputs().to_vec(), graph.take_outputs());
         let labels = graph.take_labels();
-        self.graph = graph.into();
+        let Annotations { metadata, declared_shapes } = mem::take(&mut graph.annotations);
+        declared_shapes
+            .iter()
+            .for_each(|(value, shape)| self.bounds.at_most(&graph, *value, shape));
+        (self.graph, self.metadata) = (graph.into(), metadata);
         self.register_variables();
         for port in inputs {
             let handle = self.register(port.value, &Id::of(&port.name));
@@ -246,6 +251,6 @@ impl GraphBuilder {
         for (port, room) in outputs.iter_mut().zip(self.bounds.rooms(&self.graph)) {
             port.room = room;
         }
-        Signature { arguments, outputs }
+        Signature { arguments, outputs, metadata: self.metadata.clone() }
     }
 }

@@ -1,13 +1,16 @@
-//! Recurrent layers with constant weights.
+//! Recurrent layers.
 
 use std::sync::Arc;
 
-use odla_kernels::{Buffer, Cell, Exec, Isa, Parts, Precision, RecurrentWeights, States, Team};
+use bytemuck::{cast_slice, cast_slice_mut};
+use odla_kernels::{
+    Buffer, Cell, Exec, Isa, Parts, Precision, RecurrentWeights, Sequences, States, Team,
+};
 
 use super::matmul::{suffix, unpacked};
 use super::{floats, floats_mut};
 use crate::backend::cpu::Kernel;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::graph::Packed;
 use crate::tensor::Tensor;
 
@@ -60,36 +63,86 @@ impl Packed for PackedRecurrent {
     }
 }
 
-/// Reads the sequences and the first states, and writes every hidden state and the last states.
+/// Where the weights of a step are.
+#[derive(Debug)]
+pub enum RecurrentSource {
+    /// Constants.
+    Packed(Arc<PackedRecurrent>),
+    /// Three of its operands, for an input and a state of these sizes. Each run packs them.
+    Operands(Isa, Cell, (usize, usize)),
+}
+
+/// Reads the sequences, the first states, an LSTM's peepholes, any weights and any int64 lengths.
+/// Writes every hidden state and the last states.
 #[derive(Debug)]
 pub struct Recurrent {
     /// The sequences.
     pub layer: odla_kernels::Recurrent,
     /// The weights.
-    pub weights: Arc<PackedRecurrent>,
+    pub weights: RecurrentSource,
+    /// Whether it reads lengths.
+    pub has_lengths: bool,
+}
+
+impl Recurrent {
+    fn packed(&self) -> Option<&PackedRecurrent> {
+        if let RecurrentSource::Packed(own) = &self.weights { Some(own) } else { None }
+    }
 }
 
 impl Kernel for Recurrent {
     fn name(&self) -> String {
-        format!("recurrent{}", suffix(self.weights.weights.arithmetic()))
+        format!("recurrent{}", suffix(self.packed().and_then(|own| own.weights.arithmetic())))
     }
 
     fn flops(&self) -> usize {
-        2 * self.layer.steps * self.layer.batch * self.weights.products
+        2 * self.layer.steps * self.layer.batch * self.packed().map_or(0, |own| own.products)
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
-        self.layer.scratch_len(&self.weights.weights, threads)
+        let own = self.packed().map_or(0, |own| self.layer.scratch_len(&own.weights, threads));
+        own + self.layer.batch
     }
 
-    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+    fn run(&self, exec: &mut Exec, mut inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let given = self.has_lengths.then(|| inputs.split_off_last()).flatten();
+        let (given, steps): (&[i64], _) =
+            (given.map_or(&[], |own| cast_slice(own)), self.layer.steps);
+        let (mut scratch, lengths) = exec.scratch.split_at_mut(exec.scratch.len() - given.len());
+        for (own, &length) in cast_slice_mut::<_, u32>(lengths).iter_mut().zip(given) {
+            let sane = u32::try_from(length).ok().filter(|&own| own as usize <= steps);
+            *own = sane.ok_or_else(|| {
+                invalid!("a sequence length of {length} is outside the {steps} steps")
+            })?;
+        }
+        let (fresh, mut room);
+        let weights = match self.weights {
+            RecurrentSource::Packed(ref own) => &own.weights,
+            RecurrentSource::Operands(isa, cell, sizes) => {
+                let values = [3, 2, 1].map(|back| floats(inputs[inputs.len() - back]));
+                fresh = RecurrentWeights::pack(isa, exec.team, cell, sizes, values)?;
+                room = Buffer::to_overwrite(self.layer.scratch_len(&fresh, exec.team.threads()))?;
+                scratch = &mut room;
+                &fresh
+            }
+        };
+        let of_lstm = |at: usize| (outputs.len() == 3).then(|| floats(inputs[at]));
+        let sequences = Sequences {
+            input: floats(inputs[0]),
+            initial: States { hidden: Some(floats(inputs[1])), cell: of_lstm(2) },
+            lengths: cast_slice(lengths),
+            peepholes: of_lstm(3).unwrap_or_default(),
+        };
         let (every, last) = outputs.split_at_mut(1);
-        let mut first = inputs[1..].iter().map(|state| floats(state));
         let mut last = last.iter_mut().map(|state| floats_mut(state));
-        let first = States { hidden: first.next(), cell: first.next() };
         let last = States { hidden: last.next(), cell: last.next() };
-        let (x, every) = (floats(inputs[0]), floats_mut(every[0]));
-        self.layer.run(exec, &self.weights.weights, x, first, every, last);
+        self.layer.run(
+            &mut Exec { team: exec.team, scratch },
+            weights,
+            sequences,
+            floats_mut(every[0]),
+            last,
+        );
         Ok(())
     }
 }

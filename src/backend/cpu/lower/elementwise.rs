@@ -129,7 +129,7 @@ pub fn activation(op: Unary) -> Option<Activation> {
     })
 }
 
-fn vector_unary(op: Unary) -> Option<kernels::Unary> {
+pub fn vector_unary(op: Unary) -> Option<kernels::Unary> {
     Some(match op {
         Unary::Neg => kernels::Unary::Neg,
         Unary::Abs => kernels::Unary::Abs,

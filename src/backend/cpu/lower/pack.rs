@@ -176,10 +176,8 @@ fn pack(
             Arc::new(pack(chooser.algorithm(&filter, expected, pack)?)?)
         }
         Op::ExpertMatMul(_) => Arc::new(PackedExperts::new(isa, team, weights, precision)?),
-        Op::Recurrent(layer)
-            if let Some(cell) = recurrent::cell(graph, node, layer)
-                && let Some((recurrent, bias)) = constant(2).zip(constant(3)) =>
-        {
+        Op::Recurrent(layer) if let Some((recurrent, bias)) = constant(2).zip(constant(3)) => {
+            let cell = recurrent::cell(layer);
             Arc::new(PackedRecurrent::new(isa, team, cell, [weights, recurrent, bias], precision)?)
         }
         _ => return Ok(None),

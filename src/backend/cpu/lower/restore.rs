@@ -79,7 +79,7 @@ fn assemble(graph: &Graph, node: &Node, stored: &Unassembled, isa: Isa) -> Optio
             Arc::new(PackedConv::restore(isa, shape, &filter, parts)?)
         }
         Op::Recurrent(layer) => {
-            let cell = recurrent::cell(graph, node, layer)?;
+            let cell = recurrent::cell(layer);
             Arc::new(PackedRecurrent::restore(isa, cell, &shape, parts)?)
         }
         _ => return None,

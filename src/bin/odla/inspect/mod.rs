@@ -129,7 +129,11 @@ impl fmt::Display for Inspection {
             ("arena", bytes("arena_bytes")),
             ("weights", bytes("weight_bytes")),
         ];
-        table(f, b"<<", figures.map(|(label, figure)| [label.into(), figure]))
+        let metadata = info["metadata"].as_object().into_iter().flatten();
+        let metadata =
+            metadata.map(|(key, value)| [key.escape_debug().to_string(), value.to_string()]);
+        table(f, b"<<", figures.map(|(label, figure)| [label.into(), figure]))?;
+        table(f, b"<<", metadata)
     }
 }
 

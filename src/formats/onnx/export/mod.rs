@@ -94,6 +94,12 @@ fn move_weights_out(model: &mut proto::Model, location: &str) -> Vec<Tensor> {
 }
 
 fn model(graph: &Graph) -> Result<proto::Model> {
+    let entry = |(key, value): (&str, &str)| proto::Entry { key: key.into(), value: value.into() };
+    let metadata = graph.annotations.metadata.iter().map(entry).collect();
+    Ok(proto::Model { metadata, ..plain_model(graph)? })
+}
+
+fn plain_model(graph: &Graph) -> Result<proto::Model> {
     if !knows_training(graph) {
         return model_with(graph, graph);
     }

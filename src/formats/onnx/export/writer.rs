@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::formats::onnx::proto::{self, kind};
 use crate::graph::ValueType;
-use crate::graph::onnx::{Attribute, OnnxWriter};
+use crate::graph::onnx::{Attribute, ML_DOMAIN, OnnxWriter};
 use crate::graph::primitive::Transpose;
 use crate::tensor::{DType, Scalar, Tensor};
 
@@ -191,7 +191,10 @@ impl Writer {
         outputs: Vec<proto::ValueInfo>,
     ) -> proto::Model {
         let Self { nodes, initializers, opset, domains, .. } = self;
-        let imported = domains.into_iter().map(|domain| (domain, 1));
+        let imported = domains.into_iter().map(|domain| {
+            let version = if domain == ML_DOMAIN { 3 } else { 1 };
+            (domain, version)
+        });
         let opsets = [(String::new(), opset)].into_iter().chain(imported);
         let name = "odla".into();
         proto::Model {
@@ -206,7 +209,7 @@ impl Writer {
                 ..Default::default()
             }),
             opsets: opsets.map(|(domain, version)| proto::Opset { domain, version }).collect(),
-            functions: Vec::new(),
+            ..Default::default()
         }
     }
 }
@@ -264,6 +267,10 @@ impl From<Attribute<'_>> for proto::Attribute {
             Attribute::Ints(list) => list.into(),
             Attribute::Floats(list) => list.into(),
             Attribute::Texts(list) => list.iter().map(String::as_str).collect::<Vec<_>>().into(),
+            Attribute::Tensor(tensor) => {
+                let tensor = Some(proto::Tensor::holding(String::new(), tensor).into());
+                Self { kind: kind::TENSOR, tensor, ..Self::default() }
+            }
             Attribute::ElementType(dtype) => dtype.into(),
         }
     }

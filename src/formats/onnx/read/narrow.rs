@@ -16,18 +16,24 @@ pub struct Narrow {
 impl Narrow {
     /// The narrow type with this code, if there is one.
     pub fn of(code: i32) -> Option<Self> {
-        let (bits, wide, value): (_, _, fn(u8) -> f64) = match code {
-            17 => (8, DType::F32, |n| if n & 0x7f == 0x7f { f64::NAN } else { float(n, 4, 3, 7) }),
-            18 => (8, DType::F32, |n| if n == 0x80 { f64::NAN } else { float(n, 4, 3, 8) }),
-            19 => (8, DType::F32, |n| half::f16::from_bits(u16::from(n) << 8).into()),
-            20 => (8, DType::F32, |n| if n == 0x80 { f64::NAN } else { float(n, 5, 2, 16) }),
-            21 => (4, DType::U8, f64::from),
-            22 => (4, DType::I8, |n| ((n << 4).cast_signed() >> 4).into()),
-            23 => (4, DType::F32, |n| float(n, 2, 1, 1)),
-            25 => (2, DType::U8, f64::from),
-            26 => (2, DType::I8, |n| ((n << 6).cast_signed() >> 6).into()),
-            _ => return None,
-        };
+        let (bits, wide, value): (_, _, fn(u8) -> f64) =
+            match code {
+                17 => {
+                    (8, DType::F32, |n| if n & 0x7f == 0x7f { f64::NAN } else { float(n, 4, 3, 7) })
+                }
+                18 => (8, DType::F32, |n| if n == 0x80 { f64::NAN } else { float(n, 4, 3, 8) }),
+                19 => (8, DType::F32, |n| half::f16::from_bits(u16::from(n) << 8).into()),
+                20 => (8, DType::F32, |n| if n == 0x80 { f64::NAN } else { float(n, 5, 2, 16) }),
+                21 => (4, DType::U8, f64::from),
+                22 => (4, DType::I8, |n| ((n << 4).cast_signed() >> 4).into()),
+                23 => (4, DType::F32, |n| float(n, 2, 1, 1)),
+                24 => (8, DType::F32, |n| {
+                    if n == 0xff { f64::NAN } else { 2_f64.powi(i32::from(n) - 127) }
+                }),
+                25 => (2, DType::U8, f64::from),
+                26 => (2, DType::I8, |n| ((n << 6).cast_signed() >> 6).into()),
+                _ => return None,
+            };
         Some(Self { bits, wide, value })
     }
 

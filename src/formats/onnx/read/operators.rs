@@ -60,6 +60,16 @@ impl<'a> Functions<'a> {
         if missing.is_empty() {
             return Ok(());
         }
+        if missing
+            .keys()
+            .any(|[domain, _]| matches!(*domain, "com.microsoft.nchwc" | "com.ms.internal.nhwc"))
+        {
+            let advice = "save it with the optimisation level ORT_ENABLE_EXTENDED";
+            return Err(error!(
+                UnsupportedOp,
+                "ONNX Runtime saved the model in the layout of one CPU: {advice}"
+            ));
+        }
         let list: Vec<String> = missing.into_iter().map(describe).collect();
         Err(error!(UnsupportedOp, "unsupported operators: {}", list.join("; ")))
     }

@@ -97,7 +97,7 @@ struct Resolver<'a> {
     last: Name,
     inlined: usize,
     growth: Growth,
-    /// The initializers whose own element type is narrower than the one we gave them.
+    /// The constants whose own element type is narrower than the one we gave them.
     widened: HashSet<Name>,
 }
 
@@ -143,9 +143,9 @@ impl<'a> Resolver<'a> {
         Ok(Body { inputs, constants, nodes, outputs, captures, labels })
     }
 
-    /// Refuses any use of a widened initializer that could tell that it was widened.
+    /// Refuses any use of a widened constant that could tell that it was widened.
     fn check_widened(&self, nodes: &[Arc<Node>], outputs: &[Port]) -> Result<()> {
-        let takers = ["Cast", "DequantizeLinear", "GatherBlockQuantized"];
+        let takers = ["Cast", "DequantizeLinear", "GatherBlockQuantized", "Identity"];
         let others = nodes.iter().filter(|node| !takers.contains(&node.operator.name));
         let uses = others.flat_map(|node| node.inputs.iter().map(|name| (name, &node.label)));
         let mut uses = uses.chain(outputs.iter().map(|port| (&port.name, &port.label)));
@@ -153,7 +153,7 @@ impl<'a> Resolver<'a> {
             return Ok(());
         };
         let rule = "only Cast, DequantizeLinear and GatherBlockQuantized take 8-bit floats and types of under 8 bits";
-        Err(error!(UnsupportedType, "{user:?} reads an initializer of a narrow type, but {rule}"))
+        Err(error!(UnsupportedType, "{user:?} reads a constant of a narrow type, but {rule}"))
     }
 
     fn nodes<'s>(
@@ -184,7 +184,8 @@ impl<'a> Resolver<'a> {
         let inputs: Vec<_> =
             proto.inputs.iter().map(|label| scope.find(label)).collect::<Result<_>>()?;
         let mut attributes = self.attributes(&proto.attributes, scope)?;
-        if inputs.first().is_some_and(|name| self.widened.contains(name)) {
+        let is_widened = inputs.first().is_some_and(|name| self.widened.contains(name));
+        if is_widened {
             attributes.push((Node::WIDENED.into(), Attribute::Int(1)));
         }
         let label = match scope.call {
@@ -194,8 +195,11 @@ impl<'a> Resolver<'a> {
         match self.functions.callee(proto).ok_or_else(|| error!(UnsupportedOp, "unsupported"))? {
             Callee::Operator(operator, kernel) => {
                 let outputs = proto.outputs.iter().map(|label| self.define(label, scope));
-                let (outputs, opset) = (outputs.collect::<Result<_>>()?, scope.opset);
+                let (outputs, opset) = (outputs.collect::<Result<Vec<_>>>()?, scope.opset);
                 let label = label.into();
+                if yields_narrow(proto) || (operator.name == "Identity" && is_widened) {
+                    self.widened.extend(&outputs);
+                }
                 let node = Node { label, operator, kernel, opset, inputs, outputs, attributes };
                 nodes.push(Arc::new(node));
             }
@@ -263,7 +267,7 @@ impl<'a> Resolver<'a> {
         Ok(if let Some(graph) = &proto.graph {
             Attribute::Body(Arc::new(self.body(graph, scope)?))
         } else if let Some(tensor) = &proto.tensor {
-            Attribute::Tensor(tensors::dense(self.source, tensor)?)
+            Attribute::Tensor(tensors::initializer(self.source, tensor)?)
         } else if let Some(tensor) = &proto.sparse_tensor {
             Attribute::Tensor(tensors::sparse(self.source, tensor)?)
         } else if is(kind::INT, proto.int.is_some()) {
@@ -282,6 +286,14 @@ impl<'a> Resolver<'a> {
             Attribute::Other
         })
     }
+}
+
+/// Whether a node's result is made of an attribute of a narrow type.
+fn yields_narrow(node: &proto::Node) -> bool {
+    let mut tensors = node.attributes.iter().flat_map(|own| {
+        own.tensor.as_deref().or(own.sparse_tensor.as_ref().map(|own| &own.values))
+    });
+    tensors.any(|tensor| Narrow::of(tensor.fields.element_type).is_some())
 }
 
 fn port(info: &proto::ValueInfo, name: Name) -> Port {

@@ -31,7 +31,7 @@ const LOOKALIKES: [(usize, &[u8], &str); 11] = [
     (0, b"\x7fELF", "a shared library or a program"),
     (0, b"<", "an HTML or XML page"),
     (4, b"TFL3", "a TensorFlow Lite model"),
-    (4, b"ORTM", "in ONNX Runtime's own format"),
+    (4, b"ORTM", "an .ort file, in ONNX Runtime's own format"),
     (5, b"\0\0\0{", "a safetensors file, which has weights but no graph"),
 ];
 

@@ -18,7 +18,7 @@ pub fn dense(source: &Source, proto: &proto::Tensor) -> Result<Tensor> {
     })
 }
 
-/// Like [`dense`], but an initializer may be of a narrow type, and is then widened.
+/// Like [`dense`], but a constant may be of a narrow type, and is then widened.
 pub fn initializer(source: &Source, proto: &proto::Tensor) -> Result<Tensor> {
     let Some(narrow) = Narrow::of(proto.fields.element_type) else { return dense(source, proto) };
     shaped(proto, |shape| {
@@ -54,7 +54,7 @@ fn elements(
 
 /// The dense form of a sparse tensor.
 pub fn sparse(source: &Source, proto: &proto::SparseTensor) -> Result<Tensor> {
-    let (values, indices) = (dense(source, &proto.values)?, dense(source, &proto.indices)?);
+    let (values, indices) = (initializer(source, &proto.values)?, dense(source, &proto.indices)?);
     let shape = sizes(&proto.dims)?;
     let count = shape::element_count(&shape)?;
     // An index is one row-major position, or a coordinate for each axis.
@@ -149,7 +149,9 @@ fn external(
             "the external data {location:?} needs the model to be loaded by its path"
         ));
     };
-    let len = number("length", shape::element_count(shape)? * dtype.size())?;
+    // Some writers put 0 for a length that they leave to the shape.
+    let implied = shape::element_count(shape)? * dtype.size();
+    let len = Some(number("length", 0)?).filter(|&len| len > 0).unwrap_or(implied);
     let (range, shown) = ((number("offset", 0)?, len), model.with_file_name(location));
     let tensor = locate(model, location.as_ref()).and_then(|path| {
         claims::read(&shown, "the weights")?;

@@ -54,7 +54,7 @@ fn scatter_elements(b: &mut Builder, n: &Call) -> Result<Value> {
     scatter(b, n, |combine| ScatterElements { axis, combine }.into())
 }
 
-fn slice(b: &mut Builder, n: &Call) -> Result<Value> {
+pub fn slice(b: &mut Builder, n: &Call) -> Result<Value> {
     let (mut x, starts, ends) = (n.input(0)?, n.vector(b, 1, "starts")?, n.vector(b, 2, "ends")?);
     let count = b[starts].integers("the starts")?.len();
     let axes = n.list(b, 3, "axes")?.unwrap_or_else(|| (0..count as i64).collect());

@@ -29,7 +29,7 @@ pub const OPERATORS: &[Operator] = &[
     one("Softmax", |b, n| along_axis(b, n, |b, x, axis| b.softmax(x, axis, false))),
 ];
 
-fn gemm(b: &mut Builder, n: &Call) -> Result<Value> {
+pub fn gemm(b: &mut Builder, n: &Call) -> Result<Value> {
     let [x, w] = n.first()?;
     b.dims_of_rank::<2>(w, "the second matrix")?;
     let factors = [n.or("alpha", 1.0)?, n.or("beta", 1.0)?];
@@ -42,7 +42,17 @@ fn along_axis(
     n: &Call,
     operator: fn(&mut Builder, Value, i64) -> Result<Value>,
 ) -> Result<Value> {
-    let (x, old) = (n.input(0)?, n.opset < 13);
+    along_axis_of(b, n, (n.input(0)?, n.opset), operator)
+}
+
+/// The same for any value and opset.
+pub fn along_axis_of(
+    b: &mut Builder,
+    n: &Call,
+    (x, opset): (Value, i64),
+    operator: fn(&mut Builder, Value, i64) -> Result<Value>,
+) -> Result<Value> {
+    let old = opset < 13;
     let axis = n.or("axis", if old { 1 } else { -1 })?;
     if !old || b.axis(x, axis)? + 1 == b.rank(x)? {
         return operator(b, x, axis);

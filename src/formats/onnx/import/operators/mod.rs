@@ -10,11 +10,13 @@ mod images;
 mod indexing;
 mod layers;
 mod microsoft;
+mod ml;
 mod quantized;
 mod random;
 mod rearranging;
 mod recurrent;
 mod reductions;
+mod retired;
 mod shapes;
 mod signal;
 mod text;
@@ -25,10 +27,13 @@ mod windows;
 use std::collections::HashMap;
 use std::ptr;
 
+pub use ml::labels as class_labels;
+
 use super::{Call, Importer, Item};
 use crate::error::Result;
 use crate::formats::onnx::model::Node;
 use crate::formats::onnx::proto::TRAINING_DOMAIN;
+use crate::graph::onnx::ML_DOMAIN;
 use crate::graph::{Dim, Value, ValueType, Values};
 use crate::ops::Builder;
 use crate::sys::Lazy;
@@ -50,6 +55,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
             rearranging::OPERATORS,
             recurrent::OPERATORS,
             reductions::OPERATORS,
+            retired::OPERATORS,
             shapes::OPERATORS,
             signal::OPERATORS,
             text::OPERATORS,
@@ -57,6 +63,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
             windows::OPERATORS,
         ],
     ),
+    (ML_DOMAIN, &[ml::features::OPERATORS, ml::linear::OPERATORS, ml::trees::OPERATORS]),
     ("odla-rs", &[custom::OPERATORS]),
     (TRAINING_DOMAIN, &[training::OPERATORS]),
     (
@@ -66,6 +73,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
             microsoft::attention::OPERATORS,
             microsoft::blockwise::OPERATORS,
             microsoft::experts::OPERATORS,
+            microsoft::fused::OPERATORS,
             microsoft::group_query::OPERATORS,
             microsoft::quantized::OPERATORS,
         ],

@@ -38,7 +38,8 @@ fn given_type(n: &Call, name: &str) -> Result<Option<DType>> {
 
 pub fn quantize(b: &mut Builder, n: &Call) -> Result<Value> {
     let mut how = quantization(n, 1)?;
-    how.scale = b.cast(how.scale, given_type(n, "precision")?.unwrap_or(b[how.scale].dtype))?;
+    let own = Some(b[how.scale].dtype).filter(|own| own.is_float()).unwrap_or(DType::F64);
+    how.scale = b.cast(how.scale, given_type(n, "precision")?.unwrap_or(own))?;
     let to = how.zero_point.map(|zero| b[zero].dtype).or(given_type(n, "output_dtype")?);
     b.quantize(&how, n.input(0)?, to.unwrap_or(DType::U8))
 }

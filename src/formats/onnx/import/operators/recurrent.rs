@@ -12,17 +12,29 @@ use crate::tensor::DType;
 pub const OPERATORS: &[Operator] = &[
     many("CausalConvWithState", causal_conv),
     many("GRU", |b, n| {
-        layer(b, n, Cell::Gru { linear_before_reset: n.flag("linear_before_reset")? })
+        layer(b, n, Cell::Gru { linear_before_reset: n.flag("linear_before_reset")? }, weights(n)?)
     }),
-    many("LSTM", |b, n| layer(b, n, Cell::Lstm { coupled: n.flag("input_forget")? })),
+    many("LSTM", |b, n| lstm(b, n, weights(n)?)),
     many("LinearAttention", linear_attention),
-    many("RNN", |b, n| layer(b, n, Cell::Plain)),
+    many("RNN", |b, n| layer(b, n, Cell::Plain, weights(n)?)),
 ];
 
-fn layer(b: &mut Builder, n: &Call, cell: Cell) -> Result<Values> {
+fn weights(n: &Call) -> Result<[Value; 2]> {
+    Ok([n.input(1)?, n.input(2)?])
+}
+
+pub fn lstm(b: &mut Builder, n: &Call, weights: [Value; 2]) -> Result<Values> {
+    layer(b, n, Cell::Lstm { coupled: n.flag("input_forget")? }, weights)
+}
+
+fn layer(
+    b: &mut Builder,
+    n: &Call,
+    cell: Cell,
+    [weights, recurrence]: [Value; 2],
+) -> Result<Values> {
     let batch_first = n.flag("layout")?;
     let mut batch_second = |x: Value| if batch_first { b.move_axis(x, 0, 1) } else { Ok(x) };
-    let [x, weights, recurrence] = n.first()?;
     let directions = [
         ("forward", Direction::Forward),
         ("reverse", Direction::Reverse),
@@ -41,7 +53,7 @@ fn layer(b: &mut Builder, n: &Call, cell: Cell) -> Result<Values> {
         initial_c: n.optional(6).map(&mut batch_second).transpose()?,
         peepholes: n.optional(7),
     };
-    let x = batch_second(x)?;
+    let x = batch_second(n.input(0)?)?;
     let results = b.recurrent(&layer, x)?;
     let laid_out = |result| if batch_first { b.move_axis(result, -2, 0) } else { Ok(result) };
     results.into_iter().map(laid_out).collect()

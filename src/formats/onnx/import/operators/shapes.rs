@@ -2,7 +2,6 @@
 
 use super::{Call, Operator, of_rank, one};
 use crate::error::{Result, ensure, invalid};
-use crate::formats::onnx::model::Attribute;
 use crate::graph::primitive::{Broadcast, Range, Reshape, Slice};
 use crate::graph::{Dim, Dims, Value, ValueType};
 use crate::ops::Builder;
@@ -28,16 +27,7 @@ fn constant(b: &mut Builder, n: &Call) -> Result<Value> {
     let [(_, value)] = &n.attributes[..] else {
         return Err(invalid!("expected one attribute, found {}", n.attributes.len()));
     };
-    Ok(b.constant(match value {
-        Attribute::Tensor(tensor) => tensor.clone(),
-        &Attribute::Int(number) => Tensor::from_slice(&[], &[number])?,
-        &Attribute::Float(number) => Tensor::from_slice(&[], &[number])?,
-        Attribute::Text(text) => Tensor::from_strings(&[], vec![text.clone()])?,
-        Attribute::Ints(list) => Tensor::from_slice(&[list.len()], list)?,
-        Attribute::Floats(list) => Tensor::from_slice(&[list.len()], list)?,
-        Attribute::Texts(list) => Tensor::from_strings(&[list.len()], list.clone())?,
-        Attribute::Body(_) | Attribute::Other => return Err(invalid!("the value is not data")),
-    }))
+    Ok(b.constant(value.to_tensor()?))
 }
 
 fn constant_of_shape(b: &mut Builder, n: &Call) -> Result<Value> {

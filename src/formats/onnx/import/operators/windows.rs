@@ -10,7 +10,7 @@ use crate::ops::{Builder, Layout};
 use crate::tensor::{DType, Shape};
 
 pub const OPERATORS: &[Operator] = &[
-    one("AveragePool", average_pool),
+    one("AveragePool", |b, n| average_pool(b, n, n.input(0)?, Layout::ChannelsFirst)),
     one("Conv", |b, n| conv(b, n, n.first()?, n.optional(2))),
     one("ConvTranspose", conv_transpose).foreseen(same_rank),
     one("GlobalAveragePool", |b, n| global_pool(b, n.input(0)?, Reduction::Mean)),
@@ -60,7 +60,7 @@ pub fn pool(n: &Call, kind: Pooling) -> Result<Pool> {
     Ok(Pool { kind, window: window(n, taps.len())?, taps })
 }
 
-fn average_pool(b: &mut Builder, n: &Call) -> Result<Value> {
+pub fn average_pool(b: &mut Builder, n: &Call, x: Value, layout: Layout) -> Result<Value> {
     let count_padding = n.flag("count_include_pad")?;
     let pool = pool(n, Pooling::Average { count_padding })?;
     // ONNX's reference counts an overhang as padding, and ONNX Runtime does not. Without dilations,
@@ -69,7 +69,7 @@ fn average_pool(b: &mut Builder, n: &Call) -> Result<Value> {
         let settings = "ceil_mode, count_include_pad and dilations";
         return Err(error!(UnsupportedOp, "{settings} together have no agreed meaning"));
     }
-    b.pool(pool, Layout::ChannelsFirst, n.input(0)?)
+    b.pool(pool, layout, x)
 }
 
 fn global_pool(b: &mut Builder, x: Value, kind: Reduction) -> Result<Value> {

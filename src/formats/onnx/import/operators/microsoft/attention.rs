@@ -6,7 +6,7 @@ use super::super::attention::{appended, past, rotated_at, total};
 use super::super::{Call, Operator, many, one};
 use super::refuse;
 use crate::error::{Result, ensure, error};
-use crate::graph::primitive::Binary;
+use crate::graph::primitive::{Binary, Reduction, Reshape};
 use crate::graph::{Dim, Value, Values};
 use crate::ops::{Attending, Builder};
 use crate::tensor::DType;
@@ -19,10 +19,21 @@ pub const OPERATORS: &[Operator] = &[
 
 /// Self-attention with the projections of queries, keys and values in one matrix.
 fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
-    refuse(n, &["do_rotary", "past_present_share_buffer"], &[])?;
-    let ([x, weights], heads) = (n.first()?, n.required("num_heads")?);
-    let product = b.matmul(x, weights)?;
+    let product = b.matmul(n.input(0)?, n.input(1)?)?;
     let projected = b.affine(product, None, n.optional(2))?;
+    self_attention(b, n, projected, [3, 4, 5])
+}
+
+/// What follows those projections. The mask, the past and the bias of the scores are the inputs at the
+/// given positions.
+pub fn self_attention(
+    b: &mut Builder,
+    n: &Call,
+    projected: Value,
+    [mask, past, bias]: [usize; 3],
+) -> Result<Values> {
+    refuse(n, &["do_rotary", "past_present_share_buffer"], &[])?;
+    let heads = n.required("num_heads")?;
     let parts = match n.get::<&[i64]>("qkv_hidden_sizes")? {
         Some(sizes) => b.split(projected, -1, sizes)?,
         None => b.split_evenly(projected, -1, 3)?,
@@ -30,11 +41,11 @@ fn attention(b: &mut Builder, n: &Call) -> Result<Values> {
     let [q, k, v] = crate::graph::operands(&parts)?.map(|part| b.split_heads(part, heads));
     let past = [0, 1].map(|which| {
         let which = b.scalar(DType::I64, which)?;
-        n.optional(4).map(|past| b.gather(past, which, 0)).transpose()
+        n.optional(past).map(|past| b.gather(past, which, 0)).transpose()
     });
     let [past_keys, past_values] = past;
     let [result, k, v] =
-        attend(b, n, [q?, k?, v?], past_keys?.zip(past_values?).map(Into::into), [3, 5])?;
+        attend(b, n, [q?, k?, v?], past_keys?.zip(past_values?).map(Into::into), [mask, bias])?;
     Ok(if n.wants(1) { smallvec![result, b.stack(&[k, v], 0)?] } else { smallvec![result] })
 }
 
@@ -119,12 +130,12 @@ fn allowed_keys(b: &mut Builder, mask: Value, k: Value) -> Result<Value> {
 
 /// The starts and the ends in a mask that is a vector, each as [batch, 1, 1, 1].
 fn key_bounds(b: &mut Builder, mask: Value, batch: Dim) -> Result<[Value; 2]> {
-    let (sequences, zero) = (b.positions(batch, 3)?, b.scalar(DType::I64, 0)?);
-    let (length, batch) = (b.size_value(b.dim(mask, 0)?)?, b.size_value(batch)?);
-    let rest = b.sub(length, batch)?;
-    let (has_starts, last) = (b.apply(Binary::Equal, &[rest, batch])?, b.add(sequences, rest)?);
-    let starts = b.gather(mask, last, 0)?;
-    Ok([b.select(has_starts, starts, zero)?, b.gather(mask, sequences, 0)?])
+    let sizes = [b.ints(&[-1])?, b.sizes(&[batch, Dim::ONE, Dim::ONE, Dim::ONE])?];
+    let sizes = b.concat(&sizes, 0)?;
+    let rows = b.apply(Reshape { zero_copies: false }, &[mask, sizes])?;
+    let ends = b.slice(rows, 0, [0, 1, 1]).and_then(|ends| b.squeeze(ends, &[0]))?;
+    let both = b.reduce(Reduction::Sum, rows, &[0], false)?;
+    Ok([b.sub(both, ends)?, ends])
 }
 
 fn rotary_embedding(b: &mut Builder, n: &Call) -> Result<Value> {

@@ -27,6 +27,10 @@ fn matmul_bits(b: &mut Builder, n: &Call) -> Result<Value> {
     let (depth, block) = (n.required("K")?, n.required::<usize>("block_size")?);
     ensure!(block > 0 && block % 8 == 0, "the block size must be a multiple of 8, found {block}");
     let format = BlockFormat { bits: n.or("bits", 4)?, depth, block, codebook: None };
+    if rows == 0 || depth == 0 {
+        let nothing = b.zeros(b[x].dtype, &[depth, rows].map(Dim::from))?;
+        return b.matmul(x, nothing).and_then(|zeros| b.affine(zeros, None, n.optional(5)));
+    }
     let weights = b.block_weights((format, &[rows]), [codes, scales], n.optional(3))?;
     let expected = element_count(&[rows, format.blocks(), block])? * format.bits / 8;
     let found = b[codes].element_count();

@@ -3,6 +3,7 @@
 pub mod attention;
 pub mod blockwise;
 pub mod experts;
+pub mod fused;
 pub mod group_query;
 pub mod quantized;
 
@@ -19,9 +20,8 @@ use crate::tensor::DType;
 
 pub const OPERATORS: &[Operator] = &[
     one("BiasGelu", |b, n| biased(b, n, Unary::Gelu)),
-    many("EmbedLayerNormalization", embed),
+    many("EmbedLayerNormalization", |b, n| embed(b, n, n.optional(8), |_, _, x| Ok(x))),
     one("FastGelu", |b, n| biased(b, n, Unary::GeluTanh)),
-    one("FusedMatMul", fused_matmul),
     one("Gelu", |b, n| biased(b, n, Unary::Gelu)),
     one("QuickGelu", |b, n| swish(b, n.input(0)?, n.or("alpha", 1.702)?)),
     many("SkipLayerNormalization", |b, n| skip_norm(b, n, true)),
@@ -43,12 +43,6 @@ fn biased(b: &mut Builder, n: &Call, activation: Unary) -> Result<Value> {
     b.apply(activation, &[sum])
 }
 
-fn fused_matmul(b: &mut Builder, n: &Call) -> Result<Value> {
-    refuse(n, &["transBatchA", "transBatchB"], &[])?;
-    let operands = [(n.input(0)?, n.flag("transA")?), (n.input(1)?, n.flag("transB")?)];
-    b.gemm(operands, None, [n.or("alpha", 1.0)?, 0.0])
-}
-
 fn skip_norm(b: &mut Builder, n: &Call, centred: bool) -> Result<Values> {
     let ([x, skip, scale], epsilon) = (n.first()?, n.or("epsilon", 1e-12)?);
     let (offset, bias) =
@@ -62,20 +56,29 @@ fn skip_norm(b: &mut Builder, n: &Call, centred: bool) -> Result<Values> {
     Ok(smallvec![result, mean, factor, sum])
 }
 
-fn embed(b: &mut Builder, n: &Call) -> Result<Values> {
+/// `real` gives the numbers of a table's rows, or of a vector, by the position of that input.
+fn embed(
+    b: &mut Builder,
+    n: &Call,
+    positions: Option<Value>,
+    real: impl Fn(&mut Builder, usize, Value) -> Result<Value>,
+) -> Result<Values> {
     let tokens = n.input(0)?;
     let [batch, length] = b.dims_of_rank(tokens, "the tokens")?;
-    let positions = n.optional(8).map_or_else(|| b.positions(length, 0), Ok)?;
-    let (words, places) = (b.gather(n.input(2)?, tokens, 0)?, b.gather(n.input(3)?, positions, 0)?);
+    let positions = positions.map_or_else(|| b.positions(length, 0), Ok)?;
+    let rows = |b: &mut Builder, at, indices| {
+        b.gather(n.input(at)?, indices, 0).and_then(|own| real(b, at, own))
+    };
+    let (words, places) = (rows(b, 2, tokens)?, rows(b, 3, positions)?);
     let mut sum = b.add(words, places)?;
     if let Some(segments) = n.optional(1) {
-        let segments = b.gather(n.input(4)?, segments, 0)?;
-        sum = b.add(sum, segments)?;
+        sum = rows(b, 4, segments).and_then(|segments| b.add(sum, segments))?;
     }
     let normal = b.normalize(sum, -1, true, n.or("epsilon", 1e-12)?)?;
+    let (scale, offset) = (real(b, 5, n.input(5)?)?, real(b, 6, n.input(6)?)?);
     let lengths = match n.optional(7) {
         Some(mask) => b.reduce(Reduction::Sum, mask, &[1], false)?,
         None => b.zeros(DType::I32, &[batch])?,
     };
-    Ok(smallvec![b.affine(normal, Some(n.input(5)?), Some(n.input(6)?))?, lengths, sum])
+    Ok(smallvec![b.affine(normal, Some(scale), Some(offset))?, lengths, sum])
 }

@@ -1,0 +1,97 @@
+"""Times each ONNX operator beside ONNX Runtime, and prints the worst ratios first."""
+
+import argparse
+import os
+from collections.abc import Callable
+from contextlib import closing
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+import onnxruntime
+from abi import OdlaError
+from onnx import helper, numpy_helper
+from operator_cases import FAMILIES, SIZES, Case
+from session import Array, Session
+
+LAP_SECONDS, LAPS = 0.004, 5
+
+
+def model_of(case: Case) -> tuple[bytes, dict[str, Array]]:
+    """The model, and its inputs."""
+    names = ["" if x is None else f"x{at}" for at, x in enumerate(case.inputs)]
+    arrays = {name: np.array(x, order="C") for name, x in zip(names, case.inputs) if name}
+    given = {name: x for name, x in arrays.items() if int(name[1:]) in case.given}
+    outputs = [f"y{at}" for at in range(case.results)]
+    graph = helper.make_graph(
+        [helper.make_node(case.operator, names, outputs, **case.attributes)],
+        case.operator,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in given.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in outputs],
+        [numpy_helper.from_array(x, name) for name, x in arrays.items() if name not in given],
+    )
+    opsets = [helper.make_opsetid("", case.opset)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), given
+
+
+def peer(model: bytes, inputs: dict[str, Array], threads: int) -> Callable[[], object]:
+    """Like ours, its runs leave their results where they are. Strings cannot be bound."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    if any(x.dtype == object for x in inputs.values()):
+        return lambda: session.run(None, inputs)
+    binding = session.io_binding()
+    for name, x in inputs.items():
+        binding.bind_cpu_input(name, x)
+    for port in session.get_outputs():
+        binding.bind_output(port.name)
+    return lambda: session.run_with_iobinding(binding)
+
+
+def seconds(run: Callable[[], object]) -> float:
+    count, start = 0, perf_counter()
+    while (spent := perf_counter() - start) < LAP_SECONDS:
+        run()
+        count += 1
+    return spent / count
+
+
+def measure(case: Case, threads: int) -> list[float]:
+    """Our speed over the peer's, and the seconds of each."""
+    model, inputs = model_of(case)
+    theirs = peer(model, inputs, threads)
+    with closing(Session.load(model)) as session:
+        session.bind_by_id(inputs)
+        runs = [session.runner(), theirs]
+        laps = [[seconds(run) for run in runs] for _ in range(1 + LAPS)][1:]
+    return [median(other / own for own, other in laps), *map(median, zip(*laps))]
+
+
+def main() -> None:
+    arguments = argparse.ArgumentParser(description=__doc__)
+    arguments.add_argument("operators", nargs="*", help="those to time, if not all")
+    arguments.add_argument("--threads", type=int, default=1)
+    options = arguments.parse_args()
+    os.environ["ODLA_NUM_THREADS"] = str(options.threads)
+    rows = []
+    for size, sides in SIZES.items():
+        for case in (case for family in FAMILIES for case in family(*sides)):
+            name = " ".join([case.operator, case.note]).strip()
+            if case.operator in (options.operators or [case.operator]):
+                try:
+                    rows.append((*measure(case, options.threads), name, size))
+                except OdlaError:
+                    raise
+                except Exception as error:  # noqa: BLE001 (its errors share no other base)
+                    print(f"ONNX Runtime does not run {name}: {str(error)[:120]}")
+    print(f"{'operator':32}{'size':7}{'odla-rs µs':>12}{'peer µs':>12}{'speed':>8}")
+    for ratio, ours, theirs, name, size in sorted(rows):
+        print(f"{name:32}{size:7}{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{ratio:8.2f}")
+
+
+if __name__ == "__main__":
+    main()

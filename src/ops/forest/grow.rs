@@ -1,0 +1,253 @@
+//! Builds the tables of a [`Forest`] from trees with any kind of test.
+
+use rustc_hash::FxHashMap;
+
+use super::{Aggregate, Forest, Node};
+use crate::error::{Result, ensure, invalid};
+use crate::graph::primitive::Binary;
+use crate::graph::{Dim, Value};
+use crate::ops::Builder;
+use crate::tensor::{DType, Tensor};
+
+/// What a node asks of a feature.
+#[derive(Clone, Copy, Debug)]
+pub enum Test<'a> {
+    /// Whether it is less than a bound.
+    Below(f64),
+    /// Whether it is no more.
+    AtMost(f64),
+    /// Whether it is more.
+    Above(f64),
+    /// Whether it is no less.
+    AtLeast(f64),
+    /// Whether it is one of these.
+    Among(&'a [f64]),
+    /// Whether it is none of them, as a NaN is.
+    Outside(&'a [f64]),
+}
+
+/// A node of a tree, as a model lists it.
+#[derive(Clone, Debug)]
+pub enum Tree<'a> {
+    /// Scores, each for a target.
+    Leaf(Vec<(usize, f64)>),
+    /// A test.
+    Split {
+        /// The column that it reads.
+        feature: usize,
+        /// See there.
+        test: Test<'a>,
+        /// The indices of the node for a test that holds, and of the other.
+        children: [usize; 2],
+        /// Whether the test holds for NaN.
+        admits_nan: bool,
+    },
+}
+
+/// Trees that may share nodes.
+#[derive(Debug)]
+pub struct Grove<'a> {
+    /// Those of all the trees.
+    pub nodes: Vec<Tree<'a>>,
+    /// An index among them for each tree.
+    pub roots: Vec<usize>,
+    /// See there.
+    pub forest: Forest,
+}
+
+/// The first and the last target that some leaves score.
+type Span = [usize; 2];
+
+#[derive(Default)]
+struct Tables {
+    nodes: Vec<[u64; 2]>,
+    /// Each feature that is read, and whether its sign is changed.
+    columns: Vec<(usize, bool)>,
+    column_of: FxHashMap<(usize, bool), u32>,
+}
+
+impl Tables {
+    fn place(&mut self, node: Node) -> Result<u32> {
+        let at =
+            u32::try_from(self.nodes.len()).map_err(|_| invalid!("the trees are too large"))?;
+        self.nodes.try_reserve(1)?;
+        self.nodes.push(
+            if node.threshold().is_nan() { Node::split(0, node.threshold(), at) } else { node }.0,
+        );
+        Ok(at)
+    }
+
+    /// Goes to `yes` if a column is above a bound, which NaN is not.
+    fn above(&mut self, column: (usize, bool), bound: f64, [yes, no]: [Node; 2]) -> Result<Node> {
+        let count = self.columns.len() as u32;
+        let index = *self.column_of.entry(column).or_insert(count);
+        self.columns.extend((index == count).then_some(column));
+        let child = self.place(no)?;
+        self.place(yes).map(|_| Node::split(index, bound, child))
+    }
+
+    /// The same for a bound that may itself be enough, and for NaN going either way.
+    fn beyond(
+        &mut self,
+        (feature, is_negated): (usize, bool),
+        bound: f64,
+        [is_inclusive, admits_nan]: [bool; 2],
+        [yes, no]: [Node; 2],
+    ) -> Result<Node> {
+        let (column, opposite) = ((feature, is_negated), (feature, !is_negated));
+        match (is_inclusive, admits_nan) {
+            _ if bound.is_nan() => {
+                self.beyond(column, f64::INFINITY, [false, admits_nan], [yes, no])
+            }
+            (_, true) => self.beyond(opposite, -bound, [!is_inclusive, false], [no, yes]),
+            (true, _) if bound == f64::NEG_INFINITY => {
+                let least = self.above(opposite, f64::MAX, [yes, no])?;
+                self.above(column, bound, [yes, least])
+            }
+            (true, _) => self.above(column, bound.next_down(), [yes, no]),
+            (false, _) => self.above(column, bound, [yes, no]),
+        }
+    }
+
+    fn test(
+        &mut self,
+        feature: usize,
+        test: Test,
+        nan: bool,
+        [yes, no]: [Node; 2],
+    ) -> Result<Node> {
+        let [plain, negated] = [(feature, false), (feature, true)];
+        match test {
+            Test::Above(bound) => self.beyond(plain, bound, [false, nan], [yes, no]),
+            Test::AtLeast(bound) => self.beyond(plain, bound, [true, nan], [yes, no]),
+            Test::Below(bound) => self.beyond(negated, -bound, [false, nan], [yes, no]),
+            Test::AtMost(bound) => self.beyond(negated, -bound, [true, nan], [yes, no]),
+            Test::Outside(members) => self.test(feature, Test::Among(members), false, [no, yes]),
+            Test::Among(members) => {
+                let mut rest = if nan {
+                    self.test(feature, Test::Above(f64::NAN), nan, [yes, no])?
+                } else {
+                    no
+                };
+                for &member in members {
+                    let rest_above =
+                        self.test(feature, Test::AtMost(member), false, [yes, rest])?;
+                    rest = self.test(feature, Test::AtLeast(member), false, [rest_above, rest])?;
+                }
+                Ok(rest)
+            }
+        }
+    }
+}
+
+impl Grove<'_> {
+    /// The nodes under a root, each after its children. `seen` has the last tree that each was in.
+    fn under(&self, tree: usize, seen: &mut [(usize, bool)]) -> Result<Vec<usize>> {
+        let (mut order, mut pending) = (Vec::new(), vec![(self.roots[tree], false)]);
+        while let Some((at, is_done)) = pending.pop() {
+            let (last, is_open) =
+                seen.get_mut(at).ok_or_else(|| invalid!("tree {tree} has no node {at}"))?;
+            if is_done {
+                *is_open = false;
+                order.push(at);
+            } else if *last == usize::MAX {
+                (*last, *is_open) = (tree, true);
+                pending.push((at, true));
+                if let Tree::Split { children, .. } = self.nodes[at] {
+                    pending.extend(children.map(|child| (child, false)));
+                }
+            } else {
+                ensure!(!*is_open, "tree {tree} has a cycle");
+                ensure!(*last == tree, "the trees {last} and {tree} share a node");
+            }
+        }
+        Ok(order)
+    }
+
+    fn span(&self, nodes: &[usize]) -> Result<Span> {
+        let scores = nodes.iter().flat_map(|&at| match &self.nodes[at] {
+            Tree::Leaf(scores) => &scores[..],
+            Tree::Split { .. } => &[],
+        });
+        let targets = scores.map(|&(target, _)| target);
+        let (last, count) = (targets.clone().max().unwrap_or(0), self.forest.targets);
+        ensure!(last < count, "a leaf scores target {last} of {count}");
+        Ok([targets.min().unwrap_or(0), last])
+    }
+}
+
+impl Builder {
+    /// The float64 scores of [rows, targets] for `x`, which is [rows, features].
+    pub fn forest(&mut self, grove: &Grove, x: Value) -> Result<Value> {
+        let Forest { aggregate, targets } = grove.forest;
+        ensure!(targets <= i32::MAX as usize, "{targets} targets are too many");
+        let mut seen = vec![(usize::MAX, false); grove.nodes.len()];
+        let orders = (0..grove.roots.len()).map(|tree| grove.under(tree, &mut seen));
+        let orders = orders.collect::<Result<Vec<_>>>()?;
+        let spans = orders.iter().map(|order| grove.span(order)).collect::<Result<Vec<_>>>()?;
+        let width = spans.iter().map(|[first, last]| last - first + 1).max().unwrap_or(1);
+        let (mut tables, mut trees, mut leaves) = (Tables::default(), Vec::new(), Vec::new());
+        let mut made = vec![Node([0; 2]); grove.nodes.len()];
+        for ((order, [first, _]), &root) in orders.iter().zip(spans).zip(&grove.roots) {
+            let first = first.min(targets - width);
+            for &at in order {
+                made[at] = match grove.nodes[at] {
+                    Tree::Leaf(ref scores) => {
+                        let start = leaves.len();
+                        leaves.try_reserve(width)?;
+                        leaves.resize(start + width, aggregate.identity());
+                        for &(target, score) in scores {
+                            let own = &mut leaves[start + target - first];
+                            *own = aggregate.of(*own, score);
+                        }
+                        Node([f64::NAN.to_bits() | (start / width) as u64, 0])
+                    }
+                    Tree::Split { feature, test, children, admits_nan } => {
+                        tables.test(feature, test, admits_nan, children.map(|child| made[child]))?
+                    }
+                };
+            }
+            trees.extend([tables.place(made[root])?.cast_signed(), first as i32]);
+        }
+        let is_single = leaves.iter().all(|&score| f64::from(score as f32) == score);
+        let dtype = if is_single { DType::F32 } else { DType::F64 };
+        let operands = [
+            self.columns(x, &tables.columns)?,
+            self.constant(Tensor::from_slice(&[trees.len() / 2, 2], &trees)?),
+            self.constant(Tensor::from_slice::<i64>(
+                &[tables.nodes.len(), 2],
+                bytemuck::cast_slice(&tables.nodes),
+            )?),
+            self.constant(Tensor::from_scalars(dtype, &[leaves.len() / width, width], leaves)?),
+        ];
+        let scores = self.apply(grove.forest, &operands)?;
+        if aggregate == Aggregate::Sum {
+            return Ok(scores);
+        }
+        let is_unscored = self.with_scalar(Binary::Equal, scores, aggregate.identity())?;
+        let zero = self.scalar_like(scores, 0)?;
+        self.select(is_unscored, zero, scores)
+    }
+
+    /// The features that are tested, with their signs, as float64. Leaves read the first.
+    fn columns(&mut self, x: Value, columns: &[(usize, bool)]) -> Result<Value> {
+        let [rows, features]: [Dim; 2] = self.dims_of_rank(x, "the rows")?;
+        let Some(last) = columns.iter().map(|&(feature, _)| feature).max() else {
+            return self.zeros(DType::F64, &[rows, Dim::ONE]);
+        };
+        ensure!(
+            features.known().is_none_or(|count| last < count),
+            "a tree reads feature {last} of {features}"
+        );
+        let indices = self.tabulate(DType::I64, &[columns.len()], |at| columns[at[0]].0)?;
+        let x = self.gather(x, indices, 1)?;
+        let x = if self[x].dtype == DType::F64 { x } else { self.cast(x, DType::F32)? };
+        let signs =
+            self.tabulate(
+                self[x].dtype,
+                &[columns.len()],
+                |at| if columns[at[0]].1 { -1 } else { 1 },
+            )?;
+        self.mul(x, signs).and_then(|x| self.cast(x, DType::F64))
+    }
+}

@@ -1,0 +1,42 @@
+"""Models of one node, in any domain."""
+
+from typing import Any
+
+import onnx
+import pytest
+from abi import OdlaError
+from client import Client
+from models import check, parse
+from onnx import helper, numpy_helper
+from session import Array
+
+
+def node(
+    name: str, *inputs: Any, given: tuple[int, ...] = (0,), results: int = 1, domain: str = "com.microsoft", **settings: Any
+) -> tuple[onnx.ModelProto, list[Array]]:
+    """A model of one node, and those of its inputs that are `given`. The others are constants."""
+    names = ["" if x is None else f"x{at}" for at, x in enumerate(inputs)]
+    model, outputs = parse("g () => () {}"), [f"y{at}" for at in range(results)]
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", settings.pop("ml_opset", 3)))
+    model.opset_import[0].version = settings.pop("opset", 21)
+    graph, arguments = model.graph, []
+    for at, x in enumerate(inputs):
+        if x is not None and at in given:
+            element = helper.np_dtype_to_tensor_dtype(x.dtype)
+            graph.input.append(helper.make_tensor_value_info(names[at], element, x.shape))
+            arguments.append(x)
+        elif x is not None:
+            graph.initializer.append(numpy_helper.from_array(x) if hasattr(x, "dtype") else x)
+            graph.initializer[-1].name = names[at]
+    graph.output.extend(map(helper.make_empty_tensor_value_info, outputs))
+    graph.node.append(helper.make_node(name, names, outputs, domain=domain, **settings))
+    return model, arguments
+
+
+def agrees(client: Client, name: str, *inputs: Any, **settings: Any) -> None:
+    check(client, *node(name, *inputs, **settings))
+
+
+def refused(client: Client, message: str, model: onnx.ModelProto, inputs: list[Array]) -> None:
+    with pytest.raises(OdlaError, match=message):
+        client.run_model(model.SerializeToString(), inputs)
