@@ -2,7 +2,7 @@
 
 use crate::isa::dispatch;
 use crate::simd::*;
-use crate::vector::map_in_place;
+use crate::vector::{Mapping, map};
 use crate::{Isa, math};
 
 /// A function of one value. NaN gives NaN, unless it is snapped.
@@ -62,38 +62,38 @@ impl Activation {
     #[inline]
     pub fn apply(self, isa: Isa, values: &mut [f32]) {
         if !matches!(self, Self::None) {
-            self.apply_outlined(isa, values);
+            self.map(isa, Mapping::in_place(values));
         }
     }
 
     #[inline(never)]
-    fn apply_outlined(self, isa: Isa, values: &mut [f32]) {
+    pub(crate) fn map(self, isa: Isa, values: Mapping) {
         dispatch!(isa, simd => self.apply_with(simd, values));
     }
 
     #[inline(always)]
-    fn apply_with<S: Simd>(self, simd: S, values: &mut [f32]) {
+    fn apply_with<S: Simd>(self, simd: S, values: Mapping) {
         match self {
-            Self::None => {}
+            Self::None => map!(simd, values, x => x),
             Self::Clamp { low, high } => {
-                map_in_place!(simd, values, x => math::clamp(simd, x, low, high))
+                map!(simd, values, x => math::clamp(simd, x, low, high))
             }
             Self::LeakyRelu { alpha } => {
-                map_in_place!(simd, values, x => x.simd_lt(0.0).select(x * alpha, x))
+                map!(simd, values, x => x.simd_lt(0.0).select(x * alpha, x))
             }
             Self::Snap { step, low, high } => {
-                map_in_place!(simd, values, x => math::snap(simd, x / step, [low, high], step));
+                map!(simd, values, x => math::snap(simd, x / step, [low, high], step));
             }
-            Self::Gelu => map_in_place!(simd, values, x => math::gelu(simd, x)),
-            Self::GeluTanh => map_in_place!(simd, values, x => math::gelu_tanh(simd, x)),
-            Self::Silu => map_in_place!(simd, values, x => math::silu(simd, x)),
-            Self::Sigmoid => map_in_place!(simd, values, x => math::sigmoid(simd, x)),
-            Self::Tanh => map_in_place!(simd, values, x => math::tanh(simd, x)),
+            Self::Gelu => map!(simd, values, x => math::gelu(simd, x)),
+            Self::GeluTanh => map!(simd, values, x => math::gelu_tanh(simd, x)),
+            Self::Silu => map!(simd, values, x => math::silu(simd, x)),
+            Self::Sigmoid => map!(simd, values, x => math::sigmoid(simd, x)),
+            Self::Tanh => map!(simd, values, x => math::tanh(simd, x)),
             Self::HardSwish => {
-                map_in_place!(simd, values, x => x * math::clamp(simd, x.mul_add(1.0 / 6.0, 0.5), 0.0, 1.0));
+                map!(simd, values, x => x * math::clamp(simd, x.mul_add(1.0 / 6.0, 0.5), 0.0, 1.0));
             }
             Self::HardSigmoid { alpha, beta } => {
-                map_in_place!(simd, values, x => math::clamp(simd, x.mul_add(alpha, beta), 0.0, 1.0));
+                map!(simd, values, x => math::clamp(simd, x.mul_add(alpha, beta), 0.0, 1.0));
             }
         }
     }

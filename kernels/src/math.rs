@@ -199,12 +199,12 @@ pub(crate) fn silu<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 /// The hyperbolic tangent.
 #[inline(always)]
 pub(crate) fn tanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    const NEAR_ZERO: [f32; 6] =
-        [1.0, -0.33333284, 0.13331491, -0.053743478, 0.020650519, -0.005716965];
-    let size = x.abs();
-    let e = exp_bounded(simd, size * -2.0);
-    let far = ((splat(simd, 1.0) - e) / (e + 1.0)).copysign(x);
-    size.simd_lt(0.625).select(x * polynomial(simd, x * x, NEAR_ZERO), far)
+    // A minimax fit of tanh(x) / x, up to where it rounds to 1.
+    const ABOVE: [f32; 5] = [1.0, 0.13377494, 0.0034912836, 2.0533984e-5, 1.3242714e-8];
+    const BELOW: [f32; 5] = [1.0, 0.46710813, 0.025860889, 0.000327841, 7.732403e-7];
+    let x = clamp(simd, x, -9.1, 9.1);
+    let ratio = x * polynomial(simd, x * x, ABOVE) / polynomial(simd, x * x, BELOW);
+    clamp(simd, ratio, -1.0, 1.0)
 }
 
 /// Here [`normal_tail`] reaches zero.

@@ -75,9 +75,15 @@ impl Reduce {
     }
 
     /// Fills the `[outer, parts, inner]` tensor `output`.
-    fn reduce_parts(&self, isa: Isa, exec: &Exec, input: &[f32], by: f32, output: &mut [f32]) {
+    fn reduce_parts(&self, isa: Isa, exec: &mut Exec, input: &[f32], by: f32, output: &mut [f32]) {
         let (Self { op, outer, axis, inner }, part_len) = (*self, self.part_len());
         let (parts, strips) = (axis.div_ceil(part_len).max(1), inner.div_ceil(COLUMNS));
+        if (parts, inner) == (1, 1) {
+            let (rows, taps) = (pieces_per_task(axis), Taps { counts: [1, axis], strides: [0, 1] });
+            return exec.for_each_chunk(output, rows, 0, |task, output, _| {
+                taps.reduce(isa, op, &input[task * rows * axis..], by, output);
+            });
+        }
         let pieces = outer * parts * strips;
         let per_task = pieces_per_task(part_len * inner.min(COLUMNS));
         let output = Disjoint::new(output);
@@ -105,6 +111,7 @@ pub(crate) struct Taps {
 
 impl Taps {
     /// Combines the taps for each channel of `output`. Sums and means are divided by `divisor`.
+    /// One row of adjacent taps has a single channel, and then `output` is for several such rows.
     pub fn reduce(self, isa: Isa, op: Reduction, input: &[f32], divisor: f32, output: &mut [f32]) {
         macro_rules! reduce {
             ($simd:ident, $identity:expr, $divisor:expr, $a:ident, $b:ident => $result:expr) => {
@@ -136,9 +143,11 @@ impl Taps {
         output: &mut [f32],
         combine: impl Fn(S::f32s, S::f32s) -> S::f32s + Copy,
     ) {
-        if let (Self { counts: [1, len], strides: [_, 1] }, [result]) = (self, &mut *output) {
-            let all = fold_run(simd, &input[..len], identity, combine);
-            *result = divisor.map_or(all, |divisor| all / divisor);
+        if let Self { counts: [1, len], strides: [_, 1] } = self {
+            for (row, result) in output.iter_mut().enumerate() {
+                let all = fold_run(simd, &input[row * len..][..len], identity, combine);
+                *result = divisor.map_or(all, |divisor| all / divisor);
+            }
             return;
         }
         let (lanes, identity) = (S::f32s::LEN, math::splat(simd, identity));

@@ -1,5 +1,8 @@
 //! Loops over slices, a vector at a time, that take care of the tail.
 
+use std::marker::PhantomData;
+
+use crate::raw::{read_some, write_some};
 use crate::simd::*;
 
 /// The vector that starts at `values[at]`.
@@ -91,6 +94,49 @@ macro_rules! map_in_place {
     };
 }
 pub(crate) use map_in_place;
+
+/// Floats to replace by a function of some others, which may be the same ones.
+#[derive(Clone, Copy)]
+pub(crate) struct Mapping<'a> {
+    from: *const f32,
+    to: *mut f32,
+    len: usize,
+    borrow: PhantomData<&'a mut [f32]>,
+}
+
+impl<'a> Mapping<'a> {
+    pub fn in_place(values: &'a mut [f32]) -> Self {
+        let to = values.as_mut_ptr();
+        Self { from: to, to, len: values.len(), borrow: PhantomData }
+    }
+
+    /// # Safety
+    /// While it lives, `len` floats can be read at `from` and written at `to`, which are the same or apart.
+    pub unsafe fn new(from: *const f32, to: *mut f32, len: usize) -> Self {
+        Self { from, to, len, borrow: PhantomData }
+    }
+
+    #[inline(always)]
+    pub fn apply<S: Simd>(self, simd: S, function: impl Fn(S::f32s) -> S::f32s) {
+        for_spans!(simd, span in 0..self.len => {
+            let len = span.partial.unwrap_or(S::f32s::LEN);
+            // SAFETY: the contract of `new`.
+            unsafe { write_some(simd, function(read_some(simd, self.from.add(span.at), len)), self.to.add(span.at), len) };
+        });
+    }
+}
+
+/// `map!(simd, mapping, x => result)` applies a [`Mapping`].
+macro_rules! map {
+    ($simd:ident, $mapping:ident, $x:ident => $result:expr) => {
+        $mapping.apply(
+            $simd,
+            #[inline(always)]
+            |$x| $result,
+        )
+    };
+}
+pub(crate) use map;
 
 /// A closure that is always inlined, for places where the attribute is not allowed. It will not do
 /// for a `FnOnce`, which would be called through a shim that lacks the set's instructions.

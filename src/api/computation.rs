@@ -74,7 +74,7 @@ impl Computation {
     }
 
     fn list_ports(&mut self) {
-        let Signature { arguments, outputs, metadata } = self.inner.builder().signature();
+        let Signature { arguments, outputs, metadata, .. } = self.inner.builder().signature();
         self.metadata = metadata;
         [self.inputs, self.outputs] =
             [arguments, outputs].map(|all| all.iter().map(Port::of).collect());

@@ -152,7 +152,7 @@ impl Compiled {
     /// Itself, as a stored executable.
     pub fn image(&self) -> Result<Image> {
         let (model, settings) = (self.model(), &self.settings);
-        let (Signature { arguments, outputs, metadata }, program) =
+        let (Signature { arguments, outputs, metadata, .. }, program) =
             (&*model.signature, &model.program);
         let statics = model.statics().tensors.clone().into_iter().enumerate();
         let about = About {
@@ -203,7 +203,10 @@ impl Compiled {
         let graph = program.graph()?;
         let arguments = ports(arguments, Side::Argument, &graph, &[])?;
         let outputs = ports(outputs, Side::Output, &graph, &arguments)?;
-        let model = Model::new(Signature { arguments, outputs, metadata }, program)?;
+        let model = Model::new(
+            Signature { arguments, outputs, metadata, ..Signature::default() },
+            program,
+        )?;
         model.set_statics(statics)?;
         let (executor, source) = (Executor::new(model.into(), policy), archive.source());
         Ok(Self { executor, part: None, settings, source, fused_into: fused_into.into() })

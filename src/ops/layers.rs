@@ -55,6 +55,12 @@ impl Builder {
     /// A pool over an image in any layout. One that spans the image is a reduction, so that a global
     /// pool gets one plan however it is spelled.
     pub fn pool(&mut self, pool: Pool, layout: Layout, x: Value) -> Result<Value> {
+        let dtype = self[x].dtype;
+        // Floats hold such integers exactly, and have kernels.
+        if pool.kind == Pooling::Max && dtype.is_integer() && dtype.size() <= 2 {
+            let pooled = self.cast(x, DType::F32).and_then(|wide| self.pool(pool, layout, wide))?;
+            return self.saturate(pooled, dtype);
+        }
         let (rank, first) = (pool.taps.len(), 1 + usize::from(layout == Layout::ChannelsFirst));
         let dims = self.dims(x)?;
         let spans =

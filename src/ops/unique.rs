@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::graph::onnx::OnnxWriter;
 use crate::graph::stored::Stored;
 use crate::graph::{Dim, Fact, Opaque, Primitive, Sizing, Value, ValueType, Values, operands};
-use crate::tensor::{DType, Tensor, try_with_capacity};
+use crate::tensor::{DType, Scalar, Tensor, try_collect, try_with_capacity};
 
 impl Builder {
     /// The distinct slices along an axis, in ascending order if `sorted` and else as they first
@@ -50,9 +50,20 @@ impl Primitive for Distinct {
             orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
         };
         let (mut rows, mut groups) = (try_with_capacity(count)?, try_with_capacity(count)?);
-        rows.extend(0..count);
-        rows.sort_unstable_by(|a, b| compare(a, b).then(a.cmp(b)));
-        groups.extend(rows.chunk_by(|a, b| compare(a, b).is_eq()));
+        if width == 1 && !matches!(x.dtype(), DType::Str | DType::U64) {
+            let mut keyed =
+                try_collect(x.scalars().zip(0..).map(|(own, row)| Ok((key(own, x.dtype()), row))))?;
+            keyed.sort_unstable_by_key(|&(key, row)| u128::from(key) << 64 | row as u128);
+            rows.extend(keyed.iter().map(|&(_, row)| row));
+            let mut rest = &rows[..];
+            groups.extend(
+                keyed.chunk_by(|a, b| a.0 == b.0).filter_map(|own| rest.split_off(..own.len())),
+            );
+        } else {
+            rows.extend(0..count);
+            rows.sort_unstable_by(|a, b| compare(a, b).then(a.cmp(b)));
+            groups.extend(rows.chunk_by(|a, b| compare(a, b).is_eq()));
+        }
         if !self.sorted {
             groups.sort_unstable_by_key(|group| group[0]);
         }
@@ -70,6 +81,17 @@ impl Primitive for Distinct {
 
     fn sizing(&self) -> Sizing {
         Sizing::Data
+    }
+}
+
+/// A number that is ordered as [`Scalar::rank`] orders those of one type.
+fn key(x: Scalar, dtype: DType) -> u64 {
+    const SIGN: u64 = 1 << 63;
+    match (x.float() + 0.0).to_bits() {
+        _ if !dtype.is_float() => x.to_i64().cast_unsigned() ^ SIGN,
+        _ if x.is_nan() => u64::MAX,
+        bits if bits & SIGN == 0 => bits | SIGN,
+        bits => !bits,
     }
 }
 

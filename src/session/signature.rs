@@ -4,11 +4,13 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::id::Id;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Metadata, ValueType};
+use crate::sys::OnceCell;
 
 /// Arguments or outputs. As a number, it indexes a pair of tables.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -109,6 +111,8 @@ pub struct Signature {
     pub arguments: Vec<Port>,
     pub outputs: Vec<Port>,
     pub metadata: Metadata,
+    /// For each side, the first port with the number of each key.
+    pub places: [OnceCell<FxHashMap<usize, usize>>; 2],
 }
 
 impl Signature {
@@ -118,6 +122,9 @@ impl Signature {
 
     /// The place of a port among those of its side.
     pub fn index(&self, side: Side, key: &PortKey) -> Option<usize> {
-        self.ports(side).iter().position(|port| port.key.number() == key.number())
+        let ports = self.ports(side).iter().enumerate().rev();
+        let places = self.places[side as usize]
+            .get_or_init(|| ports.map(|(at, port)| (port.key.number(), at)).collect());
+        places.get(&key.number()).copied()
     }
 }

@@ -13,6 +13,7 @@ use std::slice;
 use crate::axes::{self, Axis};
 use crate::exec::{even_block, pieces_per_task};
 use crate::simd::MAX_LANES;
+use crate::vector::Mapping;
 use crate::{Disjoint, Exec, Isa};
 pub use bytes::ByteMap;
 use ops::Chunk;
@@ -179,12 +180,14 @@ impl Map {
                         op.apply(isa, [read(a), read(b)], target, len, upcoming);
                     }
                     MapStep::Unary(op, x) => {
-                        match read(x) {
-                            Chunk::Uniform(x) => slice::from_raw_parts_mut(target, len).fill(x),
-                            Chunk::Dense(x) if x != target => target.copy_from(x, len),
-                            Chunk::Dense(_) => {}
-                        }
-                        op.apply(isa, slice::from_raw_parts_mut(target, len));
+                        let source = match read(x) {
+                            Chunk::Dense(x) => x,
+                            Chunk::Uniform(x) => {
+                                slice::from_raw_parts_mut(target, len).fill(x);
+                                target
+                            }
+                        };
+                        op.map(isa, Mapping::new(source, target, len));
                     }
                 }
             }

@@ -5,7 +5,7 @@ use crate::isa::dispatch;
 use crate::math::splat;
 use crate::raw::{prefetch, read, read_some, write, write_some};
 use crate::simd::*;
-use crate::vector::map_in_place;
+use crate::vector::{Mapping, map};
 use crate::{Activation, Isa, math};
 
 /// A function of one value.
@@ -45,6 +45,14 @@ pub enum Unary {
     Cos,
     /// The arc tangent.
     Atan,
+    /// The arc sine.
+    Asin,
+    /// The arc cosine.
+    Acos,
+    /// The tangent.
+    Tan,
+    /// The hyperbolic cosine.
+    Cosh,
     /// `ln(1 + e^x)`.
     Softplus,
     /// `x / (1 + |x|)`.
@@ -58,27 +66,35 @@ pub enum Unary {
 
 impl Unary {
     pub(crate) fn apply(self, isa: Isa, values: &mut [f32]) {
+        self.map(isa, Mapping::in_place(values));
+    }
+
+    pub(super) fn map(self, isa: Isa, values: Mapping) {
         dispatch!(isa, simd => match self {
-            Self::Activation(activation) => activation.apply(isa, values),
-            Self::Neg => map_in_place!(simd, values, x => -x),
-            Self::Abs => map_in_place!(simd, values, x => x.abs()),
-            Self::Exp => map_in_place!(simd, values, x => math::exp(simd, x)),
-            Self::Log => map_in_place!(simd, values, x => math::log(simd, x)),
-            Self::Sqrt => map_in_place!(simd, values, x => x.sqrt()),
-            Self::Rsqrt => map_in_place!(simd, values, x => x.sqrt().recip()),
-            Self::Reciprocal => map_in_place!(simd, values, x => x.recip()),
-            Self::Erf => map_in_place!(simd, values, x => math::erf(simd, x)),
-            Self::Floor => map_in_place!(simd, values, x => x.floor()),
-            Self::Ceil => map_in_place!(simd, values, x => x.ceil()),
-            Self::Round => map_in_place!(simd, values, x => x.round_ties_even()),
-            Self::Sign => map_in_place!(simd, values, x => sign(simd, x)),
-            Self::IsNan => map_in_place!(simd, values, x => truth(simd, x.is_nan())),
-            Self::Sin => map_in_place!(simd, values, x => series::sin(simd, x)),
-            Self::Cos => map_in_place!(simd, values, x => series::cos(simd, x)),
-            Self::Atan => map_in_place!(simd, values, x => series::atan(simd, x)),
-            Self::Softplus => map_in_place!(simd, values, x => series::softplus(simd, x)),
-            Self::Softsign => map_in_place!(simd, values, x => x / (x.abs() + 1.0)),
-            Self::Elu { alpha } => map_in_place!(simd, values, x => series::elu(simd, x, alpha)),
+            Self::Activation(activation) => activation.map(isa, values),
+            Self::Neg => map!(simd, values, x => -x),
+            Self::Abs => map!(simd, values, x => x.abs()),
+            Self::Exp => map!(simd, values, x => math::exp(simd, x)),
+            Self::Log => map!(simd, values, x => math::log(simd, x)),
+            Self::Sqrt => map!(simd, values, x => x.sqrt()),
+            Self::Rsqrt => map!(simd, values, x => x.sqrt().recip()),
+            Self::Reciprocal => map!(simd, values, x => x.recip()),
+            Self::Erf => map!(simd, values, x => math::erf(simd, x)),
+            Self::Floor => map!(simd, values, x => x.floor()),
+            Self::Ceil => map!(simd, values, x => x.ceil()),
+            Self::Round => map!(simd, values, x => x.round_ties_even()),
+            Self::Sign => map!(simd, values, x => sign(simd, x)),
+            Self::IsNan => map!(simd, values, x => truth(simd, x.is_nan())),
+            Self::Sin => map!(simd, values, x => series::sin(simd, x)),
+            Self::Cos => map!(simd, values, x => series::cos(simd, x)),
+            Self::Atan => map!(simd, values, x => series::atan(simd, x)),
+            Self::Asin => map!(simd, values, x => series::atan(simd, x / ((-x + 1.0) * (x + 1.0)).sqrt())),
+            Self::Acos => map!(simd, values, x => series::atan(simd, ((-x + 1.0) / (x + 1.0)).sqrt()) * 2.0),
+            Self::Tan => map!(simd, values, x => series::sin(simd, x) / series::cos(simd, x)),
+            Self::Cosh => map!(simd, values, x => series::cosh(simd, x)),
+            Self::Softplus => map!(simd, values, x => series::softplus(simd, x)),
+            Self::Softsign => map!(simd, values, x => x / (x.abs() + 1.0)),
+            Self::Elu { alpha } => map!(simd, values, x => series::elu(simd, x, alpha)),
         });
     }
 }

@@ -163,3 +163,11 @@ pub(super) fn pow<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
         b.simd_eq(0.0) | a.simd_eq(1.0) | (size.simd_eq(1.0) & b.abs().simd_eq(f32::INFINITY));
     is_one.select(splat(simd, 1.0), is_complex.select(splat(simd, f32::NAN), power))
 }
+
+/// The hyperbolic cosine. Its last finite results are beyond those of e^x, so they take one e less.
+#[inline(always)]
+pub(super) fn cosh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let is_large = x.abs().simd_gt(80.0);
+    let power = crate::math::exp(simd, is_large.select(x.abs() - 1.0, x.abs()));
+    is_large.select(power * (std::f32::consts::E / 2.0), (power + power.recip()) * 0.5)
+}

@@ -4,8 +4,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::rearrange;
+use bytemuck::cast_slice_mut;
+
+use super::Cast;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Dim, Dims, Fact, Primitive, Sizing, ValueType, operands};
+use crate::tensor::Buffer;
 use crate::tensor::shape::{for_each_index, offset, resolve_index};
 use crate::tensor::{DType, Shape, Tensor};
 
@@ -136,15 +140,26 @@ impl Primitive for NonZero {
 
     fn eval(&self, inputs: &[&Tensor], _: &[ValueType]) -> Result<Vec<Tensor>> {
         let x = inputs[0];
-        let (mut found, count) = (0, x.scalars().filter(|element| element.is_true()).count());
-        let indices = Tensor::build(DType::I64, &[x.shape().len(), count], |bytes| {
-            for_each_index(x.shape(), |index| {
-                if x.at(index).is_true() {
-                    for (axis, &position) in index.iter().enumerate() {
-                        DType::I64.write(bytes, axis * count + found, position.into());
-                    }
-                    found += 1;
+        let (shape, mut flags) = (x.shape(), Buffer::<u8>::to_overwrite(x.len())?);
+        Cast { to: DType::Bool }.convert(x.dtype(), x.bytes(), &mut flags);
+        let count = flags.iter().map(|&flag| usize::from(flag != 0)).sum();
+        let indices = Tensor::build(DType::I64, &[shape.len(), count], |bytes| {
+            let Some((&width, outer)) = shape.split_last().filter(|_| count > 0) else {
+                return Ok(());
+            };
+            let (others, last) = cast_slice_mut::<_, u64>(bytes).split_at_mut(outer.len() * count);
+            let (mut lines, mut found) = (flags.chunks(width), 0);
+            for_each_index(outer, |index| {
+                let start = found;
+                // Each position is written, and kept only if it counts, so that nothing is guessed.
+                for (at, &flag) in (0..).zip(lines.next().unwrap_or_default()) {
+                    last.get_mut(found).into_iter().for_each(|own| *own = at);
+                    found += usize::from(flag != 0);
                 }
+                others
+                    .chunks_mut(count)
+                    .zip(index)
+                    .for_each(|(own, &at)| own[start..found].fill(at as u64));
                 Ok(())
             })
         })?;

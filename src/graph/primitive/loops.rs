@@ -69,6 +69,7 @@ impl Binary {
         specialize!(Bool | U8 | I32 | I64 | F64: Max | Min | Equal | Less | LessOrEqual);
         specialize!(Bool | U8 | I32 | I64: And | Or | Xor);
         specialize!(I32 | I64: Rem | Mod);
+        specialize!(U8 | U32 | U64: ShiftLeft | ShiftRight);
         apart(|| self.each(dtypes, operands, out))
     }
 

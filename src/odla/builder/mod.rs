@@ -251,6 +251,6 @@ impl GraphBuilder {
         for (port, room) in outputs.iter_mut().zip(self.bounds.rooms(&self.graph)) {
             port.room = room;
         }
-        Signature { arguments, outputs, metadata: self.metadata.clone() }
+        Signature { arguments, outputs, metadata: self.metadata.clone(), ..Signature::default() }
     }
 }

@@ -16,7 +16,8 @@ pub(super) struct Rectangle {
 
 /// The four numbers from position `first` on.
 pub(super) fn four_at(tensor: &Tensor, first: usize) -> [f32; 4] {
-    array::from_fn(|at| tensor.get(first + at).float() as f32)
+    let own = tensor.as_slice().and_then(|all| all[first..].first_chunk());
+    own.copied().unwrap_or_else(|| array::from_fn(|at| tensor.get(first + at).float() as f32))
 }
 
 impl Rectangle {
@@ -35,13 +36,18 @@ impl Rectangle {
     }
 
     pub fn area(self) -> f32 {
-        self.sides().map(|side| side.max(0.0)).iter().product()
+        self.sides().map(|side| if side > 0.0 { side } else { 0.0 }).iter().product()
     }
 
     /// The area of the intersection over that of the union.
     fn overlap(self, other: Self) -> f32 {
-        let low = array::from_fn(|axis| self.low[axis].max(other.low[axis]));
-        let high = array::from_fn(|axis| self.high[axis].min(other.high[axis]));
+        // These choices are one instruction each, which `f32::max` is not.
+        let (more, less) = (
+            |a: f32, b: f32| if a > b { a } else { b },
+            |a: f32, b: f32| if a < b { a } else { b },
+        );
+        let low = array::from_fn(|axis| more(self.low[axis], other.low[axis]));
+        let high = array::from_fn(|axis| less(self.high[axis], other.high[axis]));
         let common = Self { low, high }.area();
         if common > 0.0 { common / (self.area() + other.area() - common) } else { 0.0 }
     }

@@ -1,6 +1,7 @@
 //! Operators of object detectors: suppression of overlapping boxes, and pooling over regions.
 
 mod boxes;
+mod region_kernel;
 mod regions;
 mod ssd;
 mod suppression;

@@ -1,15 +1,17 @@
 //! Pools each region of a channels-first image into a grid of bins.
 
+use std::any::Any;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use super::boxes::four_at;
+use super::region_kernel::{Pooling, Regions};
 use crate::error::{Result, ensure};
 use crate::graph::onnx::{Attribute, OnnxWriter};
 use crate::graph::primitive::tabulate;
 use crate::graph::stored::{Stored, float};
-use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, operands};
+use crate::graph::{Dim, Fact, Opaque, Primitive, RowKernel, Value, ValueType, operands};
 use crate::ops::Builder;
 use crate::tensor::{DType, Scalar, Tensor, try_collect, try_with_capacity};
 
@@ -79,7 +81,7 @@ impl RoiAlign {
     const MAX_SAMPLES: usize = 1 << 15;
 
     /// The samples of one bin along `axis`, in a region from `start` to `end`.
-    fn sample(
+    pub(super) fn sample(
         &self,
         axis: usize,
         size: usize,
@@ -179,6 +181,11 @@ impl Opaque for RoiAlign {
         "RoiAlign"
     }
 
+    fn kernel(&self, types: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        let is_usual = types[2].dtype == DType::I64;
+        Ok(Regions::of(Pooling::Aligned(*self), types)?.filter(|_| is_usual).map(Regions::into_any))
+    }
+
     fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
         let coordinates = if self.half_pixel { "half_pixel" } else { "output_half_pixel" };
         let attributes = [
@@ -194,7 +201,7 @@ impl Opaque for RoiAlign {
 }
 
 /// See [`Builder::roi_max_pool`].
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct RoiMaxPool {
     /// The number of bins down and across.
@@ -206,7 +213,13 @@ pub struct RoiMaxPool {
 
 impl RoiMaxPool {
     /// The pixels of one bin along `axis`, in a region whose first and last coordinates are `span`.
-    fn pixels(&self, axis: usize, size: usize, span: [f32; 2], bin: usize) -> Range<usize> {
+    pub(super) fn pixels(
+        &self,
+        axis: usize,
+        size: usize,
+        span: [f32; 2],
+        bin: usize,
+    ) -> Range<usize> {
         let [first, last] = span.map(|bound| (bound * self.scale).round());
         let side = (last - first + 1.0).max(1.0) / self.bins[axis] as f32;
         let within = |offset: f32| ((first + offset) as usize).min(size);
@@ -240,6 +253,10 @@ impl Stored for RoiMaxPool {
 impl Opaque for RoiMaxPool {
     fn name(&self) -> &'static str {
         "RoiMaxPool"
+    }
+
+    fn kernel(&self, types: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        Ok(Regions::of(Pooling::Greatest(*self), types)?.map(Regions::into_any))
     }
 
     fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {

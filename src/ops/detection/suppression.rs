@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::boxes::{Candidate, Rectangle, four_at, ranked, suppress};
 use crate::error::Result;
 use crate::graph::onnx::OnnxWriter;
+use crate::graph::primitive::Cast;
 use crate::graph::stored::Stored;
-use crate::graph::{Dim, Fact, Opaque, Primitive, Sizing, Value, ValueType, operands};
+use crate::graph::{Dim, Fact, Op, Opaque, Primitive, Sizing, Value, ValueType, operands};
 use crate::ops::Builder;
 use crate::tensor::shape::for_each_index;
 use crate::tensor::{DType, Tensor};
@@ -59,11 +60,18 @@ impl Primitive for NonMaxSuppression {
         let [overlap, floor] = [overlap, floor].map(|limit| limit.get(0).float() as f32);
         let shape = if self.centred { Rectangle::around } else { Rectangle::between };
         let (count, mut rows) = (scores.shape()[2], Vec::new());
+        let converted = Op::from(Cast { to: DType::F32 });
+        let scores = &if scores.dtype() == DType::F32 {
+            scores.clone()
+        } else {
+            converted.evaluate(&[scores])?.remove(0)
+        };
+        let singles: &[f32] = bytemuck::cast_slice(scores.bytes());
         let lists = if scores.is_empty() { &[0] } else { &scores.shape()[..2] };
         for_each_index(lists, |list| {
             let (image, class) = (list[0], list[1]);
             let first = (image * lists[1] + class) * count;
-            let scored = (0..count).map(|at| (at, scores.get(first + at).float() as f32));
+            let scored = singles[first..first + count].iter().copied().enumerate();
             let passing = scored.filter(|&(_, score)| floor.is_nan() || score > floor);
             let best = ranked(passing.map(|(index, score)| Candidate {
                 index,

@@ -6,7 +6,7 @@ use super::{Aggregate, Forest, Node};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::onnx::{Attribute, ML_DOMAIN, OnnxWriter, unsupported};
 use crate::graph::{Fact, operands};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::Tensor;
 
 /// Shared nodes are written once for each way to them, which may be very many.
 const MAX_GROWTH: usize = 64;
@@ -20,7 +20,10 @@ pub(super) fn write(
     let table = |fact: &&Fact| fact.to_tensor()?.ok_or_else(|| unsupported("a forest that varies"));
     let tables = tables.iter().map(table).collect::<Result<Vec<_>>>()?;
     let [trees, nodes, leaves] = operands(&Vec::from_iter(&tables))?;
-    ensure!(leaves.dtype() == DType::F32, "a forest with float64 scores cannot be written as ONNX");
+    let all = leaves.to_floats()?;
+    if all.iter().any(|&score| f64::from(score as f32) != score) {
+        return Err(unsupported("a forest with float64 scores"));
+    }
     let (nodes, width): (&[[u64; 2]], _) = (cast_slice(nodes.bytes()), leaves.shape()[1]);
     let (mut splits, mut thresholds, mut scored, mut scores) = (vec![], vec![], vec![], vec![]);
     for (tree, &[root, first]) in cast_slice::<_, [u32; 2]>(trees.bytes()).iter().enumerate() {
@@ -33,13 +36,11 @@ pub(super) fn write(
             let node = Node(*nodes.get(at).ok_or_else(|| invalid!("a forest has no node {at}"))?);
             if node.child() == at {
                 splits.push([tree, id, 0, 0, 0]);
-                let row = leaves
-                    .as_slice::<f32>()
-                    .and_then(|all| all.chunks(width.max(1)).nth(node.leaf()));
+                let row = all.chunks(width.max(1)).nth(node.leaf());
                 for (target, &score) in (first as usize..).zip(row.unwrap_or_default()) {
-                    if f64::from(score) != forest.aggregate.identity() {
+                    if score != forest.aggregate.identity() {
                         scored.push([tree, id, target]);
-                        scores.push(score);
+                        scores.push(score as f32);
                     }
                 }
             } else {
@@ -78,7 +79,7 @@ pub(super) fn write(
     attributes.extend(columns(["target_treeids", "target_nodeids", "target_ids"], &scored));
     let scores = w.node("TreeEnsembleRegressor", &[x.into()], &attributes, 1);
     w.move_to(ML_DOMAIN);
-    Ok(vec![w.cast(&scores[0], DType::F64)])
+    Ok(vec![w.cast(&scores[0], leaves.dtype())])
 }
 
 fn columns<'a, const N: usize>(

@@ -177,7 +177,8 @@ impl Grove<'_> {
 }
 
 impl Builder {
-    /// The float64 scores of [rows, targets] for `x`, which is [rows, features].
+    /// The scores of [rows, targets] for `x`, which is [rows, features]. They are float32, unless that or
+    /// a leaf is float64.
     pub fn forest(&mut self, grove: &Grove, x: Value) -> Result<Value> {
         let Forest { aggregate, targets } = grove.forest;
         ensure!(targets <= i32::MAX as usize, "{targets} targets are too many");
@@ -209,7 +210,8 @@ impl Builder {
             }
             trees.extend([tables.place(made[root])?.cast_signed(), first as i32]);
         }
-        let is_single = leaves.iter().all(|&score| f64::from(score as f32) == score);
+        let is_single = self[x].dtype != DType::F64
+            && leaves.iter().all(|&score| f64::from(score as f32) == score);
         let dtype = if is_single { DType::F32 } else { DType::F64 };
         let operands = [
             self.columns(x, &tables.columns)?,

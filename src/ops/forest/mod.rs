@@ -4,7 +4,7 @@ mod export;
 mod grow;
 
 use std::any::Any;
-use std::array;
+use std::ops::Add;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 pub use grow::{Grove, Test, Tree};
@@ -16,10 +16,11 @@ use crate::graph::stored::Stored;
 use crate::graph::{Dim, Fact, Opaque, Primitive, RowKernel, ValueType, operands};
 use crate::tensor::{DType, Tensor};
 
-/// Walks that go on side by side, so that none waits for memory or for a branch.
-const LANES: usize = 8;
-/// The rows of a task, which all take one tree while that is in cache.
-const TASK_ROWS: usize = 256;
+/// Walks that go on side by side, so that none waits for memory or for a branch. They are also the rows
+/// of a task, which all take one tree while that is in cache.
+const WALKS: usize = 256;
+/// The levels after which the walks that have ended are dropped.
+const LEVELS: usize = 4;
 
 /// How the leaves of a row make its score for a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,16 +42,17 @@ impl Aggregate {
     }
 
     #[inline(always)]
-    fn of(self, a: f64, b: f64) -> f64 {
+    fn of<T: Add<Output = T> + PartialOrd>(self, a: T, b: T) -> T {
         match self {
             Self::Sum => a + b,
-            Self::Min => a.min(b),
-            Self::Max => a.max(b),
+            Self::Min if b < a => b,
+            Self::Max if b > a => b,
+            _ => a,
         }
     }
 }
 
-/// `(x, trees, nodes, leaves)`: float64 scores of [rows, targets], for a float64 x of [rows, columns].
+/// `(x, trees, nodes, leaves)`: scores of [rows, targets] in the type of the leaves, for a float64 x of [rows, columns].
 ///
 /// A row of the int32 `trees` is a root and the first target that its leaves score. The int64 `nodes`
 /// has a row for each [`Node`], and `leaves` one of float32 or float64 scores for each leaf.
@@ -86,6 +88,13 @@ impl Node {
         (self.0[1] >> 32) as usize
     }
 
+    /// Where the row that starts at `x[offset]` goes from here.
+    #[inline(always)]
+    fn next(self, x: &[f64], offset: usize) -> Option<u32> {
+        let is_above = *x.get(offset + self.column())? > self.threshold();
+        Some((self.child() as u32).wrapping_add(is_above.into()))
+    }
+
     fn leaf(self) -> usize {
         self.0[0] as u32 as usize
     }
@@ -104,7 +113,7 @@ impl Primitive for Forest {
         [trees, nodes]
             .iter()
             .try_for_each(|own| own.expect_dims(&[Dim::UNKNOWN, Dim::int(2)], "a table"))?;
-        Ok(vec![ValueType::new(DType::F64, [x.dims[0], self.targets.into()])])
+        Ok(vec![ValueType::new(leaves.dtype, [x.dims[0], self.targets.into()])])
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
@@ -152,83 +161,93 @@ struct Walker {
 
 impl RowKernel for Walker {
     fn task(&self) -> [usize; 2] {
-        [self.forest.targets * size_of::<f64>(), TASK_ROWS]
+        [self.forest.targets * if self.is_single { 4 } else { 8 }, WALKS]
     }
 
     fn run(&self, inputs: &[&[u8]], first: usize, out: &mut [u8], _: &mut [f32]) -> Result<()> {
+        let start = self.forest.aggregate.identity();
         let walked = match self.is_single {
-            true => self.score::<f32>(inputs, first, cast_slice_mut(out)),
-            false => self.score::<f64>(inputs, first, cast_slice_mut(out)),
+            true => self.score(inputs, first, start as f32, cast_slice_mut(out)),
+            false => self.score(inputs, first, start, cast_slice_mut(out)),
         };
         walked.ok_or_else(|| invalid!("the tables of a forest do not fit one another"))
     }
 }
 
+/// The index of a node, and the number of the walk that is there.
+type Walk = [u32; 2];
+
 impl Walker {
     /// Each row takes its trees in order, so its bits do not depend on the rows around it.
-    fn score<T: Pod + Into<f64>>(
-        &self,
-        inputs: &[&[u8]],
-        first: usize,
-        out: &mut [f64],
-    ) -> Option<()> {
+    fn score<T>(&self, inputs: &[&[u8]], first: usize, start: T, out: &mut [T]) -> Option<()>
+    where
+        T: Pod + Add<Output = T> + PartialOrd,
+    {
         let (x, trees): (&[f64], &[[u32; 2]]) = (cast_slice(inputs[0]), cast_slice(inputs[1]));
         let (nodes, leaves): (_, &[T]) = (cast_slice(inputs[2]), cast_slice(inputs[3]));
         let Self { forest: Forest { aggregate, targets }, columns, width, .. } = *self;
         let (x, rows) = (&x[first * columns..], out.len() / targets);
-        out.fill(aggregate.identity());
-        let mut add = |row: usize, target: u32, leaf: Node| {
-            let to = out.get_mut(row * targets + target as usize..)?.get_mut(..width)?;
-            match (aggregate, to, leaves.get(leaf.leaf() * width..)?.get(..width)?) {
-                (Aggregate::Sum, [to], &[score]) => *to += score.into(),
-                (Aggregate::Sum, to, scores) => {
-                    to.iter_mut().zip(scores).for_each(|(to, &own)| *to += own.into())
+        let offsets: [usize; WALKS] = std::array::from_fn(|walk| walk % rows * columns);
+        let (mut walks, mut found) = ([[0; 2]; WALKS], [0; WALKS]);
+        out.fill(start);
+        for trees in trees.chunks(WALKS / rows) {
+            for ((tree, own), first) in
+                trees.iter().zip(walks.chunks_mut(rows)).zip((0..).step_by(rows))
+            {
+                own.iter_mut().zip(first..).for_each(|(walk, number)| *walk = [tree[0], number]);
+            }
+            descend(nodes, (x, &offsets), &mut walks, trees.len() * rows, &mut found)?;
+            for (&[_, target], found) in trees.iter().zip(found.chunks(rows)) {
+                for (out, &leaf) in out.chunks_exact_mut(targets).zip(found) {
+                    let to = out.get_mut(target as usize..)?.get_mut(..width)?;
+                    match (aggregate, to, leaves.get(leaf as usize * width..)?.get(..width)?) {
+                        (Aggregate::Sum, [to], &[score]) => *to = *to + score,
+                        (Aggregate::Sum, to, scores) => {
+                            to.iter_mut().zip(scores).for_each(|(to, &own)| *to = *to + own)
+                        }
+                        (_, to, scores) => to
+                            .iter_mut()
+                            .zip(scores)
+                            .for_each(|(to, &own)| *to = aggregate.of(*to, own)),
+                    }
                 }
-                (_, to, scores) => to
-                    .iter_mut()
-                    .zip(scores)
-                    .for_each(|(to, &own)| *to = aggregate.of(*to, own.into())),
-            }
-            Some(())
-        };
-        let whole = rows / LANES * LANES;
-        for &[root, target] in trees.iter().filter(|_| whole > 0) {
-            for row in (0..whole).step_by(LANES) {
-                let found = walk(nodes, [root; LANES], &x[row * columns..], columns)?;
-                (row..).zip(found).try_for_each(|(row, leaf)| add(row, target, leaf))?;
-            }
-        }
-        for row in whole..rows {
-            for trees in trees.chunks(LANES) {
-                let roots = array::from_fn(|lane| trees[lane.min(trees.len() - 1)][0]);
-                let found = walk(nodes, roots, &x[row * columns..], 0)?;
-                trees.iter().zip(found).try_for_each(|(tree, leaf)| add(row, tree[1], leaf))?;
             }
         }
         Some(())
     }
 }
 
-/// The leaves under some roots, for rows of `x` that are `stride` apart.
-#[inline(always)]
-fn walk(
+/// Takes `count` walks down a few levels at a time, and notes the leaf that each has `found`. Between
+/// those, the walks that go on are moved together. Neither needs a branch.
+#[inline(never)]
+fn descend(
     nodes: &[[u64; 2]],
-    roots: [u32; LANES],
-    x: &[f64],
-    stride: usize,
-) -> Option<[Node; LANES]> {
-    let mut places = roots.map(|root| root as usize);
+    (x, offsets): (&[f64], &[usize; WALKS]),
+    walks: &mut [Walk; WALKS],
+    mut count: usize,
+    found: &mut [u32; WALKS],
+) -> Option<()> {
+    let mut goes_on = [false; WALKS];
     for _ in 0..=nodes.len() {
-        let mut moved = 0;
-        for (lane, at) in places.iter_mut().enumerate() {
-            let node = Node(*nodes.get(*at)?);
-            let is_above = *x.get(lane * stride + node.column())? > node.threshold();
-            let next = node.child() + usize::from(is_above);
-            (moved, *at) = (moved | next ^ *at, next);
+        for _ in 1..LEVELS {
+            for [at, walk] in &mut walks[..count] {
+                *at = Node(*nodes.get(*at as usize)?).next(x, offsets[*walk as usize % WALKS])?;
+            }
         }
-        if moved == 0 {
-            return Some(places.map(|at| Node(nodes[at])));
+        for ([at, walk], goes_on) in walks[..count].iter_mut().zip(&mut goes_on) {
+            let (node, own) = (Node(*nodes.get(*at as usize)?), *walk as usize % WALKS);
+            (found[own], *goes_on) = (node.leaf() as u32, node.child() != *at as usize);
+            *at = node.next(x, offsets[own])?;
         }
+        let mut kept = 0;
+        for (index, &goes_on) in goes_on[..count].iter().enumerate() {
+            walks[kept % WALKS] = walks[index];
+            kept += usize::from(goes_on);
+        }
+        if kept == 0 {
+            return Some(());
+        }
+        count = kept;
     }
     None
 }

@@ -2,7 +2,7 @@
 
 use super::{Call, Operator, many, one, same_rank};
 use crate::error::{Result, ensure, error, invalid};
-use crate::graph::primitive::{Binary, GatherElements, Pad};
+use crate::graph::primitive::{Binary, GatherNd, Pad, Transpose};
 use crate::graph::{Dim, Value, Values};
 use crate::ops::Builder;
 use crate::tensor::DType;
@@ -119,11 +119,15 @@ fn reverse_sequence(b: &mut Builder, n: &Call) -> Result<Value> {
     ensure!(time != batch, "the time axis and the batch axis must differ");
     let dims = b.dims(x)?;
     b[lengths].expect_dims(&[dims[batch]], "the sequence lengths")?;
-    let steps = b.positions(dims[time], dims.len() - 1 - time)?;
-    let lengths = b.along_axis(lengths, dims.len() - 1 - batch)?;
+    let (steps, lengths) = (b.positions(dims[time], 1)?, b.cast(lengths, DType::I64)?);
     let last = b.with_scalar(Binary::Sub, lengths, 1)?;
     let (inside, mirrored) = (b.apply(Binary::Less, &[steps, lengths])?, b.sub(last, steps)?);
     let sources = b.select(inside, mirrored, steps)?;
-    let sources = b.broadcast(sources, &dims)?;
-    b.apply(GatherElements { axis: time }, &[x, sources])
+    let sequences =
+        b.positions(dims[batch], 0).and_then(|own| b.broadcast(own, &[dims[time], dims[batch]]))?;
+    let others = (0..dims.len()).filter(|axis| ![time, batch].contains(axis));
+    let order = Transpose { order: [time, batch].into_iter().chain(others).collect() };
+    let (x, places) = (b.transpose(x, &order.order)?, b.stack(&[sources, sequences], 2)?);
+    let reversed = b.apply(GatherNd { batch_rank: 0 }, &[x, places])?;
+    b.transpose(reversed, &order.inverse().order)
 }

@@ -6,7 +6,7 @@ use super::windows::{per_axis, pool, window};
 use super::{Call, Operator, many, of_rank, one, same_rank};
 use crate::error::{Result, ensure};
 use crate::formats::onnx::model::sizes;
-use crate::graph::primitive::{Binary, GatherElements, Pooling, ScatterElements, Sweep};
+use crate::graph::primitive::{Binary, GatherElements, Pooling, ScatterElements, ScatterNd, Sweep};
 use crate::graph::{Dim, Dims, Value, ValueType, Values};
 use crate::ops::{Builder, Filter, Layout, Outside};
 use crate::tensor::shape::{element_count, for_each_index};
@@ -120,11 +120,14 @@ fn col_to_image(b: &mut Builder, n: &Call) -> Result<Value> {
         (b.dims_of_rank(x, "the columns")?, b.dims_of_rank(table, "")?);
     let channels = Dim::from(b.size(x, 1)? / b.size(table, 0)?);
     b[x].expect_dims(&[batch, channels * taps, windows], "the columns")?;
-    let (table, flat) = (b.ravel(table)?, [batch, channels, taps * windows]);
-    let zeros = b.zeros(b[x].dtype, &[batch, channels, (element_count(&image)? + 1).into()])?;
-    let operands = [zeros, b.broadcast(table, &flat)?, b.reshape(x, &flat)?];
-    let sums = b.apply(ScatterElements { axis: 2, combine: Some(Binary::Add) }, &operands)?;
-    let sums = b.slice(sums, 2, [0, -1, 1])?;
+    let (places, x) = (
+        b.reshape(table, &[taps * windows, Dim::ONE])?,
+        b.reshape(x, &[batch, channels, taps * windows])?,
+    );
+    let zeros = b.zeros(b[x].dtype, &[(element_count(&image)? + 1).into(), batch, channels])?;
+    let operands = [zeros, places, b.move_axis(x, 2, 0)?];
+    let sums = b.apply(ScatterNd { combine: Some(Binary::Add) }, &operands)?;
+    let sums = b.slice(sums, 0, [0, -1, 1]).and_then(|sums| b.move_axis(sums, 0, 2))?;
     b.reshape(sums, &[&[batch, channels], &dims(&[&image])[..]].concat())
 }
 
