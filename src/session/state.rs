@@ -234,10 +234,13 @@ impl State {
         arguments: &[Port],
         inputs: &mut Vec<Input>,
     ) -> Result<()> {
-        while self.extras.len() <= 2 * companions.len() {
+        let count = 1 + companions.len();
+        while self.extras.len() < 2 * count + companions.len() {
             self.extras.push(Tensor::zeros(DType::U8, &[0])?);
         }
-        let (lengths, padded) = self.extras.split_at_mut(1 + companions.len());
+        let (lengths, padded) = self.extras.split_at_mut(2 * count);
+        // A result of the last run may be one of its lengths, so two sets take turns.
+        lengths.rotate_left(count);
         let mut lengths = lengths.iter_mut();
         let mut add = |inputs: &mut Vec<Input>, length: usize| {
             let own = lengths.next().expect("there is one for each");

@@ -273,7 +273,7 @@ impl Tensor {
         } else {
             // What has grown tends to grow again, and new pages cost more than writing to them.
             let before = self.len() * self.dtype.size();
-            let room = if before < size { size.max(before + before / 2) } else { size };
+            let room = if before < size { size.max(2 * before) } else { size };
             let bytes = Buffer::to_overwrite(room).or_else(|_| Buffer::to_overwrite(size))?;
             *self = Self { dtype, shape: shape.into(), storage: Storage::Bytes(bytes).into() };
         }

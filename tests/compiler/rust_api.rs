@@ -174,3 +174,28 @@ fn keys_that_cannot_count_are_refused() {
         "\"threads\" cannot",
     );
 }
+
+#[test]
+fn a_state_is_kept_read_cut_back_and_reset() -> Result<()> {
+    const JOIN: &[u8] = include_bytes!("../fixtures/join.onnx");
+    let mut context = Computation::from_bytes(JOIN)?.compile()?.context();
+    context.bind("past", &Tensor::new(&[1], &[9.0_f32])?)?;
+    context.keep_state("present", "past")?;
+    let mut states = Vec::new();
+    for step in 0..5_u8 {
+        match step {
+            2 => context.truncate_state(2)?,
+            4 => context.reset_state(),
+            _ => {}
+        }
+        context.bind("new", &Tensor::new(&[1], &[f32::from(step)])?)?;
+        context.run()?;
+        states.push(context.state("past")?);
+    }
+    let expected: [&[f32]; 5] =
+        [&[9., 0.], &[9., 0., 1.], &[9., 0., 2.], &[9., 0., 2., 3.], &[9., 4.]];
+    for (state, expected) in states.iter().zip(expected) {
+        assert_eq!(state.as_slice::<f32>()?, expected);
+    }
+    Ok(())
+}

@@ -45,7 +45,7 @@ def nibbles(name: str, values: Array, signed: bool = False) -> TensorProto:
     return helper.make_tensor(name, element, values.shape, (low | high << 4).tobytes(), raw=True)
 
 
-def fused_decoder(positions: int = 700, window: int = -1) -> onnx.ModelProto:
+def fused_decoder(positions: int = 700, window: int = -1, slides: int = 0) -> onnx.ModelProto:
     """As ONNX Runtime GenAI's builder writes it, with one table for both ends."""
     packed = (HEADS + 2 * GROUPS) * SIZE
     weights: dict[str, Any] = {"one": ints(1), "second": ints(1)[0], "rows": ints(VOCABULARY, -1)}
@@ -66,7 +66,7 @@ def fused_decoder(positions: int = 700, window: int = -1) -> onnx.ModelProto:
         total = Cast<to = 6>(columns)
         mixed, "present.key", "present.value" = com.microsoft.GroupQueryAttention<
             num_heads = {HEADS}, kv_num_heads = {GROUPS}, do_rotary = 1,
-            local_window_size = {window}
+            local_window_size = {window}, sliding_window_cache = {slides}
         >(qkv, "", "", "past.key", "past.value", last, total, cos, sin)
         logits = com.microsoft.MatMulNBits<K = {WIDTH}, N = {VOCABULARY}, block_size = 32>(
             mixed, table, steps)

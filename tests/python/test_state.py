@@ -95,6 +95,24 @@ def test_a_new_length_needs_no_new_plan(form: str) -> None:
     assert plans(0) < plans(1) == plans(40)
 
 
+@pytest.mark.parametrize("capacity", [0, 5, 8])
+def test_a_sliding_cache_keeps_its_window(capacity: int) -> None:
+    model = fused_decoder(window=5, slides=1).SerializeToString()
+    reference, length = onnxruntime_runner(model), 0
+    past = list(np.zeros((2, 1, GROUPS, max(capacity, 5), SIZE), np.float32))
+    with closing(Session.load(model)) as session:
+        empty = dict.fromkeys(CACHES.values(), past[0][:, :, :capacity])
+        session.keep_state(CACHES)
+        for count in 3, 1, 1, 1, 12, *[1] * 9, 2:
+            length += count
+            ids, mask = uniform(0, VOCABULARY, 1, count, dtype=int), np.ones((1, length), int)
+            session.bind_by_id({"ids": ids, "mask": mask} | empty)
+            session.runner()()
+            logits, *past = reference([ids, mask, *past])
+            found, keys, _ = session.results()
+            assert_all_close([found, keys[:, :, :3]], [logits, past[0][:, :, :3]])
+
+
 def test_a_failed_run_leaves_the_state() -> None:
     with closing(Chat(fused_decoder(positions=12))) as chat:
         chat.say(6, 1)

@@ -3,6 +3,7 @@
 mod attention;
 mod balance;
 mod bfloats;
+mod blockwise;
 mod conv;
 mod copy;
 mod forms;
