@@ -73,10 +73,21 @@ def elementwise(c: int, s: int) -> Iterator[Case]:
 
 def reductions(c: int, s: int) -> Iterator[Case]:
     x, rows = normal(1, c, s, s), normal(c * s // 8, 8 * s)
-    for name in "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare".split():
+    for name in [
+        "L1",
+        "L2",
+        "LogSum",
+        "LogSumExp",
+        "Max",
+        "Mean",
+        "Min",
+        "Prod",
+        "Sum",
+        "SumSquare",
+    ]:
         for axis in 1, -1:
             yield Case(f"Reduce{name}", [abs(x) + 0.5, ints(axis)], note=f"axis {axis}")
-    for name in "ArgMax ArgMin Softmax LogSoftmax Hardmax LpNormalization".split():
+    for name in ["ArgMax", "ArgMin", "Softmax", "LogSoftmax", "Hardmax", "LpNormalization"]:
         yield from (Case(name, [x], {"axis": axis}, note=f"axis {axis}") for axis in (1, -1))
     yield from (Case(f"Global{name}Pool", [x], opset=21) for name in ["Average", "Max", "Lp"])
     yield Case("CumSum", [rows, np.int64(1)])
@@ -131,7 +142,9 @@ def images(c: int, s: int) -> Iterator[Case]:
     yield Case("Conv", [x.reshape(1, c, -1), normal(c, c, 5)], note="1-D")
     yield Case("Conv", [x.reshape(1, c // 4, 4, s, s), normal(c, c // 4, 3, 3, 3)], note="3-D")
     yield Case("ConvTranspose", [x, normal(c, c // 2, 2, 2)], {"strides": [2, 2]})
-    yield Case("DeformConv", [x[:, :8], normal(8, 8, 3, 3), normal(1, 18, s - 2, s - 2)], given=(0, 2))
+    yield Case(
+        "DeformConv", [x[:, :8], normal(8, 8, 3, 3), normal(1, 18, s - 2, s - 2)], given=(0, 2)
+    )
     yield from (Case(f"{kind}Pool", [x], window) for kind in ["Max", "Average", "Lp"])
     yield Case("MaxPool", [x], window, results=2, note="indices")
     half = x[:, :, ::2, ::2]
@@ -152,7 +165,9 @@ def images(c: int, s: int) -> Iterator[Case]:
     yield Case("MaxRoiPool", [x, numbered], {"pooled_shape": [7, 7]}, (0, 1), opset=21)
     starts = abs(normal(1, c * s, 2)) * 200
     boxes, scores = np.concatenate([starts, starts + 60], 2), normal(1, c // 4, c * s)
-    yield Case("NonMaxSuppression", [boxes, scores, ints(100), floats(0.5), floats(1.5)], given=(0, 1))
+    yield Case(
+        "NonMaxSuppression", [boxes, scores, ints(100), floats(0.5), floats(1.5)], given=(0, 1)
+    )
     yield Case("Col2Im", [normal(1, c // 4 * 9, (s - 2) ** 2), ints(s, s), ints(3, 3)])
     yield Case("BatchNormalization", [x, *abs(normal(4, c))])
     yield Case("InstanceNormalization", [x, *normal(2, c)])
@@ -195,7 +210,9 @@ def others(c: int, s: int) -> Iterator[Case]:
     x, words = normal(c, s, s), below(c * s, c * s).astype(str).astype(object)
     yield Case("DFT", [normal(c, 4 * s, 1)], {"onesided": 1})
     yield Case("STFT", [normal(1, 10 * c * s, 1), np.int64(160), normal(400)])
-    yield from (Case(f"{name}Window", [np.int64(4 * s)]) for name in ["Blackman", "Hamming", "Hann"])
+    yield from (
+        Case(f"{name}Window", [np.int64(4 * s)]) for name in ["Blackman", "Hamming", "Hann"]
+    )
     yield Case("MelWeightMatrix", [*ints(c, 4 * s, 16000), *floats(0, 7000)])
     for name in "Normal", "Uniform":
         yield Case(f"Random{name}", [], {"shape": x.shape}, opset=21)

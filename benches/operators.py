@@ -3,16 +3,17 @@
 import argparse
 import os
 from collections.abc import Callable
-from contextlib import closing
+from functools import partial
 from statistics import median
 from time import perf_counter
+from typing import Any
 
 import numpy as np
+import odla
 import onnxruntime
-from abi import OdlaError
 from onnx import helper, numpy_helper
 from operator_cases import FAMILIES, SIZES, Case
-from session import Array, Session
+from session import Array
 
 LAP_SECONDS, LAPS = 0.004, 5
 
@@ -37,19 +38,13 @@ def model_of(case: Case) -> tuple[bytes, dict[str, Array]]:
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), given
 
 
-def peer(model: bytes, inputs: dict[str, Array], threads: int) -> Callable[[], object]:
-    """Like ours, its runs leave their results where they are. Strings cannot be bound."""
-    options = onnxruntime.SessionOptions()
+def runner(
+    runtime: Any, model: bytes, inputs: dict[str, Array], threads: int
+) -> Callable[[], object]:
+    options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    if any(x.dtype == object for x in inputs.values()):
-        return lambda: session.run(None, inputs)
-    binding = session.io_binding()
-    for name, x in inputs.items():
-        binding.bind_cpu_input(name, x)
-    for port in session.get_outputs():
-        binding.bind_output(port.name)
-    return lambda: session.run_with_iobinding(binding)
+    session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    return partial(session.run, None, inputs)
 
 
 def seconds(run: Callable[[], object]) -> float:
@@ -63,11 +58,8 @@ def seconds(run: Callable[[], object]) -> float:
 def measure(case: Case, threads: int) -> list[float]:
     """Our speed over the peer's, and the seconds of each."""
     model, inputs = model_of(case)
-    theirs = peer(model, inputs, threads)
-    with closing(Session.load(model)) as session:
-        session.bind_by_id(inputs)
-        runs = [session.runner(), theirs]
-        laps = [[seconds(run) for run in runs] for _ in range(1 + LAPS)][1:]
+    runs = [runner(runtime, model, inputs, threads) for runtime in (odla, onnxruntime)]
+    laps = [[seconds(run) for run in runs] for _ in range(1 + LAPS)][1:]
     return [median(other / own for own, other in laps), *map(median, zip(*laps))]
 
 
@@ -80,11 +72,11 @@ def main() -> None:
     rows = []
     for size, sides in SIZES.items():
         for case in (case for family in FAMILIES for case in family(*sides)):
-            name = " ".join([case.operator, case.note]).strip()
+            name = f"{case.operator} {case.note}".strip()
             if case.operator in (options.operators or [case.operator]):
                 try:
                     rows.append((*measure(case, options.threads), name, size))
-                except OdlaError:
+                except odla.Error:
                     raise
                 except Exception as error:  # noqa: BLE001 (its errors share no other base)
                     print(f"ONNX Runtime does not run {name}: {str(error)[:120]}")

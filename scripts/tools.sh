@@ -20,6 +20,14 @@ need_python() {
   hash -r
 }
 
+# Triton and Ray, in an environment of their own. Of the former's wheel only the server is used, and
+# its Python would need an older NumPy than Ray takes.
+need_serving() {
+  tools=$tools/serving
+  PATH=$tools/venv/bin:$PATH
+  need_python -r tests/serving/requirements.txt && need_python --no-deps nvidia-pytriton==0.7.0
+}
+
 need_cmake() {
   command -v cmake >/dev/null && command -v ctest >/dev/null || need_python cmake==4.5.1
 }
@@ -29,6 +37,15 @@ need_cbindgen() {
   local version=0.29.4
   [[ $(cbindgen --version 2>/dev/null) == "cbindgen $version" ]] ||
     cargo install --quiet --locked --debug --force --root "$tools" "cbindgen@$version"
+}
+
+# python_package BUILT FOLDER: makes the package odla in FOLDER, of the sources and of the module that
+# cargo has left in BUILT. Unlike a wheel, it shares its build with the library.
+python_package() {
+  rm -rf "$2/odla"
+  mkdir -p "$2"
+  cp -r python/odla "$2"
+  ln -s "$(realpath "$1/libodla_native.so")" "$2/odla/_native.abi3.so"
 }
 
 # Builds the optimised library and the examples in the folder $release.

@@ -27,6 +27,10 @@
 // A model flows one way: calls or ONNX → primitives → portable passes → segments → a backend's plan
 // → a stream. Each module uses only those listed after it.
 
+#[cfg(feature = "command")]
+#[doc(hidden)]
+pub mod command;
+
 mod api;
 pub use api::*;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use odla_kernels::{
     Activation, Attention, AttentionInputs, Binary, Buffer, Cell, Epilogue, Exec, FloatMode,
     IntegerMatmul, Isa, Left, Map, MapStep, MaskStrides, Norm, Operand, PackedBytes, Pool, Pooling,
-    PoolingAxis, PoolingKind, Precision, Quantized, Recurrent, RecurrentWeights, Reduce, Reduction,
+    PoolingAxis, PoolingKind, Quantized, Recurrent, RecurrentWeights, Reduce, Reduction,
     RowStrides, Softmax, States, Strided, StridedCopy, Sums, Team, Unary, Windows,
 };
 

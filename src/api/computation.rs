@@ -20,6 +20,7 @@ pub struct Computation {
     handle: Handle,
     inner: Arc<odla::Computation>,
     inputs: Vec<Port>,
+    defaults: Vec<Port>,
     outputs: Vec<Port>,
     metadata: Metadata,
 }
@@ -66,6 +67,7 @@ impl Computation {
             handle,
             inner,
             inputs: Vec::new(),
+            defaults: Vec::new(),
             outputs: Vec::new(),
             metadata: Metadata::default(),
         };
@@ -74,15 +76,21 @@ impl Computation {
     }
 
     fn list_ports(&mut self) {
-        let Signature { arguments, outputs, metadata, .. } = self.inner.builder().signature();
+        let Signature { arguments, defaults, outputs, metadata, .. } =
+            self.inner.builder().signature();
+        [self.inputs, self.defaults, self.outputs] = [arguments, defaults, outputs]
+            .map(|all| all.iter().map(|port| Port::of(port, &metadata)).collect());
         self.metadata = metadata;
-        [self.inputs, self.outputs] =
-            [arguments, outputs].map(|all| all.iter().map(Port::of).collect());
     }
 
     /// What the model takes.
     pub fn inputs(&self) -> &[Port] {
         &self.inputs
+    }
+
+    /// The further inputs that have [a default](Executable::defaults).
+    pub fn defaults(&self) -> &[Port] {
+        &self.defaults
     }
 
     /// What the model gives.
@@ -92,7 +100,7 @@ impl Computation {
 
     /// The keys and values that the model's file has, such as the names of its classes.
     pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.metadata.iter()
+        self.metadata.pairs.iter()
     }
 
     /// Sets the configuration keys that a JSON object has, such as `{"threads": 2}`, and keeps the

@@ -1,12 +1,13 @@
 //! Running a compiled model.
 
 use std::fmt;
+use std::iter::zip;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use super::step::{Step, Timer};
-use super::{Executable, Port, Request, Result, Tensor};
-use crate::error::{catching, invalid};
+use super::{Error, Executable, Request, Result, Tensor};
+use crate::error::{catching, ensure, invalid};
 use crate::serve::{self, Client};
 use crate::session::{Name, Side, Target};
 use crate::tensor::Store;
@@ -17,8 +18,10 @@ use crate::tensor::Store;
 pub struct Context {
     pub(super) executable: Executable,
     pub(super) inner: serve::Request,
-    /// What is bound to each input.
+    /// What is bound to each input and default.
     bound: Vec<Target>,
+    /// Whether the last run replaced any default.
+    has_replaced: bool,
     /// What a [`Request`] has lent for each input and each output. No other run may see it.
     pub(super) lent: [Vec<Option<Target>>; 2],
     /// Empty unless the last run succeeded.
@@ -27,9 +30,10 @@ pub struct Context {
 
 impl Context {
     pub(super) fn new(executable: Executable) -> Self {
-        let lent = [executable.inputs(), executable.outputs()].map(|all| vec![None; all.len()]);
-        let bound = vec![Target::Unbound; lent[0].len()];
-        Self { executable, inner: serve::Request::default(), bound, lent, outputs: Vec::new() }
+        let lent =
+            [Side::Argument, Side::Output].map(|side| vec![None; executable.ports(side).len()]);
+        let (inner, bound) = (serve::Request::default(), vec![Target::Unbound; lent[0].len()]);
+        Self { executable, inner, bound, has_replaced: false, lent, outputs: Vec::new() }
     }
 
     /// The model that it runs.
@@ -41,21 +45,28 @@ impl Context {
     ///
     /// A wrong name, type or shape is refused, and the earlier binding stays.
     pub fn bind(&mut self, name: &str, tensor: &Tensor) -> Result<()> {
-        let inputs = self.executable.inputs();
-        let index = position("input", inputs, name)?;
-        inputs[index].check(tensor.element_type(), tensor.shape())?;
+        let (index, port) = self.executable.find(Side::Argument, name)?;
+        port.check(tensor.element_type(), tensor.shape())?;
         self.bound[index] = Target::Tensor(tensor.0.clone());
         Ok(())
+    }
+
+    /// Lets go of all that is bound, so that defaults count again.
+    pub fn unbind(&mut self) {
+        self.bound.fill(Target::Unbound);
     }
 
     /// Makes the named output of each run that succeeds the next run's `input`, with no copy.
     ///
     /// The first run reads what is bound to the input. A run that fails leaves the state as it was.
     pub fn keep_state(&mut self, output: &str, input: &str) -> Result<()> {
-        let (executable, ports) = (&self.executable, &self.executable.inner.model().signature);
-        let output = &ports.outputs[position("output", executable.outputs(), output)?];
-        let input = executable.arguments[position("input", executable.inputs(), input)?];
-        self.inner.session.keep_state(output, &ports.arguments[input])
+        let output = self.executable.output(self.executable.find(Side::Output, output)?.0);
+        let place = self.executable.find(Side::Argument, input)?.0;
+        ensure!(
+            place < self.executable.inputs().len(),
+            "input {input:?} has a default, and cannot be state"
+        );
+        self.inner.session.keep_state(output, self.executable.argument(place))
     }
 
     /// Drops the state, so that the next run reads what is bound. Its memory is used again.
@@ -72,12 +83,8 @@ impl Context {
 
     /// The state that the next run reads as the named input. Later runs do not change the result.
     pub fn state(&self, input: &str) -> Result<Tensor> {
-        let index = self.executable.arguments[position("input", self.executable.inputs(), input)?];
-        let state =
-            self.inner
-                .session
-                .state()
-                .of(&self.executable.inner.model().signature.arguments[index].key);
+        let port = self.executable.argument(self.executable.find(Side::Argument, input)?.0);
+        let state = self.inner.session.state().of(&port.key);
         let state = state.ok_or_else(|| invalid!("input {input:?} has no state"))?.to_tensor()?;
         state.fetch().map(drop).map(|()| Tensor(state))
     }
@@ -120,28 +127,36 @@ impl Context {
     }
 
     /// Runs with what is lent, and else with what is bound.
-    pub(super) fn run_lent(&mut self) -> Result<()> {
+    pub(super) fn run_lent(&mut self, stop: Option<&mut dyn FnMut() -> bool>) -> Result<()> {
         self.begin();
-        catching(|| self.executable.inner.executor.run(&mut self.inner)).map(|()| self.collect())
+        catching(|| self.executable.inner.executor.run(&mut self.inner, stop))
+            .map(|()| self.collect())
     }
 
     /// Gives the session a target for every port, so that it keeps none from an earlier request.
-    fn begin(&mut self) {
+    pub(super) fn begin(&mut self) {
         // A result that nothing else shares is overwritten in place.
         self.outputs.clear();
-        let (ports, session) = (&self.executable.inner.model().signature, &mut self.inner.session);
-        for ((&at, bound), lent) in
-            self.executable.arguments.iter().zip(&self.bound).zip(&self.lent[0])
-        {
-            let target = lent.as_ref().unwrap_or(bound).clone();
-            session.bind(Side::Argument, &Name::Key(&ports.arguments[at].key), target);
+        let (executable, session) = (&self.executable, &mut self.inner.session);
+        let targets =
+            zip(&self.lent[0], &self.bound).map(|(lent, own)| lent.as_ref().unwrap_or(own));
+        let inputs = executable.inputs().len();
+        let replaces = targets.clone().skip(inputs).any(Target::is_bound);
+        let count = if replaces || self.has_replaced { usize::MAX } else { inputs };
+        self.has_replaced = replaces;
+        for (place, target) in targets.enumerate().take(count) {
+            let port = executable.argument(place);
+            let name =
+                if place < inputs { Name::Key(&port.key) } else { Name::Id(port.id.borrowed()) };
+            session.bind(Side::Argument, &name, target.clone());
         }
-        for (port, lent) in ports.outputs.iter().zip(&self.lent[1]) {
-            session.bind(Side::Output, &Name::Key(&port.key), lent.clone().unwrap_or_default());
+        for (place, lent) in self.lent[1].iter().enumerate() {
+            let name = Name::Key(&executable.output(place).key);
+            session.bind(Side::Output, &name, lent.clone().unwrap_or_default());
         }
     }
 
-    fn collect(&mut self) {
+    pub(super) fn collect(&mut self) {
         let (session, ports) =
             (&self.inner.session, &self.executable.inner.model().signature.outputs);
         let result = |(at, lent): (usize, &Option<_>)| {
@@ -153,21 +168,32 @@ impl Context {
 
     /// The named result of the last run. A clone of it is not changed by later runs.
     pub fn output(&self, name: &str) -> Result<&Tensor> {
-        let tensor = self.outputs[self.result_index(name)?].as_ref();
-        tensor.ok_or_else(|| {
-            invalid!("output {name:?} is kept as state, or was written to the request's own slice")
-        })
+        self.outputs[self.result_index(name)?].as_ref().ok_or_else(|| elsewhere(name))
+    }
+
+    /// Gives the named result of the last run away, so that [`Tensor::bytes_mut`] need not copy it.
+    ///
+    /// The next run writes that output to the memory of `spare`, if by then nothing else shares that
+    /// and it is large enough, and else to new memory.
+    pub fn take_output(&mut self, name: &str, spare: Tensor) -> Result<Tensor> {
+        let index = self.result_index(name)?;
+        let tensor = self.outputs[index].take().ok_or_else(|| elsewhere(name))?;
+        self.inner.session.workspace.recycle(index, spare.0);
+        Ok(tensor)
     }
 
     /// The shape of the named result of the last run, wherever that was written.
     pub fn output_shape(&self, name: &str) -> Result<&[usize]> {
         let (index, session) = (self.result_index(name)?, &self.inner.session);
-        let state = session.state().of(&self.executable.inner.model().signature.outputs[index].key);
+        let state = session.state().of(&self.executable.output(index).key);
+        let is_taken =
+            state.is_none() && self.lent[1][index].is_none() && self.outputs[index].is_none();
+        ensure!(!is_taken, "output {name:?} has been taken, or was state that has been reset");
         Ok(state.map(Store::shape).or(session.workspace.result_shape(index)).unwrap_or_default())
     }
 
     fn result_index(&self, name: &str) -> Result<usize> {
-        let index = Some(position("output", self.executable.outputs(), name)?);
+        let index = Some(self.executable.find(Side::Output, name)?.0);
         let index = index.filter(|&index| index < self.outputs.len());
         index.ok_or_else(|| invalid!("output {name:?}: the context has not run, or the run failed"))
     }
@@ -202,7 +228,8 @@ impl<F: FnOnce(Context, Result<()>) + Send + 'static> Client for Submitted<F> {
     }
 }
 
-pub(super) fn position(side: &str, ports: &[Port], name: &str) -> Result<usize> {
-    let index = ports.iter().position(|port| port.name() == name);
-    index.ok_or_else(|| invalid!("no {side} is named {name:?}: the model has {ports:?}"))
+fn elsewhere(output: &str) -> Error {
+    invalid!(
+        "output {output:?} is kept as state, was written to the request's own slice, or has been taken"
+    )
 }

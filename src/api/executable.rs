@@ -6,31 +6,80 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Context, Port, Result, files};
+use rustc_hash::FxHashMap;
+
+use super::{Context, Header, Port, Result, files};
 use crate::backend::DeviceName;
-use crate::error::catching;
+use crate::error::{catching, invalid};
 use crate::formats::executable::{MAGIC, Source, Trust};
 use crate::odla::Compiled;
+use crate::session::{self, Side};
 use crate::tensor::try_with_capacity;
 
 /// A compiled model. Clones and contexts share its weights, on any thread.
 #[derive(Clone)]
 pub struct Executable {
     pub(super) inner: Arc<Compiled>,
-    inputs: Arc<[Port]>,
+    ports: Arc<Ports>,
+}
+
+struct Ports {
+    /// The inputs followed by the defaults, and the outputs.
+    lists: [Vec<Port>; 2],
+    /// The first place with each name.
+    places: [FxHashMap<String, usize>; 2],
     /// The argument that each input is.
-    pub(super) arguments: Arc<[usize]>,
-    outputs: Arc<[Port]>,
+    arguments: Vec<usize>,
 }
 
 impl Executable {
     pub(super) fn new(inner: Compiled) -> Self {
-        let (ports, statics) = (&inner.model().signature, inner.model().statics());
-        let arguments: Arc<[_]> =
-            (0..ports.arguments.len()).filter(|&at| !statics.has(at)).collect();
-        let inputs = arguments.iter().map(|&at| Port::of(&ports.arguments[at])).collect();
-        let outputs = ports.outputs.iter().map(Port::of).collect();
-        Self { inner: Arc::new(inner), inputs, arguments, outputs }
+        let (own, statics) = (&inner.model().signature, inner.model().statics());
+        let arguments: Vec<_> = (0..own.arguments.len()).filter(|&at| !statics.has(at)).collect();
+        let inputs = arguments.iter().map(|&at| &own.arguments[at]).chain(&own.defaults);
+        let port = |port| Port::of(port, &own.metadata);
+        let lists: [Vec<_>; 2] =
+            [inputs.map(port).collect(), own.outputs.iter().map(port).collect()];
+        let places = lists.each_ref().map(|list| {
+            list.iter().enumerate().rev().map(|(at, port)| (port.name().into(), at)).collect()
+        });
+        Self { inner: inner.into(), ports: Ports { lists, places, arguments }.into() }
+    }
+
+    pub(super) fn is_clone_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.inner, &other.inner)
+    }
+
+    /// The inputs followed by the defaults, or the outputs.
+    pub(super) fn ports(&self, side: Side) -> &[Port] {
+        &self.ports.lists[side as usize]
+    }
+
+    /// The port with a name, and its place among those.
+    pub(super) fn find(&self, side: Side, name: &str) -> Result<(usize, &Port)> {
+        let found =
+            self.ports.places[side as usize].get(name).map(|&at| (at, &self.ports(side)[at]));
+        found.ok_or_else(|| match side {
+            Side::Argument => {
+                invalid!("no input is named {name:?}: the model has {:?}", self.inputs())
+            }
+            Side::Output => {
+                invalid!("no output is named {name:?}: the model has {:?}", self.outputs())
+            }
+        })
+    }
+
+    /// The model's own port for the input or default at a place.
+    pub(super) fn argument(&self, place: usize) -> &session::Port {
+        let (own, arguments) = (&self.inner.model().signature, &self.ports.arguments);
+        arguments
+            .get(place)
+            .map_or_else(|| &own.defaults[place - arguments.len()], |&at| &own.arguments[at])
+    }
+
+    /// The model's own port for the output at a place.
+    pub(super) fn output(&self, place: usize) -> &session::Port {
+        &self.inner.model().signature.outputs[place]
     }
 
     /// Maps a stored executable. While it is in use, the file may be deleted, or replaced by
@@ -77,6 +126,17 @@ impl Executable {
         catching(|| Compiled::load(Source::Borrowed(bytes), Trust::DataOnly, None).map(Self::new))
     }
 
+    /// Like [`Executable::from_bytes`], for a device as [`Executable::load_on`] names it.
+    pub fn from_bytes_on(bytes: &[u8], device: &str) -> Result<Self> {
+        let (source, device) = (Source::Borrowed(bytes), Some(device.parse()?));
+        catching(|| Compiled::load(source, Trust::DataOnly, device).map(Self::new))
+    }
+
+    /// Whether `bytes` begin as a stored executable does.
+    pub fn is_stored_in(bytes: &[u8]) -> bool {
+        bytes.starts_with(&MAGIC)
+    }
+
     /// Whether `path` is a file that begins as a stored executable does.
     pub fn is_stored(path: impl AsRef<Path>) -> bool {
         let (path, mut start) = (path.as_ref(), [0; MAGIC.len()]);
@@ -108,17 +168,28 @@ impl Executable {
 
     /// What the model takes, without the static arguments that were stored with it.
     pub fn inputs(&self) -> &[Port] {
-        &self.inputs
+        &self.ports(Side::Argument)[..self.ports.arguments.len()]
+    }
+
+    /// The further inputs for which the ONNX file has a default. The first run that replaces a set of
+    /// them compiles the model again. A stored executable has none.
+    pub fn defaults(&self) -> &[Port] {
+        &self.ports(Side::Argument)[self.ports.arguments.len()..]
     }
 
     /// What the model gives.
     pub fn outputs(&self) -> &[Port] {
-        &self.outputs
+        self.ports(Side::Output)
     }
 
     /// The keys and values that the model's file has, such as the names of its classes.
     pub fn metadata(&self) -> impl ExactSizeIterator<Item = (&str, &str)> {
-        self.inner.model().signature.metadata.iter()
+        self.inner.model().signature.metadata.pairs.iter()
+    }
+
+    /// What the model's file says about it.
+    pub fn header(&self) -> Header<'_> {
+        Header::of(&self.inner.model().signature.metadata.header)
     }
 
     /// The most threads that work on one run.
@@ -146,7 +217,7 @@ impl Executable {
 
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { inputs, outputs, .. } = self;
+        let (inputs, outputs) = (&self.inputs(), &self.outputs());
         f.debug_struct("Executable").field("inputs", inputs).field("outputs", outputs).finish()
     }
 }

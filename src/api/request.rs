@@ -2,10 +2,9 @@
 
 #![expect(unsafe_code, reason = "lends the caller's slices to a run")]
 
-use super::context::position;
-use super::{Context, Element, ElementType, Result};
+use super::{Context, Element, ElementType, Result, Tensor};
 use crate::error::ensure;
-use crate::session::{CallerMemory, Target};
+use crate::session::{CallerMemory, Side, Target};
 use crate::tensor::shape::element_count;
 
 /// One run that reads its inputs from borrowed slices and writes its outputs to others, without
@@ -33,37 +32,86 @@ impl<'a> Request<'a> {
 
     /// Lends the elements of an input, in row-major order.
     pub fn input<T: Element>(self, name: &str, shape: &[usize], elements: &'a [T]) -> Result<Self> {
-        let (executable, context) = (&self.context.executable, &mut self.context.inner);
-        let index = position("input", executable.inputs(), name)?;
-        executable.inputs()[index].check(T::TYPE, shape)?;
+        // SAFETY: the slice is borrowed for as long as this request, which alone can run with it,
+        // and does not if the slice lacks elements.
+        let request = unsafe { self.input_at(name, T::TYPE, shape, elements.as_ptr().cast()) }?;
         let (expected, found) = (element_count(shape)?, elements.len());
         ensure!(expected == found, "input {name:?}: expected {expected} elements, found {found}");
-        let port = &executable.inner.model().signature.arguments[executable.arguments[index]];
-        context.session.set_shape(&port.key, &port.ty, shape.into())?;
-        // SAFETY: the slice has the elements of that shape, and is borrowed for as long as this
-        // request, which alone can run with it.
-        let memory = unsafe { CallerMemory::new(elements.as_ptr().cast()) };
+        Ok(request)
+    }
+
+    /// Like [`Request::input`], for numbers of any type, on the host or on an [open](crate::gpu) GPU.
+    ///
+    /// # Safety
+    /// Until the request has ended, `address` is valid for the elements of that shape.
+    pub unsafe fn input_at(
+        self,
+        name: &str,
+        element_type: ElementType,
+        shape: &[usize],
+        address: *const u8,
+    ) -> Result<Self> {
+        let (executable, session) = (&self.context.executable, &mut self.context.inner.session);
+        let (index, port) = executable.find(Side::Argument, name)?;
+        port.check(element_type, shape)?;
+        ensure!(element_type != ElementType::Str, "input {name:?}: strings have to be in a tensor");
+        let port = executable.argument(index);
+        session.set_shape(&port.key, &port.ty, shape.into())?;
+        // SAFETY: the caller's contract.
+        let memory = unsafe { CallerMemory::new(address.cast()) };
         self.context.lent[0][index] = Some(Target::Memory(memory, None));
+        Ok(self)
+    }
+
+    /// Makes a tensor an input of this run alone.
+    pub fn tensor(self, name: &str, tensor: &Tensor) -> Result<Self> {
+        let (index, port) = self.context.executable.find(Side::Argument, name)?;
+        port.check(tensor.element_type(), tensor.shape())?;
+        self.context.lent[0][index] = Some(Target::Tensor(tensor.0.clone()));
         Ok(self)
     }
 
     /// Lends room for an output, which is written to its start. A larger result fails the run, and
     /// [`Context::output_shape`] tells the size of a smaller one. Bools cannot be written in place.
     pub fn output<T: Element>(self, name: &str, room: &'a mut [T]) -> Result<Self> {
-        let outputs = self.context.executable.outputs();
-        let index = position("output", outputs, name)?;
-        let (expected, found) = (outputs[index].ty().element_type(), T::TYPE);
+        // SAFETY: it is borrowed as an input is, and a request with bools is dropped before it runs.
+        let request =
+            unsafe { self.output_at(name, T::TYPE, room.len(), room.as_mut_ptr().cast()) }?;
+        ensure!(T::TYPE != ElementType::Bool, "output {name:?}: bools cannot be written in place");
+        Ok(request)
+    }
+
+    /// Like [`Request::output`], with room for `len` numbers of any type, on the host or on an
+    /// [open](crate::gpu) GPU.
+    ///
+    /// # Safety
+    /// Until the request has ended, `address` is valid for writing so many elements. A run that fails
+    /// may leave any bytes there.
+    pub unsafe fn output_at(
+        self,
+        name: &str,
+        element_type: ElementType,
+        len: usize,
+        address: *mut u8,
+    ) -> Result<Self> {
+        let (index, port) = self.context.executable.find(Side::Output, name)?;
+        let (expected, found) = (port.ty().element_type(), element_type);
         ensure!(expected == found, "output {name:?}: expected {expected}, found {found}");
-        // A run that fails may leave any bytes behind.
-        ensure!(found != ElementType::Bool, "output {name:?}: bools cannot be written in place");
-        // SAFETY: no more than its length is written, and it is borrowed as an input is.
-        let memory = unsafe { CallerMemory::new(room.as_mut_ptr().cast()) };
-        self.context.lent[1][index] = Some(Target::Memory(memory, Some(room.len())));
+        ensure!(found != ElementType::Str, "output {name:?}: strings cannot be written in place");
+        // SAFETY: the caller's contract.
+        let memory = unsafe { CallerMemory::new(address.cast()) };
+        self.context.lent[1][index] = Some(Target::Memory(memory, Some(len)));
         Ok(self)
     }
 
     /// Like [`Context::run`]. After an error, the contents of the lent outputs are unspecified.
     pub fn run(self) -> Result<()> {
-        self.context.run_lent()
+        self.context.run_lent(None)
+    }
+
+    /// Like [`Request::run`], and asks `stop` on this thread about ten times a second, between steps.
+    /// Once that says yes, the run fails with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
+    pub fn run_until(self, mut stop: impl FnMut() -> bool) -> Result<()> {
+        self.context.run_lent(Some(&mut stop))
     }
 }

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use super::{ElementType, Result, TensorType};
+use crate::backend::cuda::Gpu;
+use crate::backend::locate;
 use crate::error::{ensure, invalid};
+use crate::session::CallerMemory;
 use crate::tensor::{self, DType};
 
 /// An immutable, dense, row-major array. Clones share their elements.
@@ -22,6 +25,21 @@ impl Tensor {
     /// A copy of elements in the machine's byte order, which need no alignment.
     pub fn from_bytes(element_type: ElementType, shape: &[usize], bytes: &[u8]) -> Result<Self> {
         tensor::Tensor::from_bytes(element_type.dtype(), shape, bytes).map(Self)
+    }
+
+    /// A copy of numbers that are on the host, or on an [open](crate::gpu) GPU.
+    ///
+    /// # Safety
+    /// `address` is valid for the elements of that shape.
+    #[expect(unsafe_code, reason = "the host cannot make references to a GPU's memory")]
+    pub unsafe fn from_address(
+        element_type: ElementType,
+        shape: &[usize],
+        address: *const u8,
+    ) -> Result<Self> {
+        ensure!(element_type != ElementType::Str, "expected numbers, found strings");
+        // SAFETY: the caller's contract.
+        unsafe { CallerMemory::new(address.cast()) }.read(element_type.dtype(), shape).map(Self)
     }
 
     /// A tensor of strings.
@@ -73,6 +91,33 @@ impl Tensor {
     /// The elements as bytes. A tensor of strings has none.
     pub fn bytes(&self) -> &[u8] {
         self.0.bytes()
+    }
+
+    /// The elements as bytes to be changed. They are copied first if they are shared, or on a GPU.
+    /// A tensor of strings has none.
+    pub fn bytes_mut(&mut self) -> Result<&mut [u8]> {
+        self.0.make_mut()
+    }
+
+    /// The index of the GPU that has the elements and their address there, unless the host has them.
+    pub fn on_gpu(&self) -> Option<(usize, *const u8)> {
+        let address = self.0.extent().cast::<u8>();
+        self.0.location().and_then(|_| Gpu::holding(address)).map(|gpu| (gpu.index, address))
+    }
+
+    /// Copies its bytes to the host, or to an [open](crate::gpu) GPU.
+    ///
+    /// # Safety
+    /// `address` is valid for writing them.
+    #[expect(unsafe_code, reason = "the host cannot make references to a GPU's memory")]
+    pub unsafe fn copy_to(&self, address: *mut u8) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { self.0.copy_to(address, locate(address)) }
+    }
+
+    /// Itself if nothing shares its elements, and else a copy on the same device.
+    pub fn unshared(mut self) -> Result<Self> {
+        self.0.unshare().map(|()| self)
     }
 
     /// The strings. A tensor of any other type has none.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::Result;
 use crate::error::ensure;
-use crate::graph::ValueType;
+use crate::graph::{Declaration, Metadata, ValueType};
 use crate::session;
 use crate::tensor::DType;
 
@@ -101,16 +101,30 @@ impl fmt::Debug for TensorType {
     }
 }
 
+/// One size of a shape, as a file writes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Size<'a> {
+    /// A number.
+    Fixed(usize),
+    /// An open size with a name, such as `batch`.
+    Named(&'a str),
+    /// An open size without one.
+    Open,
+}
+
 /// An input or an output of a model. It displays as `"image" float32[?, 64]`.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Port {
     name: String,
     ty: TensorType,
+    declared: Declaration,
 }
 
 impl Port {
-    pub(super) fn of(port: &session::Port) -> Self {
-        Self { name: port.id.name().into(), ty: TensorType::of(&port.ty) }
+    pub(super) fn of(port: &session::Port, metadata: &Metadata) -> Self {
+        let name = port.id.name().into_owned();
+        let declared = metadata.ports.get(&name).cloned().unwrap_or_default();
+        Self { name, ty: TensorType::of(&port.ty), declared }
     }
 
     /// Its name in the model.
@@ -123,9 +137,25 @@ impl Port {
         &self.ty
     }
 
+    /// The shape as the model's file writes it, if it does. Those of outputs are often wrong.
+    pub fn declared_shape(&self) -> Option<Vec<Size<'_>>> {
+        let sizes = self.declared.shape.as_ref()?.iter().map(|(size, name)| match size {
+            Some(size) => Size::Fixed(*size),
+            None if name.is_empty() => Size::Open,
+            None => Size::Named(name),
+        });
+        Some(sizes.collect())
+    }
+
+    /// Whether the file has a `ZipMap` here, of which this is the scores. The labels are a JSON list
+    /// in the metadata, under the port's name followed by `.labels`.
+    pub fn is_zip_map(&self) -> bool {
+        self.declared.is_zip_map
+    }
+
     /// Refuses an element type or a shape that this input cannot have, and shows both sides.
     pub fn check(&self, element_type: ElementType, shape: &[usize]) -> Result<()> {
-        let Self { name, ty } = self;
+        let Self { name, ty, .. } = self;
         let fits = element_type == ty.element_type() && ty.admits(shape);
         ensure!(fits, "input {name:?}: expected {ty}, found {element_type}{shape:?}");
         Ok(())

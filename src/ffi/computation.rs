@@ -76,7 +76,7 @@ pub unsafe extern "C" fn odla_ExecuteComputation(
         if held.is_async(executor) {
             held.submit(executor)
         } else {
-            executor.run(&mut held.request)
+            executor.run(&mut held.request, None)
         }
     })
 }

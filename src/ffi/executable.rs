@@ -126,7 +126,7 @@ pub extern "C" fn odla_LaunchExecutable(
         if held.is_async(executor) {
             held.submit(executor)
         } else {
-            executor.run(&mut held.request)
+            executor.run(&mut held.request, None)
         }
     })
 }

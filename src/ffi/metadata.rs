@@ -22,7 +22,7 @@ pub unsafe extern "C" fn odlax_GetNumOfMetadata(
 ) -> odla_status {
     // SAFETY: the result pointer is the caller's.
     boundary("odlax_GetNumOfMetadata", || unsafe {
-        put(count, || Ok(metadata(runnable)?.iter().len() as u32))
+        put(count, || Ok(metadata(runnable)?.pairs.iter().len() as u32))
     })
 }
 
@@ -37,8 +37,9 @@ pub unsafe extern "C" fn odlax_GetMetadataByIdx(
     // SAFETY: the result pointers are the caller's.
     boundary("odlax_GetMetadataByIdx", || unsafe {
         let all = metadata(runnable)?;
-        let missing = || invalid!("expected an index below {}, found {index}", all.iter().len());
-        let entry = all.for_c(index as usize).ok_or_else(missing)?;
+        let missing =
+            || invalid!("expected an index below {}, found {index}", all.pairs.iter().len());
+        let entry = all.pairs.for_c(index as usize).ok_or_else(missing)?;
         put(key, || Ok(entry[0])).and_then(|()| put(value, || Ok(entry[1])))
     })
 }

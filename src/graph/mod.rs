@@ -18,7 +18,7 @@ use std::fmt;
 use std::ops::Index;
 use std::sync::Arc;
 
-pub use annotations::{Annotations, Metadata};
+pub use annotations::{Annotations, Declaration, Defaults, Header, Metadata};
 pub use dim::{Dim, Symbol};
 pub use extract::Mark;
 pub use fact::{Contents, Dims, Fact, Packed, ValueType, broadcast};

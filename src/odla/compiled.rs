@@ -158,7 +158,7 @@ impl Compiled {
         let split = self.executor.policy.split.clone().filter(|_| self.part.is_none());
         let report = program.report(split.map(|split| Progress::new(split, 0)))?;
         let mut info = formats::info(&graph, program.options(), &report, &self.fused_into);
-        info["metadata"] = self.model().signature.metadata.iter().collect();
+        info["metadata"] = self.model().signature.metadata.pairs.iter().collect();
         Ok(info.to_string())
     }
 }

@@ -18,7 +18,7 @@ use crate::error::{Error, Result, catching, ensure, error};
 use crate::graph::Graph;
 use crate::ops::Training;
 use crate::passes::{SourceWeights, knows_training};
-use crate::session::{Model, Side};
+use crate::session::{Model, Side, Variant};
 use crate::sys::{Lock, LockGuard, Mutex, OnceCell, this_thread, without_forks};
 
 /// What an `odla_computation` stands for.
@@ -238,10 +238,31 @@ impl Computation {
         let mut weights = (keeps_graph || self.is_closed()).then(SourceWeights::default);
         // Compiling may consume the graph, so there is no second try, not even after a panic.
         let compiled = catching(|| {
+            let (reloadable, settings) =
+                (builder.reloadable.clone(), self.complete_settings(device)?);
             let (graph, signature) = builder.selected(weights.as_mut())?;
-            Compiled::new(graph, signature, self.complete_settings(device)?, weights.map(Arc::new))
+            let compiled =
+                Compiled::new(graph, signature, settings.clone(), weights.map(Arc::new))?;
+            if let Some(file) = reloadable {
+                let compile = move |replaced: &_| {
+                    catching(|| Self::variant(file.graph_with(replaced)?, &settings))
+                };
+                compiled.model().compile_variants_with(Box::new(compile));
+            }
+            Ok(compiled)
         });
         compiled.map_err(|error| self.fail(builder, error))
+    }
+
+    /// Compiles another graph of the same file, which takes the place of none in any cache or file.
+    fn variant(graph: Graph, settings: &Settings) -> Result<Variant> {
+        let config = settings.config.clone().without_saving();
+        let settings = Settings { config, cache: EngineCache::default(), ..settings.clone() };
+        let own = Self::create(settings.config.clone()).take::<Self>()?;
+        *own.settings.lock() = settings;
+        own.build(|error| error, |builder| builder.adopt(graph))?;
+        let model = own.compiled(None)?.model();
+        Ok((model.signature.clone(), model.program.clone()))
     }
 
     /// The settings, with those of odla_popart's keys in the file at the cache path that they lack.

@@ -48,6 +48,8 @@ impl Executable {
                 values.ports[side as usize].push(Owned::new(Value::at(id, key.clone(), place)));
             }
         }
+        let defaults = model.signature.defaults.iter();
+        values.listings.extend(defaults.flat_map(|port| Listing::all(Side::Argument, port)));
         // A trimmed model has no variables.
         let graph = model.program.graph().unwrap_or_default();
         for (variable, own) in Training::variables(&graph) {

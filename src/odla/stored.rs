@@ -151,7 +151,7 @@ pub(super) fn config_of(path: &Path) -> Result<Config> {
 impl Compiled {
     /// Itself, as a stored executable.
     pub fn image(&self) -> Result<Image> {
-        let (model, settings) = (self.model(), &self.settings);
+        let (model, settings) = (self.model().with_static_defaults()?, &self.settings);
         let (Signature { arguments, outputs, metadata, .. }, program) =
             (&*model.signature, &model.program);
         let statics = model.statics().tensors.clone().into_iter().enumerate();

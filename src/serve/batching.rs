@@ -7,7 +7,7 @@ use std::{ptr, thread};
 
 use super::counters::Counter;
 use super::profiler::Timer;
-use super::request::{Queued, Request, Service};
+use super::request::{Member, Queued, Request, Service};
 use super::workers::Queue;
 use crate::engine::Merger;
 use crate::error::{Result, catching};
@@ -20,19 +20,12 @@ pub fn spawn(queue: &Arc<Queue<Queued>>, service: Arc<Service>) -> Result<()> {
         let (mut merger, mut requests) = (Merger::default(), Vec::new());
         while queue.next_batch(service.policy.merge_limit, &mut requests) {
             requests.iter().for_each(|own| service.counters.start(own.submitted.elapsed()));
+            let finish = &mut |request, outcome| service.finish(request, outcome);
             if requests.len() == 1 {
-                run_singly(&service, requests.drain(..));
+                run_singly(&service, requests.drain(..), finish);
                 continue;
             }
-            for mut group in sort(&service, requests.drain(..)) {
-                // A batch that fails does not say whose fault that was.
-                match catching(|| run_merged(&service, &mut merger, &mut group)) {
-                    Ok(Some(ends)) => {
-                        zip(group, ends).for_each(|(own, end)| service.finish(own, end))
-                    }
-                    _ => run_singly(&service, group),
-                }
-            }
+            run_all(&service, &mut merger, requests.drain(..), finish);
             // Clients that have their answers need a core to ask again. Without one, they stay out
             // of the next batch, and the load settles into two batches of half the size.
             thread::yield_now();
@@ -40,27 +33,51 @@ pub fn spawn(queue: &Arc<Queue<Queued>>, service: Arc<Service>) -> Result<()> {
     })
 }
 
-fn run_singly(service: &Service, requests: impl IntoIterator<Item = Queued>) {
+/// Runs requests on this thread in as few batches as it can, and gives each to `finish` at its end.
+pub fn run_all<M: Member>(
+    service: &Service,
+    merger: &mut Merger,
+    requests: impl Iterator<Item = M>,
+    finish: &mut impl FnMut(M, Result<()>),
+) {
+    for mut group in sort(service, requests, finish) {
+        // A batch that fails does not say whose fault that was.
+        match catching(|| run_merged(service, merger, &mut group)) {
+            Ok(Some(ends)) => zip(group, ends).for_each(|(own, end)| finish(own, end)),
+            _ => run_singly(service, group, finish),
+        }
+    }
+}
+
+fn run_singly<M: Member>(
+    service: &Service,
+    requests: impl IntoIterator<Item = M>,
+    finish: &mut impl FnMut(M, Result<()>),
+) {
     for mut request in requests {
         let outcome = service.run(&mut request);
-        service.finish(request, outcome.map(drop));
+        finish(request, outcome.map(drop));
     }
 }
 
 /// Groups the requests that fit together, and runs on its own each that cannot even begin.
-fn sort(service: &Service, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Queued>> {
-    let (model, mut groups) = (&*service.model, Vec::<Vec<Queued>>::new());
+fn sort<M: Member>(
+    service: &Service,
+    requests: impl Iterator<Item = M>,
+    finish: &mut impl FnMut(M, Result<()>),
+) -> Vec<Vec<M>> {
+    let (model, mut groups) = (&*service.model, Vec::<Vec<M>>::new());
     for mut queued in requests {
-        let Request { session, options, .. } = queued.client.request();
-        let is_alone = options.runs_alone() || !session.state().is_empty();
+        let Request { session, options, .. } = queued.parts().0;
+        let is_alone = session.runs_alone(model, options);
         let mut begin = || options.limits.check().and_then(|()| session.begin(model, options, 0));
         if is_alone || catching(&mut begin).is_err() {
-            run_singly(service, [queued]);
+            run_singly(service, [queued], finish);
             continue;
         }
         let (program, own) = session.prepared(model);
-        let fits = |group: &mut Vec<Queued>| {
-            let (other, first) = group[0].client.request().session.prepared(model);
+        let fits = |group: &mut Vec<M>| {
+            let (other, first) = group[0].parts().0.session.prepared(model);
             ptr::eq(program, other) && Merger::fit_together(program, first, own)
         };
         match groups.iter_mut().position(fits) {
@@ -74,10 +91,14 @@ fn sort(service: &Service, requests: impl Iterator<Item = Queued>) -> Vec<Vec<Qu
 /// The outcome of each request of a group, if they could be run as one batch.
 type Outcomes = Option<Vec<Result<()>>>;
 
-fn run_merged(service: &Service, merger: &mut Merger, group: &mut [Queued]) -> Result<Outcomes> {
-    let (model, _mode) = (&*service.model, group[0].float_mode.enter());
+fn run_merged<M: Member>(
+    service: &Service,
+    merger: &mut Merger,
+    group: &mut [M],
+) -> Result<Outcomes> {
+    let (model, _mode) = (&*service.model, group[0].parts().1.enter());
     let (mut programs, mut runs, mut limits) = (Vec::new(), Vec::new(), Vec::new());
-    for Request { session, options, .. } in group.iter_mut().map(|own| own.client.request()) {
+    for Request { session, options, .. } in group.iter_mut().map(|own| own.parts().0) {
         let (program, workspace) = session.prepared(model);
         programs.push(program);
         runs.push(workspace);
@@ -89,8 +110,8 @@ fn run_merged(service: &Service, merger: &mut Merger, group: &mut [Queued]) -> R
     let watcher = &mut (WhileWanted(limits), Timer::start());
     let outcomes = catching(|| merger.run(programs[0], &mut runs, watcher))?;
     service.counters.add(Counter::Merged, outcomes.len() as u64);
-    let deliver = |(queued, outcome): (&mut Queued, Result<()>)| {
-        let Request { session, options, .. } = queued.client.request();
+    let deliver = |(queued, outcome): (&mut M, Result<()>)| {
+        let Request { session, options, .. } = queued.parts().0;
         let outcome =
             outcome.and(options.limits.check()).and_then(|()| session.deliver(model, options));
         session.end(model, options);

@@ -5,12 +5,14 @@
 use std::ops::Deref;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use crossbeam_channel::Sender;
 
 use super::counters::Counter;
 use super::handshake::{Patience, Refusal};
+use super::interrupt::Interrupt;
 use super::profiler::Timer;
 use super::request::{Client, Mode, Policy, Queued, Request, Service};
 use super::workers::{Queue, Workers, in_callback};
@@ -52,17 +54,34 @@ impl Executor {
         Self { service, workers: Workers::default() }
     }
 
-    /// Carries out a request as the mode says, and waits for it.
+    /// Carries out a request as the mode says, and waits for it. Meanwhile `stop` is asked now and
+    /// then, on this thread, whether to cancel it.
     #[inline]
-    pub fn run(&self, request: &mut Request) -> Result<()> {
+    pub fn run(&self, request: &mut Request, stop: Option<&mut dyn FnMut() -> bool>) -> Result<()> {
+        let mut stop = stop.map(Interrupt::new);
         // A callback would wait for its own thread.
         if self.policy.mode == Mode::Sequence || in_callback() {
             let Request { session, options, .. } = request;
-            return session.run(&self.model, options, Timer::start()).map(drop);
+            return session.run(&self.model, options, (stop, Timer::start())).map(drop);
         }
+        let flag = stop
+            .as_ref()
+            .map(|_| request.options.limits.is_cancelled.insert(Arc::default()).clone());
         let (caller, reply) = crossbeam_channel::bounded(1);
-        self.submit(Waiting(request.into(), caller)).map_err(|(_, error)| error)?;
-        reply.recv().unwrap_or_else(|_| Err(error!(Internal, "the request was lost")))
+        let submitted = self.submit(Waiting(request.into(), caller)).map_err(|(_, error)| error);
+        let outcome = submitted.and_then(|()| {
+            while let (Some(stop), Some(flag)) = (&mut stop, &flag) {
+                match reply.recv_timeout(Interrupt::INTERVAL) {
+                    Ok(outcome) => return outcome,
+                    Err(error) if error.is_timeout() && !stop.is_wanted() => continue,
+                    Err(_) => flag.store(true, Ordering::Relaxed),
+                }
+                break;
+            }
+            reply.recv().unwrap_or_else(|_| Err(error!(Internal, "the request was lost")))
+        });
+        request.options.limits.is_cancelled.take_if(|_| flag.is_some());
+        outcome
     }
 
     /// Starts a request in the background, or gives its client back with the reason.
@@ -105,7 +124,7 @@ impl Executor {
         }
         session.rehearse(&self.model, options, Timer::start())?;
         let most = self.policy.merge_limit.min(WARM_BATCHES);
-        if most > 1 && !options.runs_alone() {
+        if most > 1 && !session.runs_alone(&self.model, options) {
             session.begin(&self.model, options, 0)?;
             let (program, workspace) = session.prepared(&self.model);
             // A run that is overdue has its plan, and ends before its first step.

@@ -10,6 +10,7 @@ mod batching;
 mod counters;
 mod executor;
 mod handshake;
+mod interrupt;
 mod pipeline;
 pub mod profiler;
 mod request;
@@ -17,8 +18,9 @@ mod sync;
 mod tasks;
 mod workers;
 
+pub use batching::run_all;
 pub use counters::Counters;
 pub use executor::Executor;
-pub use request::{Client, Mode, Policy, Request};
+pub use request::{Client, Member, Mode, Policy, Request};
 pub use tasks::Tasks;
 pub use workers::{as_callback, in_callback};

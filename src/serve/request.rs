@@ -72,6 +72,18 @@ pub struct Queued {
     pub float_mode: FloatMode,
 }
 
+/// A request, whoever holds it.
+pub trait Member {
+    /// Itself, and the floating-point mode of the call that made it.
+    fn parts(&mut self) -> (&mut Request, FloatMode);
+}
+
+impl Member for Queued {
+    fn parts(&mut self) -> (&mut Request, FloatMode) {
+        (self.client.request(), self.float_mode)
+    }
+}
+
 /// What the threads of one executor share.
 pub struct Service {
     pub model: Arc<Model>,
@@ -81,8 +93,9 @@ pub struct Service {
 
 impl Service {
     /// Runs a request on the calling thread, and says whether it has ended.
-    pub(super) fn run(&self, queued: &mut Queued) -> Result<bool> {
-        let (_mode, request) = (queued.float_mode.enter(), queued.client.request());
+    pub(super) fn run(&self, member: &mut impl Member) -> Result<bool> {
+        let (request, mode) = member.parts();
+        let _mode = mode.enter();
         catching(|| request.session.run(&self.model, &mut request.options, Timer::start()))
     }
 

@@ -89,6 +89,14 @@ impl Bindings {
         self.targets.clear();
     }
 
+    /// The ids to which something is bound.
+    pub fn ids(&self) -> impl Iterator<Item = &Id<'static>> {
+        self.all.iter().filter_map(|(key, own)| match key {
+            Key::Id(id) if own.borrow().target.is_bound() => Some(id),
+            _ => None,
+        })
+    }
+
     /// Matches the bindings to `ports`, unless that is done already.
     #[inline]
     pub fn route(&mut self, ports: &[Port]) {

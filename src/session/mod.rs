@@ -2,6 +2,7 @@
 //! own, and [`RunOptions`] what belongs to one call. Nothing here is global, or has a handle.
 
 mod bindings;
+mod defaults;
 mod id;
 mod memory;
 mod model;
@@ -17,6 +18,7 @@ mod target;
 mod variables;
 
 pub use bindings::Name;
+pub use defaults::Variant;
 pub use id::{Id, c_string};
 pub use memory::{CallerMemory, Texts};
 pub use model::Model;

@@ -33,6 +33,12 @@ impl RunOptions {
         self.is_training || self.part.is_some()
     }
 
+    /// Whether no stage of a pipeline has run.
+    #[inline]
+    pub(super) fn is_first_stage(&self) -> bool {
+        self.progress.as_ref().is_none_or(|progress| progress.stage == 0)
+    }
+
     /// The index of the part, which is 0 for a whole model.
     pub(super) fn part_index(&self) -> usize {
         self.part.as_ref().map_or(0, |part| part.index)

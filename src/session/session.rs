@@ -32,6 +32,8 @@ pub struct Session {
     /// The static arguments and the program of a run that has begun, unless its model is plain.
     statics: Option<Arc<Statics>>,
     program: Option<Arc<Program>>,
+    /// What a run that has begun runs, if it replaces defaults.
+    variant: Option<Arc<Model>>,
     pub workspace: Workspace,
     /// That of each output, for the shapes that were prepared for.
     rooms: Vec<Room>,
@@ -115,11 +117,17 @@ impl Session {
         mut watcher: impl Watcher,
     ) -> Result<bool> {
         self.earlier_texts.clear();
+        if options.is_first_stage() {
+            self.has_results = false;
+            self.variant = model.variant(&self.bindings[0], options.statics.as_ref())?;
+        }
+        let variant = self.variant.clone();
+        let model = variant.as_deref().unwrap_or(model);
         let outcome = catch_panic(|| {
             for batch in 0..=options.further_batches {
                 options.limits.check()?;
                 let mut update = model.variables.as_ref().and_then(|all| all.begin_update(options));
-                if options.progress.as_ref().is_none_or(|progress| progress.stage == 0) {
+                if options.is_first_stage() {
                     self.begin(model, options, batch)?;
                 }
                 if let Some(update) = &mut update {
@@ -141,8 +149,15 @@ impl Session {
         });
         if !matches!(outcome, Ok(false)) {
             self.end(model, options);
+            self.variant = None;
         }
         outcome
+    }
+
+    /// Whether its next run of `model` can share a batch with no other.
+    pub fn runs_alone(&self, model: &Model, options: &RunOptions) -> bool {
+        let replaced = model.replaced(&self.bindings[0], options.statics.as_ref());
+        options.runs_alone() || !self.state.is_empty() || !replaced.is_empty()
     }
 
     /// The program and the workspace of a run that has begun.
@@ -190,7 +205,9 @@ impl Session {
 
     fn choose_program(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
         let earlier = self.statics.take().filter(|_| options.part_index() > 0);
-        self.statics = options.statics.clone().or(earlier).or_else(|| model.latest_statics());
+        // A variant has those of the call as its own.
+        let given = options.statics.clone().filter(|_| self.variant.is_none());
+        self.statics = given.or(earlier).or_else(|| model.latest_statics());
         let mode = model.variables.as_ref().map(|all| all.mode(options, &self.bindings[1].targets));
         let cut = options.part.as_ref().map(|part| &part.cut);
         let statics = self.statics.as_ref().unwrap_or(&model.no_statics);

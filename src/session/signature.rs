@@ -110,12 +110,19 @@ impl Port {
 pub struct Signature {
     pub arguments: Vec<Port>,
     pub outputs: Vec<Port>,
+    /// Inputs that are no arguments until they are bound by id, or made static.
+    pub defaults: Vec<Port>,
     pub metadata: Metadata,
     /// For each side, the first port with the number of each key.
     pub places: [OnceCell<FxHashMap<usize, usize>>; 2],
 }
 
 impl Signature {
+    /// The arguments, and then the defaults. Static ones are known by their place among these.
+    pub fn inputs(&self) -> impl Iterator<Item = &Port> {
+        self.arguments.iter().chain(&self.defaults)
+    }
+
     pub fn ports(&self, side: Side) -> &[Port] {
         if side == Side::Argument { &self.arguments } else { &self.outputs }
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Weak};
 use strum::EnumCount;
 
 use super::id::Id;
-use super::signature::Port;
+use super::signature::{Port, Signature};
 use crate::engine::Program;
 use crate::error::{Result, ensure, invalid};
 use crate::formats::Constants;
@@ -27,25 +27,28 @@ type Cut = Arc<[usize]>;
 /// A program whose state grows in place, and how its ports differ.
 pub(super) type Growing = (Arc<Program>, Arc<Capacity>);
 
+/// What the first run that looked for one has found.
+type Attempt = OnceCell<Option<Growing>>;
+
 /// Pairs of the index of an output and that of the argument which it is kept for.
 type Pairs = Vec<[usize; 2]>;
 
 /// The static arguments of a model at one moment, and its programs for them.
 #[derive(Default)]
 pub struct Statics {
-    /// By the index of the argument. Empty if there are none.
+    /// By the place of the input. Empty if there are none.
     pub tensors: Vec<Option<Tensor>>,
     whole: Programs,
     in_parts: Mutex<Vec<(Cut, Arc<Programs>)>>,
-    growing: Mutex<Vec<(Pairs, Arc<OnceCell<Option<Growing>>>)>>,
+    growing: Mutex<Vec<(Pairs, Arc<Attempt>)>>,
     /// What each constants array has made of these.
     overlays: Mutex<Vec<(Weak<Constants>, Arc<Self>)>>,
 }
 
-/// The place of the argument that `id` binds.
-pub(super) fn argument_index(arguments: &[Port], id: &Id) -> Result<usize> {
-    let index = arguments.iter().position(|port| port.ids.iter().any(|own| own == id));
-    index.ok_or_else(|| invalid!("no argument has the id {id}"))
+/// The input that `id` binds, and its place.
+pub(super) fn input<'a>(ports: &'a Signature, id: &Id) -> Result<(usize, &'a Port)> {
+    let found = ports.inputs().enumerate().find(|(_, port)| port.ids.iter().any(|own| own == id));
+    found.ok_or_else(|| invalid!("no argument has the id {id}"))
 }
 
 impl Statics {
@@ -55,31 +58,32 @@ impl Statics {
     }
 
     /// The same arguments, but for those with the indices of `changes`.
-    pub(super) fn with(&self, arguments: &[Port], changes: Vec<(usize, Tensor)>) -> Result<Self> {
+    pub(super) fn with(&self, ports: &Signature, changes: Vec<(usize, Tensor)>) -> Result<Self> {
         let mut tensors = self.tensors.clone();
         for (index, tensor) in changes {
-            let port =
-                arguments.get(index).ok_or_else(|| invalid!("no argument has the index {index}"));
+            let port = ports
+                .inputs()
+                .nth(index)
+                .ok_or_else(|| invalid!("no argument has the index {index}"));
             let (Port { id, ty, .. }, found) = (port?, ValueType::from(&tensor));
             ensure!(*ty == found, "the static argument {id} is {ty}, found {found}");
-            tensors.resize(arguments.len(), None);
+            tensors.resize(tensors.len().max(index + 1), None);
             tensors[index] = Some(tensor);
         }
         Ok(Self { tensors, ..Self::default() })
     }
 
     /// The same arguments, but for those that `array` names. They are packed once for each array.
-    pub(super) fn overlay(&self, arguments: &[Port], array: &Arc<Constants>) -> Result<Arc<Self>> {
+    pub(super) fn overlay(&self, ports: &Signature, array: &Arc<Constants>) -> Result<Arc<Self>> {
         let is_gone = |(array, _): &mut (Weak<_>, _)| array.strong_count() == 0;
         let _unused: Vec<_> = self.overlays.lock().extract_if(.., is_gone).collect();
         let (mut overlays, key) = (self.overlays.lock(), Arc::downgrade(array));
         if let Some((_, known)) = overlays.iter().find(|(known, _)| known.ptr_eq(&key)) {
             return Ok(known.clone());
         }
-        let change = |(name, x): (&String, &Tensor)| {
-            Ok((argument_index(arguments, &Id::of(name))?, x.clone()))
-        };
-        let made = self.with(arguments, array.0.iter().map(change).collect::<Result<_>>()?)?;
+        let change =
+            |(name, x): (&String, &Tensor)| Ok((input(ports, &Id::of(name))?.0, x.clone()));
+        let made = self.with(ports, array.0.iter().map(change).collect::<Result<_>>()?)?;
         Ok(overlays.push_mut((key, made.into())).1.clone())
     }
 

@@ -53,7 +53,7 @@ pub enum Target {
 }
 
 impl Target {
-    pub(super) fn is_bound(&self) -> bool {
+    pub fn is_bound(&self) -> bool {
         !matches!(self, Self::Unbound)
     }
 

@@ -176,6 +176,48 @@ impl Tensor {
         self.resident().map(|own| own.memory)
     }
 
+    /// Where its elements can be changed, if they are numbers that nothing else has.
+    #[inline]
+    fn own_address(&mut self) -> Option<*mut u8> {
+        match Arc::get_mut(&mut self.storage)? {
+            Storage::Bytes(bytes) if !bytes.is_view() => Some(bytes.as_mut_ptr()),
+            Storage::Device(own) if own.block.is_some() => {
+                own.on_host = OnceCell::new();
+                Some(own.bytes().cast())
+            }
+            _ => None,
+        }
+    }
+
+    /// Copies its numbers, within their device, if anything else has them.
+    #[inline]
+    pub fn unshare(&mut self) -> Result<()> {
+        if self.dtype == DType::Str || self.own_address().is_some() {
+            return Ok(());
+        }
+        let (location, mut copy) = (self.location(), self.clone());
+        let target = copy.overwrite_at(location, self.dtype, &self.shape)?;
+        // SAFETY: the target is new, and of this size.
+        unsafe { self.copy_to(target.cast(), location) }.map(|()| *self = copy)
+    }
+
+    /// Its bytes, to be changed. They are first made the host's, and its own.
+    #[inline]
+    pub fn make_mut(&mut self) -> Result<&mut [u8]> {
+        if self.dtype == DType::Str {
+            return Ok(&mut []);
+        }
+        if self.location().is_some() {
+            let (mut copy, shape) = (self.clone(), self.shape.clone());
+            let target = copy.overwrite(self.dtype, &shape)?;
+            // SAFETY: the target is new, and of this size.
+            unsafe { self.copy_to(target.as_mut_ptr(), None) }?;
+            *self = copy;
+        }
+        self.unshare()?;
+        self.overwrite(self.dtype, &self.shape.clone())
+    }
+
     /// Copies runs of bytes from `source`, from an offset in each of the two on. Its clones keep
     /// the elements that they have.
     ///
@@ -190,22 +232,8 @@ impl Tensor {
         let Some(last) = runs.count.checked_sub(1).filter(|_| runs.len > 0) else { return Ok(()) };
         let [own, other] = runs.strides.map(|stride| last * stride + runs.len);
         assert!(to + own <= self.extent().len() && from + other <= source.extent().len());
-        let (location, shape) = (self.location(), self.shape.clone());
-        let target: *mut u8 = match Arc::get_mut(&mut self.storage) {
-            Some(Storage::Bytes(bytes)) if !bytes.is_view() => bytes.as_mut_ptr(),
-            Some(Storage::Device(own)) if own.block.is_some() => {
-                own.on_host = OnceCell::new();
-                own.bytes().cast()
-            }
-            _ => {
-                let shared = self.clone();
-                let copy = self.overwrite_at(location, self.dtype, &shape)?.cast();
-                // SAFETY: the copy is new, and of this size.
-                unsafe { shared.copy_to(copy, location) }
-                    .inspect_err(|_| *self = shared.clone())?;
-                copy
-            }
-        };
+        self.unshare()?;
+        let (location, target) = (self.location(), self.own_address().expect("it is unshared"));
         let (to, from) = (target.wrapping_add(to), source.extent().cast::<u8>().wrapping_add(from));
         // SAFETY: the runs were checked, and nothing shares the target.
         unsafe {

@@ -56,7 +56,7 @@ fn a_panic_fails_its_own_request_alone() -> Result<()> {
             let (name, x) =
                 (Name::Key(&model.signature.arguments[0].key), Tensor::from_slice(&[1], &[x])?);
             request.session.bind(Side::Argument, &name, Target::Tensor(x));
-            executor.run(&mut request)?;
+            executor.run(&mut request, None)?;
             request.session.result(0).map(|y| y.get(0).float())
         };
         let error = run(-1.0).unwrap_err();

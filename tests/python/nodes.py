@@ -12,7 +12,12 @@ from session import Array
 
 
 def node(
-    name: str, *inputs: Any, given: tuple[int, ...] = (0,), results: int = 1, domain: str = "com.microsoft", **settings: Any
+    name: str,
+    *inputs: Any,
+    given: tuple[int, ...] = (0,),
+    results: int = 1,
+    domain: str = "com.microsoft",
+    **settings: Any,
 ) -> tuple[onnx.ModelProto, list[Array]]:
     """A model of one node, and those of its inputs that are `given`. The others are constants."""
     names = ["" if x is None else f"x{at}" for at, x in enumerate(inputs)]

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import onnx
 import pytest
-from abi import OdlaError
 from client import Client
 from decoders import block_weights, codes, nibbles, rotary_tables
 from models import assert_all_close, check, parse
@@ -101,7 +100,9 @@ def attention(
     past = normal(2, batch, 2, max(old, room), 16)
     past[:, :, :, old:] = 0
     lengths = np.full(batch, old + new - 1, np.int32), np.array(old + new, np.int32)
-    tables = rotary_tables(settings.pop("positions", 400)) if "do_rotary" in settings else [None] * 2
+    tables = (
+        rotary_tables(settings.pop("positions", 400)) if "do_rotary" in settings else [None] * 2
+    )
     extras = [None, settings.pop("bias", None), settings.pop("sinks", None)]
     operands = *projections, *past, *lengths, *tables, *extras
     settings |= {"num_heads": 6, "kv_num_heads": 2, "results": 3, "given": tuple(range(7))}
@@ -159,4 +160,4 @@ def test_bad_operands_are_named(compiled: Client) -> None:
     refused(compiled, "rotary tables.*index 5", *attention(do_rotary=1, positions=5))
     model, inputs = attention()
     inputs[5][0] = 9
-    refused(compiled, "cache", model, inputs)
+    refused(compiled, "cache|index 9 is out of range", model, inputs)

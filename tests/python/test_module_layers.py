@@ -27,7 +27,7 @@ def files_of(module: Path) -> list[Path]:
 
 
 def test_every_module_has_a_layer() -> None:
-    assert {path.stem for path in SOURCES.iterdir()} == {*MODULES, "bin", "lib"}
+    assert {path.stem for path in SOURCES.iterdir()} == {*MODULES, "bin", "command", "lib"}
 
 
 @pytest.mark.parametrize("module", MODULES)
@@ -72,12 +72,14 @@ def test_locks_are_those_that_survive_a_fork() -> None:
     lock = re.compile(r"once_cell|std::sync::[^;]*\b(Mutex|RwLock|Condvar|Once|OnceLock|LazyLock)")
     files = [file for file in SOURCES.glob("**/*.rs") if lock.search(file.read_text())]
     names = {str(file.relative_to(SOURCES)) for file in files}
-    assert {name for name in names if not name.startswith(("sys/", "bin/"))} <= exempt
+    assert {name for name in names if not name.startswith(("sys/", "command/"))} <= exempt
 
 
-def test_the_command_uses_only_the_rust_api() -> None:
-    files = list(SOURCES.glob("bin/**/*.rs"))
-    used = {name for file in files for name in modules_named(file, "odla_rs::")}
+@pytest.mark.parametrize("front", ["src/command", "python/src", "triton/src"])
+def test_the_other_fronts_use_only_the_rust_api(front: str) -> None:
+    files = list((abi.ROOT / front).glob("**/*.rs"))
+    root = "crate::" if front == "src/command" else "odla_rs::"
+    used = {name for file in files for name in modules_named(file, root)}
     assert "Computation" in used
     assert not used & set(MODULES)
     assert not any(modules_named(file, "odla_kernels::") for file in files)

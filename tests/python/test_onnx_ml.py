@@ -203,7 +203,9 @@ def test_a_zip_map_gives_scores_and_its_labels_join_the_metadata(
     assert_all_close(compiled.infer([np.zeros((1, 2), np.float32)]), [np.float32([[0.5, 0.5]])])
     assert metadata(compiled.session) == expected
     compiled.store(tmp_path / "exported.onnx")
-    assert {p.key: p.value for p in onnx.load(tmp_path / "exported.onnx").metadata_props} == expected
+    assert {
+        p.key: p.value for p in onnx.load(tmp_path / "exported.onnx").metadata_props
+    } == expected
     odla("compile", tmp_path / "exported.onnx", "-o", tmp_path / "stored")
     with closing(Session.load_executable(tmp_path / "stored")) as stored:
         assert metadata(stored) == expected

@@ -23,7 +23,9 @@ def is_within(client: Client, error: float, name: str, *inputs: Any, **settings:
     pairs = zip(client.run_model(source, given), run_onnxruntime(source, given), strict=True)
     for found, expected in pairs:
         assert found.dtype == expected.dtype
-        np.testing.assert_allclose(found.astype(float), expected.astype(float), 0, error, strict=True)
+        np.testing.assert_allclose(
+            found.astype(float), expected.astype(float), 0, error, strict=True
+        )
 
 
 def signed(*shape: int) -> Array:
@@ -32,7 +34,10 @@ def signed(*shape: int) -> Array:
 
 
 def test_fused_activations(compiled: Client) -> None:
-    image, matrix = [normal(2, 3, 6, 6), normal(4, 3, 3, 3), normal(4)], [normal(3, 5), normal(5, 4)]
+    image, matrix = (
+        [normal(2, 3, 6, 6), normal(4, 3, 3, 3), normal(4)],
+        [normal(3, 5), normal(5, 4)],
+    )
     agrees(compiled, "FusedConv", *image, normal(2, 4, 4, 4), activation="Relu")
     for name, values in [("Clip", [-1.0, 0.5]), ("LeakyRelu", [0.1]), ("HardSigmoid", [0.3, 0.4])]:
         agrees(compiled, "FusedConv", *image, activation=name, activation_params=values)
@@ -46,10 +51,14 @@ def test_fused_activations(compiled: Client) -> None:
 def test_operators_on_bytes(compiled: Client) -> None:
     x = codes(2, 4, 6, 6)
     is_within(compiled, 1, "QLinearLeakyRelu", x, *GRIDS, alpha=0.2)
-    is_within(compiled, 1, "QLinearConcat", *GRIDS[2:], x, *GRIDS[:2], x, *GRIDS[2:], axis=1, given=(2,))
+    is_within(
+        compiled, 1, "QLinearConcat", *GRIDS[2:], x, *GRIDS[:2], x, *GRIDS[2:], axis=1, given=(2,)
+    )
     is_within(compiled, 1, "QLinearWhere", x > 99, x, *GRIDS[:2], x[:1], *GRIDS[2:], *GRIDS[2:])
     for last in 0, 1:
-        is_within(compiled, 1, "QLinearAveragePool", x, *GRIDS, kernel_shape=[2, 3], channels_last=last)
+        is_within(
+            compiled, 1, "QLinearAveragePool", x, *GRIDS, kernel_shape=[2, 3], channels_last=last
+        )
     for opset in 12, 13:
         chances = np.float32(1 / 256), np.uint8(0)
         model, given = node("QLinearSoftmax", x, *GRIDS[:2], *chances, axis=2)
@@ -116,8 +125,12 @@ def test_retired_operators(compiled: Client) -> None:
 
 
 def test_narrow_types_in_constant_nodes(compiled: Client) -> None:
-    model = parse("g (float[4] x) => (y) { a = Cast<to = 1>(p) b = Cast<to = 1>(q) y = Sum(x, a, b) }")
-    powers = helper.make_tensor("", TensorProto.FLOAT8E8M0, [4], bytes([127, 128, 125, 137]), raw=True)
+    model = parse(
+        "g (float[4] x) => (y) { a = Cast<to = 1>(p) b = Cast<to = 1>(q) y = Sum(x, a, b) }"
+    )
+    powers = helper.make_tensor(
+        "", TensorProto.FLOAT8E8M0, [4], bytes([127, 128, 125, 137]), raw=True
+    )
     for name, tensor in ("p", powers), ("q", nibbles("", ints(-8, 7, 0, -1), signed=True)):
         model.graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
     (found,) = compiled.run_model(model.SerializeToString(), [np.zeros(4, np.float32)])
@@ -132,9 +145,13 @@ def test_names_that_are_not_utf_8_stay_apart(compiled: Client) -> None:
 
 
 def test_odd_but_valid_operands(compiled: Client, tmp_path: Any) -> None:
-    model, given = node("QuantizeLinear", ints(7, -9, 99, dtype="i"), np.int32(2), np.int8(1), domain="")
+    model, given = node(
+        "QuantizeLinear", ints(7, -9, 99, dtype="i"), np.int32(2), np.int8(1), domain=""
+    )
     assert compiled.run_model(model.SerializeToString(), given)[0].tolist() == [5, -3, 51]
-    model, given = node("MatMulNBits", normal(3, 32), codes(0, 1, 16), normal(0), K=32, N=0, block_size=32)
+    model, given = node(
+        "MatMulNBits", normal(3, 32), codes(0, 1, 16), normal(0), K=32, N=0, block_size=32
+    )
     assert compiled.run_model(model.SerializeToString(), given)[0].shape == (3, 0)
     model = parse("g (float[2] x) => (y) { y = Add(x, w) }", w=np.float32([1, 2]))
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
@@ -218,6 +235,8 @@ def test_an_output_of_control_flow_can_be_bound(compiled: Client, form: str) -> 
 
 
 def test_a_result_beyond_its_declared_shape_is_not_written(compiled: Client) -> None:
-    compiled.load(parse(f"g {SETTLED['declared']}", zero=ints(0)[0], unit=ints(1)[0]).SerializeToString())
+    compiled.load(
+        parse(f"g {SETTLED['declared']}", zero=ints(0)[0], unit=ints(1)[0]).SerializeToString()
+    )
     with pytest.raises(OdlaError, match="overflows a buffer of 3 elements"):
         compiled.infer([normal(1, 4), ints(4)[0]], bind=True)

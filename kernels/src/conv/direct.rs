@@ -98,7 +98,7 @@ pub(super) unsafe fn run<'a>(
                 _ => Left::Gathered(&gather),
             },
             right: weights(group * layout.len()),
-            epilogue: epilogue.from_column(column),
+            epilogue: epilogue.at_column(column),
             out,
             origin: line * width * geometry.output_stride() + column,
             out_stride: geometry.output_stride(),

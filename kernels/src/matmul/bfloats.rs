@@ -155,7 +155,7 @@ impl Bfloats {
             };
             // SAFETY: the caller's contract, and each strip of a row is finished once.
             unsafe {
-                epilogue.from_column(column).finish(isa, (cast_slice_mut(sums), STRIP), place, out)
+                epilogue.at_column(column).finish(isa, (cast_slice_mut(sums), STRIP), place, out)
             };
         };
         let elements = Elements { bytes: input.bytes, size: form.size(), fill: 0 };

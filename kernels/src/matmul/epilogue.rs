@@ -38,7 +38,7 @@ impl Epilogue<'_> {
     }
 
     /// With a bias that starts at `column`.
-    pub(crate) fn from_column(self, column: usize) -> Self {
+    pub(crate) fn at_column(self, column: usize) -> Self {
         Self { bias: self.bias.map(|bias| &bias[column..]), ..self }
     }
 

@@ -42,7 +42,7 @@ impl Recode {
                     columns: BLOCK[1].min(columns - column),
                 };
                 input.widen(isa, place(columns), floats, BLOCK[1]);
-                let epilogue = epilogue.from_column(column);
+                let epilogue = epilogue.at_column(column);
                 // SAFETY: each block belongs to one task.
                 unsafe { epilogue.finish(isa, (floats, BLOCK[1]), place(columns + gap), out) };
             }

@@ -18,7 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use binaries::Binaries;
-pub use driver::Gpu;
+pub use driver::{Gpu, search_packages};
 use stream::CudaStream;
 use weights::Weights;
 

@@ -3,11 +3,13 @@
 //! Loading has two stages. [`read`] turns the file into a checked [`model`] that no longer needs it,
 //! and [`import`] adds that model's nodes to a builder.
 
+mod defaults;
 mod export;
 mod external_data;
 mod growth;
 mod import;
 mod lenient;
+mod metadata;
 mod model;
 mod proto;
 mod read;
@@ -24,6 +26,7 @@ pub(super) use stored::read_body;
 use super::file::claims;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::passes::knows_training;
 
 /// The graph of the model at `path`. External data is looked for beside it.
 pub fn load_file(path: &Path) -> Result<Graph> {
@@ -48,6 +51,13 @@ pub fn load_trainable_bytes(bytes: &[u8], names: &[String]) -> Result<Graph> {
 }
 
 fn load(source: &Source, trainable: &[String]) -> Result<Graph> {
-    let (main, metadata) = read::model(source, trainable)?;
-    import::graph(&main, metadata)
+    let mut model = source.decode()?;
+    let main = read::main_graph(source, &mut model, trainable)?;
+    let mut graph = import::graph(&main)?;
+    // A second graph would have variables of its own.
+    if !knows_training(&graph) {
+        graph.annotations.defaults = defaults::of(source, &model)?;
+    }
+    graph.annotations.metadata = metadata::of(model, &main)?;
+    Ok(graph)
 }

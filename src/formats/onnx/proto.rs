@@ -17,6 +17,12 @@ pub struct Model {
     pub ir_version: i64,
     #[prost(string, tag = "2")]
     pub producer_name: String,
+    #[prost(string, tag = "4")]
+    pub domain: String,
+    #[prost(int64, tag = "5")]
+    pub model_version: i64,
+    #[prost(string, tag = "6")]
+    pub doc_string: String,
     #[prost(message, optional, tag = "7")]
     pub graph: Option<Graph>,
     #[prost(message, repeated, tag = "8")]
@@ -66,6 +72,8 @@ pub struct Graph {
     pub name: String,
     #[prost(message, repeated, tag = "5")]
     pub initializers: Vec<Tensor>,
+    #[prost(string, tag = "10")]
+    pub doc_string: String,
     #[prost(message, repeated, tag = "11")]
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
@@ -180,9 +188,12 @@ pub struct Shape {
 }
 
 #[derive(Message)]
+#[prost(prost_path = "super::lenient")]
 pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
     pub size: Option<i64>,
+    #[prost(string, tag = "2")]
+    pub name: String,
 }
 
 #[derive(Message)]

@@ -9,6 +9,7 @@ use std::collections::{HashMap, HashSet};
 use std::iter::{repeat, zip};
 use std::mem;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bounds::Bounds;
@@ -22,7 +23,7 @@ use super::handle::{Handle, Owned};
 use super::names;
 use super::value::{Place, Source, Value};
 use crate::error::{Result, ensure, invalid};
-use crate::graph::{self, Annotations, Fact, Graph, Metadata, ValueType};
+use crate::graph::{self, Annotations, Defaults, Fact, Graph, Metadata, ValueType};
 use crate::ops::Builder;
 use crate::session::{Cell, Id, Port, PortKey, Side, Signature};
 use crate::tensor::Tensor;
@@ -35,6 +36,9 @@ pub struct GraphBuilder {
     pub scopes: Vec<Scope>,
     pub bounds: Bounds,
     pub metadata: Metadata,
+    /// What has the defaults of the file that it was loaded from, until it is compiled for good.
+    pub(super) reloadable: Option<Arc<dyn Defaults>>,
+    defaults: Ports,
     serial: u64,
     /// NULL in interpret mode.
     computation: Handle,
@@ -71,11 +75,18 @@ impl GraphBuilder {
     pub(super) fn adopt(&mut self, mut graph: Graph) -> Result<()> {
         let (inputs, outputs) = (graph.inputs().to_vec(), graph.take_outputs());
         let labels = graph.take_labels();
-        let Annotations { metadata, declared_shapes } = mem::take(&mut graph.annotations);
+        let Annotations { metadata, declared_shapes, defaults } = mem::take(&mut graph.annotations);
+        for (name, ty) in defaults.iter().flat_map(|all| all.inputs()) {
+            let mut port = Port::new(PortKey::default(), Id::of(name), ty.clone());
+            port.ids.push(port.id.clone());
+            self.defaults
+                .listings
+                .extend(Listing::all(Side::Argument, self.defaults.list.push_mut(port)));
+        }
         declared_shapes
             .iter()
             .for_each(|(value, shape)| self.bounds.at_most(&graph, *value, shape));
-        (self.graph, self.metadata) = (graph.into(), metadata);
+        (self.graph, self.metadata, self.reloadable) = (graph.into(), metadata, defaults);
         self.register_variables();
         for port in inputs {
             let handle = self.register(port.value, &Id::of(&port.name));
@@ -227,7 +238,7 @@ impl GraphBuilder {
 
     /// Frees the graph, and takes the ids of the ports out of the process's directory.
     pub(super) fn abandon(&mut self) {
-        self.ports.iter_mut().for_each(|ports| ports.listings.clear());
+        self.ports.iter_mut().chain([&mut self.defaults]).for_each(|own| own.listings.clear());
         drop(self.take_graph());
     }
 
@@ -241,7 +252,7 @@ impl GraphBuilder {
 
     /// Takes the graph out. The handles go on working.
     pub(super) fn take_graph(&mut self) -> Graph {
-        self.candidates = Candidates::default();
+        (self.candidates, self.reloadable) = (Candidates::default(), None);
         mem::take(&mut self.graph).finish()
     }
 
@@ -251,6 +262,7 @@ impl GraphBuilder {
         for (port, room) in outputs.iter_mut().zip(self.bounds.rooms(&self.graph)) {
             port.room = room;
         }
-        Signature { arguments, outputs, metadata: self.metadata.clone(), ..Signature::default() }
+        let (defaults, metadata) = (self.defaults.list.clone(), self.metadata.clone());
+        Signature { arguments, outputs, defaults, metadata, ..Signature::default() }
     }
 }

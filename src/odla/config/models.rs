@@ -12,6 +12,11 @@ use crate::session::{Room, Signature};
 const SAVED_MODEL: &str = "odla_popart_saved.onnx";
 
 impl Config {
+    /// The same, but that compiling writes no model.
+    pub fn without_saving(self) -> Self {
+        Self { save_model: false, ..self }
+    }
+
     /// The graph to run for the one that was built: itself, or the model of `load_onnx`.
     pub fn graph_to_run(&self, built: Graph, signature: &mut Signature) -> Result<Graph> {
         // Saving comes last, and so replaces neither a file that was loaded nor the tuning cache.

@@ -131,7 +131,7 @@ impl Task<'_> {
             blocking: self.of.fallback(end - first, has_panels),
             left: Left::Gathered(&gather),
             right,
-            epilogue: self.epilogue.from_column(self.origin + first),
+            epilogue: self.epilogue.at_column(self.origin + first),
             out: self.out,
             origin: geometry.output_index(image, y, x) + self.origin + first,
             out_stride: geometry.output_stride(),

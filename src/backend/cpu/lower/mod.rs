@@ -47,6 +47,7 @@ use crate::plan::{Plan, Sources, View};
 use crate::tensor::{DType, Shape, try_collect};
 
 /// How far the lowering of a value has come.
+#[expect(clippy::large_enum_variant, reason = "it lasts only while a plan is made")]
 enum Lowered {
     /// Its elements are in a buffer.
     View(View),

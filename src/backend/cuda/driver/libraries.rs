@@ -6,10 +6,21 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, mem};
 
 use super::{OLDEST, Version};
+use crate::sys::Table;
 use crate::sys::loader::Handle;
 
 /// The folders inside pip's `nvidia` package: that of CUDA 13, and those of CUDA 12.
 const PACKAGE_FOLDERS: [&str; 3] = ["cu13", "cuda_nvrtc", "cublas"];
+
+static PACKAGES: Table<Vec<PathBuf>> = Table::new();
+
+/// Adds a folder of Python's packages to those that are searched first.
+pub fn search_packages(folder: PathBuf) {
+    let mut all = PACKAGES.write();
+    if !all.contains(&folder) {
+        all.push(folder);
+    }
+}
 
 /// Loads the newest `lib{name}.so.N` that is no newer than the driver, with its `{name}-builtins`.
 /// Any that the loader finds by itself comes first.
@@ -52,7 +63,8 @@ fn folders() -> Vec<PathBuf> {
     let in_packages = |packages: PathBuf| {
         PACKAGE_FOLDERS.map(|folder| packages.join("nvidia").join(folder).join("lib"))
     };
-    let mut folders: Vec<_> = paths_in("PYTHONPATH").into_iter().flat_map(in_packages).collect();
+    let packages = [PACKAGES.read().clone(), paths_in("PYTHONPATH")].concat();
+    let mut folders: Vec<_> = packages.into_iter().flat_map(in_packages).collect();
     for prefix in prefixes {
         let lib = prefix.join("lib");
         for python in entries(&lib, "python3") {

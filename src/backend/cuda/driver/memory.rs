@@ -81,6 +81,15 @@ impl Drop for Recycled {
     }
 }
 
+impl Gpu {
+    /// Waits for the stream that other users of CUDA work on, unless they choose another.
+    pub fn synchronize_default_stream(&self) -> Result<()> {
+        let _current = self.enter()?;
+        // SAFETY: NULL names that stream.
+        unsafe { call!(self, cuStreamSynchronize(ptr::null_mut())) }
+    }
+}
+
 impl DeviceMemory for Gpu {
     fn allocate(&'static self, size: usize) -> Result<Box<dyn DeviceBlock>> {
         let mut spares = self.spares.lock();

@@ -14,6 +14,7 @@ mod queue;
 
 pub use blas::{Blas, BlasProduct};
 pub use gpu::{Card, Gpu};
+pub use libraries::search_packages;
 pub use memory::{Allocation, Pinned};
 pub use module::Function;
 pub use nvrtc::Nvrtc;

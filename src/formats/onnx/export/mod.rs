@@ -95,7 +95,7 @@ fn move_weights_out(model: &mut proto::Model, location: &str) -> Vec<Tensor> {
 
 fn model(graph: &Graph) -> Result<proto::Model> {
     let entry = |(key, value): (&str, &str)| proto::Entry { key: key.into(), value: value.into() };
-    let metadata = graph.annotations.metadata.iter().map(entry).collect();
+    let metadata = graph.annotations.metadata.pairs.iter().map(entry).collect();
     Ok(proto::Model { metadata, ..plain_model(graph)? })
 }
 

@@ -245,7 +245,11 @@ impl OnnxWriter for Writer {
 
 /// The declaration of a value.
 pub fn info(name: &str, ty: &ValueType) -> proto::ValueInfo {
-    let dims = ty.dims.iter().map(|dim| proto::Dimension { size: dim.as_int() }).collect();
+    let dims = ty
+        .dims
+        .iter()
+        .map(|dim| proto::Dimension { size: dim.as_int(), name: String::new() })
+        .collect();
     let shape = ty.ranked.then_some(proto::Shape { dims });
     let tensor = proto::TensorType { element_type: proto::code(ty.dtype), shape };
     proto::ValueInfo { name: name.into(), ty: Some(proto::Type { tensor: Some(tensor) }) }

@@ -8,23 +8,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use call::Call;
-pub use operators::Operator;
-use operators::{Build, class_labels};
+use operators::Build;
+pub use operators::{Operator, class_labels};
 use postpone::Postponed;
 pub use postpone::Remainder;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value as Json;
 
 use super::growth::Growth;
 use super::model::{Body, Name, Node, Port};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::graph::{Graph, Value, Values};
 use crate::ops::Builder;
-use crate::tensor::{DType, Tensor};
 
 /// The graph of primitives that computes what `main` does.
-pub fn graph(main: &Body, mut metadata: Vec<[String; 2]>) -> Result<Graph> {
+pub fn graph(main: &Body) -> Result<Graph> {
     ensure!(!main.outputs.is_empty(), "the graph has no outputs");
     let mut builder = Builder::default();
     let mut inputs = Vec::new();
@@ -39,37 +37,13 @@ pub fn graph(main: &Body, mut metadata: Vec<[String; 2]>) -> Result<Graph> {
             importer.builder.label(label.clone(), value);
         }
     }
-    for (Port { label, ty, name }, result) in main.outputs.iter().zip(results) {
+    for (Port { label, ty, .. }, result) in main.outputs.iter().zip(results) {
         let value = result.tensor().map_err(|e| e.within(format_args!("output {label:?}")))?;
         builder.output(label.clone(), value);
         let declared = ty.as_ref().ok().and_then(|ty| ty.known_shape());
         builder.annotations.declared_shapes.extend(declared.map(|shape| (value, shape)));
-        if let Some(node) = ty.is_err().then(|| zip_map(main, *name)).flatten() {
-            metadata.push([format!("{label}.labels"), as_json(&class_labels(node)?)]);
-        }
     }
-    builder.annotations.metadata = metadata.into();
     Ok(builder.finish())
-}
-
-/// The `ZipMap` that gives a value, if one does.
-fn zip_map(main: &Body, mut name: Name) -> Option<&Node> {
-    for node in main.nodes.iter().rev() {
-        match node.operator.name {
-            _ if !node.outputs.contains(&name) => {}
-            "Identity" => name = *node.inputs.first()?,
-            operator => return (operator == "ZipMap").then_some(node),
-        }
-    }
-    None
-}
-
-fn as_json(labels: &Tensor) -> String {
-    match labels.dtype() {
-        DType::Str => Json::from(labels.strings()),
-        _ => labels.scalars().map(|label| label.to_i64()).collect(),
-    }
-    .to_string()
 }
 
 /// What a name stands for. Sequences and optionals exist only here, never in the graph.

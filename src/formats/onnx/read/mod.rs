@@ -11,19 +11,21 @@ mod trainable;
 pub use source::Source;
 
 use super::model::Body;
-use crate::error::{Result, invalid};
+use super::proto;
+use crate::error::{Error, Result, invalid};
 
-/// The main graph of the model in `source`, with variables for the `trainable` initializers, and its
-/// metadata.
-pub fn model(source: &Source, trainable: &[String]) -> Result<(Body, Vec<[String; 2]>)> {
-    let mut model = source.decode()?;
-    let missing = || invalid!("not an ONNX model, or a truncated one: it has no graph");
-    let graph = model.graph.as_mut().ok_or_else(missing)?;
+/// The main graph of a model that was decoded from `source`, with variables for the `trainable`
+/// initializers.
+pub fn main_graph(source: &Source, model: &mut proto::Model, trainable: &[String]) -> Result<Body> {
+    let graph = model.graph.as_mut().ok_or_else(no_graph)?;
     if !trainable.is_empty() {
         trainable::make_variables(graph, trainable)?;
     }
     let functions = operators::Functions::new(&model.functions);
     functions.check_supported(graph)?;
-    let main = resolve::main_graph(source, &functions, graph, &model.opsets)?;
-    Ok((main, model.metadata.into_iter().map(|entry| [entry.key, entry.value]).collect()))
+    resolve::main_graph(source, &functions, graph, &model.opsets)
+}
+
+fn no_graph() -> Error {
+    invalid!("not an ONNX model, or a truncated one: it has no graph")
 }
