@@ -44,7 +44,10 @@ fn main() -> io::Result<()> {
     println!("cargo::rustc-env=ODLA_SOURCES={:016x}", hasher.finish());
 
     if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
-        println!("cargo::rustc-link-arg-cdylib=-Wl,-soname,libodla_rs.so");
+        // Cargo hands what is for the shared library alone on to the plug-ins that depend on this
+        // crate, and the loader would take those for it.
+        println!("cargo::rustc-link-arg=-Wl,-soname,libodla_rs.so");
+        println!("cargo::rustc-link-arg-bins=-Wl,-soname,odla");
         // Workers and thread-local destructors run our code, so `dlclose` must not unmap it.
         println!("cargo::rustc-link-arg-cdylib=-Wl,-z,nodelete");
         // The modules of TVM's c target look for these in the command.

@@ -170,7 +170,13 @@ impl Bench<'_> {
         let grid = Grid::of(Activation::Snap { step: 0.1, low: 0.0, high: 255.0 }).expect("a grid");
         let residual =
             (n > k).then_some((Values { form: Form::Bytes(grid), bytes: &residual }, grid));
-        let how = Requantizing { scales: &[1e-4], bias: Some(&bias), grid, residual };
+        let how = Requantizing {
+            scales: &[1e-4],
+            bias: Some(&bias),
+            is_bias_first: false,
+            grid,
+            residual,
+        };
         let matmul = IntegerMatmul { windows: Windows::of_rows(m, k, k) };
         let scratch_len = matmul.scratch_len(&weights[0], self.team.threads());
         self.time(&name, [m * n, k], scratch_len, &weights, |exec, weights, out| {

@@ -9,6 +9,8 @@ use crate::{Disjoint, Exec, Isa, math};
 
 /// The most columns in one piece of work, when the axis is not the last.
 const COLUMNS: usize = 128;
+/// Summing so many at a time keeps the error small over a whole vocabulary.
+const BLOCK: usize = 2048;
 
 /// Softmax over the middle axis of a dense `[outer, axis, inner]` tensor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,15 +67,23 @@ impl Softmax {
         }
         for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&mut sums) {
             *sum = if self.log {
-                let step = inlined!(|sum, x| sum + math::exp_bounded(simd, x - peak));
-                vector::total(simd, vector::fold(simd, row, (0.0, f32::NEG_INFINITY), step))
+                let (mut rest, mut ties) = (math::splat(simd, 0.0), math::splat(simd, 0.0));
+                for block in row.chunks(BLOCK) {
+                    let mut part = math::splat(simd, 0.0);
+                    for_spans!(simd, span in 0..block.len() => {
+                        let [power, tie] = apart(simd, span.load_or(block, f32::NEG_INFINITY) - peak);
+                        (part, ties) = (part + power, ties + tie);
+                    });
+                    rest += part;
+                }
+                rest.reduce_sum() + (ties.reduce_sum() - 1.0)
             } else {
                 exponentiate(simd, row, peak)
             };
         }
         for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(sums) {
             if self.log {
-                let log_sum = math::log(simd, math::splat(simd, sum));
+                let log_sum = log_1p(simd, math::splat(simd, sum));
                 map_in_place!(simd, row, x => x - peak - log_sum);
             } else {
                 let scale = sum.recip();
@@ -98,6 +108,7 @@ impl Softmax {
         let rows = (0..self.axis).map(|row| start + row * self.inner).map(|at| at..at + width);
         let (mut peaks, mut sums) = ([f32::NEG_INFINITY; COLUMNS], [0.0; COLUMNS]);
         let (peaks, sums) = (&mut peaks[..width], &mut sums[..width]);
+        let ties = &mut [-1.0; COLUMNS][..width];
         for row in rows.clone() {
             let row = &input[row];
             for_spans!(simd, span in 0..width => span.store(span.load(peaks).max(span.load(row)), peaks));
@@ -107,12 +118,22 @@ impl Softmax {
             let (row, results) = (&input[row.clone()], unsafe { output.slice(row) });
             for_spans!(simd, span in 0..width => {
                 let shifted = span.load(row) - span.load(peaks);
-                let power = math::exp_bounded(simd, shifted);
-                span.store(span.load(sums) + power, sums);
-                span.store(if self.log { shifted } else { power }, results);
+                if self.log {
+                    let [power, tie] = apart(simd, shifted);
+                    span.store(span.load(sums) + power, sums);
+                    span.store(span.load(ties) + tie, ties);
+                    span.store(shifted, results);
+                } else {
+                    let power = math::exp_bounded(simd, shifted);
+                    span.store(span.load(sums) + power, sums);
+                    span.store(power, results);
+                }
             });
         }
-        map_in_place!(simd, sums, sum => if self.log { math::log(simd, sum) } else { sum.recip() });
+        for_spans!(simd, span in 0..width => {
+            let sum = span.load(sums);
+            span.store(if self.log { log_1p(simd, sum + span.load(ties)) } else { sum.recip() }, sums);
+        });
         for row in rows {
             // SAFETY: the caller's contract.
             let results = unsafe { output.slice(row) };
@@ -122,6 +143,24 @@ impl Softmax {
             });
         }
     }
+}
+
+/// `exp(shifted)` as two terms, of which the second is 1 at a peak and else 0. Summed apart, the others
+/// are not lost beside a peak, so the logarithm of a probability near 1 keeps its digits.
+#[inline(always)]
+fn apart<S: Simd>(simd: S, shifted: S::f32s) -> [S::f32s; 2] {
+    let (is_peak, zero) = (shifted.simd_eq(0.0), math::splat(simd, 0.0));
+    [
+        is_peak.select(zero, math::exp_bounded(simd, shifted)),
+        is_peak.select(math::splat(simd, 1.0), zero),
+    ]
+}
+
+/// The logarithm of `1 + x`. The factor makes up for the rounding of that sum.
+#[inline(always)]
+fn log_1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let sum = x + 1.0;
+    sum.simd_eq(1.0).select(x, math::log(simd, sum) * (x / (sum - 1.0)))
 }
 
 /// The greatest value. A NaN may be missed, but it reaches every result through the sum.
@@ -136,8 +175,7 @@ pub(crate) fn peak<S: Simd>(simd: S, row: &[f32]) -> f32 {
 #[inline(always)]
 pub(crate) fn exponentiate<S: Simd>(simd: S, row: &mut [f32], peak: f32) -> f32 {
     let mut total = 0.0;
-    // Summing block by block keeps the error small over a whole vocabulary.
-    for block in row.chunks_mut(2048) {
+    for block in row.chunks_mut(BLOCK) {
         let mut sum = math::splat(simd, 0.0);
         for_spans!(simd, span in 0..block.len() => {
             let power = math::exp_bounded(simd, span.load_or(block, f32::NEG_INFINITY) - peak);

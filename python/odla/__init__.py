@@ -5,6 +5,7 @@
 >>> outputs = session.run(None, {"image": image})
 """
 
+from ._binding import IOBinding, OrtValue
 from ._native import VERSION, Tensor
 from ._options import (
     ExecutionMode,
@@ -28,11 +29,13 @@ __all__ = [
     "ExecutionOrder",
     "Fail",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "InvalidArgument",
     "ModelMetadata",
     "NoSuchFile",
     "NodeArg",
+    "OrtValue",
     "OutOfMemory",
     "Profile",
     "RunOptions",

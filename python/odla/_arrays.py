@@ -6,19 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .errors import InvalidArgument, Unsupported
+from .errors import InvalidArgument
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
 
-def dtype(name: str) -> np.dtype[Any]:
-    """NumPy's type for one of the library's."""
+def dtype(name: str) -> np.dtype[Any] | None:
+    """NumPy's type for one of the library's, if it has one."""
     if name != "bfloat16":
-        return np.dtype(name)
+        return np.dtype(object if name == "string" else name)
     try:
         found: np.dtype[Any] = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
-    except ImportError as error:
-        raise Unsupported("NumPy has no bfloat16: install ml_dtypes, or use DLPack") from error
+    except ImportError:
+        return None
     return found
 
 

@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 
 # Where ONNX's name for a type is not NumPy's.
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_NAMES = {"float32": "float", "float64": "double", "object": "string"}
+
+
+def tensor_type(element: str) -> str:
+    """The type of a tensor of these elements, as ONNX writes it."""
+    return f"tensor({_ONNX_NAMES.get(element, element)})"
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ def node_arg(
     name: str, element: str, shape: list[int | str | None] | None, labels: list[int | str] | None
 ) -> NodeArg:
     """The description of a tensor or, given its `labels`, of a `ZipMap`."""
-    tensor = f"tensor({_ONNX_NAMES.get(element, element)})"
+    tensor = tensor_type(element)
     if labels is None:
         return NodeArg(name, tensor, shape or [])
     key = "string" if any(isinstance(label, str) for label in labels) else "int64"

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeAlias
 
 from . import _native, _providers
 from ._arrays import Array
+from ._binding import IOBinding, OrtValue
 from ._options import RunOptions, SessionOptions
 from ._ports import ModelMetadata, NodeArg, node_arg
 from .errors import Fail, InvalidArgument, Unsupported
@@ -153,6 +154,32 @@ class InferenceSession:
                     results[place] = [dict(zip(self._labels[name], row)) for row in rows]
         return results
 
+    def io_binding(self) -> IOBinding:
+        """One with nothing bound."""
+        return IOBinding()
+
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: RunOptions | None = None
+    ) -> None:
+        """Computes the outputs that are bound."""
+        bound, iobinding.results = iobinding.outputs, []
+        rooms = {name: own for name, own in bound.items() if not isinstance(own, str)}
+        out = {name: own.value if isinstance(own, OrtValue) else own for name, own in rooms.items()}
+        on_gpu = self._model.gpu() is not None and "cuda" in bound.values()
+        results = self._runner.run(list(bound), iobinding.inputs, run_options, out, on_gpu)
+        for place, result in zip(bound.values(), results):
+            iobinding.results.append(result.numpy() if on_gpu and place == "cpu" else result)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: RunOptions | None = None,
+    ) -> list[OrtValue]:
+        """Like `run`, with the results on the host."""
+        feed = {name: own.value for name, own in input_dict_ort_values.items()}
+        return list(map(OrtValue, self._runner.run(output_names, feed, run_options, None, False)))
+
     def run_async(
         self,
         output_names: Sequence[str] | None,
@@ -199,12 +226,9 @@ class InferenceSession:
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
         """The options of each of them."""
-        kind, _, index = self.device.partition(":")
-        return (
-            {_providers.CUDA: {"device_id": index}, _providers.CPU: {}}
-            if kind == "cuda"
-            else {_providers.CPU: {}}
-        )
+        gpu = self._model.gpu()
+        on_gpu = {} if gpu is None else {_providers.CUDA: {"device_id": str(gpu)}}
+        return {**on_gpu, _providers.CPU: {}}
 
     def disable_fallback(self) -> None:
         """Has no effect: a run never moves to another provider."""
@@ -212,7 +236,8 @@ class InferenceSession:
     @property
     def device(self) -> str:
         """`"cpu"` or `"cuda:N"`."""
-        return self._model.device().split()[0]
+        gpu = self._model.gpu()
+        return "cpu" if gpu is None else f"cuda:{gpu}"
 
     def keep_state(self, pairs: Mapping[str, str]) -> None:
         """Makes each output in `pairs` the next run's input of the name that it has there.

@@ -1,18 +1,17 @@
-//! NumPy's arrays: lending them to a run, and making them of its results. Neither copies numbers.
+//! NumPy's arrays: lending them to a run, and making them of its results.
 
 use std::ffi::c_int;
 use std::ptr;
+use std::sync::{Mutex, PoisonError, Weak};
 
-use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use odla_rs::{ElementType, Port, Tensor};
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
 use smallvec::SmallVec;
 
-use crate::errors::{InvalidArgument, Raise};
+use crate::errors::{InvalidArgument, Raise, Unsupported};
 
 pub type Shape = SmallVec<[usize; 6]>;
 
@@ -26,26 +25,24 @@ pub struct Lent<'py> {
 }
 
 /// The module with the conversions that need not be quick.
-fn helpers(py: Python<'_>) -> PyResult<&Bound<'_, PyModule>> {
-    static MODULE: PyOnceLock<Py<PyModule>> = PyOnceLock::new();
-    Ok(MODULE.get_or_try_init(py, || py.import("odla._arrays").map(Bound::unbind))?.bind(py))
+fn helpers(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
+    py.import("odla._arrays")
 }
 
-/// An element type, and NumPy's for it. That of bfloat16 needs another package, so it is found late.
-pub struct Dtype(ElementType, PyOnceLock<Py<PyArrayDescr>>);
+/// An element type, and NumPy's for it. That of bfloat16 needs a package which may be missing.
+pub struct Dtype(ElementType, Option<Py<PyArrayDescr>>);
 
 impl Dtype {
-    pub fn new(element_type: ElementType) -> Self {
-        Self(element_type, PyOnceLock::new())
+    pub fn new(py: Python<'_>, element_type: ElementType) -> PyResult<Self> {
+        let found = helpers(py)?.call_method1("dtype", (element_type.to_string(),))?;
+        Ok(Self(element_type, found.extract()?))
     }
 
     #[inline]
     fn get<'py>(&self, py: Python<'py>) -> PyResult<&Bound<'py, PyArrayDescr>> {
-        let find = || {
-            let found = helpers(py)?.call_method1("dtype", (self.0.to_string(),))?;
-            PyResult::Ok(found.cast_into::<PyArrayDescr>()?.unbind())
-        };
-        Ok(self.1.get_or_try_init(py, find)?.bind(py))
+        let missing =
+            || Unsupported::new_err("NumPy has no bfloat16: install ml_dtypes, or use DLPack");
+        self.1.as_ref().map(|own| own.bind(py)).ok_or_else(missing)
     }
 
     /// The elements of `value`, if it is an array of these numbers that a run can use in place.
@@ -66,49 +63,77 @@ impl Dtype {
     /// The elements of a dense copy of any other array, list or scalar.
     pub fn convert<'py>(&self, value: &Bound<'py, PyAny>, port: &Port) -> PyResult<Lent<'py>> {
         let (py, declared) = (value.py(), port.ty().to_string());
-        let array = helpers(py)?
-            .call_method1(intern!(py, "numbers"), (value, self.get(py)?, port.name(), declared))?;
+        let array =
+            helpers(py)?.call_method1("numbers", (value, self.get(py)?, port.name(), declared))?;
         self.lend(&array)?
             .ok_or_else(|| InvalidArgument::new_err(format!("input {port} is not dense")))
     }
 
-    /// An array that has the elements of `tensor`. With it comes a clone of their owner, which may be
-    /// given to a later run as a spare, and must not be read.
+    /// An array that has the elements of `tensor`, which then goes to `spares`.
     pub fn array<'py>(
         &self,
         py: Python<'py>,
         mut tensor: Tensor,
-    ) -> PyResult<(Bound<'py, PyAny>, Tensor)> {
+        spares: Weak<Spares>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         if self.0 == ElementType::Str {
-            let array =
-                helpers(py)?.call_method1("text_array", (tensor.strings(), tensor.shape()))?;
-            return Ok((array, tensor));
+            return helpers(py)?.call_method1("text_array", (tensor.strings(), tensor.shape()));
         }
         let address = tensor.bytes_mut().raise()?.as_mut_ptr();
-        let mut dims: SmallVec<[_; 6]> =
-            tensor.shape().iter().map(|&size| size as npy_intp).collect();
-        let (dtype, owner) =
-            (self.get(py)?.clone(), Bound::new(py, Owner { _tensor: tensor.clone() })?);
-        // SAFETY: the elements are dense and have this type and shape, and nothing else reads or writes
-        // them while their owner lives. Each call takes over one reference: the type's, and the owner's.
+        // SAFETY: the elements are the tensor's alone, and the array is given their owner. That call
+        // takes over the reference.
         unsafe {
-            let class = npyffi::get_type_object(py, NpyTypes::PyArray_Type);
+            let array = self.new_array(py, tensor.shape(), address)?;
+            let owner = Bound::new(py, Owner(Some(tensor), spares))?.into_ptr();
+            let status = PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), owner);
+            if status == 0 { Ok(array) } else { Err(PyErr::fetch(py)) }
+        }
+    }
+
+    /// An array with a copy of a few numbers, for which NumPy has memory at hand.
+    #[inline]
+    pub fn copy<'py>(&self, py: Python<'py>, tensor: &Tensor) -> PyResult<Bound<'py, PyAny>> {
+        assert_eq!(tensor.element_type(), self.0);
+        // SAFETY: the array has new memory, for as many elements of that type.
+        unsafe {
+            let (array, bytes) =
+                (self.new_array(py, tensor.shape(), ptr::null_mut())?, tensor.bytes());
+            let to = (*npyffi::_PyArray_GET_ITEM_DATA(array.as_ptr().cast())).data;
+            to.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Ok(array)
+        }
+    }
+
+    /// # Safety
+    /// `address` is NULL for new memory, or has such elements for as long as they are used.
+    #[inline]
+    unsafe fn new_array<'py>(
+        &self,
+        py: Python<'py>,
+        shape: &[usize],
+        address: *mut u8,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (dtype, none) = (self.get(py)?.clone().into_dtype_ptr(), ptr::null_mut());
+        // For new memory, any flag would ask for Fortran's order.
+        let flags = if address.is_null() { 0 } else { NPY_ARRAY_WRITEABLE };
+        // SAFETY: the caller's contract. NumPy only reads the sizes, and takes over the type's reference.
+        unsafe {
+            let (class, dims) = (
+                npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+                shape.as_ptr().cast_mut().cast(),
+            );
             let array = PY_ARRAY_API.PyArray_NewFromDescr(
                 py,
                 class,
-                dtype.into_dtype_ptr(),
-                dims.len() as c_int,
-                dims.as_mut_ptr(),
-                ptr::null_mut(),
+                dtype,
+                shape.len() as c_int,
+                dims,
+                none,
                 address.cast(),
-                NPY_ARRAY_WRITEABLE,
-                ptr::null_mut(),
+                flags,
+                none.cast(),
             );
-            let array = Bound::from_owned_ptr_or_err(py, array)?;
-            match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), owner.into_ptr()) {
-                0 => Ok((array, tensor)),
-                _ => Err(PyErr::fetch(py)),
-            }
+            Bound::from_owned_ptr_or_err(py, array)
         }
     }
 }
@@ -121,8 +146,18 @@ pub fn strings(value: &Bound<'_, PyAny>, port: &Port) -> PyResult<Tensor> {
     Tensor::from_strings(&shape, strings).raise()
 }
 
+/// The last result of an output whose array is gone. New memory would cost more than writing to it.
+/// It is locked only under the interpreter's lock, so a forked child finds it free.
+pub type Spares = Mutex<Option<Tensor>>;
+
 /// Keeps the elements of an array.
 #[pyclass(frozen, module = "odla._native")]
-struct Owner {
-    _tensor: Tensor,
+pub struct Owner(Option<Tensor>, Weak<Spares>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        if let Some(spares) = self.1.upgrade() {
+            *spares.lock().unwrap_or_else(PoisonError::into_inner) = self.0.take();
+        }
+    }
 }

@@ -3,13 +3,14 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::Weak;
 
 use numpy::PyUntypedArray;
 use odla_rs::{ElementType, gpu};
 use pyo3::exceptions::{PyBufferError, PyTypeError};
+use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule, PyTuple};
-use pyo3::{ffi, intern};
 
 use crate::arrays::{Dtype, Lent, Shape};
 use crate::errors::{InvalidArgument, Raise};
@@ -22,7 +23,7 @@ const DEFAULT_STREAM: usize = 1;
 const READ_ONLY: u64 = 1;
 
 /// The kind and the bits of each type.
-const TYPES: [(ElementType, u8, u8); 13] = {
+pub const TYPES: [(ElementType, u8, u8); 13] = {
     use ElementType::*;
     [
         (I8, 0, 8),
@@ -107,13 +108,12 @@ impl Managed for Versioned {
 /// The elements of `value`, if it has DLPack and is no array of NumPy's. Those on the host that are
 /// not dense give none either. The capsule is never taken over, so it frees them itself.
 pub fn lend<'py>(value: &Bound<'py, PyAny>, port: &str) -> PyResult<Option<Lent<'py>>> {
-    let (py, method) = (value.py(), intern!(value.py(), "__dlpack__"));
+    let (py, method) = (value.py(), "__dlpack__");
     if value.is_instance_of::<PyUntypedArray>() || !value.hasattr(method)? {
         return Ok(None);
     }
     let refuse = |problem: &str| InvalidArgument::new_err(format!("{port:?}: {problem}"));
-    let (device, _): (i32, i32) =
-        value.call_method0(intern!(py, "__dlpack_device__"))?.extract()?;
+    let (device, _): (i32, i32) = value.call_method0("__dlpack_device__")?.extract()?;
     // The producer makes that stream wait for its own work.
     let options = (device == CUDA).then_some(("stream", DEFAULT_STREAM)).into_py_dict(py)?;
     options.set_item("max_version", (1, 0))?;
@@ -200,9 +200,12 @@ pub struct Tensor {
 }
 
 impl Tensor {
-    pub fn new(tensor: odla_rs::Tensor) -> PyResult<Self> {
-        let mut tensor = tensor.unshared().raise()?;
-        let (device, address) = match tensor.on_gpu() {
+    /// The same elements, on the GPU with this index or else on the host, where nothing shares them.
+    pub fn new(mut tensor: odla_rs::Tensor, gpu: Option<usize>) -> PyResult<Self> {
+        if let Some(index) = gpu {
+            tensor = tensor.into_gpu(index).raise()?;
+        }
+        let (device, address) = match gpu.and(tensor.on_gpu()) {
             Some((index, address)) => ([CUDA, index as i32], address.expose_provenance()),
             None => ([CPU, 0], tensor.bytes_mut().raise()?.as_mut_ptr().expose_provenance()),
         };
@@ -255,12 +258,17 @@ impl Tensor {
         if let [CUDA, index] = self.device { format!("cuda:{index}") } else { "cpu".into() }
     }
 
+    /// The address of its first element, on its device.
+    fn data_ptr(&self) -> usize {
+        self.address
+    }
+
     /// A copy, as an array of NumPy's.
     fn numpy<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         if let [CUDA, index] = self.device {
             py.detach(|| gpu::synchronize(index as usize)).raise()?;
         }
-        Ok(Dtype::new(self.tensor.element_type()).array(py, self.tensor.clone())?.0)
+        Dtype::new(py, self.tensor.element_type())?.array(py, self.tensor.clone(), Weak::new())
     }
 
     fn __repr__(&self) -> String {
@@ -288,7 +296,8 @@ impl Tensor {
                 self.device()
             )));
         }
-        let copy = (copy == Some(true)).then(|| Self::new(self.tensor.clone())).transpose()?;
+        let gpu = self.tensor.on_gpu().map(|(index, _)| index);
+        let copy = (copy == Some(true)).then(|| Self::new(self.tensor.clone(), gpu)).transpose()?;
         match (copy.as_ref().unwrap_or(self), max_version) {
             (own, Some((1.., _))) => own.export::<Versioned>(py),
             (own, _) => own.export::<Unversioned>(py),

@@ -1,6 +1,7 @@
 //! The native half of the Python package: what a run needs to be quick, and what only Rust can call.
 //! `odla/_native.pyi` has its types, and the rest of `odla/` is what users see.
 
+mod address;
 mod arrays;
 mod dlpack;
 mod errors;
@@ -15,18 +16,27 @@ mod _native {
     use std::ffi::OsString;
     use std::path::PathBuf;
 
+    use crate::{arrays, errors};
+    use numpy::PyArray1;
+    use numpy::prelude::*;
     use odla_rs::{command, gpu};
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::{dlpack::Tensor, model::Model, runner::Runner};
+    use crate::{address::Address, dlpack::Tensor, model::Model, runner::Runner};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// What is made on first use is made here: a child that was forked while another thread was at it
+    /// would wait for ever.
     #[pymodule_init]
-    fn start(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn start(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        let py = module.py();
         command::start_logging();
+        errors::find_all(py);
+        py.get_type::<arrays::Owner>();
+        PyArray1::<u8>::zeros(py, 0, false).dtype();
         Ok(())
     }
 

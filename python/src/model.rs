@@ -101,8 +101,8 @@ impl Model {
         (producer_name, graph_name, domain, doc_string, graph_doc_string, model_version, pairs)
     }
 
-    fn device(&self) -> String {
-        self.0.device()
+    fn gpu(&self) -> Option<usize> {
+        self.0.gpu()
     }
 
     fn info(&self, py: Python<'_>) -> PyResult<String> {

@@ -1,23 +1,22 @@
 //! Runs a model for any number of Python's threads.
 
-use std::collections::HashMap;
-use std::mem;
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use odla_rs::{Context, ElementType, Executable, Port, Request, Tensor, command};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
 use smallvec::SmallVec;
 
-use crate::arrays::{self, Dtype, Lent};
+use crate::address::Address;
+use crate::arrays::{self, Dtype, Lent, Spares};
 use crate::dlpack;
 use crate::errors::{Fail, InvalidArgument, Raise};
 use crate::model::Model;
 
-/// From this size on, new memory for a result costs more than keeping the last one's.
-const RECYCLED_BYTES: usize = 64 << 10;
+/// Up to so many elements, a copy of a result costs less than new memory for the next.
+const COPIED: usize = 256;
 
 /// The ports of one side, and the place of each name.
 struct Ports {
@@ -30,8 +29,9 @@ impl Ports {
     fn new(py: Python<'_>, side: &'static str, ports: &[Port]) -> PyResult<Self> {
         let places = PyDict::new(py);
         ports.iter().enumerate().rev().try_for_each(|(at, own)| places.set_item(own.name(), at))?;
-        let list = ports.iter().map(|own| (own.clone(), Dtype::new(own.ty().element_type())));
-        Ok(Self { list: list.collect(), places: places.unbind(), side })
+        let list =
+            ports.iter().map(|own| Ok((own.clone(), Dtype::new(py, own.ty().element_type())?)));
+        Ok(Self { list: list.collect::<PyResult<_>>()?, places: places.unbind(), side })
     }
 
     #[inline]
@@ -48,8 +48,6 @@ impl Ports {
 /// What one run at a time uses.
 struct Slot {
     context: Context,
-    /// For each output, the last result if that was large. Its array is soon gone in most programs.
-    spares: Vec<Option<Tensor>>,
     has_state: bool,
 }
 
@@ -80,9 +78,10 @@ pub struct Runner {
     inputs: Ports,
     outputs: Ports,
     /// The input for which each output is kept, if any is.
-    state: HashMap<usize, usize>,
+    state: BTreeMap<usize, usize>,
     idle: Idle,
-    no_spare: Tensor,
+    /// For each output.
+    spares: Vec<Arc<Spares>>,
 }
 
 #[pymethods]
@@ -98,8 +97,8 @@ impl Runner {
             Ok((outputs.place(output)?, inputs.place(input)?))
         };
         let state = state.iter().map(pair).collect::<PyResult<_>>()?;
-        let no_spare = Tensor::zeros(ElementType::U8, &[0]).raise()?;
-        let runner = Self { executable, inputs, outputs, state, idle: Idle::default(), no_spare };
+        let spares = outputs.list.iter().map(|_| Arc::default()).collect();
+        let runner = Self { executable, inputs, outputs, state, idle: Idle::default(), spares };
         runner.idle.lock().push(runner.new_slot()?);
         Ok(runner)
     }
@@ -119,11 +118,12 @@ impl Runner {
         let rooms = rooms.as_deref().unwrap_or_default();
         self.with_slot(|slot| {
             self.expect_inputs(&operands, slot.has_state)?;
-            run_detached(
-                py,
-                self.lend(slot.context.request(), &operands, rooms).raise()?,
-                options,
-            )?;
+            self.recycle(&mut slot.context).raise()?;
+            let mut request = slot.context.request();
+            for &place in wanted.iter().filter(|at| as_dlpack && !self.state.contains_key(at)) {
+                request = request.leave_on_device(self.outputs.list[place].0.name()).raise()?;
+            }
+            run_detached(py, self.lend(request, &operands, rooms).raise()?, options)?;
             slot.has_state = !self.state.is_empty();
             for (place, room) in rooms {
                 let name = self.outputs.list[*place].0.name();
@@ -163,7 +163,7 @@ impl Runner {
     fn state<'py>(&self, input: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
         let (port, dtype) = &self.inputs.list[self.inputs.place(input)?];
         let tensor = self.with_slot(|slot| slot.context.state(port.name()).raise())?;
-        Ok(dtype.array(input.py(), tensor)?.0)
+        dtype.array(input.py(), tensor, Weak::new())
     }
 
     /// A page with the graph and the time of each step. It leaves any state alone.
@@ -200,7 +200,7 @@ impl Runner {
             let (output, input) = (&self.outputs.list[output].0, &self.inputs.list[input].0);
             context.keep_state(output.name(), input.name()).raise()?;
         }
-        Ok(Slot { context, spares: vec![None; self.outputs.list.len()], has_state: false }.into())
+        Ok(Slot { context, has_state: false }.into())
     }
 
     #[inline]
@@ -254,8 +254,7 @@ impl Runner {
                     Operand::Strings(arrays::strings(&value, port)?)
                 }
                 None => Operand::Lent(
-                    dlpack::lend(&value, port.name())?
-                        .map_or_else(|| dtype.convert(&value, port), Ok)?,
+                    foreign(&value, port)?.map_or_else(|| dtype.convert(&value, port), Ok)?,
                 ),
             };
             operands.push((place, operand));
@@ -267,9 +266,8 @@ impl Runner {
         let room = |(name, value): (Bound<'py, PyAny>, Bound<'py, PyAny>)| {
             let place = self.outputs.place(&name)?;
             let (port, dtype) = &self.outputs.list[place];
-            let lent = dtype
-                .lend(&value)?
-                .map_or_else(|| dlpack::lend(&value, port.name()), |own| Ok(Some(own)))?;
+            let lent =
+                dtype.lend(&value)?.map_or_else(|| foreign(&value, port), |own| Ok(Some(own)))?;
             let refusal = || {
                 InvalidArgument::new_err(format!(
                     "output {port} needs a writable, contiguous array of that type"
@@ -336,18 +334,42 @@ impl Runner {
         as_dlpack: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (port, dtype) = &self.outputs.list[place];
-        let spare = mem::take(&mut slot.spares[place]).unwrap_or_else(|| self.no_spare.clone());
-        let tensor = match self.state.get(&place) {
-            Some(&input) => slot.context.state(self.inputs.list[input].0.name()),
-            None => slot.context.take_output(port.name(), spare),
+        let (tensor, spares) = match self.state.get(&place) {
+            Some(&input) => (slot.context.state(self.inputs.list[input].0.name()), Weak::new()),
+            None => {
+                let own = slot.context.output(port.name()).raise()?;
+                let is_few = own.shape().iter().product::<usize>() <= COPIED;
+                if is_few && !as_dlpack && own.element_type() != ElementType::Str {
+                    return dtype.copy(py, own);
+                }
+                (slot.context.take_output(port.name()), Arc::downgrade(&self.spares[place]))
+            }
         };
-        let tensor = tensor.raise()?;
-        if as_dlpack {
-            return Ok(Bound::new(py, dlpack::Tensor::new(tensor)?)?.into_any());
+        match as_dlpack {
+            true => {
+                Ok(Bound::new(py, dlpack::Tensor::new(tensor.raise()?, self.executable.gpu())?)?
+                    .into_any())
+            }
+            false => dtype.array(py, tensor.raise()?, spares),
         }
-        let (array, spare) = dtype.array(py, tensor)?;
-        slot.spares[place] = Some(spare).filter(|own| own.bytes().len() >= RECYCLED_BYTES);
-        Ok(array)
+    }
+
+    /// Gives the next run the memory of the arrays that are gone.
+    #[inline]
+    fn recycle(&self, context: &mut Context) -> odla_rs::Result<()> {
+        for ((port, _), spare) in self.outputs.list.iter().zip(&self.spares) {
+            let spare = spare.lock().unwrap_or_else(PoisonError::into_inner).take();
+            spare.map_or(Ok(()), |spare| context.recycle(port.name(), spare))?;
+        }
+        Ok(())
+    }
+}
+
+/// The elements of what is not NumPy's, if a run can use them in place.
+fn foreign<'py>(value: &Bound<'py, PyAny>, port: &Port) -> PyResult<Option<Lent<'py>>> {
+    match value.cast::<Address>() {
+        Ok(address) => Address::lend(address).map(Some),
+        Err(_) => dlpack::lend(value, port.name()),
     }
 }
 
@@ -356,7 +378,7 @@ impl Runner {
 fn run_detached(py: Python<'_>, request: Request<'_>, options: Option<Py<PyAny>>) -> PyResult<()> {
     let check = |py: Python<'_>| {
         let Some(options) = &options else { return Ok(()) };
-        match options.bind(py).getattr(intern!(py, "terminate"))?.is_truthy()? {
+        match options.bind(py).getattr("terminate")?.is_truthy()? {
             true => Err(Fail::new_err("the run was ended, since its options have terminate set")),
             false => Ok(()),
         }

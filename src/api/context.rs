@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use super::step::{Step, Timer};
-use super::{Error, Executable, Request, Result, Tensor};
+use super::{ElementType, Error, Executable, Request, Result, Tensor};
 use crate::error::{catching, ensure, invalid};
 use crate::serve::{self, Client};
 use crate::session::{Name, Side, Target};
@@ -159,8 +159,9 @@ impl Context {
     pub(super) fn collect(&mut self) {
         let (session, ports) =
             (&self.inner.session, &self.executable.inner.model().signature.outputs);
-        let result = |(at, lent): (usize, &Option<_>)| {
-            let is_own = lent.is_none() && !session.state().keeps(&ports[at].key);
+        let result = |(at, lent): (usize, &Option<Target>)| {
+            let is_own = !lent.as_ref().is_some_and(Target::is_bound)
+                && !session.state().keeps(&ports[at].key);
             session.workspace.result(at).filter(|_| is_own).cloned().map(Tensor)
         };
         self.outputs.extend(self.lent[1].iter().enumerate().map(result));
@@ -171,23 +172,33 @@ impl Context {
         self.outputs[self.result_index(name)?].as_ref().ok_or_else(|| elsewhere(name))
     }
 
-    /// Gives the named result of the last run away, so that [`Tensor::bytes_mut`] need not copy it.
-    ///
-    /// The next run writes that output to the memory of `spare`, if by then nothing else shares that
-    /// and it is large enough, and else to new memory.
-    pub fn take_output(&mut self, name: &str, spare: Tensor) -> Result<Tensor> {
-        let index = self.result_index(name)?;
+    /// Gives the named result of the last run away, so that [`Tensor::bytes_mut`] need not copy it. The
+    /// next run writes that output to new memory, unless some is [recycled](Context::recycle).
+    pub fn take_output(&mut self, name: &str) -> Result<Tensor> {
+        let (index, none) = (self.result_index(name)?, Tensor::zeros(ElementType::U8, &[0])?);
         let tensor = self.outputs[index].take().ok_or_else(|| elsewhere(name))?;
-        self.inner.session.workspace.recycle(index, spare.0);
+        self.inner.session.workspace.recycle(index, none.0);
         Ok(tensor)
+    }
+
+    /// Drops the named result of the last run. The next one writes that output to the memory of
+    /// `spare`, if nothing else shares that and it is large enough.
+    pub fn recycle(&mut self, name: &str, spare: Tensor) -> Result<()> {
+        let (index, _) = self.executable.find(Side::Output, name)?;
+        if let Some(result) = self.outputs.get_mut(index) {
+            *result = None;
+            self.inner.session.workspace.recycle(index, spare.0);
+        }
+        Ok(())
     }
 
     /// The shape of the named result of the last run, wherever that was written.
     pub fn output_shape(&self, name: &str) -> Result<&[usize]> {
         let (index, session) = (self.result_index(name)?, &self.inner.session);
         let state = session.state().of(&self.executable.output(index).key);
-        let is_taken =
-            state.is_none() && self.lent[1][index].is_none() && self.outputs[index].is_none();
+        let is_taken = state.is_none()
+            && !self.lent[1][index].as_ref().is_some_and(Target::is_bound)
+            && self.outputs[index].is_none();
         ensure!(!is_taken, "output {name:?} has been taken, or was state that has been reset");
         Ok(state.map(Store::shape).or(session.workspace.result_shape(index)).unwrap_or_default())
     }

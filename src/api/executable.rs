@@ -202,6 +202,11 @@ impl Executable {
         self.inner.model().program.options().device_description()
     }
 
+    /// The index of that GPU, if it is one.
+    pub fn gpu(&self) -> Option<usize> {
+        Some(self.inner.model().program.options().device.as_ref()?.memory()?.index())
+    }
+
     /// The compilation info, as JSON: the steps, the tensors, the edges and the sizes.
     ///
     /// Where sizes are open, the steps are those that were planned last.

@@ -104,6 +104,13 @@ impl<'a> Request<'a> {
         Ok(self)
     }
 
+    /// Has an output stay on the GPU that computes it, until the host reads its tensor.
+    pub fn leave_on_device(self, name: &str) -> Result<Self> {
+        let (index, _) = self.context.executable.find(Side::Output, name)?;
+        self.context.lent[1][index] = Some(Target::Resident);
+        Ok(self)
+    }
+
     /// Like [`Context::run`]. After an error, the contents of the lent outputs are unspecified.
     pub fn run(self) -> Result<()> {
         self.context.run_lent(None)

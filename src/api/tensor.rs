@@ -101,8 +101,7 @@ impl Tensor {
 
     /// The index of the GPU that has the elements and their address there, unless the host has them.
     pub fn on_gpu(&self) -> Option<(usize, *const u8)> {
-        let address = self.0.extent().cast::<u8>();
-        self.0.location().and_then(|_| Gpu::holding(address)).map(|gpu| (gpu.index, address))
+        self.0.location().map(|memory| (memory.index(), self.0.extent().cast()))
     }
 
     /// Copies its bytes to the host, or to an [open](crate::gpu) GPU.
@@ -115,9 +114,9 @@ impl Tensor {
         unsafe { self.0.copy_to(address, locate(address)) }
     }
 
-    /// Itself if nothing shares its elements, and else a copy on the same device.
-    pub fn unshared(mut self) -> Result<Self> {
-        self.0.unshare().map(|()| self)
+    /// Itself if it is on the GPU with this index and nothing shares its numbers, and else a copy there.
+    pub fn into_gpu(mut self, index: usize) -> Result<Self> {
+        self.0.unshare_at(Some(Gpu::get(index)?)).map(|()| self)
     }
 
     /// The strings. A tensor of any other type has none.

@@ -49,11 +49,13 @@ impl Builder {
             let axes: Vec<i64> = (2..2 + rank as i64).collect();
             image = self.pad(Pad::Constant, [image, amounts], None, Some(&axes))?;
         }
-        // The neighbours along spatial axis i get axis 2 + i of their own.
+        // The neighbours along spatial axis i get axis 1 + i of their own, so that the points are the
+        // long inner loop.
+        let axes: Vec<i64> = (1..=rank as i64).collect();
         let (mut pixels, mut weights) = (self.scalar(DType::I64, 0)?, None);
         for (axis, &coordinate) in coordinates.iter().enumerate() {
-            let coordinate = self.along_axis(coordinate, rank + 1)?;
-            let (positions, weight) = self.neighbours(coordinate, filter, rank - axis)?;
+            let coordinate = self.unsqueeze(coordinate, &[&axes[..], &[-1]].concat())?;
+            let (positions, weight) = self.neighbours(coordinate, filter, rank - axis + 1)?;
             let positions = self.bring_inside(positions, shape[2 + axis], outside)?;
             pixels = self.with_scalar(Binary::Mul, pixels, self.size(image, 2 + axis as i64)?)?;
             pixels = self.add(pixels, positions)?;
@@ -64,7 +66,6 @@ impl Builder {
         let flat = self.reshape(image, &flat)?;
         self.channels_last(flat, Layout::ChannelsFirst, |b, flat| {
             let found = b.apply(GatherNd { batch_rank: 1 }, &[flat, pixels])?;
-            let axes: Vec<i64> = (2..2 + rank as i64).collect();
             let Some(weights) = weights else { return b.squeeze(found, &axes) };
             b.widened(found, |b, found| {
                 let weights = b.cast(weights, b[found].dtype)?;

@@ -27,6 +27,7 @@ mod quantized;
 mod recurrence;
 mod rewrite;
 mod simplify;
+mod softmax;
 mod source_weights;
 mod training;
 mod windows;
@@ -50,10 +51,15 @@ use crate::error::Result;
 use crate::graph::{Graph, Node, Op};
 use crate::tensor::Tensor;
 
-/// The rules that find one operator in the pieces that exporters emit. They take only `f32`,
-/// since the operator holds its numbers with that precision.
-const RECOGNISERS: &[Rule] =
-    &[fuse_qdq::recognise, activations::recognise, norms::recognise, attention::recognise];
+/// The rules that find one operator in the pieces that exporters emit. Where that holds numbers,
+/// which it does as `f32`, they take no other type.
+const RECOGNISERS: &[Rule] = &[
+    fuse_qdq::recognise,
+    activations::recognise,
+    norms::recognise,
+    softmax::recognise,
+    attention::recognise,
+];
 
 /// Where backends may add passes of their own, in the order in which these points come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

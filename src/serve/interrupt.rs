@@ -10,6 +10,7 @@ use crate::sys::FloatMode;
 pub struct Interrupt<'a> {
     stop: &'a mut dyn FnMut() -> bool,
     asked: Option<Instant>,
+    steps: usize,
 }
 
 impl<'a> Interrupt<'a> {
@@ -17,7 +18,7 @@ impl<'a> Interrupt<'a> {
     pub const INTERVAL: Duration = Duration::from_millis(100);
 
     pub fn new(stop: &'a mut dyn FnMut() -> bool) -> Self {
-        Self { stop, asked: None }
+        Self { stop, asked: None, steps: 0 }
     }
 
     /// Asks now. A panic counts as yes, since another thread may be using what the caller has lent.
@@ -29,7 +30,12 @@ impl<'a> Interrupt<'a> {
 
 impl Watcher for Interrupt<'_> {
     #[inline]
-    fn before(&mut self, _: Option<&Step>) -> Result<()> {
+    fn before(&mut self, step: Option<&Step>) -> Result<()> {
+        // Reading the clock takes as long as a small step.
+        self.steps += 1;
+        if !self.steps.is_multiple_of(8) && step.is_none_or(|own| own.kernel.flops() < 1 << 20) {
+            return Ok(());
+        }
         let now = Instant::now();
         if now < *self.asked.get_or_insert(now) + Self::INTERVAL {
             return Ok(());

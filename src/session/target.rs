@@ -45,6 +45,8 @@ impl Partial {
 pub enum Target {
     #[default]
     Unbound,
+    /// An output that is unbound too, and may stay on the device that computes it.
+    Resident,
     /// A buffer, with its number of elements if the port does not imply that.
     Memory(CallerMemory, Option<usize>),
     Partial(Partial),
@@ -54,14 +56,14 @@ pub enum Target {
 
 impl Target {
     pub fn is_bound(&self) -> bool {
-        !matches!(self, Self::Unbound)
+        !matches!(self, Self::Unbound | Self::Resident)
     }
 
     /// Whether what was prepared for `other` serves for this one in every later run.
     #[inline]
     pub(super) fn is_same(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Unbound, Self::Unbound) => true,
+            (Self::Unbound, Self::Unbound) | (Self::Resident, Self::Resident) => true,
             (Self::Memory(a, a_len), Self::Memory(b, b_len)) => (a, a_len) == (b, b_len),
             (Self::Tensor(a), Self::Tensor(b)) => a.is_clone_of(b),
             _ => false,
@@ -73,7 +75,7 @@ impl Target {
     pub(super) fn read(&self, port: &Port, shapes: &Shapes, input: &mut Input) -> Result<bool> {
         let (dtype, shape) = (port.ty.dtype, || shapes.next(port));
         let tensor = match *self {
-            Self::Unbound => return Err(invalid!("nothing is bound to it")),
+            Self::Unbound | Self::Resident => return Err(invalid!("nothing is bound to it")),
             Self::Memory(memory, _) if let Some(tensor) = memory.on_device(dtype, shape)? => tensor,
             Self::Memory(memory, _) if let Some(buffer) = memory.in_place(dtype)? => {
                 *input = Input::Caller { shape: shape()?, buffer };
@@ -97,7 +99,9 @@ impl Target {
     /// Where a run writes the output of `port`, which has this room: in place, or into the workspace.
     #[inline]
     pub(super) fn output(&self, port: &Port, room: Room) -> Result<Output> {
-        let Self::Memory(memory, len) = *self else { return Ok(Output::Unbound) };
+        let Self::Memory(memory, len) = *self else {
+            return Ok(if let Self::Resident = self { Output::Kept } else { Output::Unbound });
+        };
         let capacity = match len.map_or(room, Room::AtMost) {
             Room::Enough => usize::MAX,
             Room::AtMost(elements) => elements,
@@ -128,7 +132,7 @@ impl Target {
     pub(super) fn skip(&mut self, dtype: DType, elements: usize) -> Result<()> {
         let problem = "its binding holds one batch: ODLA_BATCHES_PER_STEP needs a buffer";
         match self {
-            Self::Unbound => {}
+            Self::Unbound | Self::Resident => {}
             Self::Memory(memory, None) => *memory = memory.after(dtype, elements),
             _ => return Err(invalid!("{problem}")),
         }

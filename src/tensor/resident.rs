@@ -14,6 +14,9 @@ use crate::sys::OnceCell;
 
 /// The memory of a device, which shares the address space of the host.
 pub trait DeviceMemory: Debug + Send + Sync {
+    /// The device's place among those of its kind.
+    fn index(&self) -> usize;
+
     /// At least `size` bytes.
     fn allocate(&'static self, size: usize) -> Result<Box<dyn DeviceBlock>>;
 
@@ -189,13 +192,15 @@ impl Tensor {
         }
     }
 
-    /// Copies its numbers, within their device, if anything else has them.
+    /// Copies its numbers to `location`, unless they are there and nothing else has them.
     #[inline]
-    pub fn unshare(&mut self) -> Result<()> {
-        if self.dtype == DType::Str || self.own_address().is_some() {
+    pub fn unshare_at(&mut self, location: Location) -> Result<()> {
+        let is_there =
+            is_reachable(self.location(), location) && is_reachable(location, self.location());
+        if self.dtype == DType::Str || is_there && self.own_address().is_some() {
             return Ok(());
         }
-        let (location, mut copy) = (self.location(), self.clone());
+        let mut copy = self.clone();
         let target = copy.overwrite_at(location, self.dtype, &self.shape)?;
         // SAFETY: the target is new, and of this size.
         unsafe { self.copy_to(target.cast(), location) }.map(|()| *self = copy)
@@ -204,18 +209,12 @@ impl Tensor {
     /// Its bytes, to be changed. They are first made the host's, and its own.
     #[inline]
     pub fn make_mut(&mut self) -> Result<&mut [u8]> {
-        if self.dtype == DType::Str {
-            return Ok(&mut []);
-        }
-        if self.location().is_some() {
-            let (mut copy, shape) = (self.clone(), self.shape.clone());
-            let target = copy.overwrite(self.dtype, &shape)?;
-            // SAFETY: the target is new, and of this size.
-            unsafe { self.copy_to(target.as_mut_ptr(), None) }?;
-            *self = copy;
-        }
-        self.unshare()?;
-        self.overwrite(self.dtype, &self.shape.clone())
+        self.unshare_at(None)?;
+        let size = self.bytes().len();
+        Ok(match Arc::get_mut(&mut self.storage) {
+            Some(Storage::Bytes(bytes)) => &mut bytes[..size],
+            _ => &mut [],
+        })
     }
 
     /// Copies runs of bytes from `source`, from an offset in each of the two on. Its clones keep
@@ -232,7 +231,7 @@ impl Tensor {
         let Some(last) = runs.count.checked_sub(1).filter(|_| runs.len > 0) else { return Ok(()) };
         let [own, other] = runs.strides.map(|stride| last * stride + runs.len);
         assert!(to + own <= self.extent().len() && from + other <= source.extent().len());
-        self.unshare()?;
+        self.unshare_at(self.location())?;
         let (location, target) = (self.location(), self.own_address().expect("it is unshared"));
         let (to, from) = (target.wrapping_add(to), source.extent().cast::<u8>().wrapping_add(from));
         // SAFETY: the runs were checked, and nothing shares the target.

@@ -289,7 +289,7 @@ fn bytes_pass_through_stems_pools_depthwise_layers_and_concatenations() -> Resul
 }
 
 #[test]
-fn bytes_become_floats_again_for_a_sum_that_joins_no_product() -> Result<()> {
+fn a_sum_of_bytes_with_themselves_is_looked_up() -> Result<()> {
     let mut case = Case::new(2);
     let x = case.dice.tensor(&[1, 70, 3, 3], 3.0);
     let x = case.batched(x)?;
@@ -298,6 +298,6 @@ fn bytes_become_floats_again_for_a_sum_that_joins_no_product() -> Result<()> {
     let y = case.snapped(y, 1.0 / 16.0, 77, DType::U8)?;
     let twice = case.b.add(y, y)?;
     let twice = case.snapped(twice, 1.0 / 4.0, 3, DType::I8)?;
-    assert!(case.steps(twice).contains(&"widen".into()));
+    assert!(case.steps(twice).contains(&"lookup".into()));
     Ok(())
 }

@@ -1,9 +1,11 @@
-"""Small ONNX models, written as text."""
+"""Small ONNX models, written as text, and how the Python package runs them."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 
+import odla
 import onnx
-from client import Client, assert_close
+from client import assert_close
 from onnx import numpy_helper, parser
 from reference import run_onnxruntime
 from session import Array
@@ -22,9 +24,23 @@ def assert_all_close(found: Sequence[Array], expected: Sequence[Array]) -> None:
         assert_close(*pair)
 
 
-def check(client: Client, model: onnx.ModelProto, *runs: Sequence[Array]) -> None:
+def load(model: bytes) -> odla.InferenceSession:
+    """Its session, on the device that ODLA_TEST_DEVICE names."""
+    return odla.InferenceSession(model, device=os.environ.get("ODLA_TEST_DEVICE"))
+
+
+def infer(session: odla.InferenceSession, inputs: Iterable[Array]) -> list[Array]:
+    names = [port.name for port in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def run_model(model: bytes, inputs: Iterable[Array]) -> list[Array]:
+    return infer(load(model), inputs)
+
+
+def check(model: onnx.ModelProto, *runs: Sequence[Array]) -> None:
     """Loads the model once, and compares each run with ONNX Runtime's."""
     source = model.SerializeToString()
-    client.load(source)
+    session = load(source)
     for inputs in runs:
-        assert_all_close(client.infer(inputs), run_onnxruntime(source, inputs))
+        assert_all_close(infer(session, inputs), run_onnxruntime(source, inputs))

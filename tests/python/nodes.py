@@ -2,11 +2,10 @@
 
 from typing import Any
 
+import odla
 import onnx
 import pytest
-from abi import OdlaError
-from client import Client
-from models import check, parse
+from models import check, parse, run_model
 from onnx import helper, numpy_helper
 from session import Array
 
@@ -38,10 +37,10 @@ def node(
     return model, arguments
 
 
-def agrees(client: Client, name: str, *inputs: Any, **settings: Any) -> None:
-    check(client, *node(name, *inputs, **settings))
+def agrees(name: str, *inputs: Any, **settings: Any) -> None:
+    check(*node(name, *inputs, **settings))
 
 
-def refused(client: Client, message: str, model: onnx.ModelProto, inputs: list[Array]) -> None:
-    with pytest.raises(OdlaError, match=message):
-        client.run_model(model.SerializeToString(), inputs)
+def refused(message: str, model: onnx.ModelProto, inputs: list[Array]) -> None:
+    with pytest.raises(odla.Error, match=message):
+        run_model(model.SerializeToString(), inputs)

@@ -1,7 +1,8 @@
-"""A GPU through the command: what runs where, and where its kernels come from."""
+"""A GPU through the command and the package: what runs where, its kernels and its memory."""
 
 import json
 import os
+import pickle
 import subprocess
 from itertools import groupby
 from pathlib import Path
@@ -9,6 +10,9 @@ from typing import Any
 
 import numpy as np
 import pytest
+from client import assert_close
+from models import assert_all_close
+from odla import InferenceSession, OrtValue
 from programs import ODLA, odla, write_model
 from reference import run_onnxruntime
 
@@ -134,3 +138,45 @@ def test_other_sizes_compile_nothing() -> None:
         assert (
             run_alone("model.onnx", "--device", DEVICE, cache="k", has_nvrtc=False).returncode == 0
         )
+
+
+def test_the_package_takes_and_gives_memory_of_the_gpu() -> None:
+    expected, x = write_layers("N"), np.load("x.npy")
+    providers = [("CUDAExecutionProvider", {"device_id": 0})]
+    session = InferenceSession("model.onnx", providers=providers, enable_fallback=False)
+    assert session.get_providers() == ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    [y], [room], [empty] = (session.run(None, {"x": own}, dlpack=True) for own in (x, x, x[:0]))
+    assert (y.device, y.__dlpack_device__(), empty.numpy().shape) == ("cuda:0", (2, 0), (0, 64))
+    twice = run_onnxruntime(Path("model.onnx").read_bytes(), [expected])[0]
+    for own in session, pickle.loads(pickle.dumps(session)), InferenceSession("model.onnx"):
+        session.run(None, {"x": x}, out={"y": room})
+        assert_close(room.numpy(), expected)
+        own.run(None, {"x": y}, out={"y": room})
+        assert_all_close(
+            [y.numpy(), room.numpy(), *own.run(None, {"x": y})], [expected, twice, twice]
+        )
+
+
+def test_a_binding_keeps_its_values_on_the_gpu() -> None:
+    expected, session = write_layers(), InferenceSession("model.onnx", device=DEVICE)
+    binding, x = session.io_binding(), OrtValue.ortvalue_from_numpy(np.load("x.npy"), "cuda")
+    binding.bind_input("x", "cuda", 0, np.float32, x.shape(), x.data_ptr())
+    binding.bind_output("y", "cuda")
+    session.run_with_iobinding(binding)
+    assert [own.device_name() for own in binding.get_outputs()] == ["cuda"]
+    assert_all_close(binding.copy_outputs_to_cpu(), [expected])
+
+
+def test_pytorch_shares_its_tensors_from_any_stream() -> None:
+    torch = pytest.importorskip("torch")
+    expected, session = write_layers(), InferenceSession("model.onnx", device=DEVICE)
+    x, large = torch.from_numpy(np.load("x.npy")).cuda(), torch.ones(4096, 4096, device="cuda")
+    session.run(None, {"x": x})
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late = x * (large @ large @ large)[0, 0] / 4096**2
+        y = torch.from_dlpack(session.run(None, {"x": late}, dlpack=True)[0])
+    assert y.is_cuda
+    assert_close(y.cpu().numpy(), expected)
+    with pytest.raises(ValueError, match="contiguous"):
+        session.run(None, {"x": x.T.contiguous().T})

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 import pytest
-from abi import OdlaError
 from client import Client
 from models import check, parse
+from nodes import refused
 from reference import ints, normal, onnx_result, uniform
 from session import FLOATS, Array
 
@@ -195,14 +195,14 @@ def test_a_window_far_larger_than_the_image(odla: Client) -> None:
 
 
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
-def test_resizes_in_either_layout(compiled: Client, mode: str) -> None:
+def test_resizes_in_either_layout(mode: str) -> None:
     text = f"""g (float[2, 3, 19, 23] x) => (float[2, 3, 97, 71] first, float[2, 3, 97, 71] last) {{
         first = Resize<mode = "{mode}">(x, "", "", sizes)
         image = Conv(x, w)
         last = Resize<mode = "{mode}">(image, "", "", sizes)
     }}"""
     model = parse(text, sizes=ints(2, 3, 97, 71), w=normal(3, 3, 1, 1))
-    check(compiled, model, [normal(2, 3, 19, 23)])
+    check(model, [normal(2, 3, 19, 23)])
 
 
 @pytest.mark.parametrize("sizes", ["11, 30", "H, W"])
@@ -210,13 +210,13 @@ def test_resizes_in_either_layout(compiled: Client, mode: str) -> None:
     "window",
     ["pads = [1, 3, 0, 3]", "pads = [0, 1, 0, 0], strides = [2, 1], dilations = [1, 3]"],
 )
-def test_a_wide_filter_with_few_outputs(compiled: Client, sizes: str, window: str) -> None:
+def test_a_wide_filter_with_few_outputs(sizes: str, window: str) -> None:
     text = f"g (float[2, 16, {sizes}] x) => (float[2, 2, ?, ?] y) {{ y = Conv<{window}>(x, w, b) }}"
-    check(compiled, parse(text, w=normal(2, 16, 3, 7), b=normal(2)), [normal(2, 16, 11, 30)])
+    check(parse(text, w=normal(2, 16, 3, 7), b=normal(2)), [normal(2, 16, 11, 30)])
 
 
-def test_a_wide_filter_refuses_a_signal_that_it_does_not_fit(compiled: Client) -> None:
+def test_a_wide_filter_refuses_a_signal_that_it_does_not_fit() -> None:
     text = "g (float[1, 32, N] x) => (float[1, 1, ?] y) { y = Conv(x, w) }"
-    check(compiled, parse(text, w=normal(1, 32, 7)), [normal(1, 32, 9)])
-    with pytest.raises(OdlaError, match="a window of 7 does not fit"):
-        compiled.infer([normal(1, 32, 6)])
+    model = parse(text, w=normal(1, 32, 7))
+    check(model, [normal(1, 32, 9)])
+    refused("a window of 7 does not fit", model, [normal(1, 32, 6)])

@@ -78,6 +78,14 @@ def test_a_sample_parses(language: str, code: str) -> None:
         subprocess.run(["bash", "-n"], input=code, text=True, check=True)
 
 
+@pytest.mark.parametrize(("language", "code"), samples("python"))
+def test_a_sample_in_python_runs_or_compiles(language, code, monkeypatch):
+    program = compile(code, language, "exec")
+    if "examples/digits/digits.onnx" in code:
+        monkeypatch.chdir(abi.ROOT)
+        exec(program, {})  # noqa: S102
+
+
 def anchors(page: Path) -> set[str]:
     headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}

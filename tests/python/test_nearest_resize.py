@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from client import Client
-from models import assert_all_close, check, parse
+from models import assert_all_close, check, parse, run_model
 from reference import ints, normal, onnxruntime_runner
 from session import Array
 
@@ -62,12 +62,12 @@ def test_the_mode_of_pytorch_picks_what_pytorch_does(compiled: Client) -> None:
 
 @pytest.mark.parametrize("opset", [7, 9])
 @pytest.mark.parametrize("scale", ["1/3", "6/5", "12/5", "8/7"])
-def test_upsample_picks_what_pytorch_does(compiled: Client, opset: int, scale: str) -> None:
+def test_upsample_picks_what_pytorch_does(opset: int, scale: str) -> None:
     x, factor = np.arange(105, dtype="f"), Fraction(scale)
     node = f"Upsample<scales = [{float(factor)}]>(x)" if opset == 7 else "Upsample(x, by)"
     text = f"g (float[105] x) => (float[m] y) {{ y = {node} }}"
     model = parse(text, opset, by=np.array([factor], "f")).SerializeToString()
-    assert_all_close(compiled.run_model(model, [x]), [as_pytorch(x, factor, int(105 * factor))])
+    assert_all_close(run_model(model, [x]), [as_pytorch(x, factor, int(105 * factor))])
 
 
 @pytest.mark.parametrize(
@@ -103,9 +103,9 @@ def test_offsets_are_exact(compiled: Client, coordinates: str, rounding: str) ->
 
 
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
-def test_scales_that_change_no_size_change_nothing(compiled: Client, mode: str) -> None:
+def test_scales_that_change_no_size_change_nothing(mode: str) -> None:
     text = f"""g (float[1, 1, 5, 9] x) => (float[1, 1, 5, 9] y) {{
         y = Resize<mode = "{mode}", coordinate_transformation_mode = "asymmetric",
                    nearest_mode = "floor">(x, "", by)
     }}"""
-    check(compiled, parse(text, by=np.array([1, 1, 1.1, 1.1], "f")), [normal(1, 1, 5, 9)])
+    check(parse(text, by=np.array([1, 1, 1.1, 1.1], "f")), [normal(1, 1, 5, 9)])

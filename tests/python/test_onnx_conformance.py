@@ -4,15 +4,18 @@ The expected results come from ONNX's Python reference, so ONNX Runtime is asked
 """
 
 import re
+import unittest
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import odla.backend
 import onnx
 import pytest
 from abi import OdlaError
 from client import Client
+from onnx.backend.test import BackendTest
 from onnx.backend.test.case.node import collect_testcases
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 from reference import run_onnxruntime
@@ -122,3 +125,14 @@ def test_every_case_that_is_stored_is_valid_and_right(
         stored += 1
     assert stored > 0.98 * len(cases)
     assert compared > 1800
+
+
+def test_the_package_passes_under_the_strict_tolerances_of_onnx_backend():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = BackendTest(odla.backend).test_cases["OnnxBackendNodeModelTest"]
+    names = [
+        name for name in dir(cases) if re.fullmatch("test_(logsoftmax|sce|string).*_cpu", name)
+    ]
+    result = unittest.TestSuite(map(cases, names)).run(unittest.TestResult())
+    assert (result.failures, result.errors, result.skipped) == ([], [], []) and len(names) > 100

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from abi import OdlaError
 from client import Client, assert_close
-from models import check, parse
+from models import check, parse, run_model
 from onnx import TensorProto, helper, numpy_helper
 from reference import ints, normal, uniform
 
@@ -77,20 +77,20 @@ def test_bad_external_data(compiled: Client, tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("name", ["FLOAT", "DOUBLE", "FLOAT16", "INT8", "INT64", "UINT32", "BOOL"])
-def test_initializers_as_lists_that_are_inputs_too(compiled: Client, name: str) -> None:
+def test_initializers_as_lists_that_are_inputs_too(name: str) -> None:
     code = getattr(TensorProto, name)
     values = ints(0, 1, 100).astype(helper.tensor_dtype_to_np_dtype(code))
     model = parse(f"g ({name.lower()}[3] w) => ({name.lower()}[3] y) {{ y = Identity(w) }}")
     model.graph.initializer.append(helper.make_tensor("w", code, [3], values))
-    assert_close(compiled.run_model(model.SerializeToString(), [])[0], values)
+    assert_close(run_model(model.SerializeToString(), [])[0], values)
 
 
-def test_a_sparse_initializer(compiled: Client) -> None:
+def test_a_sparse_initializer() -> None:
     for indices in [ints(1, 40), np.array([[0, 1], [15, 8]])]:
         model = parse(LINEAR)
         parts = numpy_helper.from_array(normal(2), "w"), numpy_helper.from_array(indices)
         model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [16, 32]))
-        check(compiled, model, [normal(2, 16)])
+        check(model, [normal(2, 16)])
 
 
 @pytest.mark.parametrize("code", [17, 18, 19, 20, 21, 22, 23, 25, 26])
@@ -180,4 +180,4 @@ def test_damaged_models_are_refused_or_loaded_without_a_fault(compiled: Client) 
             compiled.load(source[: int(at)] + bytes([int(byte)]) + source[int(at) + 1 :])
         except OdlaError as error:
             assert "ODLA_INTERNAL" not in str(error)
-    check(compiled, model, [normal(1, 2, 6, 6)])
+    check(model, [normal(1, 2, 6, 6)])

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from abi import OdlaError
 from client import Client, assert_close
-from models import assert_all_close, check, parse
+from models import assert_all_close, check, parse, run_model
 from onnx import helper
 from reference import ints, normal, uniform
 
@@ -76,34 +76,32 @@ g (float[n, 2] x, int64 at, int64 trips) => (float[1, 2] picked, float[?, ?, 2] 
 }"""
 
 
-def test_a_loop_may_grow_its_values_and_stop_early(compiled: Client) -> None:
+def test_a_loop_may_grow_its_values_and_stop_early() -> None:
     runs = [(3, 2, 1.0), (100, 4, 2.0), (1, 1, 0.0)]
-    check(compiled, parse(LOOP), *([np.array(t), normal(n), np.array(s, "f")] for t, n, s in runs))
+    check(parse(LOOP), *([np.array(t), normal(n), np.array(s, "f")] for t, n, s in runs))
 
 
-def test_branches_see_outer_values_that_are_listed_after_them(compiled: Client) -> None:
+def test_branches_see_outer_values_that_are_listed_after_them() -> None:
     runs = [(True, True, 2), (True, False, 5), (False, True, 1)]
-    check(
-        compiled, parse(BRANCHES), *([np.array(a), np.array(b), normal(n, 3)] for a, b, n in runs)
-    )
+    check(parse(BRANCHES), *([np.array(a), np.array(b), normal(n, 3)] for a, b, n in runs))
 
 
-def test_scan_along_other_axes_and_backwards(compiled: Client) -> None:
-    check(compiled, parse(SCAN), [normal(2), normal(2, 4)], [normal(2), normal(2, 1)])
+def test_scan_along_other_axes_and_backwards() -> None:
+    check(parse(SCAN), [normal(2), normal(2, 4)], [normal(2), normal(2, 1)])
 
 
-def test_functions_nest_and_pass_attributes_on(compiled: Client) -> None:
-    found = compiled.run_model(parse(FUNCTIONS).SerializeToString(), [ints(-64, 3, dtype="f")])
+def test_functions_nest_and_pass_attributes_on() -> None:
+    found = run_model(parse(FUNCTIONS).SerializeToString(), [ints(-64, 3, dtype="f")])
     assert_all_close(found, [ints(-16, 3, dtype="f"), ints(-1, 3, dtype="f")])
 
 
-def test_sequences_whose_lengths_depend_on_the_run(compiled: Client) -> None:
+def test_sequences_whose_lengths_depend_on_the_run() -> None:
     runs = [(3, 1, 2), (5, -1, 0), (2, 0, 4)]
     inputs = ([normal(n, 2), np.array(at), np.array(trips)] for n, at, trips in runs)
-    check(compiled, parse(SEQUENCES), *inputs)
+    check(parse(SEQUENCES), *inputs)
 
 
-def test_ranks_that_depend_on_data(compiled: Client) -> None:
+def test_ranks_that_depend_on_data() -> None:
     text = """g (float[a, b, 3] x, int64[k] axes) => (int64[?] shape, float total) {
         y = Squeeze(x, axes)
         z = MatMul(y, w)
@@ -111,21 +109,21 @@ def test_ranks_that_depend_on_data(compiled: Client) -> None:
         total = ReduceSum<keepdims = 0>(z)
     }"""
     runs = [normal(1, 2, 3), ints(0)], [normal(1, 1, 3), ints(0, 1)], [normal(4, 1, 3), ints(1)]
-    check(compiled, parse(text, w=normal(3, 5)), *runs)
+    check(parse(text, w=normal(3, 5)), *runs)
 
 
-def test_an_input_with_no_declared_shape(compiled: Client) -> None:
+def test_an_input_with_no_declared_shape() -> None:
     model = parse("g (float[] x) => (float[] y) { y = Softmax(x) }")
-    check(compiled, model, [normal(4)], [normal(2, 3, 4)])
+    check(model, [normal(4)], [normal(2, 3, 4)])
 
 
-def test_sizes_with_one_name_may_differ(compiled: Client) -> None:
+def test_sizes_with_one_name_may_differ() -> None:
     model = parse("g (float[n, n] a, float[n, n] b) => (float[n, n] y) { y = MatMul(a, b) }")
     a, b = normal(2, 3), normal(3, 5)
-    assert_close(compiled.run_model(model.SerializeToString(), [a, b])[0], a @ b)
+    assert_close(run_model(model.SerializeToString(), [a, b])[0], a @ b)
 
 
-def test_one_image_model_at_several_sizes(compiled: Client) -> None:
+def test_one_image_model_at_several_sizes() -> None:
     text = """g (float[n, 4, h, w] x) => (float[n, ?, ?, ?] y, int64[n, 4, ?, ?] at) {
         small, at = MaxPool<kernel_shape = [3, 2], strides = [2, 2], pads = [1, 0, 1, 1]>(x)
         shape = Shape(x)
@@ -137,7 +135,7 @@ def test_one_image_model_at_several_sizes(compiled: Client) -> None:
         y = SpaceToDepth<blocksize = 2>(up)
     }"""
     model = parse(text, scale=normal(4), filters=normal(8, 2, 3, 3))
-    check(compiled, model, [normal(1, 4, 6, 8)], [normal(2, 4, 9, 5)])
+    check(model, [normal(1, 4, 6, 8)], [normal(2, 4, 9, 5)])
 
 
 @pytest.mark.parametrize(
@@ -160,21 +158,21 @@ def test_one_image_model_at_several_sizes(compiled: Client) -> None:
         (18, "LpPool<kernel_shape = [3, 3], strides = [2, 2], p = 3>(x)"),
     ],
 )
-def test_forms_of_older_opsets(compiled: Client, opset: int, node: str) -> None:
+def test_forms_of_older_opsets(opset: int, node: str) -> None:
     scales = {
         "shrink": ints(10, 10, 6, 7, dtype="f") / 10,
         "mixed": ints(10, 10, 6, 17, dtype="f") / 10,
     }
     text = f"g (float[1, 4, 5, 6] x) => (float[] y) {{ y = {node} }}"
-    check(compiled, parse(text, opset, pair=normal(2), **scales), [normal(1, 4, 5, 6)])
+    check(parse(text, opset, pair=normal(2), **scales), [normal(1, 4, 5, 6)])
 
 
-def test_a_float16_model(compiled: Client) -> None:
+def test_a_float16_model() -> None:
     text = "g (float16[n, 8] x) => (float16[n, 4] y) { h = Gemm(x, w) y = Softmax(h) }"
-    check(compiled, parse(text, w=normal(8, 4, dtype="e")), [normal(3, 8, dtype="e")])
+    check(parse(text, w=normal(8, 4, dtype="e")), [normal(3, 8, dtype="e")])
 
 
-def test_random_operators_follow_their_distributions(compiled: Client) -> None:
+def test_random_operators_follow_their_distributions() -> None:
     text = """g (float[n] p, float[1, 3] logits) => (float[n] b, float[n] d, int32[1, 4000] m) {
         b = Bernoulli<seed = 1.0>(p)
         d = Dropout<seed = 2>(p, ratio, training)
@@ -182,18 +180,18 @@ def test_random_operators_follow_their_distributions(compiled: Client) -> None:
     }"""
     model = parse(text, ratio=np.array(0.75, "f"), training=np.array(True))
     p, shares = uniform(0.2, 0.4, 4000), ints(1, 2, 7, dtype="f") / 10
-    b, d, m = compiled.run_model(model.SerializeToString(), [p, np.log(shares)[None]])
+    b, d, m = run_model(model.SerializeToString(), [p, np.log(shares)[None]])
     assert_close(d[d != 0], 4 * p[d != 0])
     found = [b.mean(), (d != 0).mean(), *np.bincount(m[0]) / 4000]
     np.testing.assert_allclose(found, [0.3, 0.25, *shares], atol=0.04)
 
 
-def test_a_long_chain_in_reverse_order(compiled: Client) -> None:
+def test_a_long_chain_in_reverse_order() -> None:
     count = 10_000
     model = parse(f"g (int64[2] v0) => (int64[2] v{count}) {{}}", one=ints(1, 2))
     for at in reversed(range(count)):
         model.graph.node.append(helper.make_node("Add", [f"v{at}", "one"], [f"v{at + 1}"]))
-    (found,) = compiled.run_model(model.SerializeToString(), [ints(0, 1)])
+    (found,) = run_model(model.SerializeToString(), [ints(0, 1)])
     assert_close(found, ints(count, 2 * count + 1))
 
 

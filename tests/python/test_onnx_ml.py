@@ -60,25 +60,25 @@ def trees(prefix: str, targets: int, per_leaf: int = 1, count: int = 11) -> dict
 
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
 @pytest.mark.parametrize(("targets", "per_leaf"), [(1, 1), (4, 1), (3, 3), (12, 2)])
-def test_regression_trees(compiled: Client, aggregate: str, targets: int, per_leaf: int) -> None:
+def test_regression_trees(aggregate: str, targets: int, per_leaf: int) -> None:
     settings = trees("target", targets, per_leaf) | {"base_values": floats(targets)}
     settings |= {"n_targets": targets, "aggregate_function": aggregate}
     for rows in 1, 300:
-        check(compiled, *ml("TreeEnsembleRegressor", awkward_rows(rows), **settings))
+        check(*ml("TreeEnsembleRegressor", awkward_rows(rows), **settings))
 
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"])
-def test_classification_trees(compiled: Client, transform: str) -> None:
+def test_classification_trees(transform: str) -> None:
     settings = trees("class", 3) | LABELS | {"post_transform": transform}
-    check(compiled, *ml("TreeEnsembleClassifier", awkward_rows(40).astype(np.float64), **settings))
+    check(*ml("TreeEnsembleClassifier", awkward_rows(40).astype(np.float64), **settings))
 
 
-def test_trees_that_score_one_of_two_classes(compiled: Client) -> None:
+def test_trees_that_score_one_of_two_classes() -> None:
     settings, x = trees("class", 1) | {"classlabels_int64s": [0, 1]}, awkward_rows(40)
     boosted = settings | {"post_transform": "LOGISTIC", "base_values": [0.3]}
-    check(compiled, *ml("TreeEnsembleClassifier", x, **boosted))
+    check(*ml("TreeEnsembleClassifier", x, **boosted))
     chances = settings | {"class_weights": uniform(0, 1 / 11, 88).tolist()}
-    check(compiled, *ml("TreeEnsembleClassifier", x, **chances))
+    check(*ml("TreeEnsembleClassifier", x, **chances))
 
 
 def test_a_forest_is_stored_and_exported(compiled: Client, tmp_path: Path) -> None:
@@ -93,7 +93,7 @@ def test_a_forest_is_stored_and_exported(compiled: Client, tmp_path: Path) -> No
     assert_all_close(compiled.infer(inputs), expected)
 
 
-def test_the_newer_ensemble_tests_for_members(compiled: Client) -> None:
+def test_the_newer_ensemble_tests_for_members() -> None:
     tensors = {
         "nodes_modes": np.uint8([6, 0, 6]),
         "nodes_splits": np.array([0, 0.5, 0]),
@@ -104,10 +104,10 @@ def test_the_newer_ensemble_tests_for_members(compiled: Client) -> None:
     settings |= {"nodes_featureids": [0, 1, 2], "tree_roots": [0], "leaf_targetids": [0, 1, 0, 1]}
     settings |= {"nodes_truenodeids": [1, 0, 2], "nodes_trueleafs": [0, 1, 1], "n_targets": 2}
     settings |= {"nodes_falsenodeids": [2, 1, 3], "nodes_falseleafs": [0, 1, 1], "ml_opset": 5}
-    check(compiled, *ml("TreeEnsemble", awkward_rows(99).astype(np.float64), **settings))
+    check(*ml("TreeEnsemble", awkward_rows(99).astype(np.float64), **settings))
 
 
-def test_bad_trees_are_refused(compiled: Client) -> None:
+def test_bad_trees_are_refused() -> None:
     for name, value, message in [
         ("nodes_truenodeids", 0, "tree 0 has a cycle"),
         ("nodes_falsenodeids", 99, "tree 0 has no node 99"),
@@ -117,50 +117,50 @@ def test_bad_trees_are_refused(compiled: Client) -> None:
         settings = trees("class", 3) | LABELS
         settings[name][1] = value
         bad = ml("TreeEnsembleClassifier", normal(2, 5), **settings)
-        refused(compiled, f'node "y0".*{message}', *bad)
+        refused(f'node "y0".*{message}', *bad)
 
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC"])
-def test_linear_models(compiled: Client, transform: str) -> None:
+def test_linear_models(transform: str) -> None:
     settings = {"coefficients": floats(3, 5), "intercepts": floats(3), "post_transform": transform}
-    check(compiled, *ml("LinearClassifier", normal(9, 5), **settings, **LABELS))
-    check(compiled, *ml("LinearRegressor", normal(9, 5), targets=3, **settings))
+    check(*ml("LinearClassifier", normal(9, 5), **settings, **LABELS))
+    check(*ml("LinearRegressor", normal(9, 5), targets=3, **settings))
     bad = ml("LinearClassifier", normal(9, 5), classlabels_ints=[1, 2], **settings)
-    refused(compiled, "a label for each of 3 scores, found 2", *bad)
+    refused("a label for each of 3 scores, found 2", *bad)
 
 
-def test_probit(compiled: Client) -> None:
+def test_probit() -> None:
     settings = {"coefficients": [1.0], "intercepts": [0.0], "post_transform": "PROBIT"}
-    check(compiled, *ml("LinearRegressor", uniform(0.01, 0.45, 9, 1), **settings))
+    check(*ml("LinearRegressor", uniform(0.01, 0.45, 9, 1), **settings))
 
 
 @pytest.mark.parametrize("kernel", ["LINEAR", "POLY", "RBF", "SIGMOID"])
-def test_support_vector_machines(compiled: Client, kernel: str) -> None:
+def test_support_vector_machines(kernel: str) -> None:
     x = normal(30, 4)
     shared = {"kernel_type": kernel, "kernel_params": [0.3, 0.5, 3.0]}
     shared |= {"support_vectors": floats(7, 4)}
     single = shared | {"coefficients": floats(7), "rho": [0.1]}
     for one_class in 0, 1:
-        check(compiled, *ml("SVMRegressor", x, n_supports=7, one_class=one_class, **single))
+        check(*ml("SVMRegressor", x, n_supports=7, one_class=one_class, **single))
     two = single | {"vectors_per_class": [3, 4], "classlabels_ints": [4, 9]}
     three = shared | LABELS | {"vectors_per_class": [2, 3, 2]}
     three |= {"coefficients": floats(2, 7), "rho": floats(3)}
     for settings in two, three, three | {"prob_a": floats(3), "prob_b": floats(3)}:
-        check(compiled, *ml("SVMClassifier", x, **settings))
+        check(*ml("SVMClassifier", x, **settings))
 
 
-def test_features(compiled: Client) -> None:
+def test_features() -> None:
     x, holed = abs(normal(4, 5)), awkward_rows(9)
     x[1] = 0
-    check(compiled, *ml("Scaler", x, offset=floats(5), scale=floats(5)))
-    check(compiled, *ml("Binarizer", x, threshold=0.5))
-    check(compiled, *ml("ArrayFeatureExtractor", x, ints(4, 0, 4)))
-    check(compiled, *ml("FeatureVectorizer", x, x, given=(0, 1), inputdimensions=[3, 7]))
+    check(*ml("Scaler", x, offset=floats(5), scale=floats(5)))
+    check(*ml("Binarizer", x, threshold=0.5))
+    check(*ml("ArrayFeatureExtractor", x, ints(4, 0, 4)))
+    check(*ml("FeatureVectorizer", x, x, given=(0, 1), inputdimensions=[3, 7]))
     for norm in "MAX", "L1", "L2":
-        check(compiled, *ml("Normalizer", x, norm=norm))
+        check(*ml("Normalizer", x, norm=norm))
     for replaced in np.nan, 0.5:
         settings = {"imputed_value_floats": floats(5), "replaced_value_float": replaced}
-        check(compiled, *ml("Imputer", holed, **settings))
+        check(*ml("Imputer", holed, **settings))
 
 
 def test_encoders(compiled: Client, tmp_path: Path) -> None:
@@ -175,11 +175,12 @@ def test_encoders(compiled: Client, tmp_path: Path) -> None:
         ml("OneHotEncoder", numbers, cats_int64s=[7, 3]),
     ]
     for model, inputs in cases:
-        check(compiled, model, inputs)
+        check(model, inputs)
+        compiled.load(model.SerializeToString())
         compiled.store(tmp_path / "exported")
         both = (tmp_path / "exported").read_bytes(), model.SerializeToString()
         assert_all_close(*(run_onnxruntime(own, inputs) for own in both))
-    refused(compiled, "unknown category", *ml("OneHotEncoder", numbers, cats_int64s=[7], zeros=0))
+    refused("unknown category", *ml("OneHotEncoder", numbers, cats_int64s=[7], zeros=0))
 
 
 def metadata(session: Session) -> dict[str, str]:

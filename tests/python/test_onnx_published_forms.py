@@ -8,7 +8,7 @@ import pytest
 from abi import OdlaError
 from client import Client, assert_close
 from decoders import codes, nibbles
-from models import check, parse
+from models import check, parse, run_model
 from nodes import agrees, node, refused
 from onnx import TensorProto, helper
 from reference import ints, normal, run_onnxruntime, uniform
@@ -33,19 +33,19 @@ def signed(*shape: int) -> Array:
     return uniform(-60, 60, *shape, dtype=np.int8)
 
 
-def test_fused_activations(compiled: Client) -> None:
+def test_fused_activations() -> None:
     image, matrix = (
         [normal(2, 3, 6, 6), normal(4, 3, 3, 3), normal(4)],
         [normal(3, 5), normal(5, 4)],
     )
-    agrees(compiled, "FusedConv", *image, normal(2, 4, 4, 4), activation="Relu")
+    agrees("FusedConv", *image, normal(2, 4, 4, 4), activation="Relu")
     for name, values in [("Clip", [-1.0, 0.5]), ("LeakyRelu", [0.1]), ("HardSigmoid", [0.3, 0.4])]:
-        agrees(compiled, "FusedConv", *image, activation=name, activation_params=values)
-    agrees(compiled, "FusedGemm", *matrix, normal(4), activation="Tanh", alpha=0.5)
-    agrees(compiled, "FusedGemm", *matrix, activation="Elu", activation_alpha=0.3)
-    refused(compiled, '"Loop" is not supported', *node("FusedGemm", *matrix, activation="Loop"))
-    agrees(compiled, "FusedMatMul", normal(4, 2, 5), normal(5, 2, 3), transBatchA=1, transBatchB=1)
-    agrees(compiled, "CDist", normal(5, 7), normal(9, 7), metric="euclidean")
+        agrees("FusedConv", *image, activation=name, activation_params=values)
+    agrees("FusedGemm", *matrix, normal(4), activation="Tanh", alpha=0.5)
+    agrees("FusedGemm", *matrix, activation="Elu", activation_alpha=0.3)
+    refused('"Loop" is not supported', *node("FusedGemm", *matrix, activation="Loop"))
+    agrees("FusedMatMul", normal(4, 2, 5), normal(5, 2, 3), transBatchA=1, transBatchB=1)
+    agrees("CDist", normal(5, 7), normal(9, 7), metric="euclidean")
 
 
 def test_operators_on_bytes(compiled: Client) -> None:
@@ -66,20 +66,20 @@ def test_operators_on_bytes(compiled: Client) -> None:
         source = model.SerializeToString()
         (found,), (expected,) = compiled.run_model(source, given), run_onnxruntime(source, given)
         assert abs(found.astype(int) - expected).max() <= 1
-    agrees(compiled, "NhwcMaxPool", x, kernel_shape=[2, 2], strides=[2, 1])
+    agrees("NhwcMaxPool", x, kernel_shape=[2, 2], strides=[2, 1])
 
 
 def test_quantised_layers(compiled: Client) -> None:
     weights = signed(6, 20), uniform(0.001, 0.002, 6), np.zeros(6, np.int8)
     operands = codes(3, 20), *GRIDS[:2], *weights, ints(5, -9, 700, 0, 1, 2, dtype="i")
-    agrees(compiled, "QGemm", *operands, transB=1, alpha=0.5)
+    agrees("QGemm", *operands, transB=1, alpha=0.5)
     is_within(compiled, 1, "QGemm", *operands, *GRIDS[2:], transB=1)
     projection = codes(2, 5, 16), signed(16, 48), normal(48), np.float32(0.01), np.float32(0.01)
-    agrees(compiled, "QAttention", *projection, ints(5, 3, dtype="i"), GRIDS[1], num_heads=2)
+    agrees("QAttention", *projection, ints(5, 3, dtype="i"), GRIDS[1], num_heads=2)
     tables = [codes(9, 8), codes(5, 8), codes(2, 8), codes(8), codes(8)]
     ids = [uniform(0, limit, 2, 3, dtype="i") for limit in (9, 2)]
     grids = [*uniform(0.01, 0.02, 5), *codes(5)]
-    agrees(compiled, "QEmbedLayerNormalization", *ids, *tables, ids[1], *grids, results=2)
+    agrees("QEmbedLayerNormalization", *ids, *tables, ids[1], *grids, results=2)
 
 
 @pytest.mark.parametrize("scales", [(2,), (2, 32)])
@@ -90,10 +90,10 @@ def test_a_dynamically_quantised_lstm(compiled: Client, scales: tuple[int, ...])
     is_within(compiled, 0.01, "DynamicQuantizeLSTM", *operands, *grid, *grid, **settings)
 
 
-def test_fusions_that_onnx_runtime_has_only_for_gpus(compiled: Client) -> None:
+def test_fusions_that_onnx_runtime_has_only_for_gpus() -> None:
     def result(name: str, *inputs: Array, **settings: Any) -> Array:
         model, given = node(name, *inputs, **settings)
-        return compiled.run_model(model.SerializeToString(), given)[0]
+        return run_model(model.SerializeToString(), given)[0]
 
     def plain(name: str, *inputs: Array, **settings: Any) -> Array:
         model, given = node(name, *inputs, domain="", **settings)
@@ -113,18 +113,18 @@ def test_fusions_that_onnx_runtime_has_only_for_gpus(compiled: Client) -> None:
     assert_close(found.transpose(first), expected / (1 + np.exp(-expected)))
 
 
-def test_retired_operators(compiled: Client) -> None:
+def test_retired_operators() -> None:
     x, old = normal(2, 3, 6, 7), {"domain": "", "opset": 7}
-    agrees(compiled, "ImageScaler", x, scale=0.5, bias=[1.0, 2.0, 3.0], **old)
-    agrees(compiled, "Scale", x, scale=3.0, **old)
-    agrees(compiled, "Crop", x, border=[1, 2, 3, 1], **old)
-    agrees(compiled, "Crop", x, border=[1, 2, 0, 0], scale=[2, 3], **old)
-    agrees(compiled, "DynamicSlice", x, ints(1), ints(4), ints(2), **old)
+    agrees("ImageScaler", x, scale=0.5, bias=[1.0, 2.0, 3.0], **old)
+    agrees("Scale", x, scale=3.0, **old)
+    agrees("Crop", x, border=[1, 2, 3, 1], **old)
+    agrees("Crop", x, border=[1, 2, 0, 0], scale=[2, 3], **old)
+    agrees("DynamicSlice", x, ints(1), ints(4), ints(2), **old)
     for name in "Affine", "ScaledTanh", "ParametricSoftplus":
-        agrees(compiled, name, x, alpha=0.7, beta=1.5, **old)
+        agrees(name, x, alpha=0.7, beta=1.5, **old)
 
 
-def test_narrow_types_in_constant_nodes(compiled: Client) -> None:
+def test_narrow_types_in_constant_nodes() -> None:
     model = parse(
         "g (float[4] x) => (y) { a = Cast<to = 1>(p) b = Cast<to = 1>(q) y = Sum(x, a, b) }"
     )
@@ -133,15 +133,15 @@ def test_narrow_types_in_constant_nodes(compiled: Client) -> None:
     )
     for name, tensor in ("p", powers), ("q", nibbles("", ints(-8, 7, 0, -1), signed=True)):
         model.graph.node.append(helper.make_node("Constant", [], [name], value=tensor))
-    (found,) = compiled.run_model(model.SerializeToString(), [np.zeros(4, np.float32)])
+    (found,) = run_model(model.SerializeToString(), [np.zeros(4, np.float32)])
     assert found.tolist() == [-7, 9, 0.25, 1023]
 
 
-def test_names_that_are_not_utf_8_stay_apart(compiled: Client) -> None:
+def test_names_that_are_not_utf_8_stay_apart() -> None:
     model = parse("g (float[2] x) => (y) { cafA = Neg(x) cafB = Abs(x) y = Sub(cafA, cafB) }")
     model.producer_name = "cafA"
     source = model.SerializeToString().replace(b"cafA", b"caf\xe9").replace(b"cafB", b"caf\xe8")
-    assert compiled.run_model(source, [np.float32([1, -1])])[0].tolist() == [-2, 0]
+    assert run_model(source, [np.float32([1, -1])])[0].tolist() == [-2, 0]
 
 
 def test_odd_but_valid_operands(compiled: Client, tmp_path: Any) -> None:
@@ -161,9 +161,9 @@ def test_odd_but_valid_operands(compiled: Client, tmp_path: Any) -> None:
     assert compiled.infer([np.float32([1, 1])])[0].tolist() == [2, 3]
 
 
-def test_a_file_for_one_cpu_is_refused_by_name(compiled: Client) -> None:
+def test_a_file_for_one_cpu_is_refused_by_name() -> None:
     saved = node("ReorderInput", normal(1, 8, 2, 2), domain="com.microsoft.nchwc")
-    refused(compiled, "layout of one CPU", *saved)
+    refused("layout of one CPU", *saved)
 
 
 @pytest.mark.parametrize("given", [(0, 4), (0, 1, 2, 3, 4)], ids=["constant", "argument"])
@@ -180,18 +180,16 @@ def test_a_file_for_one_cpu_is_refused_by_name(compiled: Client) -> None:
         ("LSTM", {"peepholes": True, "activations": ["Sigmoid", "Softsign", "Relu"] * 2}),
     ],
 )
-def test_recurrent_options(
-    compiled: Client, name: str, settings: dict[str, Any], given: tuple[int, ...]
-) -> None:
+def test_recurrent_options(name: str, settings: dict[str, Any], given: tuple[int, ...]) -> None:
     rows, settings = 137 * {"RNN": 1, "GRU": 3, "LSTM": 4}[name], dict(settings)
     weights = normal(2, rows, 5) / 3, normal(2, rows, 137) / 12, normal(2, 2 * rows) / 3
     operands = [normal(40, 3, 5), *weights, ints(37, 1, 18, dtype="i"), normal(2, 3, 137)]
     operands += [normal(2, 3, 137), normal(2, 3 * 137)] * settings.pop("peepholes", 0)
     settings |= {"hidden_size": 137, "direction": "bidirectional", "given": given, "domain": ""}
     model, inputs = node(name, *operands, results=2 + (name == "LSTM"), **settings)
-    check(compiled, model, inputs)
+    check(model, inputs)
     inputs[-1][1] = 41
-    refused(compiled, 'node "y0".*length of 41 is outside the 40 steps', model, inputs)
+    refused('node "y0".*length of 41 is outside the 40 steps', model, inputs)
 
 
 SETTLED = {

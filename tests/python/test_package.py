@@ -173,6 +173,29 @@ def test_outputs_are_written_in_place():
             session.run(None, {"x": x, "b": b}, out={"y": wrong})
 
 
+def test_bindings_and_values_work_as_in_onnx_runtime():
+    def program(runtime, session):
+        binding, y = session.io_binding(), np.zeros((2, 3), np.float32)
+        binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
+        binding.bind_ortvalue_input("b", runtime.OrtValue.ortvalue_from_numpy(b))
+        binding.bind_output("z")
+        binding.bind_output("y", "cpu", 0, 1, y.shape, y.ctypes.data)
+        session.run_with_iobinding(binding)
+        z = binding.get_outputs()[0]
+        assert (z.shape(), z.data_type(), z.device_name()) == ([2, 3], "tensor(float)", "cpu")
+        feed = {"x": z, "b": runtime.OrtValue.ortvalue_from_numpy(b)}
+        [again] = session.run_with_ort_values(["y"], feed)
+        return [y, *binding.copy_outputs_to_cpu(), again.numpy(), *session.run(["y"], feed)]
+
+    x, b, (ours, theirs) = normal(2, 3), normal(3), both(parse(SUM))
+    assert_all_close(program(odla, ours), program(ort, theirs))
+    binding = ours.io_binding()
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, 0)
+    binding.bind_cpu_input("b", b)
+    with pytest.raises(odla.InvalidArgument, match="NULL"):
+        ours.run_with_iobinding(binding)
+
+
 class Foreign:
     """An array of some other library, which may be too old for DLPack's versions."""
 

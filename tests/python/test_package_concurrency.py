@@ -82,7 +82,10 @@ def test_a_child_process_runs_its_parents_session(method, executor):
 
     with ThreadPoolExecutor(1) as pool:
         busy = pool.submit(keep_busy)
-        children = [context.Process(target=answer, args=(session, x, results)) for _ in range(2)]
+        children = [
+            context.Process(target=answer, args=(session, x, results), daemon=True)
+            for _ in range(2)
+        ]
         for child in children:
             child.start()
         stop.set()
@@ -90,5 +93,5 @@ def test_a_child_process_runs_its_parents_session(method, executor):
     for child in children:
         assert_all_close([results.get(timeout=60)], [x @ w])
     for child in children:
-        child.join()
+        child.join(60)
         assert child.exitcode == 0

@@ -87,7 +87,7 @@ def test_a_new_length_needs_no_new_plan(form: str) -> None:
 
     def plans(tokens: int) -> int:
         script = f"from test_state import *; Chat(DECODERS[{form!r}]()).say(4, *[1] * {tokens})"
-        settings = {"ODLA_LOG": "debug", "PYTHONPATH": str(Path(__file__).parent)}
+        settings = {"ODLA_LOG": "debug", "PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-B", "-c", script]
         done = subprocess.run(command, env=os.environ | settings, capture_output=True, check=True)
         return done.stderr.count(b"attention")

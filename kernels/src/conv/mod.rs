@@ -7,6 +7,7 @@ mod gradient;
 mod loose;
 mod patches;
 mod saving;
+mod single;
 mod winograd;
 
 use depthwise::Depthwise;
@@ -15,6 +16,7 @@ use geometry::Geometry;
 pub use geometry::{Convolution, Filter};
 pub use gradient::FilterGradient;
 pub use loose::LooseConvolution;
+use single::Single;
 use winograd::Winograd;
 
 use crate::matmul::product::Right;
@@ -109,7 +111,10 @@ impl Algorithm {
 
     fn scratch_len(self, isa: Isa, geometry: &Geometry, threads: usize) -> usize {
         let per_task = match self {
-            Self::Direct => direct::blocking(isa, geometry).task_scratch_len(),
+            Self::Direct => {
+                let single = Single::new(isa, geometry).map_or(0, |own| own.task_scratch_len());
+                direct::blocking(isa, geometry).task_scratch_len().max(single)
+            }
             Self::Depthwise => Depthwise::new(isa, geometry, None).task_scratch_len(),
             Self::Winograd => return Winograd::new(isa, geometry).scratch_len(threads),
         };
@@ -134,6 +139,10 @@ impl Algorithm {
             return unsafe {
                 Depthwise::new(isa, geometry, None).run(exec, (input, weights), epilogue, out)
             };
+        }
+        if let Some(single) = Single::new(isa, geometry).filter(|_| self == Self::Direct) {
+            // SAFETY: the caller's contract.
+            return unsafe { single.run(exec, [input.floats(), weights], epilogue, out.share()) };
         }
         let (input, out) = (input.floats(), Disjoint::new(out.floats()));
         let matrix = |start| Right::Packed(&weights[start..]);

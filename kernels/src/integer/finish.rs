@@ -32,6 +32,19 @@ pub(super) struct Finish<'a> {
     bias: [f32; STRIP],
 }
 
+/// What is added to each column: before its sums are scaled, or after.
+#[derive(Clone, Copy)]
+pub(super) struct Bias<'a> {
+    first: Option<&'a [f32]>,
+    last: Option<&'a [f32]>,
+}
+
+impl<'a> Bias<'a> {
+    pub fn new(values: Option<&'a [f32]>, is_first: bool) -> Self {
+        Self { first: values.filter(|_| is_first), last: values.filter(|_| !is_first) }
+    }
+}
+
 /// What a vector of columns does to its sums.
 #[derive(Clone, Copy)]
 pub(super) struct Columns<S: Simd> {
@@ -83,7 +96,7 @@ impl<'a> Finish<'a> {
         Strip { row, columns, sums, terms, .. }: Strip<'a>,
         zero_point: i32,
         scaling: Option<(&[f32], f32)>,
-        bias: Option<&[f32]>,
+        bias: Bias,
     ) -> Self {
         let (isa, first, len) = (weights.layout.isa, columns.start, columns.len());
         let (totals, surplus) = (&weights.sums[first..], &weights.surplus[first..]);
@@ -106,7 +119,10 @@ impl<'a> Finish<'a> {
                 correct(simd, &mut sums[..len.next_multiple_of(lanes)], terms, (totals, zero_points));
             }
             for_spans!(simd, span in 0..len => {
-                let offsets = words(simd, totals, span.at) * zero_point + words(simd, surplus, span.at);
+                let mut offsets = words(simd, totals, span.at) * zero_point + words(simd, surplus, span.at);
+                if let Some(bias) = bias.first {
+                    offsets -= span.load(&bias[first..]).to_int();
+                }
                 offsets.store_slice(&mut own.offsets[span.at..][..lanes]);
                 let spread = inlined!(|values: &[f32]| {
                     let all = if let &[only] = values { splat(simd, only) } else { span.load(&values[first..]) };
@@ -114,7 +130,7 @@ impl<'a> Finish<'a> {
                 });
                 store(simd, spread(scales), &mut own.scales, span.at);
                 // Adding -0 changes nothing, not even a zero.
-                store(simd, spread(bias.unwrap_or(&[-0.0])), &mut own.bias, span.at);
+                store(simd, spread(bias.last.unwrap_or(&[-0.0])), &mut own.bias, span.at);
             });
         });
         own.sums = sums;

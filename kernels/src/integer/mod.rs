@@ -12,7 +12,7 @@ mod requantize;
 use crate::simd::*;
 use crate::units::{self, Batch, Blocking, Converted, Element, Strip, Unit};
 use crate::{Blocks, Disjoint, Epilogue, Exec, Isa, Load, Target, Windows};
-use finish::Finish;
+use finish::{Bias, Finish};
 pub use left::{Left, Quantizing};
 pub use packed::PackedBytes;
 pub use requantize::Requantizing;
@@ -109,13 +109,19 @@ impl IntegerMatmul {
             Sums::Requantized(how, out) => {
                 let (out, scaling) = (how.share(out, m, n), (how.scales, how.grid.step.recip()));
                 // SAFETY: each strip of a row is finished once.
-                return run(Some(scaling), how.bias, &|strip| unsafe { how.finish(strip, out) });
+                return run(
+                    Some(scaling),
+                    Bias::new(how.bias, how.is_bias_first),
+                    &|strip| unsafe { how.finish(strip, out) },
+                );
             }
         };
         epilogue.check(out.len(), m, n);
         let out = Disjoint::new(out);
         // SAFETY: each strip of a row is finished once.
-        run(scaling, epilogue.bias, &|strip| unsafe { strip.store(epilogue, out) });
+        run(scaling, Bias::new(epilogue.bias, false), &|strip| unsafe {
+            strip.store(epilogue, out)
+        });
     }
 
     fn blocking(&self, weights: &PackedBytes) -> Blocking {

@@ -14,6 +14,8 @@ pub struct Requantizing<'a> {
     pub scales: &'a [f32],
     /// A value for each column.
     pub bias: Option<&'a [f32]>,
+    /// Whether the bias is whole numbers, which are added to the sums before those are scaled.
+    pub is_bias_first: bool,
     /// That of the product.
     pub grid: Grid,
     /// A value for each element of the output, and the grid of the total.

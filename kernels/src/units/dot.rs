@@ -2,10 +2,12 @@
 
 use std::slice;
 
-use super::{Element, Panel, add_products};
+use super::{Element, Panel, Rows, add_products};
+use crate::exec::LINE;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use crate::isa::Token;
 use crate::isa::dispatch;
+use crate::raw::prefetch;
 use crate::simd::*;
 use crate::vector::inlined;
 
@@ -27,6 +29,16 @@ pub(super) fn multiply(panel: &Panel, sums: &mut [i32]) {
                 inlined!(|$sum, [$a]: [_; 1], [$b]: [_; 1]| $step),
             )
         };
+        (one or two panels, $simd:expr, |$sum:ident, $a:ident, $b:ident| $step:expr) => {
+            match right.len() > panel.layout.depth() * panel.layout.width() {
+                true => panel.wide_tiles(
+                    $simd,
+                    sums,
+                    inlined!(|$sum, [$a]: [_; 1], [$b]: [_; 1]| $step),
+                ),
+                false => tiles!(8, $simd, |$sum, $a, $b| $step),
+            }
+        };
     }
     let missing = "the unit was chosen for this CPU";
     match (panel.layout.isa.0, panel.layout.element) {
@@ -35,7 +47,7 @@ pub(super) fn multiply(panel: &Panel, sums: &mut [i32]) {
             let vnni = simd.vnni().expect(missing);
             vnni.vectorize(
                 #[inline(always)]
-                || tiles!(8, simd, |sum, a, b| vnni.add_products(sum, a, b)),
+                || tiles!(one or two panels, simd, |sum, a, b| vnni.add_products(sum, a, b)),
             );
         }
         #[cfg(target_arch = "x86_64")]
@@ -43,7 +55,7 @@ pub(super) fn multiply(panel: &Panel, sums: &mut [i32]) {
             let bf16 = simd.bf16().expect(missing);
             bf16.vectorize(
                 #[inline(always)]
-                || tiles!(8, simd, |sum, a, b| bf16.add_products(sum, a, b)),
+                || tiles!(one or two panels, simd, |sum, a, b| bf16.add_products(sum, a, b)),
             );
         }
         #[cfg(target_arch = "x86_64")]
@@ -61,7 +73,7 @@ pub(super) fn multiply(panel: &Panel, sums: &mut [i32]) {
             tiles!(8, simd, |sum, a, b| unsafe { neon::sdot(sum, a, b) });
         }
         (Token::Portable(simd), element) => {
-            tiles!(8, simd, |sum, a, b| model(simd, element, [sum, a, b]));
+            tiles!(one or two panels, simd, |sum, a, b| model(simd, element, [sum, a, b]));
         }
     }
 }
@@ -117,57 +129,100 @@ impl Panel<'_> {
         sums: &mut [i32],
         step: impl Fn(S::i32s, [S::i32s; WORDS], [S::i32s; WORDS]) -> S::i32s + Copy,
     ) {
-        let last = offsets.iter().fold(0, |last, &offset| offset.max(last));
-        assert!(offsets.is_empty() || last as usize + WORDS <= self.left.reach);
+        self.check_reach(offsets, WORDS);
         // A last row or two go alone, and more take a whole tile.
         let whole = (self.left.count + ROWS - 3) / ROWS;
-        let mut fetch = self.fetcher(whole);
+        let (mut fetch, right) = (self.fetcher(whole), (right, offsets));
         for tile in 0..whole {
             fetch();
-            self.tile::<S, ROWS, WORDS>(simd, tile * ROWS, right, offsets, sums, step);
+            self.tile::<S, ROWS, WORDS, VECTORS>(simd, tile * ROWS, right, sums, step, &mut || ());
         }
         for row in whole * ROWS..self.left.count {
-            self.tile::<S, 1, WORDS>(simd, row, right, offsets, sums, step);
+            self.tile::<S, 1, WORDS, VECTORS>(simd, row, right, sums, step, &mut || ());
+        }
+    }
+
+    /// The same for two panels, with tiles of six rows and of five. Each step also asks for one line of
+    /// the upcoming words, since a burst of requests holds up the loads of the tile.
+    #[inline(always)]
+    fn wide_tiles<S: Simd>(
+        &self,
+        simd: S,
+        sums: &mut [i32],
+        step: impl Fn(S::i32s, [S::i32s; 1], [S::i32s; 1]) -> S::i32s + Copy,
+    ) {
+        const WIDE: usize = 2 * VECTORS;
+        let Rows { count, offsets, .. } = self.left;
+        self.check_reach(offsets, 1);
+        let tiles = count.div_ceil(6);
+        let (tall, turns) = (count.saturating_sub(5 * tiles), (tiles * offsets.len()).max(1));
+        let (mut next, pace) =
+            (self.upcoming.as_ptr(), self.upcoming.len().div_ceil(turns).min(LINE));
+        let (right, mut first) = ((self.right, offsets), 0);
+        let fetch = &mut inlined!(|| {
+            prefetch(next);
+            next = next.wrapping_add(pace);
+        });
+        if count == 1 {
+            return self.tile::<S, 1, 1, WIDE>(simd, first, right, sums, step, fetch);
+        }
+        for _ in 0..tall {
+            self.tile::<S, 6, 1, WIDE>(simd, first, right, sums, step, fetch);
+            first += 6;
+        }
+        for _ in tall..tiles {
+            self.tile::<S, 5, 1, WIDE>(simd, first, right, sums, step, fetch);
+            first += 5;
         }
     }
 
     #[inline(always)]
-    fn tile<S: Simd, const ROWS: usize, const WORDS: usize>(
+    fn check_reach(&self, offsets: &[u32], words: usize) {
+        let last = offsets.iter().fold(0, |last, &offset| offset.max(last));
+        assert!(offsets.is_empty() || last as usize + words <= self.left.reach);
+    }
+
+    /// A tile that is `WIDTH` vectors wide, of panels that follow one another in `right`.
+    #[inline(always)]
+    fn tile<S: Simd, const ROWS: usize, const WORDS: usize, const WIDTH: usize>(
         &self,
         simd: S,
         first: usize,
-        right: &[i32],
-        offsets: &[u32],
+        (right, offsets): (&[i32], &[u32]),
         out: &mut [i32],
         step: impl Fn(S::i32s, [S::i32s; WORDS], [S::i32s; WORDS]) -> S::i32s,
+        fetch: &mut impl FnMut(),
     ) {
         let (lanes, stride, zero) = (S::i32s::LEN, self.left.stride, S::i32s::splat(simd, 0));
         let start =
             self.left.words[first * stride..][..(ROWS - 1) * stride + self.left.reach].as_ptr();
         let left: [_; ROWS] = std::array::from_fn(|row| start.wrapping_add(row * stride));
-        let mut right = right[..offsets.len() * VECTORS * WORDS * lanes].as_ptr();
-        let mut sums = [[zero; VECTORS]; ROWS];
+        let (turn, panel_len) = (VECTORS * WORDS * lanes, offsets.len() * VECTORS * WORDS * lanes);
+        let mut right = right[..WIDTH / VECTORS * panel_len].as_ptr();
+        let mut sums = [[zero; WIDTH]; ROWS];
         for &offset in offsets {
-            let mut columns = [[zero; WORDS]; VECTORS];
-            // SAFETY: `tiles` has checked the offsets, and each takes one turn of `right`.
+            let mut columns = [[zero; WORDS]; WIDTH];
+            fetch();
+            // SAFETY: the offsets have been checked, and each takes one turn of each panel.
             unsafe {
-                for vector in columns.as_flattened_mut() {
-                    *vector = S::i32s::from_slice(simd, slice::from_raw_parts(right, lanes));
-                    right = right.add(lanes);
+                for (at, vector) in columns.as_flattened_mut().iter_mut().enumerate() {
+                    let from = right.add(at * lanes / turn * panel_len + at * lanes % turn);
+                    *vector = S::i32s::from_slice(simd, slice::from_raw_parts(from, lanes));
                 }
+                right = right.add(turn);
                 for (left, sums) in left.iter().zip(&mut sums) {
                     let mut words = [zero; WORDS];
                     for (word, vector) in words.iter_mut().enumerate() {
                         *vector = S::i32s::splat(simd, *left.add(offset as usize + word));
                     }
-                    for vector in 0..VECTORS {
+                    for vector in 0..WIDTH {
                         sums[vector] = step(sums[vector], words, columns[vector]);
                     }
                 }
             }
         }
         let stride = self.sums_stride;
-        let out = out[first * stride..][..(ROWS - 1) * stride + VECTORS * lanes].as_mut_ptr();
+        let out = out[first * stride..][..(ROWS - 1) * stride + WIDTH * lanes].as_mut_ptr();
         for (row, sums) in sums.iter().enumerate() {
             for (vector, sum) in sums.iter().enumerate() {
                 // SAFETY: the output was sliced to these rows above.

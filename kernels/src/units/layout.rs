@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Element, Unit, amx, dot};
 use crate::Isa;
 use crate::exec::LINE;
+use crate::simd::MAX_LANES;
 
 /// Words of depth that lie together, where there are two parts.
 pub(super) const RUN: usize = 16;
@@ -113,6 +114,13 @@ impl Layout {
     #[inline]
     pub fn width(&self) -> usize {
         if self.unit == Unit::Amx { amx::WIDTH } else { dot::VECTORS * self.isa.lanes() }
+    }
+
+    /// The panels that a tile can span: two, where 32 registers let it load less for each product.
+    #[inline]
+    pub fn panels_at_once(&self) -> usize {
+        let has_registers = self.isa.lanes() == MAX_LANES || self.isa.is_model();
+        1 + usize::from(self.unit == Unit::Dot && has_registers)
     }
 
     /// The columns of all the panels.

@@ -77,7 +77,8 @@ impl<'a> Multiplier<'a> {
         Self { tiles: amx::Configured::for_product(layout), room }
     }
 
-    /// Fills the first columns of `sums` with the products of `left` and the panel `right`.
+    /// Fills the first columns of `sums` with the products of `left` and `right`, which is up to
+    /// [so many](Layout::panels_at_once) panels.
     pub fn multiply(
         &mut self,
         layout: &Layout,
@@ -85,7 +86,9 @@ impl<'a> Multiplier<'a> {
         [right, upcoming]: [&[i32]; 2],
         (sums, sums_stride): (&mut [i32], usize),
     ) {
-        assert!(right.len() == layout.depth() * layout.width() && sums_stride >= layout.width());
+        let panels = (1..=layout.panels_at_once())
+            .find(|own| own * layout.depth() * layout.width() == right.len());
+        assert!(panels.is_some_and(|own| sums_stride >= own * layout.width()));
         let panel = &Panel { layout, left, right, sums_stride, upcoming };
         // The hardware flushes denormals in any mode.
         let _mode = layout.isa.is_model().then(|| FloatMode::FLUSHING.enter());

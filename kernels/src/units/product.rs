@@ -242,9 +242,12 @@ impl Blocking {
         [turn, turns]: [usize; 2],
         sums: &mut [i32],
     ) {
-        let (layout, width, depth) = (&self.layout, self.layout.width(), self.layout.depth());
-        let panel =
-            |first: usize| weights.get(first * depth..(first + width) * depth).unwrap_or_default();
+        let (layout, depth) = (&self.layout, self.layout.depth());
+        let width = layout.width() * layout.panels_at_once();
+        let panel = |first: usize| {
+            let end = layout.padded_columns().min(first + width);
+            weights.get(first * depth..end * depth).unwrap_or_default()
+        };
         for first in strip.clone().step_by(width) {
             let upcoming = panel(match turns {
                 1 if first + width < strip.end => first + width,

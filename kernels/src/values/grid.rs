@@ -42,6 +42,17 @@ impl Grid {
         self.zero_point
     }
 
+    /// From one of its numbers to the next.
+    pub fn step(self) -> f32 {
+        self.step
+    }
+
+    /// The byte of the number that is nearest to `x`. That of NaN is the least.
+    pub fn byte(self, x: f32) -> u8 {
+        let [least, most] = self.bounds;
+        ((x / self.step).round_ties_even().max(least).min(most) - least) as u8
+    }
+
     /// Whether an activation snaps so that every number stays as it is.
     pub fn is_kept_by(self, activation: Activation) -> bool {
         let [least, most] = self.bounds;

@@ -117,6 +117,16 @@ fn direct_convolutions_are_right() {
 }
 
 #[test]
+fn convolutions_with_one_output_channel_are_right() {
+    for (inputs, kernel) in [(1, [1, 41]), (16, [1, 1]), (5, [3, 3]), (70, [2, 5])] {
+        let filter = filter([inputs, 1, 1], kernel);
+        check_geometries("", filter);
+        let strided = Filter { strides: [2, kernel[1].min(3)], ..filter };
+        check_conv("", &strided, &images(2, [3, 4501], [1, 20, 0, 23]));
+    }
+}
+
+#[test]
 fn patches_that_overlap_in_long_lines_are_right() {
     for (channels, kernel, strides, dilations) in [
         ([3, 20, 1], [7, 7], [2, 2], [1, 1]),

@@ -248,6 +248,7 @@ fn sums_are_requantised_with_any_residual_to_floats_or_bytes() {
             let how = Requantizing {
                 scales,
                 bias: Some(&bias),
+                is_bias_first: false,
                 grid: own,
                 residual: residual.map(|values| (values, total)),
             };

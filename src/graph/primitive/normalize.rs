@@ -41,9 +41,13 @@ pub struct Softmax {
 impl Softmax {
     pub(super) fn rescale(values: &mut [f64], log: bool) {
         let max = values.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let sum: f64 = values.iter().map(|value| (value - max).exp()).sum();
+        // The sum less the 1 of a greatest value, beside which the others might be lost.
+        let first = values.iter().position(|value| value - max == 0.0);
+        let others = values.iter().enumerate().filter(|(at, _)| Some(*at) != first);
+        let rest: f64 = others.map(|(_, value)| (value - max).exp()).sum();
         for value in values {
-            *value = if log { *value - max - sum.ln() } else { (*value - max).exp() / sum };
+            *value =
+                if log { *value - max - rest.ln_1p() } else { (*value - max).exp() / (1.0 + rest) };
         }
     }
 }

@@ -5,7 +5,7 @@ use crate::graph::primitive::Binary;
 use crate::graph::{Op, Value};
 use crate::ops::Builder;
 use crate::passes::pattern::{binary, source, transposed};
-use crate::tensor::DType;
+use crate::tensor::{DType, Tensor};
 
 /// Bytes less a zero point of the same type.
 #[derive(Clone, Copy)]
@@ -28,6 +28,9 @@ pub fn is_byte(dtype: DType) -> bool {
 
 /// The bytes and the zero point that `value` is the difference of.
 pub fn centred(builder: &mut Builder, value: Value) -> Result<Option<Centred>> {
+    if let Some(numbers) = builder[value].constant().filter(|own| own.dtype() == DType::I32) {
+        return narrowed(builder, &numbers.clone());
+    }
     let (layout, value) = transposed(builder, value).map_or((None, value), |(by, x)| (Some(by), x));
     let (wide, zero) =
         binary(builder, Binary::Sub, value).map_or((value, None), |[x, zero]| (x, Some(zero)));
@@ -44,6 +47,19 @@ pub fn centred(builder: &mut Builder, value: Value) -> Result<Option<Centred>> {
     let unwidened = cast_from(builder, zero).filter(|&x| builder[x].dtype == dtype);
     let zero = unwidened.map_or_else(|| builder.cast(zero, dtype), Ok)?;
     Ok(Some(Centred { bytes, zero }))
+}
+
+/// A constant as bytes, if its range and 0 fit them. A few weights are widened as they are loaded.
+fn narrowed(builder: &mut Builder, numbers: &Tensor) -> Result<Option<Centred>> {
+    let all = || numbers.scalars().map(|number| number.to_i64());
+    let (least, most) = all().fold((0, 0), |(least, most), own| (own.min(least), own.max(most)));
+    let (dtype, zero) = match (least, most) {
+        (-128.., ..128) => (DType::I8, 0),
+        _ if most - least < 256 => (DType::U8, -least),
+        _ => return Ok(None),
+    };
+    let bytes = Tensor::from_scalars(dtype, numbers.shape(), all().map(|own| own + zero))?;
+    Ok(Some(Centred { bytes: builder.constant(bytes), zero: builder.scalar(dtype, zero)? }))
 }
 
 /// Whether every element of `value` is sure to be a number of type `dtype`.

@@ -64,7 +64,10 @@ impl Band<'_> {
                 };
             }
             let width = if filter.dilations[1] == 1 { filter.kernel[1] } else { 0 };
+            let has_registers = isa.lanes() == MAX_LANES;
             match (source, width, filter.strides[1]) {
+                (OWN_LANE, 3, 1) if is_pair && has_registers => with_shape!(2, 3, 1, OWN_LANE),
+                (OWN_LANE, 3, 2) if is_pair && has_registers => with_shape!(2, 3, 2, OWN_LANE),
                 (OWN_LANE, _, 1) if is_pair => with_shape!(2, 0, 1, OWN_LANE),
                 (OWN_LANE, _, 2) if is_pair => with_shape!(2, 0, 2, OWN_LANE),
                 (OWN_LANE, ..) if is_pair => with_shape!(2, 0, 0, OWN_LANE),

@@ -87,6 +87,8 @@ pub enum Ending {
 pub struct Requantizing {
     /// Whether it adds a bias.
     pub bias: bool,
+    /// Whether that is whole numbers, which are added before the sums are scaled.
+    pub is_bias_first: bool,
     /// That of the product.
     pub grid: Grid,
     /// If it adds a residual: the form of that, and the grid of the total.
@@ -99,7 +101,13 @@ impl Requantizing {
         let residual = self.residual.map(|(form, total)| (Values { form, bytes: last }, total));
         let bias =
             self.bias.then(|| floats(inputs[inputs.len() - 1 - usize::from(residual.is_some())]));
-        odla_kernels::Requantizing { scales: floats(inputs[2]), bias, grid, residual }
+        odla_kernels::Requantizing {
+            scales: floats(inputs[2]),
+            bias,
+            is_bias_first: self.is_bias_first,
+            grid,
+            residual,
+        }
     }
 }
 

@@ -190,6 +190,12 @@ impl Lowering<'_> {
             if let Some(normalized) = self.extend_normalized(node)? {
                 return Ok(Lowered::Normalized(normalized));
             }
+            if let Some(own) = self
+                .rounded_product(node)?
+                .map_or_else(|| self.tabulate(node), |own| Ok(Some(own)))?
+            {
+                return Ok(Lowered::Tabulated(own));
+            }
         }
         let numbers = &node.inputs[usize::from(matches!(node.op, Op::Select(_)))..];
         if numbers.iter().all(|&value| self.graph[value].dtype == DType::F32)

@@ -68,13 +68,16 @@ impl Lowering<'_> {
         let (own, overlaps) =
             (self.operand_grid(node), windows.axes.iter().any(|axis| axis.stride < axis.kernel));
         let is_kept = |form| matches!((form, own), (Form::Bytes(grid), Some(own)) if grid.is_kept_by(own.snap()));
-        let (left, form) = match (self.stored(x, is_kept)?, own.map(Form::Bytes)) {
-            // Each window would quantise them again.
-            (floats @ (_, Form::Floats), Some(form)) if overlaps => {
-                (recoded(&mut self.builder, floats, form), form)
-            }
-            (stored, _) => stored,
-        };
+        let looked_up =
+            own.and_then(|grid| Some((self.tabulated_bytes(x, grid)?, Form::Bytes(grid))));
+        let (left, form) =
+            match (looked_up.map_or_else(|| self.stored(x, is_kept), Ok)?, own.map(Form::Bytes)) {
+                // Each window would quantise them again.
+                (floats @ (_, Form::Floats), Some(form)) if overlaps => {
+                    (recoded(&mut self.builder, floats, form), form)
+                }
+                (stored, _) => stored,
+            };
         let mut zero_points = match form {
             Form::Bytes(grid) => {
                 self.builder.constant(&Tensor::from_slice(&[], &[grid.zero_point()])?)

@@ -25,6 +25,7 @@ mod random;
 mod recurrent;
 mod requantize;
 mod restore;
+mod tabulated;
 
 pub use blockwise::lacks_packing;
 use builder::CpuBuilder;
@@ -38,6 +39,7 @@ use product::Product;
 pub use race::Choice;
 use requantize::Requantized;
 pub use restore::assemble_weights;
+use tabulated::Tabulated;
 
 use crate::backend::Position;
 use crate::backend::cpu::kernels::Reference;
@@ -61,6 +63,8 @@ enum Lowered {
     Requantized(Requantized),
     /// It is in a buffer, in another form than floats.
     Narrow(View, Form),
+    /// It is a function of bytes that are in a buffer. Any number of readers may extend that.
+    Tabulated(Tabulated),
 }
 
 struct Lowering<'a> {
@@ -129,6 +133,13 @@ impl Lowering<'_> {
             Op::Reshape(_) if let Some(product) = self.regroup_product(node)? => {
                 Some(Lowered::Product(product))
             }
+            Op::Reshape(_) | Op::Slice(_) | Op::Transpose(_)
+                if let Some(Lowered::Tabulated(own)) = self.pending(node.inputs[0]) =>
+            {
+                let mut own = own.clone();
+                own.codes = self.rearrange(node, own.codes)?;
+                Some(Lowered::Tabulated(own))
+            }
             Op::Reshape(_) | Op::Slice(_)
                 if let Some((x, form)) = self.narrowed(node.inputs[0], |_| true) =>
             {
@@ -168,6 +179,7 @@ impl Lowering<'_> {
             }
             Op::Reduce(reduce) => self.reduce(node, reduce)?.map(Lowered::View),
             Op::Cumulative(op) => self.cumulative(node, *op)?.map(Lowered::View),
+            Op::Cast(_) if let own @ Some(_) = self.tabulate(node)? => own.map(Lowered::Tabulated),
             Op::Cast(cast) => Some(Lowered::View(self.cast(node, *cast)?)),
             Op::Unary(_) | Op::Binary(_) | Op::Select(_) => Some(self.elementwise(node)?),
             Op::IntegerMatMul(_) => self.integer_matmul(node)?,
@@ -190,9 +202,9 @@ impl Lowering<'_> {
             _ => None,
         };
         let Some(lowered) = lowered else { return Ok(false) };
-        let result = node.outputs[0];
+        let (result, is_shared) = (node.outputs[0], matches!(lowered, Lowered::Tabulated(_)));
         self.set(result, lowered);
-        let is_due = self.readers[result.index()] > 1 || !self.chooser.options.fusing;
+        let is_due = self.readers[result.index()] > 1 && !is_shared || !self.chooser.options.fusing;
         if is_due && self.narrowed(result, |_| true).is_none() {
             self.view(result)?;
         }
@@ -258,6 +270,7 @@ impl Lowering<'_> {
             Some(Lowered::Product(product)) => product.emit(&mut self.builder, Form::Floats),
             Some(Lowered::Normalized(normalized)) => normalized.emit(&mut self.builder),
             Some(Lowered::Requantized(own)) => own.emit(&mut self.builder, Form::Floats),
+            Some(Lowered::Tabulated(own)) => own.emit(&mut self.builder),
             Some(Lowered::Narrow(view, form)) => {
                 recoded(&mut self.builder, (view, form), Form::Floats)
             }

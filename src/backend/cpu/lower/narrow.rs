@@ -103,6 +103,7 @@ impl<'a> Lowering<'a> {
         match self.pending(value)? {
             Lowered::Narrow(_, form) => Some(*form),
             Lowered::Requantized(own) => self.read_form(value, Some(own.grid()), MAX_MOVES),
+            Lowered::Tabulated(own) => self.read_form(value, Some(own.grid?), MAX_MOVES),
             Lowered::Product(product) if product.is_staged() => {
                 self.read_form(value, product.grid(), MAX_MOVES)
             }
@@ -119,6 +120,9 @@ impl<'a> Lowering<'a> {
         let form = self.narrow_form(value).filter(|&form| suits(form))?;
         let reader = std::mem::take(&mut self.builder.sources);
         let view = match self.take(value)? {
+            Lowered::Tabulated(own) if let Form::Bytes(grid) = form => {
+                own.emit_on(&mut self.builder, grid)
+            }
             Lowered::Requantized(own) => own.emit(&mut self.builder, form),
             Lowered::Product(product) => product.emit(&mut self.builder, form),
             Lowered::Narrow(view, _) => view,
@@ -166,6 +170,7 @@ impl<'a> Lowering<'a> {
                 moves > 0 && self.is_read_as(node.outputs[0], form, moves - 1)
             }
             Op::Concat(_) => moves > 0 && self.joined_form(node, moves - 1).is_some(),
+            _ if is_bytes && self.is_function_of(node, value) => true,
             Op::Binary(Binary::Add) if is_bytes => self.snapping_after(node).is_some(),
             Op::Binary(Binary::Add) => {
                 node.inputs.iter().any(|&x| x != value && self.is_staged_sum(x))

@@ -30,6 +30,12 @@ impl Requantized {
         self.how.residual.map_or(self.how.grid, |(_, grid)| grid)
     }
 
+    /// The same with other scales, which apply to the bias too.
+    pub fn rescaled(mut self, scales: View) -> Self {
+        (self.operands[2], self.how.is_bias_first) = (scales, true);
+        self
+    }
+
     /// Adds the step, whose result is floats or the bytes of its grid.
     pub fn emit(self, builder: &mut CpuBuilder, output: Form) -> View {
         let ending = Ending::Requantized { how: self.how, output };
@@ -74,10 +80,7 @@ impl Lowering<'_> {
                 return Ok(Some(Requantized { ahead: own.ahead - 1, ..own }));
             }
             let Some((grid, nodes)) = self.snapping(node) else { return Ok(None) };
-            return Ok(self.take_integer_product(x).map(|(kernel, shape, operands, bias)| {
-                let how = Requantizing { bias, grid, residual: None };
-                Requantized { kernel, how, shape, operands, ahead: nodes - 1 }
-            }));
+            return Ok(self.requantized(x, grid, nodes - 1));
         }
         let (Some((grid, ahead)), &[a, b]) = (self.snapping_after(node), &node.inputs[..]) else {
             return Ok(None);
@@ -93,6 +96,23 @@ impl Lowering<'_> {
             }
         }
         Ok(None)
+    }
+
+    /// The integer product that computes `x`, made to take its results to a grid.
+    pub(super) fn requantized(
+        &mut self,
+        x: Value,
+        grid: Grid,
+        ahead: usize,
+    ) -> Option<Requantized> {
+        let (kernel, shape, operands, bias) = self.take_integer_product(x)?;
+        Some(Requantized {
+            kernel,
+            how: Requantizing { bias, is_bias_first: false, grid, residual: None },
+            shape,
+            operands,
+            ahead,
+        })
     }
 
     fn take_requantized(

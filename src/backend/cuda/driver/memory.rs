@@ -91,6 +91,10 @@ impl Gpu {
 }
 
 impl DeviceMemory for Gpu {
+    fn index(&self) -> usize {
+        self.index
+    }
+
     fn allocate(&'static self, size: usize) -> Result<Box<dyn DeviceBlock>> {
         let mut spares = self.spares.lock();
         let fitting = spares.iter().rposition(|spare| (size..=2 * size).contains(&spare.size));

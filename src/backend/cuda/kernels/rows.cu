@@ -125,9 +125,11 @@ KERNEL {
 #if defined SOFTMAX
   const Element lowest = __uint_as_float(0xff800000);
   const Element peak = fold(lowest, [](Element x, Element y) { return Max(x, y); }, [](Element x) { return x; });
-  const Element total = sum([&](Element x) { return exp(x - peak); });
+  // For a logarithm the peaks are counted apart, since the others would be lost beside them.
+  const Element total = sum([&](Element x) { return LOG && x - peak == 0 ? 0 : exp(x - peak); });
+  const Element peaks = LOG ? sum([&](Element x) { return Element(x - peak == 0); }) : 0;
   const bool is_zeroed = !isfinite(peak) && (peak < 0 ? ZERO_MASKED_ROWS : ZERO_NAN_ROWS);
-  const Element factor = LOG ? log(total) : 1 / total;
+  const Element factor = LOG ? log1p(total + (peaks - 1)) : 1 / total;
   auto rescale = [&](Element x) { return is_zeroed ? 0 : LOG ? x - peak - factor : exp(x - peak) * factor; };
 #else
   const Element mean = CENTRED ? sum([](Element x) { return x; }) / Element(COLUMNS) : 0;

@@ -6,7 +6,7 @@ use super::super::attention::{appended, past, rotated_at, total};
 use super::super::{Call, Operator, many, one};
 use super::refuse;
 use crate::error::{Result, ensure, error};
-use crate::graph::primitive::{Binary, Reduction, Reshape};
+use crate::graph::primitive::Binary;
 use crate::graph::{Dim, Value, Values};
 use crate::ops::{Attending, Builder};
 use crate::tensor::DType;
@@ -130,12 +130,17 @@ fn allowed_keys(b: &mut Builder, mask: Value, k: Value) -> Result<Value> {
 
 /// The starts and the ends in a mask that is a vector, each as [batch, 1, 1, 1].
 fn key_bounds(b: &mut Builder, mask: Value, batch: Dim) -> Result<[Value; 2]> {
-    let sizes = [b.ints(&[-1])?, b.sizes(&[batch, Dim::ONE, Dim::ONE, Dim::ONE])?];
-    let sizes = b.concat(&sizes, 0)?;
-    let rows = b.apply(Reshape { zero_copies: false }, &[mask, sizes])?;
-    let ends = b.slice(rows, 0, [0, 1, 1]).and_then(|ends| b.squeeze(ends, &[0]))?;
-    let both = b.reduce(Reduction::Sum, rows, &[0], false)?;
-    Ok([b.sub(both, ends)?, ends])
+    let zero = b.scalar(DType::I64, 0)?;
+    // Without a gather, the sequences can be seen to be independent, and so requests are merged.
+    if b.dim(mask, 0)? == batch {
+        return Ok([zero, b.along_axis(mask, 3)?]);
+    }
+    let sequences = b.positions(batch, 3)?;
+    let (length, batch) = (b.size_value(b.dim(mask, 0)?)?, b.size_value(batch)?);
+    let rest = b.sub(length, batch)?;
+    let (has_starts, last) = (b.apply(Binary::Equal, &[rest, batch])?, b.add(sequences, rest)?);
+    let starts = b.gather(mask, last, 0)?;
+    Ok([b.select(has_starts, starts, zero)?, b.gather(mask, sequences, 0)?])
 }
 
 fn rotary_embedding(b: &mut Builder, n: &Call) -> Result<Value> {
