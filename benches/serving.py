@@ -20,6 +20,8 @@ from triton_server import Server, running
 
 LAPS, SECONDS = 7, 2.0
 PEER = """
+import sys
+sys.path += {paths!r}
 import numpy as np, onnxruntime, triton_python_backend_utils as triton
 
 class TritonPythonModel:
@@ -66,7 +68,7 @@ def main(model: Path, counts: list[int]) -> None:
             config = " ".join([config, *(entry.format(side, **own) for own in found[side])])
         peers = {"spinning": "1", "sleeping": "0"}
         for name, spins in peers.items():
-            code = PEER.format(model=str(model.resolve()), output=output, spins=spins)
+            code = PEER.format(model=str(model.resolve()), output=output, spins=spins, paths=sys.path)
             server.add(name, {"model.py": code.encode()}, config)
         names = ["ours", *peers]
         for name in names:

@@ -20,12 +20,10 @@ need_python() {
   hash -r
 }
 
-# Triton and Ray, in an environment of their own. Of the former's wheel only the server is used, and
-# its Python would need an older NumPy than Ray takes.
-need_serving() {
-  tools=$tools/serving
+# use_environment NAME: has need_python use another environment, for packages that clash with the rest.
+use_environment() {
+  tools=$tools/$1
   PATH=$tools/venv/bin:$PATH
-  need_python -r tests/serving/requirements.txt && need_python --no-deps nvidia-pytriton==0.7.0
 }
 
 need_cmake() {

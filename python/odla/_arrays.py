@@ -1,4 +1,4 @@
-"""The conversions for which the native half has no quick way. `name` and `declared` are an input's."""
+"""The conversions for which the native half has no quick way."""
 
 import importlib
 from collections.abc import Sequence
@@ -48,15 +48,10 @@ def numbers(value: Any, wanted: np.dtype[Any], name: str, declared: str) -> Arra
     return np.array(array, wanted, order="C")
 
 
-def strings(value: Any, name: str, declared: str) -> tuple[Sequence[int], list[str]]:
-    """The shape and the elements. Bytes are UTF-8."""
+def objects(value: Any) -> tuple[Sequence[int], list[Any]]:
+    """The shape and the elements of what should be strings."""
     array = np.asarray(value, object)
-    if not all(isinstance(text, (str, bytes)) for text in array.flat):
-        raise _mismatch(name, declared, value if isinstance(value, np.ndarray) else array)
-    try:
-        return array.shape, [x.decode() if isinstance(x, bytes) else x for x in array.flat]
-    except UnicodeDecodeError as error:
-        raise InvalidArgument(f'input "{name}": {error}') from error
+    return array.shape, array.ravel().tolist()
 
 
 def text_array(elements: list[str], shape: Sequence[int]) -> Array:

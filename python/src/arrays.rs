@@ -1,6 +1,7 @@
 //! NumPy's arrays: lending them to a run, and making them of its results.
 
 use std::ffi::c_int;
+use std::fmt::Display;
 use std::ptr;
 use std::sync::{Mutex, PoisonError, Weak};
 
@@ -9,6 +10,7 @@ use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use odla_rs::{ElementType, Port, Tensor};
 use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyList, PyString};
 use smallvec::SmallVec;
 
 use crate::errors::{InvalidArgument, Raise, Unsupported};
@@ -138,12 +140,23 @@ impl Dtype {
     }
 }
 
-/// A tensor with a copy of the strings in an array, a list or a single one.
+/// A tensor with a copy of the strings in an array, a list or a single one. Bytes are UTF-8.
 pub fn strings(value: &Bound<'_, PyAny>, port: &Port) -> PyResult<Tensor> {
-    let found = helpers(value.py())?
-        .call_method1("strings", (value, port.name(), port.ty().to_string()))?;
-    let (shape, strings): (Vec<usize>, _) = found.extract()?;
-    Tensor::from_strings(&shape, strings).raise()
+    let found = helpers(value.py())?.call_method1("objects", (value,))?;
+    let (shape, elements): (Vec<usize>, Bound<PyList>) = found.extract()?;
+    let (name, ty) = (port.name(), port.ty());
+    let refuse = |found: &dyn Display| {
+        InvalidArgument::new_err(format!("input {name:?}: expected {ty}, found {found}"))
+    };
+    let string =
+        |element: Bound<'_, PyAny>| match (element.cast::<PyString>(), element.cast::<PyBytes>()) {
+            (Ok(text), _) => text.to_str().map(String::from),
+            (_, Ok(bytes)) => {
+                String::from_utf8(bytes.as_bytes().into()).map_err(|cause| refuse(&cause))
+            }
+            _ => Err(refuse(&element.get_type().name()?)),
+        };
+    Tensor::from_strings(&shape, elements.iter().map(string).collect::<PyResult<_>>()?).raise()
 }
 
 /// The last result of an output whose array is gone. New memory would cost more than writing to it.

@@ -8,7 +8,6 @@ import os
 import re
 import socket
 import subprocess
-import sys
 import sysconfig
 import time
 from collections.abc import Iterator, Mapping
@@ -98,7 +97,7 @@ def running(folder: Path) -> Iterator[Server]:
     for name, port in ports.items():
         flags += [f"--{name}-address=127.0.0.1", f"--{name}-port={port}"]
     libraries = [sysconfig.get_config_var("LIBDIR"), wheel.parents[1] / "nvidia_pytriton.libs"]
-    paths = {"LD_LIBRARY_PATH": ":".join(map(str, libraries)), "PYTHONPATH": ":".join(sys.path)}
+    paths = {"LD_LIBRARY_PATH": ":".join(map(str, libraries))}
     with open(folder / "log", "w") as log:
         command = [wheel / "bin/tritonserver", *flags]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | paths)
