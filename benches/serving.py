@@ -68,7 +68,9 @@ def main(model: Path, counts: list[int]) -> None:
             config = " ".join([config, *(entry.format(side, **own) for own in found[side])])
         peers = {"spinning": "1", "sleeping": "0"}
         for name, spins in peers.items():
-            code = PEER.format(model=str(model.resolve()), output=output, spins=spins, paths=sys.path)
+            code = PEER.format(
+                model=str(model.resolve()), output=output, spins=spins, paths=sys.path
+            )
             server.add(name, {"model.py": code.encode()}, config)
         names = ["ours", *peers]
         for name in names:
