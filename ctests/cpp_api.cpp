@@ -295,7 +295,7 @@ int main(void) {
          RUN(a_wrong_input_shows_both_sides_and_changes_nothing) |
          RUN(an_output_is_never_written_past_its_end) | RUN(a_trimmed_executable_is_checked_too) |
          RUN(several_batches_in_a_buffer_are_refused) |
-         RUN(an_output_that_the_data_sizes_must_fit) +
+         RUN(an_output_that_the_data_sizes_must_fit) |
          RUN(a_state_is_kept_cut_back_and_reset) | RUN(each_kind_of_element_has_a_type) |
          RUN(futures_give_each_outcome) | RUN(destroying_a_context_waits_for_its_run) |
          RUN(build_options_reach_the_compiler);
