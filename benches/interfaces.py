@@ -45,7 +45,7 @@ def main(models: list[Path]) -> None:
         theirs = partial(onnxruntime_session(model, 1).run, None, feed)
         for found, expected in zip(ours(), theirs(), strict=True):
             np.testing.assert_allclose(found, expected, 1e-3, 1e-3)
-        runs = [ours, through_c(model, feed, ours()), theirs]
+        runs: list[Callable[[], object]] = [ours, through_c(model, feed, ours()), theirs]
         count = int(SECONDS / timeit(ours, number=3) * 3) + 1
         laps = [[timeit(run, number=count) / count for run in runs] for _ in range(LAPS)]
         times = " | ".join(f"{time * 1e6:,.2f}" for time in np.median(laps, axis=0))

@@ -75,13 +75,13 @@ def main() -> None:
             name = f"{case.operator} {case.note}".strip()
             if case.operator in (options.operators or [case.operator]):
                 try:
-                    rows.append((*measure(case, options.threads), name, size))
+                    rows.append((measure(case, options.threads), name, size))
                 except odla.Error:
                     raise
                 except Exception as error:  # noqa: BLE001 (its errors share no other base)
                     print(f"ONNX Runtime does not run {name}: {str(error)[:120]}")
     print(f"{'operator':32}{'size':7}{'odla-rs µs':>12}{'peer µs':>12}{'speed':>8}")
-    for ratio, ours, theirs, name, size in sorted(rows):
+    for (ratio, ours, theirs), name, size in sorted(rows):
         print(f"{name:32}{size:7}{ours * 1e6:12.1f}{theirs * 1e6:12.1f}{ratio:8.2f}")
 
 

@@ -133,8 +133,8 @@ static void an_output_is_never_written_past_its_end(void) {
   context.bind("x", odla::Span<float>(x.data(), 2));
   context.run();
   context.bind("x", x);
-  INVALID(context.run(), "expected 3 elements for the shape [3], found 2");
-  INVALID(context.run_async().get(), "found 2");
+  INVALID(context.run(), "the shape [3] overflows a buffer of 2 elements");
+  INVALID(context.run_async().get(), "a buffer of 2");
   CHECK(y == (Floats{2, 3, -1}));
   context.bind_output("y", y);
   context.run();
@@ -152,9 +152,9 @@ static void a_trimmed_executable_is_checked_too(void) {
   context.run();
   CHECK(y == Floats{2});
   context.bind("x", three);
-  INVALID(context.run(), "trimmed");
+  THROWS(context.run(), ODLA_FAILURE, "trimmed");
   context.bind("x", two);
-  INVALID(context.run(), "expected 2 elements for the shape [2], found 1");
+  INVALID(context.run(), "the shape [2] overflows a buffer of 1");
 }
 
 static void several_batches_in_a_buffer_are_refused(void) {
@@ -174,7 +174,7 @@ static void an_output_that_the_data_sizes_must_fit(void) {
   context.run();
   context.bind_output("y", y);
   x[2] = 5;
-  INVALID(context.run(), "found 1");
+  INVALID(context.run(), "a buffer of 1");
   Floats room(3, -1);
   context.bind_output("y", room);
   context.run();

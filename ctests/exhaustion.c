@@ -279,7 +279,14 @@ static void many_batches_of_numbers_take_no_memory(void) {
 
 static rlim_t spare;
 
+// The main thread's stack is mapped as it grows, which a cap would stop in any function at all.
+static void map_the_stack(void) {
+  volatile char stack[256 << 10];
+  for (size_t at = sizeof stack; at > 0; at -= 1024) stack[at - 1] = 0;
+}
+
 static void with_a_cap(void) {
+  map_the_stack();
   long pages = 0;
   FILE *statm = fopen("/proc/self/statm", "r");
   CHECK(statm && fscanf(statm, "%ld", &pages) == 1 && fclose(statm) == 0);

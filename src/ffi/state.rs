@@ -7,8 +7,7 @@ use crate::error::Result;
 use crate::odla::{Context, Value};
 use crate::session::{Port, Side};
 
-fn port(handle: odla_value, side: Side) -> Result<Port> {
-    let value = handle.get::<Value>()?;
+fn port(value: &Value, side: Side) -> Result<Port> {
     Ok(Port::new(value.key.clone(), value.id.owned(), value.port(side)?.ty.clone()))
 }
 
@@ -23,8 +22,10 @@ pub extern "C" fn odlax_KeepState(
     argument: odla_value,
 ) -> odla_status {
     boundary("odlax_KeepState", || {
-        let (output, argument) = (port(output, Side::Output)?, port(argument, Side::Argument)?);
-        Context::hold(context.handle())?.request.session.keep_state(&output, &argument)
+        let mut held = Context::hold(context.handle())?;
+        let (output, argument) = (output.get::<Value>()?, argument.get::<Value>()?);
+        let (output, argument) = (port(&output, Side::Output)?, port(&argument, Side::Argument)?);
+        held.request.session.keep_state(&output, &argument)
     })
 }
 

@@ -81,7 +81,8 @@ def exported_decoder(window: int = 1 << 30, spelled_out: bool = False) -> onnx.M
     weights |= {"two": ints(2), "of_keys": ints(0, 1, 2), "of_queries": ints(0, 1, 3)}
     weights |= {"of_mask": ints(1, 2), "split": ints(0, 0, -1, SIZE), "merged": ints(0, 0, WIDTH)}
     weights |= {"twice": ints(1, 1, HEADS // GROUPS, 1, 1), "heads": ints(0, HEADS, -1, SIZE)}
-    weights |= {"open": np.float32([0]), "shut": np.float32([-np.inf]), "scale": np.float32([0.25])}
+    for name, number in {"open": 0, "shut": -np.inf, "scale": 0.25}.items():
+        weights[name] = np.array([number], np.float32)
     body = "x = Gather(table, ids)"
     for name, heads in [("q", HEADS), ("key", GROUPS), ("value", GROUPS)]:
         weights[f"w_{name}"] = normal(WIDTH, heads * SIZE) / 8

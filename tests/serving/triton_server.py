@@ -99,7 +99,7 @@ def running(folder: Path) -> Iterator[Server]:
     libraries = [sysconfig.get_config_var("LIBDIR"), wheel.parents[1] / "nvidia_pytriton.libs"]
     paths = {"LD_LIBRARY_PATH": ":".join(map(str, libraries))}
     with open(folder / "log", "w") as log:
-        command = [wheel / "bin/tritonserver", *flags]
+        command = [str(wheel / "bin/tritonserver"), *flags]
         process = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ | paths)
     try:
         server = Server(process, ports, folder / "models")

@@ -10,6 +10,9 @@ use crate::tensor::{self, DType};
 /// The domain of the functions that mark the variables and the gradients of a stored computation.
 pub const TRAINING_DOMAIN: &str = "odla.training";
 
+/// The tag of a model's description.
+pub const DOC_STRING: u32 = 6;
+
 #[derive(Message)]
 #[prost(prost_path = "super::lenient")]
 pub struct Model {

@@ -53,7 +53,7 @@ fn encode(model: &proto::Model) -> Result<Vec<u8>> {
 ///
 /// The caller cannot be told a length, so a description of spaces takes up what is left over.
 pub fn store_bytes(graph: &Graph, mut buffer: &mut [u8]) -> Result<()> {
-    const DESCRIPTION: u8 = 6 << 3 | 2;
+    const DESCRIPTION: u8 = (proto::DOC_STRING as u8) << 3 | 2;
     let model = model(graph)?;
     let (needed, found) = (model.encoded_len() + 6, buffer.len());
     ensure!(needed <= found, "the model needs {needed} bytes, found a buffer of {found}");

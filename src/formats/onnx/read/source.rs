@@ -7,8 +7,9 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use prost::Message;
 use prost::bytes::Buf;
+use prost::encoding::{DecodeContext, decode_key, skip_field};
+use prost::{DecodeError, Message};
 
 use crate::error::{Error, Result, ensure, invalid};
 use crate::formats::file;
@@ -87,7 +88,7 @@ impl<'a> Source<'a> {
         ensure!(self.len() > 0, "the model is empty");
         let mut reader = Reader { source: self, window: Vec::new(), start: 0, at: 0, error: None };
         reader.advance(0);
-        let decoded = proto::Model::decode(&mut reader);
+        let decoded = reader.model();
         reader.error.map_or(Ok(()), Err)?;
         decoded.map_err(|error| match (self.lookalike(), error.to_string()) {
             (Some(what), _) => invalid!("not an ONNX model: it is {what}"),
@@ -108,6 +109,28 @@ struct Reader<'a> {
     at: usize,
     /// The decoder cannot be told of a failed read, so it is kept for afterwards.
     error: Option<Error>,
+}
+
+impl Reader<'_> {
+    fn model(&mut self) -> Result<proto::Model, DecodeError> {
+        let mut model = proto::Model::default();
+        while self.has_remaining() {
+            let (tag, wire) = decode_key(self)?;
+            if tag == proto::DOC_STRING && self.is_at_filler() {
+                skip_field(wire, tag, self, DecodeContext::default())?;
+            } else {
+                model.merge_field(tag, wire, self, DecodeContext::default())?;
+            }
+        }
+        Ok(model)
+    }
+
+    /// Whether a length of five bytes follows, as that of the spaces does which fill a buffer that
+    /// we stored a model in. Other writers need so many only from 256 MiB on.
+    fn is_at_filler(&self) -> bool {
+        let mut length = [0; 4];
+        self.source.read(self.at, &mut length).is_ok() && length.iter().all(|&byte| byte >= 0x80)
+    }
 }
 
 impl Buf for Reader<'_> {
