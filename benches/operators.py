@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from operator_cases import FAMILIES, SIZES, Case
 from session import Array
 
-LAP_SECONDS, LAPS = 0.004, 5
+LAP_SECONDS, LAPS = 0.005, 9
 
 
 def model_of(case: Case) -> tuple[bytes, dict[str, Array]]:
@@ -48,6 +48,7 @@ def runner(
 
 
 def seconds(run: Callable[[], object]) -> float:
+    run()  # The other engine has just had the caches.
     count, start = 0, perf_counter()
     while (spent := perf_counter() - start) < LAP_SECONDS:
         run()

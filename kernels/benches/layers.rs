@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use odla_kernels::{
     Activation, Attention, AttentionInputs, Binary, Buffer, Cell, Epilogue, Exec, FloatMode,
-    IntegerMatmul, Isa, Left, Map, MapStep, MaskStrides, Norm, Operand, PackedBytes, Pool, Pooling,
-    PoolingAxis, PoolingKind, Quantized, Recurrent, RecurrentWeights, Reduce, Reduction,
-    RowStrides, Softmax, States, Strided, StridedCopy, Sums, Team, Unary, Windows,
+    IntegerMatmul, Isa, Left, Map, MapInput, MapStep, MaskStrides, Norm, Operand, PackedBytes,
+    Pool, Pooling, PoolingAxis, PoolingKind, Quantized, Recurrent, RecurrentWeights, Reduce,
+    Reduction, RowStrides, Softmax, States, Strided, StridedCopy, Sums, Team, Unary, Windows,
 };
 
 const TIME_PER_CASE: Duration = Duration::from_millis(80);
@@ -63,7 +63,12 @@ impl Bench<'_> {
         ] {
             let (map, len) = (Map::new(&dims, &[[dims[1], 1], other], steps), dims[0] * dims[1]);
             self.time(&format!("map {name} {dims:?}"), len, len, |exec, out| {
-                map.run(self.isa, exec, &[&self.input, &self.input[len..]], out);
+                map.run(
+                    self.isa,
+                    exec,
+                    &[&self.input, &self.input[len..]].map(MapInput::Floats),
+                    out,
+                );
             });
         }
     }

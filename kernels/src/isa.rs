@@ -67,6 +67,33 @@ macro_rules! dispatch {
 }
 pub(crate) use dispatch;
 
+/// Calls `body`, with wider vectors than the portable ones where the CPU has them. It is for plain loops
+/// that give the same bits either way. Only what is `#[inline(always)]` in it gains.
+#[inline(never)]
+pub fn vectorized<R>(body: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn wide<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: this CPU has it.
+        return unsafe { wide(body) };
+    }
+    body()
+}
+
+/// Evaluates an expression through [`vectorized`].
+#[macro_export]
+macro_rules! vectorized {
+    ($body:expr) => {
+        $crate::vectorized(
+            #[inline(always)]
+            || $body,
+        )
+    };
+}
+
 impl Isa {
     /// The fastest set of this CPU.
     pub fn best() -> Self {

@@ -13,6 +13,8 @@ mod cache;
 mod conv;
 mod copy;
 mod exec;
+mod extremes;
+mod float16;
 mod guard;
 mod integer;
 mod isa;
@@ -29,6 +31,7 @@ mod pooling;
 mod raw;
 mod recurrent;
 mod reduce;
+mod sampling;
 mod simd;
 mod softmax;
 mod units;
@@ -44,11 +47,14 @@ pub use conv::{
 };
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
+pub use extremes::{Extremes, first_extreme};
+pub use float16::{narrow_f16, widen_f16};
 pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Sums};
-pub use isa::Isa;
-pub use map::{Binary, ByteMap, Map, MapStep, Operand, Unary};
+pub use isa::{Isa, vectorized};
+pub use map::{Binary, ByteMap, Map, MapInput, MapStep, Operand, Unary};
 pub use matmul::{
-    BatchedMatmul, Blocks, Epilogue, Load, Matmul, MatrixStrides, PackedMatrix, Precision,
+    BatchedMatmul, Blocks, DoubleMatmul, Epilogue, Load, Matmul, MatrixStrides, PackedMatrix,
+    Precision,
 };
 pub use norm::Norm;
 pub use os::{generation, with_signals_blocked};
@@ -58,6 +64,7 @@ pub use pool::{FloatMode, FloatModeGuard, Pool, Seat, Spawn, Team};
 pub use pooling::{Pooling, PoolingAxis, PoolingKind};
 pub use recurrent::{Cell, Recurrent, RecurrentWeights, Sequences, States, Variant};
 pub use reduce::{Reduce, Reduction};
+pub use sampling::Sampling;
 pub use softmax::Softmax;
 pub use units::Windows;
 pub use values::{Form, Grid, Recode, Target, Values};

@@ -164,6 +164,14 @@ pub(crate) fn log<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     x.simd_lt(0.0).select(splat(simd, f32::NAN), result)
 }
 
+/// The logarithm of `1 + x`. The factor makes up for the rounding of that sum.
+#[inline(always)]
+pub(crate) fn log_1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let sum = x + 1.0;
+    let is_itself = sum.simd_eq(1.0) | sum.simd_eq(f32::INFINITY);
+    is_itself.select(x, log(simd, sum) * (x / (sum - 1.0)))
+}
+
 /// 1 / (1 + e^-x).
 #[inline(always)]
 pub(crate) fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {

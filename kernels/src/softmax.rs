@@ -83,7 +83,7 @@ impl Softmax {
         }
         for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(sums) {
             if self.log {
-                let log_sum = log_1p(simd, math::splat(simd, sum));
+                let log_sum = math::log_1p(simd, math::splat(simd, sum));
                 map_in_place!(simd, row, x => x - peak - log_sum);
             } else {
                 let scale = sum.recip();
@@ -132,7 +132,7 @@ impl Softmax {
         }
         for_spans!(simd, span in 0..width => {
             let sum = span.load(sums);
-            span.store(if self.log { log_1p(simd, sum + span.load(ties)) } else { sum.recip() }, sums);
+            span.store(if self.log { math::log_1p(simd, sum + span.load(ties)) } else { sum.recip() }, sums);
         });
         for row in rows {
             // SAFETY: the caller's contract.
@@ -154,13 +154,6 @@ fn apart<S: Simd>(simd: S, shifted: S::f32s) -> [S::f32s; 2] {
         is_peak.select(zero, math::exp_bounded(simd, shifted)),
         is_peak.select(math::splat(simd, 1.0), zero),
     ]
-}
-
-/// The logarithm of `1 + x`. The factor makes up for the rounding of that sum.
-#[inline(always)]
-fn log_1p<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let sum = x + 1.0;
-    sum.simd_eq(1.0).select(x, math::log(simd, sum) * (x / (sum - 1.0)))
 }
 
 /// The greatest value. A NaN may be missed, but it reaches every result through the sum.

@@ -52,8 +52,3 @@ def objects(value: Any) -> tuple[Sequence[int], list[Any]]:
     """The shape and the elements of what should be strings."""
     array = np.asarray(value, object)
     return array.shape, array.ravel().tolist()
-
-
-def text_array(elements: list[str], shape: Sequence[int]) -> Array:
-    """An array of objects, as ONNX Runtime gives strings."""
-    return np.array(elements, object).reshape(shape)

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError, Weak};
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API};
 use numpy::prelude::*;
-use numpy::{PyArrayDescr, PyUntypedArray};
+use numpy::{PyArray1, PyArrayDescr, PyUntypedArray};
 use odla_rs::{ElementType, Port, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString};
@@ -79,7 +79,10 @@ impl Dtype {
         spares: Weak<Spares>,
     ) -> PyResult<Bound<'py, PyAny>> {
         if self.0 == ElementType::Str {
-            return helpers(py)?.call_method1("text_array", (tensor.strings(), tensor.shape()));
+            // They are objects, as in ONNX Runtime.
+            let object = |text: &String| PyString::new(py, text).into_any().unbind();
+            let flat = PyArray1::from_iter(py, tensor.strings().iter().map(object));
+            return Ok(flat.reshape(tensor.shape())?.into_any());
         }
         let address = tensor.bytes_mut().raise()?.as_mut_ptr();
         // SAFETY: the elements are the tensor's alone, and the array is given their owner. That call

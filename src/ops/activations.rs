@@ -4,6 +4,7 @@ use super::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::primitive::{Binary, Pad, Unary};
 use crate::graph::{Dim, Value};
+use crate::tensor::DType;
 
 impl Builder {
     /// `gamma` times the ELU of `x`.
@@ -103,7 +104,11 @@ impl Builder {
         };
         let best = self.arg_reduce(candidates, axis, true, false, true)?;
         let positions = self.positions(dims[index], dims.len() - 1 - index)?;
-        let chosen = self.apply(Binary::Equal, &[best, positions])?;
+        // Floats have the quicker kernels, where they hold every position.
+        let fits = dims[index].known().is_some_and(|size| size <= 1 << f32::MANTISSA_DIGITS);
+        let compared = if fits { DType::F32 } else { DType::I64 };
+        let operands = [self.cast(best, compared)?, self.cast(positions, compared)?];
+        let chosen = self.apply(Binary::Equal, &operands)?;
         self.cast(chosen, self[x].dtype)
     }
 }

@@ -1,14 +1,16 @@
 //! Determinants and inverses, by Gauss-Jordan elimination with partial pivoting.
 
+use bytemuck::cast_slice;
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
 use super::Builder;
 use crate::error::{Result, ensure};
 use crate::graph::onnx::{OnnxWriter, unsupported};
+use crate::graph::primitive::Cast;
 use crate::graph::stored::Stored;
 use crate::graph::{Fact, GradientSite, Graph, Opaque, Primitive, Value, ValueType, operands};
-use crate::tensor::{Tensor, try_with_capacity};
+use crate::tensor::{DType, Tensor, try_with_capacity};
 
 impl Builder {
     /// The determinant of each square matrix in the last two axes.
@@ -51,12 +53,14 @@ impl Primitive for Elimination {
         let side = x.shape()[x.shape().len() - 1];
         // An identity matrix on the right becomes the inverse.
         let width = if *self == Self::Inverse { 2 * side } else { side };
+        let doubles = Cast { to: DType::F64 }.eval(inputs, &[])?.remove(0);
         let mut matrix = try_with_capacity(side * width)?;
         let mut elements = try_with_capacity(shape.iter().product())?;
-        for first in (0..x.len()).step_by(side * side) {
+        for (index, square) in cast_slice::<_, f64>(doubles.bytes()).chunks(side * side).enumerate()
+        {
             matrix.clear();
-            for row in 0..side {
-                matrix.extend((0..side).map(|column| x.get(first + row * side + column).float()));
+            for (row, own) in square.chunks(side).enumerate() {
+                matrix.extend(own);
                 matrix.extend((0..width - side).map(|column| f64::from(column == row)));
             }
             let determinant = eliminate(&mut matrix, width);
@@ -64,7 +68,7 @@ impl Primitive for Elimination {
                 elements.push(determinant.unwrap_or(0.0));
                 continue;
             }
-            ensure!(determinant.is_some(), "matrix {} is singular", first / (side * side));
+            ensure!(determinant.is_some(), "matrix {index} is singular");
             elements.extend(matrix.chunks_exact(width).flat_map(|row| &row[side..]));
         }
         Ok(vec![Tensor::from_scalars(x.dtype(), &shape, elements)?])
@@ -104,25 +108,31 @@ impl Opaque for Elimination {
     }
 }
 
-/// Turns the square at the left of `matrix` into the identity, and returns the determinant that it
-/// had, unless it is singular.
+/// Gives the determinant of the square at the left of `matrix`, unless that is singular. Any columns
+/// to its right are multiplied by its inverse.
 fn eliminate(matrix: &mut [f64], width: usize) -> Option<f64> {
     let mut determinant = 1.0;
-    for column in 0..matrix.len() / width {
+    let side = matrix.len() / width;
+    for column in 0..side {
+        let size = |row: usize| matrix[row * width + column].abs();
+        let larger = |best, row| if size(row).total_cmp(&size(best)).is_gt() { row } else { best };
+        let largest = (column + 1..side).fold(column, larger);
         let (above, rest) = matrix.split_at_mut(column * width);
         let (row, below) = rest.split_at_mut(width);
-        let by_size = |a: &[f64], b: &[f64]| a[column].abs().total_cmp(&b[column].abs());
-        let largest = below.chunks_exact_mut(width).max_by(|a, b| by_size(a, b));
-        if let Some(largest) = largest.filter(|other| by_size(other, row).is_gt()) {
-            row.swap_with_slice(largest);
+        if largest > column {
+            row.swap_with_slice(&mut below[(largest - column - 1) * width..][..width]);
             determinant = -determinant;
         }
         let pivot = Some(row[column]).filter(|&pivot| pivot != 0.0)?;
         determinant *= pivot;
+        let row = &mut row[column + 1..];
         row.iter_mut().for_each(|x| *x /= pivot);
-        for other in above.chunks_exact_mut(width).chain(below.chunks_exact_mut(width)) {
-            let factor = other[column];
-            other.iter_mut().zip(&*row).skip(column).for_each(|(x, own)| *x -= factor * own);
+        // The determinant does not depend on the rows above.
+        for rows in [below, above].into_iter().take(if width > side { 2 } else { 1 }) {
+            for other in rows.chunks_mut(width) {
+                let factor = other[column];
+                other[column + 1..].iter_mut().zip(&*row).for_each(|(x, own)| *x -= factor * own);
+            }
         }
     }
     Some(determinant)

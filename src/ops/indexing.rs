@@ -1,8 +1,9 @@
 //! Operators that repeat, pad, cut or pick elements by their positions.
 
 use super::Builder;
+use super::term::binary;
 use crate::error::{Result, ensure};
-use crate::graph::primitive::{Binary, NonZero, Pad, Range};
+use crate::graph::primitive::{Binary, NonZero, Pad, Range, ScatterElements};
 use crate::graph::{Dim, Dims, Value, Values};
 use crate::tensor::{DType, Tensor};
 
@@ -117,10 +118,22 @@ impl Builder {
     }
 
     /// A matrix of zeros, with ones on the diagonal that lies `shift` columns to the right.
-    pub fn eye(&mut self, dtype: DType, [rows, columns]: [Dim; 2], shift: i64) -> Result<Value> {
-        let (rows, columns) = (self.positions(rows, 1)?, self.positions(columns, 0)?);
-        let diagonal = self.with_scalar(Binary::Add, rows, shift)?;
-        let ones = self.apply(Binary::Equal, &[diagonal, columns])?;
-        self.cast(ones, dtype)
+    pub fn eye(&mut self, dtype: DType, dims: [Dim; 2], shift: i64) -> Result<Value> {
+        let [rows, columns] = [self.size_value(dims[0])?, self.size_value(dims[1])?];
+        // Beyond these bounds there are no ones anyway, and the differences could overflow.
+        let shift = self.scalar(DType::I64, shift.clamp(i64::MIN / 2, i64::MAX / 2))?;
+        let row = |term| binary(Binary::Min, binary(Binary::Max, term, 0.0), rows);
+        let first = self.compute(row(-shift) * columns + binary(Binary::Max, shift, 0.0), rows)?;
+        let (end, step) = (
+            self.compute(row(columns - shift) * columns, rows)?,
+            self.compute(columns + 1.0, rows)?,
+        );
+        let places = self.apply(Range, &[first, end, step])?;
+        let ones =
+            self.apply(Binary::Equal, &[places, places]).and_then(|all| self.cast(all, dtype))?;
+        let zeros = self.zeros(dtype, &[dims[0] * dims[1]])?;
+        let flat =
+            self.apply(ScatterElements { axis: 0, combine: None }, &[zeros, places, ones])?;
+        self.reshape(flat, &dims)
     }
 }

@@ -1,8 +1,11 @@
 //! Counts n-grams, for TF-IDF.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 
+use bytemuck::cast_slice_mut;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Builder;
@@ -10,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::graph::primitive::Binary;
 use crate::graph::stored::Stored;
 use crate::graph::{Fact, Opaque, Primitive, Value, ValueType, operands};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Tensor, try_collect};
 
 /// What the count of an n-gram becomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,31 +66,25 @@ impl Builder {
     }
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Token {
-    Number(i128),
-    Text(String),
-}
-
-impl Token {
-    fn at(tensor: &Tensor, position: usize) -> Self {
-        match tensor.strings().get(position) {
-            Some(text) => Self::Text(text.clone()),
-            None => Self::Number(tensor.get(position).int()),
-        }
-    }
-}
-
 /// `(tokens)`: how often each n-gram occurs in each row.
 pub struct CountNgrams {
     /// What the other fields are made from.
     pub ngrams: Ngrams,
-    /// The column of each n-gram that is counted.
-    columns: HashMap<Vec<Token>, usize>,
+    /// The number that stands for each string of the pool.
+    words: HashMap<String, i64>,
+    /// A trie of the n-grams that are counted: the step from a node by a token. The root is node 0.
+    steps: FxHashMap<(usize, i64), Step>,
     width: usize,
     longest: usize,
     max_skip: usize,
     of_strings: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Step {
+    node: usize,
+    /// That of the n-gram which ends here.
+    column: Option<usize>,
 }
 
 impl CountNgrams {
@@ -110,39 +107,61 @@ impl CountNgrams {
         }
         let (expected, found) = (grams.len(), columns.len());
         ensure!(expected <= found, "expected a column for {expected} n-grams, found {found}");
-        let counted: HashMap<Vec<Token>, usize> = (grams.into_iter().zip(columns))
-            .filter(|(gram, _)| lengths.contains(&(gram.len() as i64)))
-            .map(|(gram, &column)| (gram.map(|at| Token::at(pool, at)).collect(), column as usize))
-            .collect();
+        let (mut words, mut steps, mut longest) = (HashMap::new(), FxHashMap::default(), 0);
+        words.extend(pool.strings().iter().cloned().zip(0..));
+        let tokens = numbers(pool, &words)?;
+        for (gram, &column) in grams.into_iter().zip(columns) {
+            let (mut node, length) = (0, gram.len());
+            for at in gram.clone().filter(|_| lengths.contains(&(length as i64))) {
+                let fresh = Step { node: steps.len() + 1, column: None };
+                let step = steps.entry((node, tokens[at])).or_insert(fresh);
+                step.column = (at + 1 == gram.end).then_some(column as usize).or(step.column);
+                (node, longest) = (step.node, length);
+            }
+        }
         Ok(Self {
             ngrams: ngrams.clone(),
-            longest: counted.keys().map(Vec::len).max().unwrap_or(0),
-            columns: counted,
+            words,
+            steps,
+            longest,
             width: columns.iter().max().map_or(0, |&last| last as usize + 1),
             max_skip: *max_skip as usize,
             of_strings: pool.dtype() == DType::Str,
         })
     }
 
-    /// Calls `found` with the column of each n-gram that starts at the first of `positions`.
-    fn find(
-        &self,
-        tokens: &Tensor,
-        positions: std::ops::Range<usize>,
-        mut found: impl FnMut(usize),
-    ) {
-        let mut gram = Vec::new();
-        for skip in 0..=self.max_skip.min(positions.len()) {
-            gram.clear();
-            for position in positions.clone().step_by(skip + 1).take(self.longest) {
-                gram.push(Token::at(tokens, position));
-                // A single token is the same for every skip, and counts once.
-                if skip == 0 || gram.len() > 1 {
-                    self.columns.get(&gram).copied().into_iter().for_each(&mut found);
+    /// Counts the n-grams of one row.
+    fn count(&self, tokens: &[i64], counts: &mut [f32]) {
+        let mut note =
+            |step: &Step| step.column.into_iter().for_each(|column| counts[column] += 1.0);
+        for (first, &token) in tokens.iter().enumerate() {
+            let Some(start) = self.steps.get(&(0, token)) else { continue };
+            // A single token is the same for every skip, and counts once.
+            note(start);
+            let rest = &tokens[first + 1..];
+            let skips = if self.longest > 1 { rest.len().min(self.max_skip + 1) } else { 0 };
+            for skip in 0..skips {
+                let mut node = start.node;
+                for &token in rest[skip..].iter().step_by(skip + 1) {
+                    let Some(step) = self.steps.get(&(node, token)) else { break };
+                    note(step);
+                    node = step.node;
                 }
             }
         }
     }
+}
+
+/// A number for each token. Strings that are not among the `words` have -1.
+fn numbers<'a>(tokens: &'a Tensor, words: &HashMap<String, i64>) -> Result<Cow<'a, [i64]>> {
+    let word = |text| Ok(words.get(text).copied().unwrap_or(-1));
+    Ok(match tokens.as_slice() {
+        Some(own) => own.into(),
+        None if tokens.dtype() == DType::Str => {
+            try_collect(tokens.strings().iter().map(word))?.into()
+        }
+        None => try_collect(tokens.scalars().map(|token| Ok(token.to_i64())))?.into(),
+    })
 }
 
 impl Primitive for CountNgrams {
@@ -158,15 +177,12 @@ impl Primitive for CountNgrams {
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        let tokens = inputs[0];
-        let length = tokens.shape().last().copied().unwrap_or(1);
+        let length = inputs[0].shape().last().copied().unwrap_or(1);
+        let tokens = numbers(inputs[0], &self.words)?;
         let counts = Tensor::build(DType::F32, &results[0].shape()?, |bytes| {
-            for first in 0..tokens.len() {
-                let row = first / length;
-                self.find(tokens, first..(row + 1) * length, |column| {
-                    let at = row * self.width + column;
-                    DType::F32.write(bytes, at, (DType::F32.read(bytes, at).float() + 1.0).into());
-                });
+            if !bytes.is_empty() && length > 0 {
+                let rows = tokens.chunks(length).zip(cast_slice_mut(bytes).chunks_mut(self.width));
+                rows.for_each(|(tokens, counts)| self.count(tokens, counts));
             }
             Ok(())
         })?;

@@ -14,6 +14,8 @@ const SOURCE: usize = 0;
 const TARGET: usize = 1;
 /// Elements in a tile, which is read and written within L1.
 const TILE: usize = 4096;
+/// So few rows are not worth a tile, if another axis has more.
+const MAX_LAYERS: usize = 8;
 
 /// Where the elements of a view lie in a slice, counted in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub struct StridedCopy {
     starts: [usize; 2],
     reaches: [usize; 2],
     outer: Vec<Axis<2>>,
+    /// A short axis, along which each tile is repeated while it is in cache.
+    layers: Axis<2>,
     rows: Axis<2>,
     columns: Axis<2>,
     tile_rows: usize,
@@ -65,12 +69,29 @@ impl StridedCopy {
         let columns = outer.pop().unwrap_or(Axis::ONCE);
         let across = (outer.iter().position(|axis| axis.strides[SOURCE] == 1))
             .filter(|_| columns.strides[SOURCE].unsigned_abs() > 1);
-        let rows = across.map(|at| outer.remove(at)).or_else(|| outer.pop()).unwrap_or(Axis::ONCE);
+        let mut rows =
+            across.map(|at| outer.remove(at)).or_else(|| outer.pop()).unwrap_or(Axis::ONCE);
+        let is_short =
+            across.is_none() && rows.len <= MAX_LAYERS && rows.len * columns.len < TILE / 2;
+        let layers = match outer.pop_if(|next| is_short && next.len > rows.len) {
+            Some(next) => std::mem::replace(&mut rows, next),
+            None => Axis::ONCE,
+        };
         let widest = if across.is_some() { TILE / rows.len.min(TILE.isqrt()) } else { TILE };
         let block = |len, limit| even_block(len, limit).next_multiple_of(16).min(len).max(1);
         let tile_columns = block(columns.len, widest);
-        let tile_rows = block(rows.len, TILE.div_ceil(tile_columns));
-        Self { element_size, starts, reaches, outer, rows, columns, tile_rows, tile_columns }
+        let tile_rows = block(rows.len, TILE.div_ceil(tile_columns * layers.len.max(1)));
+        Self {
+            element_size,
+            starts,
+            reaches,
+            outer,
+            layers,
+            rows,
+            columns,
+            tile_rows,
+            tile_columns,
+        }
     }
 
     /// Copies. Elements of `target` outside the view keep their contents.
@@ -84,17 +105,26 @@ impl StridedCopy {
         let down = self.rows.len.div_ceil(self.tile_rows);
         let along = self.columns.len.div_ceil(self.tile_columns);
         let tiles = axes::count(&self.outer) * down * along;
-        let per_task = pieces_per_task(self.tile_rows * self.tile_columns);
+        let per_task = pieces_per_task(self.layers.len * self.tile_rows * self.tile_columns);
         let target = Disjoint::new(target);
         exec.team.for_each(tiles.div_ceil(per_task), |task, _| {
             for index in task * per_task..tiles.min((task + 1) * per_task) {
                 let (tile, [from, to]) =
                     self.tile(index / along / down, index / along % down, index % along);
-                // SAFETY: both views lie within their slices, and no two tiles share an element
-                // of the target.
-                unsafe {
-                    let (from, to) = (source.as_ptr().add(from), target.as_ptr().add(to));
-                    tile.copy(isa, self.element_size, from, to);
+                for layer in 0..self.layers.len as isize {
+                    let [on_source, on_target] =
+                        self.layers.strides.map(|own| layer * own * self.element_size as isize);
+                    // SAFETY: both views lie within their slices, and no two tiles share an element
+                    // of the target.
+                    unsafe {
+                        let (from, to) = (source.as_ptr().add(from), target.as_ptr().add(to));
+                        tile.copy(
+                            isa,
+                            self.element_size,
+                            from.offset(on_source),
+                            to.offset(on_target),
+                        );
+                    }
                 }
             }
         });

@@ -1,15 +1,24 @@
 //! The copy of one two-dimensional tile.
 
+use std::mem::MaybeUninit;
+
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4};
 
 use super::{SOURCE, TARGET};
-use crate::Isa;
 use crate::axes::Axis;
+use crate::exec::even_block;
 use crate::isa::dispatch;
+use crate::{Isa, vectorized};
 
-/// Rows shorter than this many bytes are not worth a call to `memcpy`.
+/// Rows shorter than this many bytes are not worth a vector.
 const SHORT_ROW: usize = 32;
+/// And those up to so many are not worth a call to `memcpy`.
+const MEDIUM_ROW: usize = 256;
+/// Rows that lie a multiple of so many floats apart fall into one or two sets of L1.
+const ALIASING: isize = 512;
+/// The side of the square through which those are transposed.
+const STAGE: usize = 64;
 
 /// Transposes use vectors of fixed sizes, which only `fearless_simd` has.
 #[inline(always)]
@@ -23,6 +32,18 @@ pub(super) struct Tile {
     pub rows: Axis<2>,
     pub columns: Axis<2>,
 }
+
+/// What a tile does with two or three channels.
+#[derive(Clone, Copy)]
+enum Channels {
+    /// Its columns are those, and it writes whole pixels.
+    Joined(usize),
+    /// Its rows are those, and it reads whole pixels.
+    Parted(usize),
+}
+
+#[repr(align(64))]
+struct Stage(#[expect(dead_code, reason = "it is used through pointers")] [[u32; STAGE]; STAGE]);
 
 /// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`.
 pub(crate) fn transpose(
@@ -64,9 +85,13 @@ impl Tile {
                 }),
                 1 => self.copy_rows(from, to),
                 2 => self.copy_rows::<u16>(from.cast(), to.cast()),
-                4 if transposes => {
-                    dispatch!(isa, simd => self.transpose(base(simd), from.cast(), to.cast()));
+                4 if let Some(channels) = self.few_channels() => {
+                    dispatch!(isa, _simd => self.shuffle(channels, from.cast(), to.cast()));
                 }
+                4 if transposes && least >= 16 && self.aliases() => {
+                    self.transpose_staged(isa, from.cast(), to.cast());
+                }
+                4 if transposes && least >= 4 => self.transpose(isa, from.cast(), to.cast()),
                 4 => self.copy_rows::<u32>(from.cast(), to.cast()),
                 _ => self.copy_rows::<u64>(from.cast(), to.cast()),
             }
@@ -87,6 +112,16 @@ impl Tile {
                 _ if bytes < SHORT_ROW && self.rows.len > self.columns.len => {
                     Self { rows: self.columns, columns: self.rows }.copy_each(from, to);
                 }
+                [1, 1] if (SHORT_ROW..=MEDIUM_ROW).contains(&bytes) => vectorized!(for row in
+                    0..self.rows.len
+                {
+                    let from = from.offset(self.at(SOURCE, row, 0)).cast::<u8>();
+                    let to = to.offset(self.at(TARGET, row, 0)).cast::<u8>();
+                    // The last piece may overlap the one before it.
+                    for at in (0..bytes).step_by(SHORT_ROW).map(|at| at.min(bytes - SHORT_ROW)) {
+                        to.add(at).copy_from_nonoverlapping(from.add(at), SHORT_ROW);
+                    }
+                }),
                 [1, 1] => (0..self.rows.len).for_each(|row| {
                     let to = to.offset(self.at(TARGET, row, 0)).cast::<u8>();
                     to.copy_from_nonoverlapping(from.offset(self.at(SOURCE, row, 0)).cast(), bytes);
@@ -114,30 +149,92 @@ impl Tile {
         }
     }
 
-    /// For a tile whose rows are adjacent in the source, and whose columns are in the target.
-    #[inline(always)]
-    unsafe fn transpose<S: Simd>(self, simd: S, from: *const u32, to: *mut u32) {
+    /// The channels of a pixel, if they are few and the tile joins planes into pixels or parts them.
+    fn few_channels(self) -> Option<Channels> {
         let (rows, columns) = (self.rows, self.columns);
-        // With the three colours of an image as constants, the compiler finds the shuffles.
-        let pixels = |len, strides| Axis { len, strides };
+        match (rows.len, rows.strides, columns.len, columns.strides) {
+            (_, [1, pixel], count @ 2..=3, [_, 1]) if pixel == count as isize => {
+                Some(Channels::Joined(count))
+            }
+            (count @ 2..=3, [1, _], _, [pixel, 1]) if pixel == count as isize => {
+                Some(Channels::Parted(count))
+            }
+            _ => None,
+        }
+    }
+
+    /// With the channels as constants, the compiler finds the shuffles.
+    #[inline(always)]
+    unsafe fn shuffle(self, channels: Channels, from: *const u32, to: *mut u32) {
+        let (rows, columns, axis) = (self.rows, self.columns, |len, strides| Axis { len, strides });
+        let joined = |count: usize| Self {
+            rows: axis(rows.len, [1, count as isize]),
+            columns: axis(count, [columns.strides[SOURCE], 1]),
+        };
+        let parted = |count: usize| Self {
+            rows: axis(columns.len, [count as isize, 1]),
+            columns: axis(count, [1, rows.strides[TARGET]]),
+        };
         // SAFETY: the caller's contract; each branch walks the same elements as the tile.
         unsafe {
-            if columns.len == 3 && rows.strides[TARGET] == 3 {
-                let colours = pixels(3, [columns.strides[SOURCE], 1]);
-                Self { rows: pixels(rows.len, [1, 3]), columns: colours }.copy_each(from, to);
-            } else if rows.len == 3 && columns.strides[SOURCE] == 3 {
-                let colours = pixels(3, [1, rows.strides[TARGET]]);
-                Self { rows: pixels(columns.len, [3, 1]), columns: colours }.copy_each(from, to);
-            } else if rows.len < 4 || columns.len < 4 {
-                self.copy_rows(from, to);
-            } else {
-                #[cfg(target_arch = "x86_64")]
-                if simd.level().as_avx2().is_some() && columns.len >= 8 {
-                    return self.transpose_pairs(from.cast(), to.cast());
-                }
-                self.transpose_blocks::<S, u32x4<S>, 4>(simd, from, to);
+            match channels {
+                Channels::Joined(2) => joined(2).copy_each(from, to),
+                Channels::Joined(_) => joined(3).copy_each(from, to),
+                Channels::Parted(2) => parted(2).copy_each(from, to),
+                Channels::Parted(_) => parted(3).copy_each(from, to),
             }
         }
+    }
+
+    fn aliases(self) -> bool {
+        [self.rows.strides[TARGET], self.columns.strides[SOURCE]]
+            .iter()
+            .any(|own| own % ALIASING == 0)
+    }
+
+    /// Like [`Self::transpose`], with sides of 16 or more. It has few rows of either side in use at a time.
+    unsafe fn transpose_staged(self, isa: Isa, from: *const u32, to: *mut u32) {
+        let mut stage = MaybeUninit::<Stage>::uninit();
+        let (stage, across) = (stage.as_mut_ptr().cast::<u32>(), self.columns.strides[SOURCE]);
+        // The last of some pieces may overlap the one before it.
+        let starts =
+            |len: usize, side: usize| (0..len).step_by(side).map(move |at| at.min(len - side));
+        let [height, width] = [self.rows.len, self.columns.len].map(|len| even_block(len, STAGE));
+        let rows = |strides| Axis { len: height, strides };
+        let strip = Self {
+            rows: rows([1, STAGE as isize]),
+            columns: Axis { len: 8, strides: [across, 1] },
+        };
+        let columns = Axis { len: width, strides: [1, 1] };
+        let square = Self { rows: rows([STAGE as isize, self.rows.strides[TARGET]]), columns };
+        for row in starts(self.rows.len, height) {
+            for column in starts(self.columns.len, width) {
+                // SAFETY: the caller's contract, and the strips fill all that is read of the stage.
+                unsafe {
+                    for at in starts(width, strip.columns.len) {
+                        strip.transpose(
+                            isa,
+                            from.offset(self.at(SOURCE, row, column + at)),
+                            stage.add(at),
+                        );
+                    }
+                    square.copy_rows(stage, to.offset(self.at(TARGET, row, column)));
+                }
+            }
+        }
+    }
+
+    /// For a tile whose rows are adjacent in the source, and whose columns are in the target. Each side
+    /// is 4 or more.
+    unsafe fn transpose(self, isa: Isa, from: *const u32, to: *mut u32) {
+        // SAFETY: the caller's contract.
+        dispatch!(isa, simd => unsafe {
+            #[cfg(target_arch = "x86_64")]
+            if base(simd).level().as_avx2().is_some() && self.columns.len >= 8 {
+                return self.transpose_pairs(from.cast(), to.cast());
+            }
+            self.transpose_blocks::<_, u32x4<_>, 4>(base(simd), from, to);
+        });
     }
 
     /// Like [`Self::transpose_blocks`], with a block in each half of the vectors. The portable

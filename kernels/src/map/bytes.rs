@@ -1,56 +1,122 @@
 //! Maps whose results are stored as bytes, which is how tensors are quantised.
 
-use super::Map;
+use super::{Access, Binary, Chunk, Map, MapInput, MapStep, Operand, Unary};
 use crate::isa::dispatch;
+use crate::raw::read_some;
 use crate::simd::*;
-use crate::vector::{load, to_bytes};
-use crate::{Exec, Isa};
+use crate::vector::{inlined, to_bytes};
+use crate::{Activation, Exec, Isa, math};
 
 /// A [`Map`] whose results, which must fit `i8` or `u8`, are rounded towards zero and stored as
 /// such. NaN gives 0.
 #[derive(Clone, Debug, PartialEq)]
-pub struct ByteMap(Map);
+pub struct ByteMap {
+    map: Map,
+    quantizer: Option<Quantizer>,
+}
+
+/// The last steps of a map, where they are `saturate(round(x / scale) + zero_point)` with one scale and
+/// zero point for each chunk. The loop that stores the bytes does them all.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Quantizer {
+    /// `x`, the scale and the zero point.
+    operands: [Operand; 3],
+    bounds: [f32; 2],
+}
+
+impl Quantizer {
+    const STEPS: usize = 4;
+
+    fn of(map: &Map) -> Option<Self> {
+        let (earlier, last) = map.steps.split_last_chunk::<{ Self::STEPS }>()?;
+        let [
+            MapStep::Binary(Binary::Div, x, scale),
+            MapStep::Unary(Unary::Round, quotient),
+            MapStep::Binary(Binary::Add, whole, zero_point),
+            MapStep::Unary(Unary::Activation(Activation::Snap { step: 1.0, low, high }), sum),
+        ] = *last
+        else {
+            return None;
+        };
+        let is_uniform = |operand| match operand {
+            Operand::Input(index) => map.inputs[index].0 == Access::Uniform,
+            other => matches!(other, Operand::Constant(_)),
+        };
+        let is_chain =
+            [quotient, whole, sum] == [0, 1, 2].map(|at| Operand::Step(earlier.len() + at));
+        (is_chain && [x, scale, zero_point].map(is_uniform) == [false, true, true])
+            .then_some(Self { operands: [x, scale, zero_point], bounds: [low, high] })
+    }
+}
 
 impl From<Map> for ByteMap {
     fn from(map: Map) -> Self {
         // The last register takes the results.
-        Self(Map { registers: map.registers + 1, ..map })
+        Self { quantizer: Quantizer::of(&map), map: Map { registers: map.registers + 1, ..map } }
     }
 }
 
 impl ByteMap {
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, threads: usize) -> usize {
-        self.0.scratch_len(threads)
+        self.map.scratch_len(threads)
     }
 
     /// Evaluates the steps for every element of `output`.
-    pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[&[f32]], output: &mut [u8]) {
-        let map = &self.0;
-        map.for_each_chunk(exec, inputs, output, |starts, registers, output| {
+    pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[MapInput], output: &mut [u8]) {
+        let Self { map, quantizer } = self;
+        let steps = &map.steps[..map.steps.len() - quantizer.map_or(0, |_| Quantizer::STEPS)];
+        map.for_each_chunk(isa, exec, inputs, output, |starts, registers, output| {
             let (registers, results) = registers.split_at_mut(registers.len() - map.register_len());
-            map.evaluate(isa, inputs, starts, registers, &mut results[..output.len()]);
-            dispatch!(isa, simd => narrow(simd, results, output));
+            let results = &mut results[..output.len()];
+            let quantizing = {
+                let read = map.evaluate(isa, steps, inputs, starts, registers, results);
+                quantizer.map(|own| (own.operands.map(read), own.bounds))
+            };
+            // SAFETY: the results and every dense operand have as many floats as there are bytes.
+            dispatch!(isa, simd => unsafe {
+                match quantizing {
+                    Some(([Chunk::Dense(x), Chunk::Uniform(scale), Chunk::Uniform(zero_point)], [low, high])) => {
+                        narrow(simd, x, output, inlined!(|x| quantize(simd, x, [scale, zero_point, low, high])));
+                    }
+                    _ => narrow(simd, results.as_ptr(), output, inlined!(|x| x)),
+                }
+            });
         });
     }
 }
 
-/// `values` is padded to four whole vectors.
 #[inline(always)]
-fn narrow<S: Simd>(simd: S, values: &[f32], output: &mut [u8]) {
-    let lanes = S::i32s::BYTES;
-    for (values, output) in values.chunks_exact(lanes).zip(output.chunks_mut(lanes)) {
+fn quantize<S: Simd>(simd: S, x: S::f32s, [scale, zero_point, low, high]: [f32; 4]) -> S::f32s {
+    let shifted = (x / scale).round_ties_even() + zero_point;
+    math::saturate(simd, shifted.round_ties_even(), low, high)
+}
+
+/// Stores a function of each value as a byte.
+///
+/// # Safety
+/// As many floats can be read at `values` as `output` has bytes.
+#[inline(always)]
+unsafe fn narrow<S: Simd>(
+    simd: S,
+    values: *const f32,
+    output: &mut [u8],
+    function: impl Fn(S::f32s) -> S::f32s,
+) {
+    let bytes = inlined!(|first: usize, len: usize| {
         let mut vectors = [S::f32s::splat(simd, 0.0); 4];
         for (index, vector) in vectors.iter_mut().enumerate() {
-            *vector = load(simd, values, index * S::f32s::LEN);
+            let at = len.min(index * S::f32s::LEN);
+            // SAFETY: the caller's contract.
+            *vector = function(unsafe { read_some(simd, values.add(first + at), len - at) });
         }
-        let bytes = to_bytes(simd, vectors);
-        if output.len() == lanes {
-            bytes.store_bytes(output);
-        } else {
-            let mut whole = [0; 4 * MAX_LANES];
-            bytes.store_bytes(&mut whole[..lanes]);
-            output.copy_from_slice(&whole[..output.len()]);
-        }
+        to_bytes(simd, vectors)
+    });
+    let (group, whole) = (S::i32s::BYTES, output.len() - output.len() % S::i32s::BYTES);
+    for first in (0..whole).step_by(group) {
+        bytes(first, group).store_bytes(&mut output[first..][..group]);
+    }
+    if let rest @ [_, ..] = &mut output[whole..] {
+        bytes(whole, rest.len()).store_partial_bytes(rest);
     }
 }

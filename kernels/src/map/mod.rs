@@ -4,6 +4,7 @@
 //! chunk is a box of the same shape, so an input that repeats is expanded once and then reused.
 
 mod bytes;
+mod input;
 mod ops;
 mod program;
 mod series;
@@ -16,6 +17,7 @@ use crate::simd::MAX_LANES;
 use crate::vector::Mapping;
 use crate::{Disjoint, Exec, Isa};
 pub use bytes::ByteMap;
+pub use input::MapInput;
 use ops::Chunk;
 pub use ops::{Binary, Unary};
 pub use program::{MapStep, Operand};
@@ -28,8 +30,9 @@ const CHUNK: usize = 1024;
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Access {
     Uniform,
+    /// Floats are read in place.
     Dense,
-    Gathered { register: usize },
+    Gathered,
 }
 
 /// A small program of elementwise `f32` operators over broadcast inputs.
@@ -37,6 +40,7 @@ enum Access {
 pub struct Map {
     steps: Vec<MapStep>,
     step_registers: Vec<usize>,
+    /// Each input has one, and those of the steps follow.
     registers: usize,
     /// Each input's access, and the least length of its slice.
     inputs: Vec<(Access, usize)>,
@@ -64,7 +68,9 @@ impl Map {
         assert!(!steps.is_empty() && input_strides.len() <= INPUTS);
         let missing = |x| matches!(x, Operand::Input(index) if index >= input_strides.len());
         assert!(!steps.iter().flat_map(MapStep::operands).any(missing), "a missing input is read");
-        let (step_registers, mut registers) = program::assign_registers(steps);
+        let (mut step_registers, registers) = program::assign_registers(steps);
+        step_registers.iter_mut().for_each(|register| *register += input_strides.len());
+        let registers = registers + input_strides.len();
 
         let len = axes::element_count(dims.iter().copied());
         let nest = if len == 0 { Vec::new() } else { loop_nest(dims, input_strides) };
@@ -76,10 +82,7 @@ impl Map {
             match axes::merge(inner.iter().map(alone))[..] {
                 [] | [Axis { strides: [0], .. }] => (Access::Uniform, reach),
                 [Axis { strides: [1], .. }] => (Access::Dense, reach),
-                _ => {
-                    registers += 1;
-                    (Access::Gathered { register: registers - 1 }, reach)
-                }
+                _ => (Access::Gathered, reach),
             }
         };
         let inputs = (0..input_strides.len()).map(input).collect();
@@ -93,17 +96,18 @@ impl Map {
     }
 
     /// Evaluates the steps for every element of `output`.
-    pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[&[f32]], output: &mut [f32]) {
-        self.for_each_chunk(exec, inputs, output, |starts, registers, output| {
-            self.evaluate(isa, inputs, starts, registers, output);
+    pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[MapInput], output: &mut [f32]) {
+        self.for_each_chunk(isa, exec, inputs, output, |starts, registers, output| {
+            _ = self.evaluate(isa, &self.steps, inputs, starts, registers, output);
         });
     }
 
     /// Calls `body(starts of the inputs, registers, chunk)` once the chunk's inputs are gathered.
     fn for_each_chunk<T: Send>(
         &self,
+        isa: Isa,
         exec: &mut Exec,
-        inputs: &[&[f32]],
+        inputs: &[MapInput],
         output: &mut [T],
         body: impl Fn(&[usize; INPUTS], &mut [f32], &mut [T]) + Sync,
     ) {
@@ -118,19 +122,32 @@ impl Map {
         let per_slot = self.registers * self.register_len();
         exec.for_each(chunks.div_ceil(per_task), per_slot, |task, registers| {
             let mut gathered = [(0, 0); INPUTS];
-            for chunk in task * per_task..chunks.min((task + 1) * per_task) {
-                let within = chunk % chunks_per_row * self.chunk_len;
-                let start = chunk / chunks_per_row * self.row_len + within;
+            let (first, (mut start, mut within, mut starts)) =
+                (task * per_task, (0, self.row_len, [0; INPUTS]));
+            for chunk in first..chunks.min(first + per_task) {
+                // Along a row, each chunk follows from the one before it, with no divisions.
+                (start, within) = (start + self.chunk_len, within + self.chunk_len);
+                if let Some(along) = self.outer.last().filter(|_| within < self.row_len) {
+                    starts = std::array::from_fn(|at| starts[at] + along.strides[at] as usize);
+                } else {
+                    within = chunk % chunks_per_row * self.chunk_len;
+                    start = chunk / chunks_per_row * self.row_len + within;
+                    starts = axes::offsets(&self.outer, chunk).map(|offset| offset as usize);
+                }
                 let len = self.chunk_len.min(self.row_len - within);
-                let starts = axes::offsets(&self.outer, chunk).map(|offset| offset as usize);
-                for (index, (access, _)) in self.inputs.iter().enumerate() {
-                    if let Access::Gathered { register } = access
-                        && (gathered[index].0 != starts[index] || gathered[index].1 < len)
-                    {
-                        let register = &mut registers[register * self.register_len()..][..len];
-                        gather(&self.inner, index, &inputs[index][starts[index]..], register);
-                        gathered[index] = (starts[index], len);
-                    }
+                for (index, (&input, &(access, _))) in inputs.iter().zip(&self.inputs).enumerate() {
+                    let whole = [Axis { len, strides: [1; INPUTS] }];
+                    let nest = match (access, input) {
+                        (Access::Uniform, _) | (Access::Dense, MapInput::Floats(_)) => continue,
+                        _ if gathered[index].0 == starts[index] && gathered[index].1 >= len => {
+                            continue;
+                        }
+                        (Access::Dense, _) => &whole[..],
+                        (Access::Gathered, _) => &self.inner,
+                    };
+                    let register = &mut registers[index * self.register_len()..][..len];
+                    input.gather(isa, (nest, index), starts[index], register);
+                    gathered[index] = (starts[index], len);
                 }
                 // SAFETY: each chunk belongs to one task.
                 body(&starts, registers, unsafe { output.slice(start..start + len) });
@@ -142,34 +159,38 @@ impl Map {
         self.chunk_len.next_multiple_of(4 * MAX_LANES)
     }
 
-    /// Runs the steps over one chunk, whose inputs begin at `starts`.
+    /// Runs the first `steps` over one chunk, whose inputs begin at `starts`. It gives the way to
+    /// what later steps would read.
     fn evaluate(
         &self,
         isa: Isa,
-        inputs: &[&[f32]],
+        steps: &[MapStep],
+        inputs: &[MapInput],
         starts: &[usize; INPUTS],
         registers: &mut [f32],
         output: &mut [f32],
-    ) {
+    ) -> impl Fn(Operand) -> Chunk {
         let (len, output, registers) = (output.len(), output.as_mut_ptr(), registers.as_mut_ptr());
-        let register = |index: usize| registers.wrapping_add(index * self.register_len());
-        let result =
-            |step: usize| self.step_registers.get(step).map_or(output, |&index| register(index));
+        let register = move |index: usize| registers.wrapping_add(index * self.register_len());
+        let result = move |step: usize| {
+            self.step_registers.get(step).map_or(output, |&index| register(index))
+        };
+        let in_place = move |index: usize| match (self.inputs[index].0, inputs[index]) {
+            (Access::Dense, MapInput::Floats(all)) => Some(all[starts[index]..][..len].as_ptr()),
+            _ => None,
+        };
         // Each binary step fetches the next chunk of one stream, so that memory is never idle.
-        let dense = self.inputs.iter().enumerate().filter(|(_, input)| input.0 == Access::Dense);
-        let streams = dense.map(|(index, _)| inputs[index].as_ptr().wrapping_add(starts[index]));
-        let mut upcoming =
-            streams.chain([output.cast_const()]).map(|start| start.wrapping_add(len));
-        let read = |operand| match operand {
+        let streams = (0..inputs.len()).filter_map(in_place).chain([output.cast_const()]);
+        let mut upcoming = streams.map(|start| start.wrapping_add(len));
+        let read = move |operand| match operand {
             Operand::Constant(value) => Chunk::Uniform(value),
             Operand::Step(step) => Chunk::Dense(result(step)),
-            Operand::Input(index) => match self.inputs[index].0 {
-                Access::Uniform => Chunk::Uniform(inputs[index][starts[index]]),
-                Access::Dense => Chunk::Dense(inputs[index][starts[index]..][..len].as_ptr()),
-                Access::Gathered { register: index } => Chunk::Dense(register(index)),
-            },
+            Operand::Input(index) if self.inputs[index].0 == Access::Uniform => {
+                Chunk::Uniform(inputs[index].get(starts[index]))
+            }
+            Operand::Input(index) => Chunk::Dense(in_place(index).unwrap_or(register(index))),
         };
-        for (index, &step) in self.steps.iter().enumerate() {
+        for (index, &step) in steps.iter().enumerate() {
             let target = result(index);
             // SAFETY: registers, dense inputs and the output all have `len` elements, and any two
             // of them are the same or apart.
@@ -192,6 +213,7 @@ impl Map {
                 }
             }
         }
+        read
     }
 }
 
@@ -221,19 +243,4 @@ fn split(nest: &[Axis<INPUTS>]) -> (Vec<Axis<INPUTS>>, Vec<Axis<INPUTS>>, usize)
         axis.len = share;
     }
     (outer, inner, row_len)
-}
-
-/// Fills `target` by walking `source` with the strides of `input`; the first axis may end early.
-fn gather(nest: &[Axis<INPUTS>], input: usize, source: &[f32], target: &mut [f32]) {
-    let Some((axis, within)) = nest.split_first() else { return };
-    match (axis.strides[input] as usize, within) {
-        (0, []) => target.fill(source[0]),
-        (1, []) => target.copy_from_slice(&source[..target.len()]),
-        (stride, []) => target.iter_mut().enumerate().for_each(|(at, x)| *x = source[at * stride]),
-        (stride, _) => {
-            for (index, part) in target.chunks_exact_mut(axes::count(within)).enumerate() {
-                gather(within, input, &source[index * stride..], part);
-            }
-        }
-    }
 }

@@ -53,6 +53,14 @@ pub enum Unary {
     Tan,
     /// The hyperbolic cosine.
     Cosh,
+    /// The hyperbolic sine.
+    Sinh,
+    /// The inverse hyperbolic sine.
+    Asinh,
+    /// The inverse hyperbolic cosine.
+    Acosh,
+    /// The inverse hyperbolic tangent.
+    Atanh,
     /// `ln(1 + e^x)`.
     Softplus,
     /// `x / (1 + |x|)`.
@@ -92,6 +100,10 @@ impl Unary {
             Self::Acos => map!(simd, values, x => series::atan(simd, ((-x + 1.0) / (x + 1.0)).sqrt()) * 2.0),
             Self::Tan => map!(simd, values, x => series::sin(simd, x) / series::cos(simd, x)),
             Self::Cosh => map!(simd, values, x => series::cosh(simd, x)),
+            Self::Sinh => map!(simd, values, x => series::sinh(simd, x)),
+            Self::Asinh => map!(simd, values, x => series::asinh(simd, x)),
+            Self::Acosh => map!(simd, values, x => series::acosh(simd, x)),
+            Self::Atanh => map!(simd, values, x => series::atanh(simd, x)),
             Self::Softplus => map!(simd, values, x => series::softplus(simd, x)),
             Self::Softsign => map!(simd, values, x => x / (x.abs() + 1.0)),
             Self::Elu { alpha } => map!(simd, values, x => series::elu(simd, x, alpha)),

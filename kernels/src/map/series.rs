@@ -5,7 +5,7 @@
 use std::f32::consts::{FRAC_PI_2, FRAC_PI_4, SQRT_2};
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, PI};
 
-use crate::math::{exp_bounded, polynomial, splat, split_exponent};
+use crate::math::{exp, exp_bounded, log_1p, polynomial, splat, split_exponent};
 use crate::simd::*;
 use crate::vector::{load, store};
 
@@ -164,10 +164,49 @@ pub(super) fn pow<S: Simd>(simd: S, a: S::f32s, b: S::f32s) -> S::f32s {
     is_one.select(splat(simd, 1.0), is_complex.select(splat(simd, f32::NAN), power))
 }
 
-/// The hyperbolic cosine. Its last finite results are beyond those of e^x, so they take one e less.
+/// (e^|x| + `sign` e^-|x|) / 2. Its last finite results are beyond those of e^x, so they take one e less.
+#[inline(always)]
+fn hyperbolic<S: Simd>(simd: S, x: S::f32s, sign: f32) -> S::f32s {
+    let is_large = x.abs().simd_gt(80.0);
+    let power = exp(simd, is_large.select(x.abs() - 1.0, x.abs()));
+    is_large.select(power * (std::f32::consts::E / 2.0), power.recip().mul_add(sign, power) * 0.5)
+}
+
+/// The hyperbolic cosine.
 #[inline(always)]
 pub(super) fn cosh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let is_large = x.abs().simd_gt(80.0);
-    let power = crate::math::exp(simd, is_large.select(x.abs() - 1.0, x.abs()));
-    is_large.select(power * (std::f32::consts::E / 2.0), (power + power.recip()) * 0.5)
+    hyperbolic(simd, x, 1.0)
+}
+
+/// The hyperbolic sine.
+#[inline(always)]
+pub(super) fn sinh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let near = x * polynomial(simd, x * x, const { narrowed(inverse_factorials::<6>(1, 2)) });
+    x.abs().simd_lt(1.0).select(near, hyperbolic(simd, x, -1.0).copysign(x))
+}
+
+/// ln(1 + `rest`), or ln(2x) where x is so large that this is as good, and `rest` may have overflowed.
+#[inline(always)]
+fn area<S: Simd>(simd: S, x: S::f32s, rest: S::f32s) -> S::f32s {
+    let is_large = x.simd_gt(4096.0);
+    let log = log_1p(simd, is_large.select(x - 1.0, rest));
+    is_large.select(log + LN_2 as f32, log)
+}
+
+/// The inverse of [`sinh`].
+#[inline(always)]
+pub(super) fn asinh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    area(simd, x.abs(), x.abs() + x * x / (x.mul_add(x, 1.0).sqrt() + 1.0)).copysign(x)
+}
+
+/// The inverse of [`cosh`].
+#[inline(always)]
+pub(super) fn acosh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    area(simd, x, (x - 1.0).sqrt().mul_add((x + 1.0).sqrt(), x - 1.0))
+}
+
+/// The inverse of the hyperbolic tangent.
+#[inline(always)]
+pub(super) fn atanh<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    (log_1p(simd, x.abs() * 2.0 / (-x.abs() + 1.0)) * 0.5).copysign(x)
 }

@@ -7,6 +7,7 @@ mod batched;
 pub(crate) mod bfloats;
 mod blocks;
 pub(crate) mod claims;
+mod doubles;
 pub(crate) mod epilogue;
 pub(crate) mod grid;
 pub(crate) mod matrix;
@@ -19,6 +20,7 @@ pub(crate) mod tiling;
 
 pub use batched::{BatchedMatmul, MatrixStrides};
 pub use blocks::Blocks;
+pub use doubles::DoubleMatmul;
 pub use epilogue::Epilogue;
 pub use grid::Load;
 use matrix::Matrix;

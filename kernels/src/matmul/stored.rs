@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use super::bfloats::Bfloats;
 use super::panels::PanelLayout;
 use super::product::Right;
+use crate::float16::{narrow_f16, widen_f16};
 use crate::isa::dispatch;
 use crate::simd::*;
 use crate::vector::{lanes, store};
@@ -62,7 +63,7 @@ impl HalfType {
             (_, 16) => floats.copy_from_slice(cast_slice(&[unsafe {
                 std::arch::x86_64::_mm512_cvtph_ps(bytemuck::pod_read_unaligned(cast_slice(bits)))
             }])),
-            (_, len) => bits.reinterpret_cast::<f16>().convert_to_f32_slice(&mut floats[..len]),
+            (_, len) => widen_f16(bits.reinterpret_cast(), &mut floats[..len]),
         }
         S::f32s::from_slice(simd, &floats[..bits.len()])
     }
@@ -123,7 +124,7 @@ impl Stored {
         };
         let mut bits = Buffer::<u16>::to_overwrite(values.len())?;
         match ty {
-            HalfType::F16 => bits.reinterpret_cast_mut::<f16>().convert_from_f32_slice(values),
+            HalfType::F16 => narrow_f16(values, bits.reinterpret_cast_mut()),
             HalfType::BF16 => bits.reinterpret_cast_mut::<bf16>().convert_from_f32_slice(values),
         }
         *self = Self::Halves { bits, ty };
@@ -245,7 +246,7 @@ impl Halves<'_> {
     pub fn widen(self, isa: Isa, start: usize, to: &mut [f32]) {
         let bits = &self.bits[start..][..to.len()];
         if !self.ty.is_read_quickly(isa) {
-            return bits.reinterpret_cast::<f16>().convert_to_f32_slice(to);
+            return widen_f16(bits.reinterpret_cast(), to);
         }
         // Panels are whole vectors, so there is no tail.
         dispatch!(isa, simd => for (to, bits) in to.chunks_exact_mut(lanes(simd)).zip(bits.chunks_exact(lanes(simd))) {

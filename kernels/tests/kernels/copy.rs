@@ -58,7 +58,9 @@ fn random_views_match_the_reference() {
 
 #[test]
 fn images_change_layout_both_ways() {
-    for (channels, pixels) in [(3, 5000), (3, 7), (2, 99), (4, 1031), (8, 8), (16, 17), (67, 130)] {
+    let plain = [(3, 5000), (3, 7), (2, 99), (4, 1031), (8, 8), (16, 17), (67, 130)];
+    // The rows of these fall into the same sets of the cache.
+    for (channels, pixels) in plain.into_iter().chain([(16, 512), (77, 1024), (512, 19)]) {
         let (dims, len) = ([2, channels, pixels], 2 * channels * pixels);
         let first = [channels * pixels, pixels, 1].map(|stride| stride as isize);
         let last = [channels * pixels, 1, channels].map(|stride| stride as isize);
@@ -67,6 +69,17 @@ fn images_change_layout_both_ways() {
             check(size, &dims, first, last);
             check(size, &dims, last, first);
         }
+    }
+}
+
+#[test]
+fn elements_and_short_rows_are_repeated() {
+    for (rows, times, len) in [(5000, 2, 1), (77, 3, 1), (300, 4, 9), (41, 8, 64), (9, 2, 65)] {
+        let dims = [rows, times, len];
+        let [source, target] =
+            [[len, 0, 1], [times * len, len, 1]].map(|own| own.map(|stride| stride as isize));
+        let [source, target] = [&source, &target].map(|strides| Strided { offset: 0, strides });
+        check(4, &dims, (source, rows * len), (target, rows * times * len));
     }
 }
 

@@ -1,9 +1,9 @@
 //! Integer products and quantisation.
 
 use odla_kernels::{
-    Activation, ByteMap, Epilogue, Exec, Form, Grid, IntegerMatmul, Left, Map, MapStep, Operand,
-    PackedBytes, PoolingAxis, Quantized, Quantizing, Requantizing, Sums, Target, Unary, Values,
-    Windows,
+    Activation, ByteMap, Epilogue, Exec, Form, Grid, IntegerMatmul, Left, Map, MapInput, MapStep,
+    Operand, PackedBytes, PoolingAxis, Quantized, Quantizing, Requantizing, Sums, Target, Unary,
+    Values, Windows,
 };
 
 use crate::conv::{convolve, random_geometry};
@@ -283,7 +283,7 @@ fn maps_to_bytes_round_towards_zero() {
             |_, threads| map.scratch_len(threads),
             |isa, exec, out| {
                 let mut bytes = vec![7; len];
-                map.run(isa, exec, &[&input], &mut bytes);
+                map.run(isa, exec, &[MapInput::Floats(&input)], &mut bytes);
                 out.iter_mut().zip(bytes).for_each(|(to, byte)| *to = byte.into());
             },
         );

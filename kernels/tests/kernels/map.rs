@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
-use odla_kernels::{Activation, Binary, Exec, Isa, Map, MapStep, Operand, Team, Unary};
+use odla_kernels::{Activation, Binary, Exec, Isa, Map, MapInput, MapStep, Operand, Team, Unary};
 
 use crate::support::{Random, check, is_close, maximum, offset, sigmoid};
 
@@ -52,6 +52,10 @@ fn unary(op: Unary, x: f64) -> f64 {
         Unary::Acos => x.acos(),
         Unary::Tan => x.tan(),
         Unary::Cosh => x.cosh(),
+        Unary::Sinh => x.sinh(),
+        Unary::Asinh => libm::asinh(x),
+        Unary::Acosh => libm::acosh(x),
+        Unary::Atanh => libm::atanh(x),
         Unary::Softplus if x > 100.0 => x,
         Unary::Softplus => x.exp().ln_1p(),
         Unary::Softsign => x / (1.0 + x.abs()),
@@ -110,8 +114,8 @@ fn each_function_is_accurate_everywhere() {
             let mut output = vec![0.0; values.len()];
             map.run(
                 isa,
-                &mut Exec { team: &Team::solo(), scratch: &mut [] },
-                &[&values],
+                &mut Exec { team: &Team::solo(), scratch: &mut vec![0.0; map.scratch_len(1)] },
+                &[MapInput::Floats(&values)],
                 &mut output,
             );
             for (&x, found) in values.iter().zip(output) {
@@ -137,7 +141,13 @@ fn check_accuracy(step: MapStep, inputs: &[&[f32]], tolerance: f64) {
     let expected: Vec<f64> = (0..len).map(reference).collect();
     for isa in Isa::available() {
         let mut output = vec![0.0; len];
-        map.run(isa, &mut Exec { team: &Team::solo(), scratch: &mut [] }, inputs, &mut output);
+        let exec = &mut Exec { team: &Team::solo(), scratch: &mut vec![0.0; map.scratch_len(1)] };
+        map.run(
+            isa,
+            exec,
+            &Vec::from_iter(inputs.iter().copied().map(MapInput::Floats)),
+            &mut output,
+        );
         for (at, (&found, &expected)) in output.iter().zip(&expected).enumerate() {
             let signs_agree =
                 found.is_nan() || found.is_sign_negative() == expected.is_sign_negative();
@@ -171,6 +181,10 @@ fn series_keep_their_digits_over_the_whole_range() {
         (Unary::Acos, 5e-7),
         (Unary::Tan, 3e-7),
         (Unary::Cosh, 5e-7),
+        (Unary::Sinh, 6e-7),
+        (Unary::Asinh, 6e-7),
+        (Unary::Acosh, 6e-7),
+        (Unary::Atanh, 6e-7),
         (Unary::Softsign, 3e-7),
         (Unary::Softplus, 5e-7),
         (Unary::Elu { alpha: 1.7 }, 5e-7),
@@ -216,7 +230,8 @@ fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep
         results[steps.len() - 1]
     };
     let expected: Vec<f64> = (0..dims.iter().product()).map(element).collect();
-    let (strides, values): (Vec<_>, Vec<_>) = inputs.iter().map(|(s, v)| (s, &v[..])).unzip();
+    let (strides, values): (Vec<_>, Vec<_>) =
+        inputs.iter().map(|(s, v)| (s, MapInput::Floats(v))).unzip();
     let map = Map::new(dims, &strides, steps);
     let scratch_len = |_, threads| map.scratch_len(threads);
     check(&map, &expected, 1e-5, scratch_len, |isa, exec, output| {

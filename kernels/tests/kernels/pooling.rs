@@ -70,6 +70,39 @@ fn random_windows_match_the_reference() {
 }
 
 #[test]
+fn planes_are_pooled_as_they_lie() {
+    let (random, mut count) = (&mut Random(6), 0);
+    for _ in 0..300 {
+        let average = PoolingKind::Average { count_padding: random.flip() };
+        let kind = random.pick(&[PoolingKind::Max, average]);
+        let [height, mut width] = [(); 2].map(|()| random_axis(random));
+        let more = random.within(6..=40);
+        (width.input, width.output) = (width.input + more * width.stride, width.output + more);
+        let kernel = Pooling {
+            kind,
+            batch: random.pick(&[1, 2]),
+            height,
+            width,
+            channels: random.pick(&[1, 11]),
+        };
+        if !kernel.suits_planes() {
+            continue;
+        }
+        let planes = Pooling { batch: kernel.batch * kernel.channels, channels: 1, ..kernel };
+        let mut input = random.floats(planes.batch * height.input * width.input, 1.0);
+        input.iter_mut().skip(50).step_by(301).for_each(|x| *x = f32::NAN);
+        let len = planes.batch * height.output * width.output;
+        let expected: Vec<f64> = (0..len).map(|flat| reference(planes, &input, flat)).collect();
+        let scratch_len = |_, threads| kernel.planar_scratch_len(threads);
+        check(kernel, &expected, 1e-6, scratch_len, |isa, exec, out| {
+            kernel.run_planar(isa, exec, &input, out)
+        });
+        count += 1;
+    }
+    assert!(count > 100);
+}
+
+#[test]
 fn maxima_are_taken_in_every_form() {
     let random = &mut Random(5);
     for _ in 0..60 {

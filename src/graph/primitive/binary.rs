@@ -97,7 +97,9 @@ impl Binary {
             Self::And => a & b,
             Self::Or => a | b,
             Self::Xor => a ^ b,
-            Self::ShiftLeft => a << bits(),
+            // Results wrap to 64 bits or fewer, and only narrow shifts become vectors.
+            Self::ShiftLeft => (a as u64).unbounded_shl(bits()).into(),
+            Self::ShiftRight if let Ok(a) = u64::try_from(a) => a.unbounded_shr(bits()).into(),
             Self::ShiftRight => a >> bits(),
             Self::Equal | Self::Less | Self::LessOrEqual => unreachable!("`apply` compares"),
         })
@@ -110,8 +112,8 @@ impl Binary {
             Self::Sub => a - b,
             Self::Mul => a * b,
             Self::Div => a / b,
-            Self::Rem => a % b,
-            Self::Mod => match a % b {
+            Self::Rem => remainder(a, b),
+            Self::Mod => match remainder(a, b) {
                 0.0 => 0.0_f64.copysign(b),
                 rest if (rest < 0.0) != (b < 0.0) => rest + b,
                 rest => rest,
@@ -135,6 +137,23 @@ fn divide(a: i128, b: i128) -> (i128, i128) {
         (Ok(a), Ok(b)) if b != -1 => ((a / b).into(), (a % b).into()),
         _ => (a / b, a % b),
     }
+}
+
+/// `a % b`, without its long division where that can be.
+#[inline(always)]
+fn remainder(a: f64, b: f64) -> f64 {
+    // Of two `f32`, such a quotient cannot round to the next integer, and its product is exact.
+    let (quotient, is_short) = (a / b, |x: f64| f64::from(x as f32) == x);
+    match is_short(a) && is_short(b) && b.is_finite() && quotient.abs() < f64::from(1 << 28) {
+        true => (a - f64::from(quotient as i32) * b).copysign(a),
+        false => long_remainder(a, b),
+    }
+}
+
+/// It is kept apart, since the compiler takes `%` for cheap and would compute both.
+#[inline(never)]
+fn long_remainder(a: f64, b: f64) -> f64 {
+    std::hint::black_box(a) % b
 }
 
 fn power(base: i128, exponent: i128) -> Result<i128> {

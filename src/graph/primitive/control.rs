@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Concat;
 use crate::error::{Result, ensure};
-use crate::graph::{Dim, Fact, Graph, Op, Primitive, Sizing, ValueType};
-use crate::tensor::{DType, Tensor};
+use crate::graph::{Dim, Fact, Graph, Primitive, Sizing, ValueType};
+use crate::tensor::{DType, Shape, Tensor, try_concat};
 
 fn output_types(graph: &Graph) -> impl Iterator<Item = ValueType> {
     graph.outputs().iter().map(|port| graph[port.value].anonymous())
@@ -89,43 +88,68 @@ impl Loop {
         let mut state: Vec<Tensor> = inputs.iter().copied().cloned().collect();
         ValueType::from(inputs[0]).expect_single("the trip count")?;
         let stacked = output_types(&self.body).skip(1 + self.carried);
-        let mut stacks: Vec<_> = stacked.map(|ty| (ty, Vec::new())).collect();
+        let mut stacks: Vec<_> = stacked.map(Stack::new).collect();
+        let going = Tensor::from_scalars(DType::Bool, &[], [true])?;
         for iteration in 0..inputs[0].get(0).to_i64() {
             if !holds(&state[1])? {
                 break;
             }
-            state[0] = Tensor::from_slice(&[], &[iteration])?;
-            state[1] = Tensor::from_scalars(DType::Bool, &[], [true])?;
+            state[0].overwrite(DType::I64, &[])?.copy_from_slice(&iteration.to_ne_bytes());
+            state[1] = going.clone();
             let mut results = run(&state)?.into_iter();
             for (slot, next) in state[1..2 + self.carried].iter_mut().zip(&mut results) {
                 *slot = next;
             }
-            for ((_, stack), item) in stacks.iter_mut().zip(results) {
-                stack.try_reserve(1)?;
-                stack.push(item.reshaped(&[&[1], item.shape()].concat())?);
-            }
+            stacks.iter_mut().zip(results).try_for_each(|(stack, item)| stack.push(&item))?;
         }
-        let stacks = stacks.iter().map(|(ty, items)| stack(ty, items));
-        state.drain(2..2 + self.carried).map(Ok).chain(stacks).collect()
+        state
+            .drain(2..2 + self.carried)
+            .map(Ok)
+            .chain(stacks.into_iter().map(Stack::finish))
+            .collect()
     }
 }
 
-fn stack(item: &ValueType, items: &[Tensor]) -> Result<Tensor> {
-    if items.is_empty() {
+/// What the iterations of a loop have given for one of its stacked results.
+struct Stack {
+    dtype: DType,
+    /// The number of items, and then the shape of each.
+    shape: Shape,
+    bytes: Vec<u8>,
+    strings: Vec<String>,
+}
+
+impl Stack {
+    fn new(item: ValueType) -> Self {
         let sizes = item.dims.iter().map(|dim| dim.known().unwrap_or(0));
-        return Tensor::zeros(item.dtype, &[0].into_iter().chain(sizes).collect::<Vec<_>>());
+        let shape = [0].into_iter().chain(sizes).collect();
+        Self { dtype: item.dtype, shape, bytes: Vec::new(), strings: Vec::new() }
     }
-    let (dtype, shape) = (items[0].dtype(), items[0].shape());
-    if dtype != DType::Str
-        && items.iter().all(|item| (item.dtype(), item.shape()) == (dtype, shape))
-    {
-        return Tensor::build(dtype, &[&[items.len()], &shape[1..]].concat(), |bytes| {
-            let places = bytes.chunks_mut(items[0].bytes().len().max(1));
-            places.zip(items).for_each(|(place, item)| place.copy_from_slice(item.bytes()));
-            Ok(())
-        });
+
+    fn push(&mut self, item: &Tensor) -> Result<()> {
+        if self.shape[0] == 0 {
+            self.dtype = item.dtype();
+            self.shape.truncate(1);
+            self.shape.extend_from_slice(item.shape());
+        }
+        let (dtype, shape) = (self.dtype, &self.shape[1..]);
+        let is_alike = (dtype, shape) == (item.dtype(), item.shape());
+        ensure!(is_alike, "cannot stack {} on {dtype}{shape:?}", ValueType::from(item));
+        self.shape[0] += 1;
+        self.bytes.try_reserve(item.bytes().len())?;
+        self.bytes.extend_from_slice(item.bytes());
+        self.strings.try_reserve(item.strings().len())?;
+        item.strings()
+            .iter()
+            .try_for_each(|text| try_concat(&[text]).map(|own| self.strings.push(own)))
     }
-    Ok(Op::from(Concat { axis: 0 }).evaluate(&items.iter().collect::<Vec<_>>())?.remove(0))
+
+    fn finish(self) -> Result<Tensor> {
+        match self.dtype {
+            DType::Str => Tensor::from_strings(&self.shape, self.strings),
+            dtype => Tensor::from_bytes(dtype, &self.shape, &self.bytes),
+        }
+    }
 }
 
 impl Primitive for Loop {

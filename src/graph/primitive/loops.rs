@@ -4,8 +4,9 @@
 //! is compiled again with those as constants, which leaves plain arithmetic that uses vectors.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use half::bf16;
 use half::slice::HalfFloatSliceExt;
-use half::{bf16, f16};
+use odla_kernels::{narrow_f16, vectorized, widen_f16};
 
 use super::{Binary, Cast, Unary};
 use crate::error::Result;
@@ -22,24 +23,18 @@ macro_rules! when {
     };
 }
 
-/// Gives a loop a function of its own, so that it is optimised alone.
-#[inline(never)]
-fn apart<T>(body: impl FnOnce() -> T) -> T {
-    body()
-}
-
 impl Unary {
     /// Fills `out` with the function of each element of `x`, which are of type `dtype`.
     pub fn apply_all(self, dtype: DType, x: &[u8], out: &mut [u8]) {
         when!(let T: DType = dtype, I32 | I64 | F64 => {
-            when!(let OP: Unary = self, Abs | Neg | Sign => return apart(|| OP.each(T, x, out)));
+            when!(let OP: Unary = self, Abs | Neg | Sign => return vectorized!(OP.each(T, x, out)));
             if let Self::Clamp { low, high } = self {
-                return apart(move || Self::Clamp { low, high }.each(T, x, out));
+                return vectorized!(Self::Clamp { low, high }.each(T, x, out));
             }
         });
         match (self, dtype) {
-            (Self::Not, DType::Bool) => apart(|| Self::Not.each(DType::Bool, x, out)),
-            _ => apart(|| self.each(dtype, x, out)),
+            (Self::Not, DType::Bool) => vectorized!(Self::Not.each(DType::Bool, x, out)),
+            _ => self.each(dtype, x, out),
         }
     }
 
@@ -60,7 +55,7 @@ impl Binary {
             ($($dtype:ident)|+: $($op:ident)|+) => {
                 when!(let T: DType = dtypes[0], $($dtype)|+ => {
                     when!(let OP: Binary = self, $($op)|+ => {
-                        return apart(|| OP.each([T; 2], operands, out));
+                        return vectorized!(OP.each([T; 2], operands, out));
                     });
                 });
             };
@@ -68,9 +63,9 @@ impl Binary {
         specialize!(U8 | I32 | I64 | F64: Add | Sub | Mul | Div);
         specialize!(Bool | U8 | I32 | I64 | F64: Max | Min | Equal | Less | LessOrEqual);
         specialize!(Bool | U8 | I32 | I64: And | Or | Xor);
-        specialize!(I32 | I64: Rem | Mod);
+        specialize!(I32 | I64 | F32: Rem | Mod);
         specialize!(U8 | U32 | U64: ShiftLeft | ShiftRight);
-        apart(|| self.each(dtypes, operands, out))
+        self.each(dtypes, operands, out)
     }
 
     #[inline(always)]
@@ -96,7 +91,7 @@ impl Cast {
         let targets = target.chunks_mut(BLOCK * self.to.size());
         for (source, target) in source.chunks(BLOCK * from.size()).zip(targets) {
             let wholes = &mut wholes[..source.len() / from.size()];
-            match truncate_small(cast_slice(source), wholes) {
+            match vectorized!(truncate_small(cast_slice(source), wholes)) {
                 true => self.convert_directly(DType::I32, cast_slice(wholes), target),
                 false => self.convert_directly(from, source, target),
             }
@@ -106,21 +101,17 @@ impl Cast {
     fn convert_directly(self, from: DType, source: &[u8], target: &mut [u8]) {
         when!(let FROM: DType = from, Bool | U8 | I8 | I16 | I32 | I64 | F32 | F64 => {
             when!(let TO: DType = self.to, Bool | U8 | I8 | I32 | I64 | F32 | F64 => {
-                return apart(|| Self { to: TO }.each(FROM, source, target));
+                return vectorized!(Self { to: TO }.each(FROM, source, target));
             });
         });
         match (from, self.to) {
             _ if source.is_empty() => {}
-            (DType::F16, DType::F32) => {
-                cast_slice::<_, f16>(source).convert_to_f32_slice(cast_slice_mut(target));
-            }
+            (DType::F16, DType::F32) => widen_f16(cast_slice(source), cast_slice_mut(target)),
             (DType::BF16, DType::F32) => {
                 cast_slice::<_, bf16>(source).convert_to_f32_slice(cast_slice_mut(target));
             }
-            (DType::F32, DType::F16) => {
-                cast_slice_mut::<_, f16>(target).convert_from_f32_slice(cast_slice(source));
-            }
-            _ => apart(|| self.each(from, source, target)),
+            (DType::F32, DType::F16) => narrow_f16(cast_slice(source), cast_slice_mut(target)),
+            _ => self.each(from, source, target),
         }
     }
 
@@ -135,6 +126,7 @@ impl Cast {
 }
 
 /// Rounds `floats` towards zero into `wholes`, and tells whether all were small enough for that.
+#[inline(always)]
 fn truncate_small(floats: &[f32], wholes: &mut [i32]) -> bool {
     /// Adding this to a smaller float leaves a neighbouring integer in the low bits of the sum.
     const LIMIT: f32 = (1 << 23) as f32;

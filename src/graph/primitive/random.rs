@@ -1,14 +1,13 @@
 //! Random numbers, drawn anew in each run.
 
-use std::f64::consts::TAU;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use bytemuck::cast_slice_mut;
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::tabulate;
 use crate::error::Result;
 use crate::graph::stored::float;
 use crate::graph::{Fact, Primitive, Sizing, ValueType, operands};
@@ -39,26 +38,48 @@ pub enum Distribution {
 }
 
 impl Distribution {
-    /// The numbers that follow from a seed, rounded down for an integer type.
-    pub fn numbers(self, seed: u64, dtype: DType) -> impl FnMut() -> f64 {
-        // Forking hashes the seed, so that neighbouring seeds give unrelated numbers.
-        let (mut rng, is_integer) = (Rng::with_seed(seed).fork(), dtype.is_integer());
-        move || {
-            let number = self.draw(&mut rng);
-            if is_integer { number.floor() } else { number }
+    /// Fills `out` with the numbers that follow from a seed, rounded down for an integer type.
+    pub fn fill(self, seed: u64, dtype: DType, out: &mut [u8]) {
+        let mut draw = self.numbers(seed);
+        match dtype {
+            _ if out.is_empty() => {}
+            DType::F32 => cast_slice_mut(out).fill_with(|| draw() as f32),
+            DType::F64 => cast_slice_mut(out).fill_with(draw),
+            _ => {
+                let round = if dtype.is_integer() { f64::floor } else { std::convert::identity };
+                (0..out.len() / dtype.size())
+                    .for_each(|at| dtype.write(out, at, round(draw()).into()));
+            }
         }
     }
 
-    fn draw(self, rng: &mut Rng) -> f64 {
-        match self {
+    fn numbers(self, seed: u64) -> impl FnMut() -> f64 {
+        // Forking hashes the seed, so that neighbouring seeds give unrelated numbers.
+        let (mut rng, mut spare) = (Rng::with_seed(seed).fork(), None);
+        move || match self {
             Self::Uniform { low, high } => {
                 f64::from(low) + (f64::from(high) - f64::from(low)) * rng.f64()
             }
-            // The Box-Muller transform.
             Self::Normal { mean, deviation } => {
-                let radius = (-2.0 * (1.0 - rng.f64()).ln()).sqrt();
-                f64::from(mean) + f64::from(deviation) * radius * (TAU * rng.f64()).cos()
+                let standard = spare.take().unwrap_or_else(|| {
+                    let [first, second] = normal_pair(&mut rng);
+                    spare = Some(second);
+                    first
+                });
+                f64::from(mean) + f64::from(deviation) * standard
             }
+        }
+    }
+}
+
+/// Two independent numbers of the standard normal distribution, by Marsaglia's polar method.
+fn normal_pair(rng: &mut Rng) -> [f64; 2] {
+    loop {
+        let [x, y] = [(); 2].map(|()| rng.i64(..) as f64 / i64::MAX as f64);
+        let square = x * x + y * y;
+        if square > 0.0 && square < 1.0 {
+            let factor = (-2.0 * square.ln() / square).sqrt();
+            return [x * factor, y * factor];
         }
     }
 }
@@ -122,8 +143,11 @@ impl Primitive for Random {
     }
 
     fn eval(&self, _: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        let mut draw = self.distribution.numbers(self.next_seed(), self.dtype);
-        tabulate(results, |_| Ok(draw().into()))
+        let fill = |out: &mut [u8]| {
+            self.distribution.fill(self.next_seed(), self.dtype, out);
+            Ok(())
+        };
+        Ok(vec![Tensor::build(self.dtype, &results[0].shape()?, fill)?])
     }
 
     fn sizing(&self) -> Sizing {

@@ -4,6 +4,8 @@ mod pattern;
 
 pub use pattern::Pattern;
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use strum::IntoStaticStr;
 
@@ -59,12 +61,16 @@ pub enum Case {
 }
 
 impl Case {
-    fn apply(self, text: &str) -> String {
+    fn apply(self, text: &str) -> Result<String> {
+        let mut own = try_concat(&[text])?;
         match self {
-            Self::Keep => text.to_owned(),
-            Self::Lower => text.to_lowercase(),
-            Self::Upper => text.to_uppercase(),
+            Self::Keep => {}
+            Self::Lower if text.is_ascii() => own.make_ascii_lowercase(),
+            Self::Upper if text.is_ascii() => own.make_ascii_uppercase(),
+            Self::Lower => return try_concat(&[&text.to_lowercase()]),
+            Self::Upper => return try_concat(&[&text.to_uppercase()]),
         }
+        Ok(own)
     }
 }
 
@@ -115,9 +121,11 @@ impl Primitive for Text {
             Self::Split { delimiter, limit } => split(x, delimiter, *limit),
             Self::Normalize { stop_words, case_sensitive, case } => {
                 let fold = if *case_sensitive { str::to_owned } else { str::to_lowercase };
-                let stop_words: Vec<String> = stop_words.iter().map(|word| fold(word)).collect();
-                let kept = x.strings().iter().filter(|text| !stop_words.contains(&fold(text)));
-                let mut kept = try_collect(kept.map(|text| try_concat(&[&case.apply(text)])))?;
+                let stop_words: HashSet<_> = stop_words.iter().map(|word| fold(word)).collect();
+                let is_kept =
+                    |text: &&String| stop_words.is_empty() || !stop_words.contains(&fold(text));
+                let mut kept =
+                    try_collect(x.strings().iter().filter(is_kept).map(|text| case.apply(text)))?;
                 kept.resize(kept.len().max(1), String::new());
                 Ok(vec![Tensor::from_strings(&[1, kept.len()][2 - x.shape().len()..], kept)?])
             }
@@ -183,21 +191,30 @@ fn join(inputs: &[&Tensor], shape: &[usize]) -> Result<Tensor> {
 }
 
 fn split(x: &Tensor, delimiter: &str, limit: usize) -> Result<Vec<Tensor>> {
-    let parts = x.strings().iter().map(|text| match delimiter {
-        "" => try_collect(words(text, limit).map(Ok)),
-        _ => try_collect(text.splitn(limit, delimiter).map(Ok)),
-    });
-    let rows = try_collect(parts)?;
-    let width = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let shape = [x.shape(), &[width]].concat();
-    let mut strings = try_with_capacity(element_count(&shape)?)?;
-    for row in &rows {
-        for at in 0..width {
-            strings.push(try_concat(&[row.get(at).unwrap_or(&"")])?);
-        }
+    let (mut parts, mut counts) = (Vec::new(), try_with_capacity(x.len())?);
+    let mut letters = delimiter.chars();
+    // The search for one letter needs no tables to be made for each string.
+    let letter = letters.next().filter(|_| letters.next().is_none());
+    for text in x.strings() {
+        let before = parts.len();
+        let push = |part| parts.try_reserve(1).map(|()| parts.push(part));
+        match (delimiter, letter) {
+            ("", _) => words(text, limit).try_for_each(push),
+            (_, Some(letter)) => text.splitn(limit, [letter]).try_for_each(push),
+            _ => text.splitn(limit, delimiter).try_for_each(push),
+        }?;
+        counts.push((parts.len() - before) as i64);
     }
-    let counts = Tensor::from_scalars(DType::I64, x.shape(), rows.iter().map(Vec::len))?;
-    Ok(vec![Tensor::from_strings(&shape, strings)?, counts])
+    let width = counts.iter().max().map_or(0, |&most| most as usize);
+    let (shape, mut parts) = ([x.shape(), &[width]].concat(), parts.into_iter());
+    let mut strings = try_with_capacity(element_count(&shape)?)?;
+    for (row, &count) in counts.iter().enumerate() {
+        for part in parts.by_ref().take(count as usize) {
+            strings.push(try_concat(&[part])?);
+        }
+        strings.resize((row + 1) * width, String::new());
+    }
+    Ok(vec![Tensor::from_strings(&shape, strings)?, Tensor::from_slice(x.shape(), &counts)?])
 }
 
 fn words(text: &str, limit: usize) -> impl Iterator<Item = &str> {

@@ -1,5 +1,7 @@
 //! Running totals along an axis, and the reductions that have no vector kernel.
 
+use std::array::from_fn;
+
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use odla_kernels::Exec;
 
@@ -11,6 +13,10 @@ use crate::tensor::DType;
 
 /// Lines that are folded side by side.
 const LANES: usize = 64;
+/// The same for lines whose own elements are adjacent, to hide the latency of each step.
+const CHAINS: usize = 8;
+/// Elements that are worth a task of their own.
+const TASK_ELEMENTS: usize = 16 << 10;
 
 /// Which totals a [`Fold`] writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +77,8 @@ impl Fold {
         let run: Run = match (dtype, reduction) {
             (DType::F32, Reduction::Sum) => run!(0.0, |total, x: f32| f64::from(x) + total),
             (DType::F32, Reduction::Product) => run!(1.0, |total, x: f32| f64::from(x) * total),
+            (DType::F64, Reduction::Sum) => run!(0.0, |total, x: f64| x + total),
+            (DType::F64, Reduction::Product) => run!(1.0, |total, x: f64| x * total),
             (DType::Bool, Reduction::Max) => run!(false, |total, x: u8| (x != 0) | total),
             (DType::Bool, Reduction::Min) => run!(true, |total, x: u8| (x != 0) & total),
             (DType::I32, _) => of_integers!(reduction, i32),
@@ -99,6 +107,24 @@ impl Fold {
             let before = std::mem::replace(total, next(*total, x));
             element(if exclusive { before } else { *total })
         };
+        if (inner, pitch) == (1, 0) {
+            let per_task = TASK_ELEMENTS.div_ceil(size).next_multiple_of(CHAINS);
+            return exec.for_each_chunk(out, per_task, 0, |task, out, _| {
+                for (out, x) in
+                    out.chunks_mut(CHAINS).zip(x[task * per_task * size..].chunks(CHAINS * size))
+                {
+                    let lines: [_; CHAINS] =
+                        from_fn(|line| &x[line.min(out.len() - 1) * size..][..size]);
+                    let totals = match out.len() {
+                        1 => [x[..size].iter().copied().fold(start, &next); CHAINS],
+                        _ => (0..size).fold([start; CHAINS], |own, step| {
+                            from_fn(|at| next(own[at], lines[at][step]))
+                        }),
+                    };
+                    out.iter_mut().zip(totals).for_each(|(out, total)| *out = element(total));
+                }
+            });
+        }
         for_each_run(exec, out, [1, (size - 1) * pitch + inner], |outer, _, out| {
             let x = &x[outer * size * inner..][..size * inner];
             if inner == 1 {

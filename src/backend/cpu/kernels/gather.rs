@@ -1,5 +1,8 @@
 //! Copies the blocks that indices point to.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytemuck::cast_slice;
 use odla_kernels::Exec;
 
 use super::for_each_run;
@@ -31,18 +34,43 @@ impl Gather {
     }
 }
 
-/// Always inlined, so that a `block` which is a constant makes each copy one move.
+/// Copies the blocks at some positions, unless one is out of range. Always inlined, so that a `block`
+/// which is a constant makes each copy one move.
 #[inline(always)]
-fn copy(block: usize, slab: &[u8], indices: Indices, first_row: usize, out: &mut [u8]) {
-    let (outs, at) =
-        (out.chunks_exact_mut(block), |position: usize| &slab[position * block..][..block]);
-    match indices.plain(first_row) {
-        Some(positions) => {
-            outs.zip(positions).for_each(|(out, &from)| out.copy_from_slice(at(from as usize)))
+fn copy(block: usize, slab: &[u8], positions: impl Iterator<Item = usize>, out: &mut [u8]) -> bool {
+    let count = slab.len() / block;
+    for (out, position) in out.chunks_exact_mut(block).zip(positions) {
+        if position >= count {
+            return false;
         }
-        None => outs
-            .zip(first_row..)
-            .for_each(|(out, row)| out.copy_from_slice(at(indices.position(row)))),
+        out.copy_from_slice(&slab[position * block..][..block]);
+    }
+    true
+}
+
+impl Gather {
+    /// Fills `out` by the positions that start at each row, and says whether all were in range.
+    fn copy_all<P: Iterator<Item = usize>>(
+        &self,
+        exec: &mut Exec,
+        data: &[u8],
+        positions: impl Fn(usize) -> P + Sync,
+        out: &mut [u8],
+    ) -> bool {
+        let (slab_len, is_whole) = (self.slab_len(), AtomicBool::new(true));
+        for_each_run(exec, out, [self.rows, self.block], |outer, row, out| {
+            let slab = &data[outer * slab_len..][..slab_len];
+            let positions = positions(if self.batched { outer * self.rows + row } else { row });
+            let is_done = match self.block {
+                4 => copy(4, slab, positions, out),
+                8 => copy(8, slab, positions, out),
+                block => copy(block, slab, positions, out),
+            };
+            if !is_done {
+                is_whole.store(false, Ordering::Relaxed);
+            }
+        });
+        is_whole.into_inner()
     }
 }
 
@@ -52,17 +80,18 @@ impl Kernel for Gather {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let (data, indices) = (inputs[0], Indices::check(self.index_type, inputs[1], &self.sizes)?);
-        let slab_len = self.slab_len();
-        for_each_run(exec, outputs[0], [self.rows, self.block], |outer, row, out| {
-            let slab = &data[outer * slab_len..];
-            let row = if self.batched { outer * self.rows + row } else { row };
-            match self.block {
-                4 => copy(4, slab, indices, row, out),
-                8 => copy(8, slab, indices, row, out),
-                block => copy(block, slab, indices, row, out),
-            }
-        });
+        // The usual indices are the positions themselves, and then one pass over them is enough.
+        let plain = |row| cast_slice::<_, u64>(inputs[1])[row..].iter().map(|&at| at as usize);
+        let may_be_plain = self.index_type == DType::I64 && self.sizes.len() == 1;
+        if !(may_be_plain && self.copy_all(exec, inputs[0], plain, outputs[0])) {
+            let indices = Indices::check(self.index_type, inputs[1], &self.sizes)?;
+            self.copy_all(
+                exec,
+                inputs[0],
+                |first| (first..).map(|row| indices.position(row)),
+                outputs[0],
+            );
+        }
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! The indices of a gather or a scatter.
 
 use bytemuck::cast_slice;
+use odla_kernels::vectorized;
 
 use crate::error::Result;
 use crate::tensor::DType;
@@ -25,8 +26,7 @@ impl<'a> Indices<'a> {
         let longs = if dtype == DType::I64 { cast_slice(bytes) } else { &[][..] };
         // Without an early exit, this look at the usual case uses vectors.
         let least = sizes.iter().min().map_or(0, |&size| size as i64);
-        let signs =
-            longs.iter().fold(0, |signs, &index| signs | index | (least - 1).wrapping_sub(index));
+        let signs = vectorized!(signs_of(longs, least));
         let are_within = !longs.is_empty() && signs >= 0;
         let indices = Self { dtype, bytes, longs, is_plain: are_within && sizes.len() == 1, sizes };
         if !are_within {
@@ -60,4 +60,14 @@ impl<'a> Indices<'a> {
                 .fold(0, |position, (&size, at)| position * size + resolve(at, size)),
         }
     }
+}
+
+/// It is negative unless all of `indices` are from 0 to below `size`.
+#[inline(always)]
+fn signs_of(indices: &[i64], size: i64) -> i64 {
+    let mut signs = 0;
+    for &index in indices {
+        signs |= index | (size - 1).wrapping_sub(index);
+    }
+    signs
 }

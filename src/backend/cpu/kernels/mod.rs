@@ -46,9 +46,9 @@ pub use ranking::{ArgBest, TopPositions};
 pub use recurrent::{PackedRecurrent, Recurrent, RecurrentSource};
 pub use reference::Reference;
 pub use scalar::{Convert, ScalarMap, ScalarOp};
-pub use scatter::{Scatter, Update};
+pub use scatter::{AddRuns, Scatter, Update};
 pub use staged::Staged;
-pub use vector::{Normalize, OnIsa};
+pub use vector::{Mapping, Normalize, OnIsa, Planar};
 pub use wave::{Member, Wave};
 
 /// An operand that holds `f32`s.

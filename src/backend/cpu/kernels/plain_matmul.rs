@@ -1,7 +1,7 @@
-//! Matrix products of the wide types that have no vector kernel.
+//! Matrix products of wide integers, and of a few rows of float64.
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use odla_kernels::Exec;
+use odla_kernels::{Exec, vectorized};
 
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
@@ -55,11 +55,11 @@ impl PlainMatMul {
                 out.fill(T::zeroed());
                 for (sums, row) in out.chunks_exact_mut(columns).zip(task * per_task..) {
                     let lines = right[row / rows * depth * columns..].chunks_exact(columns);
-                    for (&a, line) in left[row * depth..][..depth].iter().zip(lines) {
-                        sums.iter_mut()
-                            .zip(line)
-                            .for_each(|(sum, &b)| *sum = add_product(*sum, a, b));
-                    }
+                    vectorized!(for (&a, line) in left[row * depth..][..depth].iter().zip(lines) {
+                        for (sum, &b) in sums.iter_mut().zip(line) {
+                            *sum = add_product(*sum, a, b);
+                        }
+                    });
                 }
             },
         );

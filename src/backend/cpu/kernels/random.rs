@@ -4,7 +4,6 @@
 use bytemuck::pod_read_unaligned;
 use odla_kernels::Exec;
 
-use super::floats_mut;
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
 use crate::graph::primitive::{Distribution, Random};
@@ -44,12 +43,7 @@ impl Kernel for Draw {
     }
 
     fn run(&self, _: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let (dtype, out) = (self.dtype, &mut *outputs[0]);
-        let mut draw = self.distribution.numbers(pod_read_unaligned(inputs[0]), dtype);
-        match dtype {
-            DType::F32 => floats_mut(out).fill_with(|| draw() as f32),
-            _ => (0..out.len() / dtype.size()).for_each(|at| dtype.write(out, at, draw().into())),
-        }
+        self.distribution.fill(pod_read_unaligned(inputs[0]), self.dtype, outputs[0]);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@
 use std::hint::select_unpredictable;
 
 use bytemuck::cast_slice_mut;
-use odla_kernels::Exec;
+use odla_kernels::{Exec, Isa, first_extreme, vectorized};
 
 use super::{floats, for_each_run};
 use crate::backend::cpu::Kernel;
@@ -39,31 +39,12 @@ fn flips(reverses: bool) -> u32 {
     if reverses { u32::MAX } else { 0 }
 }
 
-/// The first position of the greatest float, once `sign` is flipped, in loops that become vectors.
-/// It declines a line that is short, or whose sum is NaN.
-fn first_best(line: &[f32], sign: u32) -> Option<u64> {
-    const LANES: usize = 16;
-    let (groups, last) = (line.as_chunks::<LANES>().0, line.last_chunk::<LANES>()?);
-    let signed = |x: f32| f32::from_bits(x.to_bits() ^ sign);
-    let greater = |a: f32, b: f32| if a > b { a } else { b };
-    let (mut peaks, mut sums) = (last.map(signed), *last);
-    for group in groups {
-        for lane in 0..LANES {
-            peaks[lane] = greater(peaks[lane], signed(group[lane]));
-            sums[lane] += group[lane];
-        }
-    }
-    let best = signed(peaks.into_iter().fold(f32::NEG_INFINITY, greater));
-    (!sums.iter().fold(false, |any, sum| any | sum.is_nan())).then_some(())?;
-    let has_it = |group: &[f32; LANES]| group.iter().fold(false, |any, &x| any | (x == best));
-    let start = groups.iter().position(has_it).unwrap_or(groups.len()) * LANES;
-    line[start..].iter().position(|&x| x == best).map(|at| (start + at) as u64)
-}
-
 /// Reads floats of [outer, size, inner], and writes int64 positions of [outer, inner]. NaN is both
 /// the greatest and the least. Nothing is empty.
 #[derive(Debug)]
 pub struct ArgBest {
+    /// The instruction set.
+    pub isa: Isa,
     /// The size.
     pub size: usize,
     /// The inner size.
@@ -93,7 +74,9 @@ impl Kernel for ArgBest {
                     let slowly = || {
                         position(line.iter().zip(0..).map(|(x, at)| entry(x, at)).fold(0, better))
                     };
-                    *out = first_best(line, sign).filter(|_| !self.last).unwrap_or_else(slowly);
+                    let quickly =
+                        (!self.last).then(|| first_extreme(self.isa, line, self.greatest));
+                    *out = quickly.flatten().map_or_else(slowly, |at| at as u64);
                 }
             });
             return Ok(());
@@ -101,10 +84,9 @@ impl Kernel for ArgBest {
         for_each_run(exec, out, [inner, 1], |outer, first, bests| {
             bests.fill(0);
             for (row, step) in x[outer * size * inner + first..].chunks(inner).take(size).zip(0..) {
-                bests
-                    .iter_mut()
-                    .zip(row)
-                    .for_each(|(best, x)| *best = better(entry(x, step), *best));
+                vectorized!(for (best, x) in bests.iter_mut().zip(row) {
+                    *best = better(entry(x, step), *best);
+                });
             }
             bests.iter_mut().for_each(|best| *best = position(*best));
         });

@@ -1,9 +1,10 @@
 //! Elementwise work for which there is no vector kernel, on any element type but strings.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use odla_kernels::Exec;
+use odla_kernels::{Exec, vectorized};
 use smallvec::SmallVec;
 
 use super::failure::FirstFailure;
@@ -174,9 +175,11 @@ impl ScalarMap {
 
 fn select<T: Pod>([holds, yes, no]: [&[u8]; 3], out: &mut [u8]) {
     let choices = cast_slice::<_, T>(yes).iter().zip(cast_slice(no));
-    for ((out, &holds), (&yes, &no)) in cast_slice_mut(out).iter_mut().zip(holds).zip(choices) {
-        *out = if holds != 0 { yes } else { no };
-    }
+    vectorized!(for ((out, &holds), (&yes, &no)) in
+        cast_slice_mut(out).iter_mut().zip(holds).zip(choices)
+    {
+        *out = select_unpredictable(holds != 0, yes, no);
+    });
 }
 
 impl Kernel for ScalarMap {

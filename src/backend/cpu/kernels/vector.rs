@@ -1,15 +1,18 @@
 //! The vector kernels that have no weights.
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use odla_kernels::{
-    Attention, AttentionInputs, ByteMap, Exec, Isa, Map, Norm, Pooling, Reduce, Softmax,
-    StridedCopy,
+    Attention, AttentionInputs, ByteMap, DoubleMatmul, Exec, Extremes, Isa, Map, MapInput, Norm,
+    Pooling, Reduce, Sampling, Softmax, StridedCopy,
 };
 use smallvec::SmallVec;
 
+use super::indices::Indices;
 use super::matmul::suffix;
 use super::{floats, floats_mut};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
+use crate::tensor::DType;
 
 /// A kernel, and the instruction set that it runs on.
 #[derive(Clone, Debug)]
@@ -26,24 +29,74 @@ impl Kernel for OnIsa<StridedCopy> {
     }
 }
 
-impl Kernel for OnIsa<Map> {
+/// A map, and the element types of its inputs.
+#[derive(Clone, Debug)]
+pub struct Mapping<M>(pub M, pub SmallVec<[DType; Map::MAX_INPUTS]>);
+
+impl<M> Mapping<M> {
+    fn inputs<'a>(&self, inputs: &[&'a [u8]]) -> SmallVec<[MapInput<'a>; Map::MAX_INPUTS]> {
+        let typed = |(&x, dtype): (&&'a [u8], &DType)| match dtype {
+            DType::U8 => MapInput::Unsigned(x),
+            DType::I8 => MapInput::Signed(cast_slice(x)),
+            _ => MapInput::Floats(floats(x)),
+        };
+        inputs.iter().zip(&self.1).map(typed).collect()
+    }
+}
+
+impl Kernel for OnIsa<Mapping<Map>> {
     fn name(&self) -> String {
         "map".into()
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
-        self.1.scratch_len(threads)
+        self.1.0.scratch_len(threads)
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.1.run(self.0, exec, &map_inputs(inputs), floats_mut(outputs[0]));
+        self.1.0.run(self.0, exec, &self.1.inputs(inputs), floats_mut(outputs[0]));
         Ok(())
     }
 }
 
-impl Kernel for OnIsa<ByteMap> {
+impl Kernel for OnIsa<Mapping<ByteMap>> {
     fn name(&self) -> String {
         "map to bytes".into()
+    }
+
+    fn scratch_len(&self, threads: usize) -> usize {
+        self.1.0.scratch_len(threads)
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.1.0.run(self.0, exec, &self.1.inputs(inputs), outputs[0]);
+        Ok(())
+    }
+}
+
+impl Kernel for OnIsa<Extremes> {
+    fn name(&self) -> String {
+        "extremes".into()
+    }
+
+    fn scratch_len(&self, _: usize) -> usize {
+        self.1.scratch_len()
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        floats_mut(outputs[0]).copy_from_slice(&self.1.run(self.0, exec, floats(inputs[0])));
+        Ok(())
+    }
+}
+
+impl Kernel for OnIsa<DoubleMatmul> {
+    fn name(&self) -> String {
+        "float64 matmul".into()
+    }
+
+    fn flops(&self) -> usize {
+        let DoubleMatmul { batch, m, k, n } = self.1;
+        [batch, m, k, n].into_iter().fold(2, usize::saturating_mul)
     }
 
     fn scratch_len(&self, threads: usize) -> usize {
@@ -51,13 +104,42 @@ impl Kernel for OnIsa<ByteMap> {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        self.1.run(self.0, exec, &map_inputs(inputs), outputs[0]);
+        let operands = [inputs[0], inputs[1]].map(cast_slice);
+        self.1.run(self.0, exec, operands, cast_slice_mut(outputs[0]));
         Ok(())
     }
 }
 
-fn map_inputs<'a>(inputs: &[&'a [u8]]) -> SmallVec<[&'a [f32]; Map::MAX_INPUTS]> {
-    inputs.iter().map(|x| floats(x)).collect()
+impl Kernel for OnIsa<Sampling> {
+    fn name(&self) -> String {
+        "sample".into()
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        Indices::check(DType::I64, inputs[1], &[self.1.pixels])?;
+        let taps = (cast_slice(inputs[1]), floats(inputs[2]));
+        self.1.run(self.0, exec, floats(inputs[0]), taps, floats_mut(outputs[0]));
+        Ok(())
+    }
+}
+
+/// A pool of NCHW images.
+#[derive(Clone, Debug)]
+pub struct Planar(pub Pooling);
+
+impl Kernel for OnIsa<Planar> {
+    fn name(&self) -> String {
+        "planar pool".into()
+    }
+
+    fn scratch_len(&self, threads: usize) -> usize {
+        self.1.0.planar_scratch_len(threads)
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.1.0.run_planar(self.0, exec, floats(inputs[0]), floats_mut(outputs[0]));
+        Ok(())
+    }
 }
 
 impl Kernel for OnIsa<Reduce> {

@@ -1,6 +1,5 @@
 //! Makes one step of a weighted sum of gathers with constant tables, as a resize is.
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Lowered, Lowering};
@@ -26,26 +25,12 @@ struct Term<'a> {
 #[derive(Default)]
 pub struct Sum<'a> {
     terms: SmallVec<[Term<'a>; 2]>,
-    members: Vec<&'a Node>,
+    pub members: Vec<&'a Node>,
 }
 
 impl<'a> Lowering<'a> {
-    /// Finds the sums by their results, and takes their other nodes out of `nodes`.
-    pub(super) fn find_blends(&self, nodes: &mut Vec<&'a Node>) -> FxHashMap<Value, Sum<'a>> {
-        let (mut sums, mut is_member) = (FxHashMap::default(), vec![false; self.readers.len()]);
-        let is_taken = |node: &Node, is_member: &[bool]| {
-            node.outputs.first().is_some_and(|value| is_member[value.index()])
-        };
-        for node in nodes.iter().rev().filter(|_| self.chooser.options.fusing) {
-            if !is_taken(node, &is_member)
-                && let Some(sum) = self.sum(node, MAX_TERMS)
-            {
-                sum.members.iter().for_each(|member| is_member[member.outputs[0].index()] = true);
-                sums.insert(node.outputs[0], sum);
-            }
-        }
-        nodes.retain(|node| !is_taken(node, &is_member));
-        sums
+    pub(super) fn find_blend(&self, node: &'a Node) -> Option<Sum<'a>> {
+        self.sum(node, MAX_TERMS)
     }
 
     fn sum(&self, node: &'a Node, most: usize) -> Option<Sum<'a>> {
@@ -69,7 +54,7 @@ impl<'a> Lowering<'a> {
         (key(&sum.terms[0]) == key(&term)).then_some(())?;
         sum.terms.push(term);
         sum.members.extend(members);
-        (!self.chooser.options.hints.wants_reference(&node.source)).then_some(sum)
+        Some(sum)
     }
 
     fn term(&self, value: Value) -> Option<(Term<'a>, [&'a Node; 2])> {
@@ -94,12 +79,6 @@ impl<'a> Lowering<'a> {
             && positions.scalars().all(|at| resolve_index(at.to_i64(), shape[axis]).is_ok());
         let term = Term { x, axis, positions, weights: weights.as_slice()? };
         suits.then_some((term, [gather, product]))
-    }
-
-    /// The node of a value that has one reader, if it may join that reader's step.
-    fn member(&self, value: Value) -> Option<&'a Node> {
-        let node = self.graph.producer(value).filter(|_| self.readers[value.index()] == 1)?;
-        (!self.chooser.options.hints.wants_reference(&node.source)).then_some(node)
     }
 
     /// Adds the step of a sum, whose last addition is `node`.

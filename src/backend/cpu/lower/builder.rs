@@ -100,16 +100,6 @@ impl CpuBuilder {
         if view.is_dense() { view } else { self.copied(&view) }
     }
 
-    /// Copies one or more parts into one buffer, side by side along an axis.
-    pub fn join(&mut self, parts: &[View], axis: usize) -> View {
-        let mut shape = parts[0].shape.clone();
-        shape[axis] = parts.iter().map(|part| part.shape[axis]).sum();
-        let whole = self.allocate(parts[0].dtype, &shape);
-        let places = whole.split(axis, parts.iter().map(|part| part.shape[axis]));
-        parts.iter().zip(places).for_each(|(part, place)| self.copy(part, &place));
-        whole
-    }
-
     /// Puts the steps in their order, and gives each buffer its place.
     pub fn finish(self, options: &Options) -> Result<Plan> {
         let Options { threads, fusing, memory, order, .. } = options;

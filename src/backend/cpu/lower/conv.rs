@@ -6,11 +6,11 @@ use super::pack::packed;
 use super::product::Product;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{
-    self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv, Staged,
+    self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv, Planar, Staged,
 };
 use crate::error::Result;
 use crate::graph::Node;
-use crate::graph::primitive::{self, Conv, Pool, Sweep, Window};
+use crate::graph::primitive::{self, Conv, Pool, Sweep, Transpose, Window};
 use crate::tensor::DType;
 
 /// The entries for the height and the width, if there are no more.
@@ -99,6 +99,16 @@ impl Lowering<'_> {
     pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<Lowered>> {
         let (x, shape, isa) = (node.inputs[0], self.result_shape(node)?, self.builder.isa);
         let Some(kernel) = pooling(pool, &self.graph[x].shape()?)? else { return Ok(None) };
+        let planar = Transpose::moving(shape.len(), shape.len() - 1, 1);
+        if let Some(Lowered::View(image)) = self.pending(x)
+            && let planes = image.transpose(&planar)
+            && planes.is_dense()
+            && kernel.suits_planes()
+        {
+            let (kernel, shape): (_, Vec<_>) = (OnIsa(isa, Planar(kernel)), planar.permute(&shape));
+            let pooled = self.builder.compute(kernel, [&planes], DType::F32, &shape);
+            return Ok(Some(Lowered::View(pooled.transpose(&planar.inverse()))));
+        }
         Ok(Some(match self.stored(x, |_| true)? {
             (x, Form::Floats) => {
                 Lowered::View(self.builder.compute(OnIsa(isa, kernel), [&x], DType::F32, &shape))

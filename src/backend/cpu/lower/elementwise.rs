@@ -4,7 +4,7 @@ use odla_kernels::{self as kernels, Activation, ByteMap, Map, MapStep, Operand};
 
 use super::builder::CpuBuilder;
 use super::{Lowered, Lowering};
-use crate::backend::cpu::kernels::{Convert, OnIsa, ScalarMap, ScalarOp};
+use crate::backend::cpu::kernels::{Convert, Mapping, OnIsa, ScalarMap, ScalarOp};
 use crate::error::Result;
 use crate::graph::primitive::{Binary, Cast, Unary};
 use crate::graph::{Node, Op, Value};
@@ -15,7 +15,8 @@ use crate::tensor::{DType, Shape};
 /// part of the time.
 const MAX_STEPS: usize = 32;
 
-/// A chain of `f32` functions of views, which have the shape of the result.
+/// A chain of `f32` functions of views, which have the shape of the result and hold floats or bytes.
+/// Without steps, it is its one input as floats.
 pub struct Expression {
     /// `f32`, or bool if it ends in a test.
     dtype: DType,
@@ -36,6 +37,9 @@ impl Expression {
     /// Takes in the steps of `other`, and gives its result.
     fn append(&mut self, other: &Self) -> Operand {
         let inputs: Vec<Operand> = other.inputs.iter().map(|view| self.input(view)).collect();
+        if other.steps.is_empty() {
+            return inputs[0];
+        }
         let first = self.steps.len();
         let moved = |operand| match operand {
             Operand::Input(index) => inputs[index],
@@ -74,7 +78,9 @@ impl Expression {
 
     fn map(&self) -> Map {
         let strides: Vec<Shape> = self.inputs.iter().map(View::steps).collect();
-        Map::new(&self.shape, &strides, &self.steps)
+        let copy =
+            [MapStep::Unary(kernels::Unary::Activation(Activation::None), Operand::Input(0))];
+        Map::new(&self.shape, &strides, if self.steps.is_empty() { &copy } else { &self.steps })
     }
 
     pub fn emit(self, builder: &mut CpuBuilder) -> View {
@@ -93,9 +99,15 @@ impl Expression {
             self.inputs.iter_mut().for_each(|view| *view = view.transpose(order));
         }
         let (isa, inputs, shape) = (builder.isa, &self.inputs, &self.shape);
+        let (map, types) = (self.map(), inputs.iter().map(|view| view.dtype).collect());
         let result = match dtype {
-            DType::F32 => builder.compute(OnIsa(isa, self.map()), inputs, dtype, shape),
-            _ => builder.compute(OnIsa(isa, ByteMap::from(self.map())), inputs, dtype, shape),
+            DType::F32 => builder.compute(OnIsa(isa, Mapping(map, types)), inputs, dtype, shape),
+            _ => builder.compute(
+                OnIsa(isa, Mapping(ByteMap::from(map), types)),
+                inputs,
+                dtype,
+                shape,
+            ),
         };
         match order {
             Some(order) => result.transpose(&order.inverse()),
@@ -151,6 +163,10 @@ pub fn vector_unary(op: Unary) -> Option<kernels::Unary> {
         Unary::Acos => kernels::Unary::Acos,
         Unary::Tan => kernels::Unary::Tan,
         Unary::Cosh => kernels::Unary::Cosh,
+        Unary::Sinh => kernels::Unary::Sinh,
+        Unary::Asinh => kernels::Unary::Asinh,
+        Unary::Acosh => kernels::Unary::Acosh,
+        Unary::Atanh => kernels::Unary::Atanh,
         Unary::Softplus => kernels::Unary::Softplus,
         Unary::Softsign => kernels::Unary::Softsign,
         Unary::Elu { alpha } => kernels::Unary::Elu { alpha },
@@ -271,13 +287,33 @@ impl Lowering<'_> {
         Ok(self.builder.compute(kernel, &views, dtype, &shape))
     }
 
-    pub(super) fn cast(&mut self, node: &Node, cast: Cast) -> Result<View> {
-        if matches!(self.pending(node.inputs[0]), Some(Lowered::Expression(x)) if x.fits_bytes(cast.to))
-            && let Some(Lowered::Expression(x)) = self.take(node.inputs[0])
+    pub(super) fn cast(&mut self, node: &Node, cast: Cast) -> Result<Lowered> {
+        let (x, to_floats) = (node.inputs[0], cast.to == DType::F32);
+        if matches!(self.pending(x), Some(Lowered::Expression(x)) if to_floats || x.fits_bytes(cast.to))
+            && let Some(Lowered::Expression(x)) = self.take(x)
         {
-            return Ok(x.emit_as(&mut self.builder, cast.to));
+            // A test gives 0 or 1 already.
+            return Ok(match to_floats {
+                true => Lowered::Expression(Expression { dtype: cast.to, ..x }),
+                false => Lowered::View(x.emit_as(&mut self.builder, cast.to)),
+            });
         }
-        let x = self.dense(node.inputs[0])?;
-        Ok(self.builder.compute(Convert { from: x.dtype, cast }, [&x], cast.to, &x.shape))
+        if to_floats && matches!(self.graph[x].dtype, DType::U8 | DType::I8) {
+            let x = self.view_that(x, View::runs_forward)?;
+            let (dtype, shape) = (cast.to, x.shape.clone());
+            return Ok(Lowered::Expression(Expression {
+                dtype,
+                shape,
+                inputs: vec![x],
+                steps: Vec::new(),
+            }));
+        }
+        let x = self.dense(x)?;
+        Ok(Lowered::View(self.builder.compute(
+            Convert { from: x.dtype, cast },
+            [&x],
+            cast.to,
+            &x.shape,
+        )))
     }
 }

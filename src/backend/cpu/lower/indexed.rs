@@ -1,13 +1,14 @@
 //! Lowers the primitives that read or write where indices point, and those that find such indices.
 
 use super::{Lowered, Lowering};
-use crate::backend::cpu::kernels::{ArgBest, Gather, Scatter, TopPositions, Update};
+use crate::backend::cpu::kernels::{AddRuns, ArgBest, Gather, Scatter, TopPositions, Update};
 use crate::error::Result;
 use crate::graph::primitive::{ArgReduce, Binary, TopK, Transpose};
-use crate::graph::{Node, Value};
+use crate::graph::{Node, Op, Value};
+use crate::passes::source;
 use crate::plan::View;
-use crate::tensor::DType;
 use crate::tensor::shape::split_at_axis;
+use crate::tensor::{DType, Shape, Tensor};
 
 /// The gather of the blocks behind `axes` of `x`, with `rows` rows of indices each time.
 fn blocks(x: &View, axes: std::ops::Range<usize>, indices: &View, rows: &[usize]) -> Gather {
@@ -20,12 +21,39 @@ fn blocks(x: &View, axes: std::ops::Range<usize>, indices: &View, rows: &[usize]
     }
 }
 
+/// How often `indices` has each position below `size`, if it has them in turn and equally often.
+fn repeats(indices: &Tensor, size: usize) -> Option<usize> {
+    let times =
+        Some(indices.len() / size).filter(|&times| times > 1 && times * size == indices.len())?;
+    indices.scalars().enumerate().all(|(at, index)| index == (at / times).into()).then_some(times)
+}
+
+/// Whether `data` is one repeated element, which a scatter fills its result with.
+fn is_filling(data: &View, update: Option<Update>) -> bool {
+    update.is_some() && data.extent().len() == 1
+}
+
 impl Lowering<'_> {
     pub(super) fn gather(&mut self, node: &Node, axis: usize) -> Result<View> {
-        let (x, indices) = (self.dense(node.inputs[0])?, self.dense(node.inputs[1])?);
+        let (x, shape) = (self.dense(node.inputs[0])?, self.result_shape(node)?);
+        let [outer, size, inner] = split_at_axis(&x.shape, axis);
+        // Single elements are repeated faster by shuffles, as when an NCHW image is enlarged.
+        if inner == 1
+            && let Some(times) =
+                self.graph[node.inputs[1]].constant().and_then(|own| repeats(own, size))
+            && let Some(column) = x.reshape(&[outer * size, 1])
+        {
+            let repeated = self.builder.copied(&column.broadcast(&[outer * size, times]));
+            return Ok(View::dense(repeated.buffer, x.dtype, &shape));
+        }
+        let indices = self.dense(node.inputs[1])?;
         let kernel = blocks(&x, axis..axis + 1, &indices, &indices.shape);
-        let (kernel, shape) = (Gather { batched: false, ..kernel }, self.result_shape(node)?);
-        Ok(self.builder.compute(kernel, [&x, &indices], x.dtype, &shape))
+        Ok(self.builder.compute(
+            Gather { batched: false, ..kernel },
+            [&x, &indices],
+            x.dtype,
+            &shape,
+        ))
     }
 
     /// A gather by rows of indices, or a scatter if there is an `update`.
@@ -35,11 +63,35 @@ impl Lowering<'_> {
         batch: usize,
         update: Option<Update>,
     ) -> Result<View> {
-        let operands = node.inputs.iter().map(|&x| self.dense(x)).collect::<Result<Vec<_>>>()?;
+        let operands = node.inputs.iter().enumerate().map(|(at, &x)| {
+            self.view_that(x, |view| view.is_dense() || at == 0 && is_filling(view, update))
+        });
+        let operands = operands.collect::<Result<Vec<_>>>()?;
         let (indices, last) = (&operands[1], operands[1].shape.len() - 1);
         let axes = batch..batch + indices.shape[last];
         let gather = blocks(&operands[0], axes, indices, &indices.shape[batch..last]);
         Ok(self.gather_or_scatter(gather, update, &operands, &self.result_shape(node)?))
+    }
+
+    /// A sum of rows into zeros, if the rows lie across memory and their indices come in runs.
+    pub(super) fn add_runs(&mut self, node: &Node) -> Result<Option<View>> {
+        let (graph, shape) = (self.graph, self.result_shape(node)?);
+        let is_zero = |x| graph.single(x).is_some_and(|own| own.float().to_bits() == 0);
+        let data = match source(graph, node.inputs[0]) {
+            Some((Op::Broadcast(_), &[x, _])) => x,
+            _ => node.inputs[0],
+        };
+        let indices = graph[node.inputs[1]].constant().filter(|own| matches!(own.shape(), [_, 1]));
+        let Some(indices) = indices.and_then(Tensor::as_slice).filter(|_| is_zero(data)) else {
+            return Ok(None);
+        };
+        let last = Transpose::moving(shape.len(), 0, shape.len() - 1);
+        let planes = self.view(node.inputs[2])?.transpose(&last);
+        let suits = planes.dtype == DType::F32 && planes.is_dense();
+        Ok(suits.then(|| AddRuns::new(indices, shape[0])).flatten().map(|kernel| {
+            let shape: Shape = last.permute(&shape);
+            self.builder.compute(kernel, [&planes], DType::F32, &shape).transpose(&last.inverse())
+        }))
     }
 
     /// A gather of elements, or a scatter if there is an `update`.
@@ -64,8 +116,16 @@ impl Lowering<'_> {
         for later in place + 1..rank {
             views[1] = views[1].narrow(later, 0, 1);
         }
-        let operands: Vec<_> =
-            views.iter().map(|x| self.builder.dense(x.transpose(&moving))).collect();
+        let operands: Vec<_> = views
+            .iter()
+            .map(|x| x.transpose(&moving))
+            .enumerate()
+            .map(
+                |(at, x)| {
+                    if at == 0 && is_filling(&x, update) { x } else { self.builder.dense(x) }
+                },
+            )
+            .collect();
         let rows = &operands[1].shape[place..=place];
         let gather = blocks(&operands[0], place..place + 1, &operands[1], rows);
         shape = moving.permute(&shape);
@@ -84,7 +144,8 @@ impl Lowering<'_> {
         let dtype = operands[0].dtype;
         match update {
             Some(update) => {
-                self.builder.compute(Scatter { gather, update }, operands, dtype, shape)
+                let is_uniform = is_filling(&operands[0], Some(update));
+                self.builder.compute(Scatter { gather, update, is_uniform }, operands, dtype, shape)
             }
             None => self.builder.compute(gather, operands, dtype, shape),
         }
@@ -113,7 +174,7 @@ impl Lowering<'_> {
         let ([_, size, inner], mut shape) =
             (split_at_axis(&x.shape, back.order[axis]), x.shape.clone());
         shape[back.order[axis]] = 1;
-        let kernel = ArgBest { size, inner, greatest, last };
+        let kernel = ArgBest { isa: self.builder.isa, size, inner, greatest, last };
         Ok(self.builder.compute(kernel, [&x], DType::I64, &shape).transpose(&back))
     }
 

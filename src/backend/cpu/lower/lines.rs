@@ -35,6 +35,9 @@ impl Normalized {
 impl Lowering<'_> {
     /// One step for each run of neighbouring axes.
     pub(super) fn reduce(&mut self, node: &Node, reduce: &Reduce) -> Result<Option<View>> {
+        if let extreme @ Some(_) = self.extreme(node)? {
+            return Ok(extreme);
+        }
         let dtype = self.graph[node.inputs[0]].dtype;
         let fold = |sizes| Fold::new(dtype, reduce.kind, Totals::Last, sizes);
         let vector = match reduce.kind {

@@ -1,15 +1,19 @@
 //! Lowers matrix products, whose kernels read strided operands in place.
 
-use odla_kernels::{BatchedMatmul, Blocks, Form, MatrixStrides};
+use odla_kernels::{BatchedMatmul, Blocks, DoubleMatmul, Form, MatrixStrides};
 
 use super::Lowering;
 use super::pack::packed;
 use super::product::Product;
-use crate::backend::cpu::kernels::{self as steps, Batched, PackedMatMul, PlainMatMul};
+use crate::backend::cpu::kernels::{self as steps, Batched, OnIsa, PackedMatMul, PlainMatMul};
 use crate::error::Result;
 use crate::graph::Node;
 use crate::graph::primitive::{MatMul, Transpose};
 use crate::plan::View;
+use crate::tensor::DType;
+
+/// With fewer rows, packing the right operand of a float64 product costs more than it saves.
+const TILED_ROWS: usize = 3;
 
 /// A stack of matrices, repeated to fill the `batch` axes.
 fn stacked(view: &View, batch: &[usize]) -> View {
@@ -83,6 +87,11 @@ impl Lowering<'_> {
         }
         let right = if is_shared { right } else { stacked(&right, batch) };
         let operands = [stacked(&left, batch), right].map(|view| self.builder.dense(view));
-        Ok(Some(self.builder.compute(kernel, &operands, dtype, &shape)))
+        let isa = self.builder.isa;
+        let tiled = DoubleMatmul { batch: stacks, m: rows, k: depth, n: shape[rank - 1] };
+        Ok(Some(match dtype == DType::F64 && rows >= TILED_ROWS {
+            true => self.builder.compute(OnIsa(isa, tiled), &operands, dtype, &shape),
+            false => self.builder.compute(kernel, &operands, dtype, &shape),
+        }))
     }
 }

@@ -11,6 +11,8 @@ mod builder;
 mod choices;
 mod conv;
 mod elementwise;
+mod extremes;
+mod groups;
 mod indexed;
 mod integer;
 mod lines;
@@ -25,12 +27,14 @@ mod random;
 mod recurrent;
 mod requantize;
 mod restore;
+mod sampling;
 mod tabulated;
 
 pub use blockwise::lacks_packing;
 use builder::CpuBuilder;
 pub use choices::{CONV_KERNELS, Chooser};
 use elementwise::Expression;
+use extremes::{Pairs, find_pairs};
 use lines::Normalized;
 use narrow::{Readers, find_readers, recoded};
 use odla_kernels::Form;
@@ -44,6 +48,7 @@ use tabulated::Tabulated;
 use crate::backend::Position;
 use crate::backend::cpu::kernels::Reference;
 use crate::error::{Result, error};
+use crate::graph::primitive::Binary;
 use crate::graph::{Graph, Node, Op, Value};
 use crate::plan::{Plan, Sources, View};
 use crate::tensor::{DType, Shape, try_collect};
@@ -76,6 +81,7 @@ struct Lowering<'a> {
     reading: Readers<'a>,
     /// With the nodes of its step, for a value that is pending.
     values: Vec<Option<(Lowered, Sources)>>,
+    extremes: Pairs,
 }
 
 /// The plan for a graph in which every shape is known and nothing is a string.
@@ -83,18 +89,18 @@ pub fn lower(graph: &Graph, chooser: Chooser) -> Result<Plan> {
     let (outputs, (mut nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
     let builder = CpuBuilder::new(chooser.cpu.isa);
-    let reading = find_readers(&nodes, chooser);
-    let mut lowering = Lowering { graph, chooser, builder, readers, reading, values };
+    let (reading, extremes) = (find_readers(&nodes, chooser), find_pairs(graph, &nodes));
+    let mut lowering = Lowering { graph, chooser, builder, readers, reading, values, extremes };
     for port in graph.inputs() {
         let view = lowering.builder.input(graph[port.value].dtype, &graph[port.value].shape()?);
         lowering.set(port.value, Lowered::View(view));
     }
-    let mut blends = lowering.find_blends(&mut nodes);
+    let mut groups = lowering.find_groups(&mut nodes);
     for (done, &node) in nodes.iter().enumerate() {
         lowering.chooser.position = Position { node: &node.source, done, total: nodes.len() };
         lowering.builder.sources = Sources::from_elem(node.source.clone(), 1);
-        let lowered = match node.outputs.first().and_then(|result| blends.remove(result)) {
-            Some(sum) => lowering.blend(node, sum),
+        let lowered = match node.outputs.first().and_then(|result| groups.remove(result)) {
+            Some(group) => lowering.group(node, group),
             None => lowering.node(node),
         };
         lowered.map_err(|error| node.blame(error))?;
@@ -160,6 +166,12 @@ impl Lowering<'_> {
             Op::GatherNd(gather) => {
                 Some(Lowered::View(self.at_rows(node, gather.batch_rank, None)?))
             }
+            Op::ScatterNd(scatter)
+                if scatter.combine == Some(Binary::Add)
+                    && let sums @ Some(_) = self.add_runs(node)? =>
+            {
+                sums.map(Lowered::View)
+            }
             Op::ScatterNd(scatter) if let update @ Some(_) = self.update(node, scatter.combine) => {
                 Some(Lowered::View(self.at_rows(node, 0, update)?))
             }
@@ -180,7 +192,7 @@ impl Lowering<'_> {
             Op::Reduce(reduce) => self.reduce(node, reduce)?.map(Lowered::View),
             Op::Cumulative(op) => self.cumulative(node, *op)?.map(Lowered::View),
             Op::Cast(_) if let own @ Some(_) = self.tabulate(node)? => own.map(Lowered::Tabulated),
-            Op::Cast(cast) => Some(Lowered::View(self.cast(node, *cast)?)),
+            Op::Cast(cast) => Some(self.cast(node, *cast)?),
             Op::Unary(_) | Op::Binary(_) | Op::Select(_) => Some(self.elementwise(node)?),
             Op::IntegerMatMul(_) => self.integer_matmul(node)?,
             Op::Random(random) => Some(Lowered::View(self.random(node, random)?)),

@@ -44,11 +44,12 @@ impl Lowering<'_> {
         Ok(whole)
     }
 
-    /// Joins each border to the operand, one axis after another.
+    /// Copies the operand and each border to their places, two axes at a time.
     pub(super) fn pad(&mut self, node: &Node, pad: Pad) -> Result<Option<View>> {
         let amounts = self.graph.planned_integers(node.inputs[1])?;
         let (mut x, fill) = (self.view(node.inputs[0])?, self.view(node.inputs[2])?);
         let fill = View { shape: Shape::new(), strides: Default::default(), ..fill };
+        let mut borders = Vec::new();
         for axis in 0..x.shape.len() {
             let [front, back] = [amounts[axis], amounts[x.shape.len() + axis]];
             let kept = x.shape[axis] as i64 + front.min(0) + back.min(0);
@@ -58,23 +59,40 @@ impl Lowering<'_> {
             }
             let [kept, front, back, cut] = [kept, front, back, -front].map(|n| n.max(0) as usize);
             x = x.narrow(axis, cut, kept);
-            if front + back == 0 {
-                continue;
+            borders.extend((front + back > 0).then_some((axis, [front, kept, back])));
+        }
+        for axes in borders.chunks(2) {
+            let mut shape = x.shape.clone();
+            axes.iter().for_each(|(axis, sizes)| shape[*axis] = sizes.iter().sum());
+            let whole = self.builder.allocate(x.dtype, &shape);
+            let mut copies = vec![(x, whole.clone())];
+            for &(axis, sizes) in axes {
+                let thirds = |(part, place): &(View, View)| {
+                    let parts = with_borders(pad, part, &fill, axis, sizes);
+                    Vec::from_iter(parts.into_iter().zip(place.split(axis, sizes)))
+                };
+                copies = copies.iter().flat_map(thirds).collect();
             }
-            let border = |size: usize, edge: usize, mirrored: usize, wrapped: usize| {
-                let mut shape = x.shape.clone();
-                shape[axis] = size;
-                match pad {
-                    Pad::Constant => fill.broadcast(&shape),
-                    Pad::Edge => x.narrow(axis, edge, 1).broadcast(&shape),
-                    Pad::Reflect => x.narrow(axis, mirrored, size).slice(axis, [-1, i64::MIN, -1]),
-                    Pad::Wrap => x.narrow(axis, wrapped, size),
-                }
-            };
-            let before = border(front, 0, 1, kept.saturating_sub(front));
-            let after = border(back, kept - 1, kept.saturating_sub(back + 1), 0);
-            x = self.builder.join(&[before, x, after], axis);
+            copies.iter().for_each(|(part, place)| self.builder.copy(part, place));
+            x = whole;
         }
         Ok(Some(x))
     }
+}
+
+/// The border before `x` along an axis, `x` itself and the border after it, which have these sizes.
+fn with_borders(pad: Pad, x: &View, fill: &View, axis: usize, sizes: [usize; 3]) -> [View; 3] {
+    let [front, kept, back] = sizes;
+    let border = |size: usize, edge: usize, mirrored: usize, wrapped: usize| {
+        let mut shape = x.shape.clone();
+        shape[axis] = size;
+        match pad {
+            Pad::Constant => fill.broadcast(&shape),
+            Pad::Edge => x.narrow(axis, edge, 1).broadcast(&shape),
+            Pad::Reflect => x.narrow(axis, mirrored, size).slice(axis, [-1, i64::MIN, -1]),
+            Pad::Wrap => x.narrow(axis, wrapped, size),
+        }
+    };
+    let before = border(front, 0, 1, kept.saturating_sub(front));
+    [before, x.clone(), border(back, kept - 1, kept.saturating_sub(back + 1), 0)]
 }

@@ -8,6 +8,7 @@ use crate::ops::{
     Builder, Coordinates, Extent, Filter, Interpolation, Outside, Resize, RoiAlign, Rounding,
 };
 use crate::tensor::Shape;
+use crate::tensor::shape::element_count;
 
 pub const OPERATORS: &[Operator] = &[
     one("AffineGrid", affine_grid).foreseen(|b, n| of_rank(b, n, b.size(n.input(1)?, 0)?)),
@@ -121,18 +122,29 @@ fn affine_grid(b: &mut Builder, n: &Call) -> Result<Value> {
     ensure!(matches!(shape.len(), 4 | 5), "expected 4 or 5 sizes, found {shape:?}");
     let (batch, rank) = (b.dim(theta, 0)?, shape.len() - 2);
     b[theta].expect_dims(&[shape[0], rank, rank + 1].map(Dim::from), "the matrices")?;
-    let points = b.tabulate(b[theta].dtype, &[&shape[2..], &[rank + 1]].concat(), |at| {
-        let Some(axis) = rank.checked_sub(at[rank] + 1) else { return 1.0 };
-        let (position, size) = (at[axis] as f64, shape[2 + axis] as f64);
-        match align_corners {
-            true => 2.0 * position / (size - 1.0).max(1.0) - 1.0,
-            false => (2.0 * position + 1.0) / size - 1.0,
-        }
+    let coordinate = |size: usize, position: usize| match align_corners {
+        true => 2.0 * position as f64 / (size as f64 - 1.0).max(1.0) - 1.0,
+        false => (2.0 * position as f64 + 1.0) / size as f64 - 1.0,
+    };
+    // So that the product has long rows, each is a whole line of the grid: the line's other coordinates
+    // times their factors, plus the term of each column.
+    let (dtype, width, lines) = (b[theta].dtype, shape[rank + 1], &shape[2..=rank]);
+    let columns = b.tabulate(dtype, &[width, 1], |at| coordinate(width, at[0]))?;
+    let rows = b.tabulate(dtype, &[lines, &[rank]].concat(), |at| {
+        (rank - 2).checked_sub(at[rank - 1]).map_or(1.0, |axis| coordinate(lines[axis], at[axis]))
     })?;
-    let mut dims = vec![Dim::ONE; rank + 2];
-    (dims[0], dims[rank], dims[rank + 1]) = (batch, rank.into(), (rank + 1).into());
-    let matrices = b.reshape(theta, &dims)?;
-    b.gemm([(points, false), (matrices, true)], None, [1.0, 0.0])
+    let rows = b.reshape(rows, &[element_count(lines)?.into(), rank.into()])?;
+    let factors = b.move_axis(theta, 2, 1).and_then(|turned| b.unsqueeze(turned, &[2]))?;
+    let parts = b.split(factors, 1, &[1, rank as i64 - 1, 1])?;
+    let terms = [
+        b.broadcast(parts[1], &[width.into(), Dim::ONE])?,
+        b.affine(parts[0], Some(columns), Some(parts[2]))?,
+    ];
+    let terms = b.concat(&terms, 1)?;
+    let terms = b.reshape(terms, &[batch, rank.into(), (width * rank).into()])?;
+    let grid = b.matmul(rows, terms)?;
+    let dims = shape[2..].iter().chain([&rank]).map(|&size| size.into());
+    b.reshape(grid, &Vec::from_iter([batch].into_iter().chain(dims)))
 }
 
 fn suppress(b: &mut Builder, n: &Call) -> Result<Value> {

@@ -83,14 +83,18 @@ fn dropout(b: &mut Builder, n: &Call) -> Result<Values> {
 
 /// A sample is the number of classes whose running probability a uniform number has passed.
 fn multinomial(b: &mut Builder, n: &Call) -> Result<Value> {
-    let logits = b.cast(n.input(0)?, DType::F64)?;
+    let logits = b.widen(n.input(0)?)?;
     let [batch, _] = b.dims_of_rank(logits, "the logits")?;
-    let probabilities = b.softmax(logits, 1, false)?;
+    let probabilities = b.softmax(logits, 1, false).and_then(|own| b.cast(own, DType::F64))?;
     let running = b.cumulative(Reduction::Sum, probabilities, 1, false, false)?;
-    let running = b.slice(running, 1, [0, -1, 1])?;
+    let running = b.unsqueeze(running, &[1])?;
     let dims = [batch, n.or::<usize>("sample_size", 1)?.into(), Dim::ONE];
-    let operands =
-        [b.unsqueeze(running, &[1])?, b.random(UNIT, DType::F64, &dims, n.get("seed")?)?];
+    // The probabilities add up to only about 1, and what is missing must not go to the last class.
+    let (unit, total) = (
+        b.random(UNIT, DType::F64, &dims, n.get("seed")?)?,
+        b.slice(running, 2, [-1, i64::MAX, 1])?,
+    );
+    let operands = [b.slice(running, 2, [0, -1, 1])?, b.mul(unit, total)?];
     let passed = b.apply(Binary::LessOrEqual, &operands)?;
     let passed = b.cast(passed, n.or("dtype", DType::I32)?)?;
     b.reduce(Reduction::Sum, passed, &[2], false)

@@ -104,10 +104,15 @@ fn space_to_depth(b: &mut Builder, n: &Call) -> Result<Value> {
 
 fn trilu(b: &mut Builder, n: &Call) -> Result<Value> {
     let x = n.input(0)?;
-    let distances = b.key_distances([b.dim(x, -2)?, b.dim(x, -1)?], None)?;
-    let diagonal = n.optional(1).map_or_else(|| b.ints(&[0]), Ok)?;
-    let diagonal = b.reshape(diagonal, &[])?;
-    let pair = if n.or("upper", true)? { [diagonal, distances] } else { [distances, diagonal] };
+    let (height, width) = (b.dim(x, -2)?, b.dim(x, -1)?);
+    let (rows, columns) = (b.positions(height, 1)?, b.positions(width, 0)?);
+    let shift = n.optional(1).map_or_else(|| b.ints(&[0]), Ok)?;
+    // Beyond these bounds nothing changes, and the sum could overflow.
+    let bounds = [b.scalar(DType::I64, i64::MIN / 2)?, b.scalar(DType::I64, i64::MAX / 2)?];
+    let shift =
+        b.reshape(shift, &[]).and_then(|shift| b.clip(shift, Some(bounds[0]), Some(bounds[1])))?;
+    let diagonal = b.add(rows, shift)?;
+    let pair = if n.or("upper", true)? { [diagonal, columns] } else { [columns, diagonal] };
     let kept = b.apply(Binary::LessOrEqual, &pair)?;
     let zero = b.zeros(b[x].dtype, &[])?;
     b.select(kept, x, zero)

@@ -6,7 +6,7 @@ use super::windows::{per_axis, pool, window};
 use super::{Call, Operator, many, of_rank, one, same_rank};
 use crate::error::{Result, ensure};
 use crate::formats::onnx::model::sizes;
-use crate::graph::primitive::{Binary, GatherElements, Pooling, ScatterElements, ScatterNd, Sweep};
+use crate::graph::primitive::{Binary, Pooling, ScatterElements, ScatterNd, Sweep};
 use crate::graph::{Dim, Dims, Value, ValueType, Values};
 use crate::ops::{Builder, Filter, Layout, Outside};
 use crate::tensor::shape::{element_count, for_each_index};
@@ -72,10 +72,14 @@ fn max_pool(b: &mut Builder, n: &Call) -> Result<Values> {
     let (planes, pixels) = (shape[0] * shape[1], element_count(&shape[2..])?);
     let table = tap_table(b, &sweeps(n, &shape[2..], &taps)?, |first| first as i64)?;
     let flat = b.reshape(x, &dims(&[&[planes, pixels]]))?;
+    // With the windows last, vectors of them find their winners together.
+    let table = b.move_axis(table, 0, 1)?;
     let candidates = b.gather(flat, table, 1)?;
-    let winners = b.arg_reduce(candidates, 2, true, false, false)?;
-    let winners = b.move_axis(winners, 0, 1)?;
-    let mut found = b.apply(GatherElements { axis: 1 }, &[table, winners])?;
+    let winners = b.arg_reduce(candidates, 1, true, false, false)?;
+    let (windows, table) = (b.size(table, 1)?, b.ravel(table)?);
+    let (own, winners) =
+        (b.positions(windows.into(), 0)?, b.with_scalar(Binary::Mul, winners, windows)?);
+    let mut found = b.add(winners, own).and_then(|places| b.gather(table, places, 0))?;
     if n.flag("storage_order")? {
         let column_major =
             |at: &[usize]| at.iter().zip(&shape[2..]).rfold(0, |p, (i, size)| p * size + i);
@@ -83,9 +87,8 @@ fn max_pool(b: &mut Builder, n: &Call) -> Result<Values> {
         let renumbered = b.ravel(renumbered)?;
         found = b.gather(renumbered, found, 0)?;
     }
-    let starts = b.tabulate(DType::I64, &[planes], |at| at[0] * pixels)?;
+    let starts = b.tabulate(DType::I64, &[planes, 1], |at| at[0] * pixels)?;
     let found = b.add(found, starts)?;
-    let found = b.move_axis(found, 0, 1)?;
     Ok(smallvec![greatest, b.reshape(found, &b.dims(greatest)?)?])
 }
 

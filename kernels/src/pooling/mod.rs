@@ -1,5 +1,7 @@
 //! Max and average pooling of channels-last images.
 
+mod planar;
+
 use crate::axes::element_count;
 use crate::exec::{LINE, pieces_per_task};
 use crate::reduce::Taps;

@@ -1,0 +1,68 @@
+//! The least and the greatest of adjacent values, and where they are.
+
+use std::hint::select_unpredictable;
+
+use crate::exec::pieces_per_task;
+use crate::isa::dispatch;
+use crate::simd::*;
+use crate::vector::for_spans;
+use crate::{Exec, Isa, math};
+
+/// The least and the greatest of so many values, in one pass. NaN gives NaN.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Extremes(pub usize);
+
+impl Extremes {
+    /// The scratch that a run needs, on any number of threads.
+    pub fn scratch_len(&self) -> usize {
+        2 * self.0.div_ceil(pieces_per_task(1))
+    }
+
+    /// The least value and the greatest.
+    pub fn run(&self, isa: Isa, exec: &mut Exec, input: &[f32]) -> [f32; 2] {
+        assert_eq!(input.len(), self.0);
+        let of = |values: &[f32]| dispatch!(isa, simd => extremes(simd, values));
+        let (parts, part_len) = (&mut exec.scratch[..self.scratch_len()], pieces_per_task(1));
+        Exec { team: exec.team, scratch: &mut [] }.for_each_chunk(parts, 2, 0, |task, pair, _| {
+            let rest = &input[task * part_len..];
+            pair.copy_from_slice(&of(&rest[..part_len.min(rest.len())]));
+        });
+        of(parts)
+    }
+}
+
+/// The first position of the `greatest` or else the least value, unless there is none, or a NaN.
+pub fn first_extreme(isa: Isa, values: &[f32], greatest: bool) -> Option<usize> {
+    dispatch!(isa, simd => position(simd, values, extremes(simd, values)[usize::from(greatest)]))
+}
+
+/// The first position of `wanted`. No branch depends on where that is, since none could be foreseen.
+#[inline(always)]
+fn position<S: Simd>(simd: S, values: &[f32], wanted: f32) -> Option<usize> {
+    let mut first = usize::MAX;
+    for_spans!(simd, span in 0..values.len() => {
+        let lacks_it = span.load_or(values, f32::NAN).simd_eq(wanted).all_false();
+        first = first.min(select_unpredictable(lacks_it, usize::MAX, span.at));
+    });
+    let rest = values.get(first..)?;
+    let Some(group) = rest.first_chunk::<MAX_LANES>() else {
+        return Some(first + rest.iter().position(|&x| x == wanted)?);
+    };
+    let mut matches = 0_u32;
+    for (lane, &x) in group.iter().enumerate() {
+        matches |= u32::from(x == wanted) << lane;
+    }
+    Some(first + matches.trailing_zeros() as usize)
+}
+
+#[inline(always)]
+fn extremes<S: Simd>(simd: S, values: &[f32]) -> [f32; 2] {
+    let Some(&first) = values.first() else { return [f32::INFINITY, f32::NEG_INFINITY] };
+    let start = math::splat(simd, first);
+    let (mut low, mut high, mut has_nan) = (start, start, start.is_nan());
+    for_spans!(simd, span in 0..values.len() => {
+        let x = span.load_or(values, first);
+        (low, high, has_nan) = (low.min(x), high.max(x), has_nan | x.is_nan());
+    });
+    if has_nan.all_false() { [-(-low).reduce_max(), high.reduce_max()] } else { [f32::NAN; 2] }
+}

@@ -1,0 +1,153 @@
+"""Operators at sizes that take their vector paths, whole and with a tail."""
+
+from typing import Any
+
+import numpy as np
+import pytest
+from models import check, parse, run_model
+from nodes import agrees, node, refused
+from reference import normal, uniform
+
+
+def standard(name: str, *inputs: Any, **settings: Any) -> None:
+    agrees(name, *inputs, domain="", **settings)
+
+
+def results(name: str, *inputs: Any, **settings: Any) -> list[np.ndarray]:
+    model, arguments = node(name, *inputs, domain="", **settings)
+    return run_model(model.SerializeToString(), arguments)
+
+
+def ints(*values: int) -> np.ndarray:
+    return np.array(values, np.int64)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+def test_three_axes_are_padded_and_one_is_cut(mode: str) -> None:
+    x = normal(3, 5, 9, 70)
+    [found] = results("Pad", x, ints(-1, 2, 0, 3, 0, 1, 4, 17), mode=mode)
+    np.testing.assert_array_equal(found, np.pad(x[1:], [(0, 0), (2, 1), (0, 4), (3, 17)], mode))
+
+
+@pytest.mark.parametrize("dtype", ["B", "b"])
+def test_bytes_join_a_chain_of_floats(dtype: str) -> None:
+    name = {"B": "uint8", "b": "int8"}[dtype]
+    text = f"""g ({name}[2, 45, 51, 3] x, float[3, 1, 1] mean, {name}[1] one) => (float[?, ?, ?, ?] y) {{
+        planes = Transpose<perm = [0, 3, 1, 2]>(x)
+        floats = Cast<to = 1>(planes)
+        scale = Cast<to = 1>(one)
+        centred = Sub(floats, mean)
+        y = Mul(centred, scale)
+    }}"""
+    x = uniform(0, 256, 2, 45, 51, 3, dtype="q").astype(dtype)
+    check(parse(text), [x, normal(3, 1, 1), np.array([250]).astype(dtype)])
+
+
+@pytest.mark.parametrize("zero", [np.uint8(127), np.int8(-3)])
+@pytest.mark.parametrize("given", [(0,), (0, 1, 2)])
+def test_quantising_rounds_ties_before_it_adds_the_zero_point(zero: Any, given: Any) -> None:
+    x, limits = np.arange(-1500, 1501, dtype="f") / 8, np.iinfo(zero.dtype)
+    [found] = results("QuantizeLinear", x, np.float32(0.5), zero, given=given)
+    np.testing.assert_array_equal(found, (np.round(2 * x) + zero).clip(limits.min, limits.max))
+
+
+def test_dynamic_quantising_finds_the_range() -> None:
+    standard("DynamicQuantizeLinear", normal(3, 9001), results=3)
+
+
+def test_float16_is_cast_both_ways() -> None:
+    halves = np.arange(65535, dtype="H").view("e")
+    floats = normal(1003) * np.logspace(-9, 4, 1003, dtype="f")
+    np.testing.assert_array_equal(results("Cast", halves, to=1)[0], halves.astype("f"))
+    np.testing.assert_array_equal(results("Cast", floats, to=10)[0], floats.astype("e"))
+
+
+def test_remainders_of_floats_are_exact() -> None:
+    special = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, 0.3, -6, 3], "f")
+    numbers = np.concatenate([special, normal(300) * np.logspace(-9, 9, 300, dtype="f")])
+    [found] = results("Mod", numbers[:, None], numbers, given=(0, 1), fmod=1)
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(numbers[:, None], numbers)
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(np.signbit(found[found == 0]), np.signbit(expected[found == 0]))
+
+
+@pytest.mark.parametrize("shift", [0, 3, -5, 80, -70, 2**63 - 1, -(2**63)])
+def test_diagonals_lie_where_they_are_shifted(shift: int) -> None:
+    x, near = normal(70, 81), int(np.clip(shift, -99, 99))
+    np.testing.assert_array_equal(results("EyeLike", x, k=shift)[0], np.eye(70, 81, near))
+    for upper, part in enumerate([np.tril, np.triu]):
+        [found] = results("Trilu", x, np.int64(shift), upper=upper)
+        np.testing.assert_array_equal(found, part(x, near))
+
+
+def test_an_eye_follows_open_sizes() -> None:
+    model = parse("g (float[M, N] x) => (float[M, N] y) { y = EyeLike<k = -1>(x) }")
+    for shape in (3, 4), (0, 2), (2, 0), (90, 70):
+        [found] = run_model(model.SerializeToString(), [normal(*shape)])
+        np.testing.assert_array_equal(found, np.eye(*shape, -1))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_planes_are_pooled(stride: int) -> None:
+    x, window = normal(2, 3, 21, 53), {"kernel_shape": [3, 4], "strides": [2, stride]}
+    standard("AveragePool", x, pads=[1, 2, 0, 1], **window)
+    standard("MaxPool", x, pads=[1, 2, 0, 1], results=2, **window)
+    standard("MaxPool", x[0], kernel_shape=[5], strides=[stride])
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("channels", [3, 20])
+def test_grids_are_sampled(mode: str, channels: int) -> None:
+    standard("GridSample", normal(2, channels, 19, 23), normal(2, 31, 17, 2), given=(0, 1), mode=mode)
+
+
+@pytest.mark.parametrize("size", [(2, 3, 17, 33), (2, 3, 4, 5, 19)])
+def test_affine_grids(size: tuple[int, ...]) -> None:
+    standard("AffineGrid", normal(2, len(size) - 2, len(size) - 1), ints(*size))
+
+
+@pytest.mark.parametrize("pad", [0, 1])
+def test_columns_are_added_in_runs(pad: int) -> None:
+    windows = (19 + 2 * pad) * (48 + 2 * pad)
+    standard("Col2Im", normal(2, 3 * 6, windows), ints(20, 50), ints(2, 3), pads=[pad] * 4)
+
+
+@pytest.mark.parametrize("scale", [2, 3, 5])
+def test_pixels_are_repeated(scale: int) -> None:
+    standard("Resize", normal(1, 3, 9, 41), None, np.array([1, 1, 2, scale], "f"))
+
+
+def test_lines_are_folded_side_by_side() -> None:
+    for x in normal(19, 37), normal(19, 37).astype("d"), uniform(1, 3, 19, 37, dtype="q"):
+        standard("ReduceProd", x, ints(1))
+        standard("ReduceSum", x, ints(1))
+    standard("Hardmax", normal(19, 37))
+
+
+def test_doubles_are_multiplied_by_tiles() -> None:
+    a, b = normal(2, 13, 150).astype("d") / 3, normal(2, 150, 41).astype("d") / 7
+    np.testing.assert_allclose(results("MatMul", a, b, given=(0, 1))[0], a @ b, atol=1e-13)
+
+
+def test_normal_numbers_have_their_moments_and_no_pairs() -> None:
+    [x] = results("RandomNormal", shape=[200_001], mean=1.0, scale=2.0, seed=3.0)
+    unit = (x - 1) / 2
+    moments = [np.mean(unit**power) for power in range(1, 5)]
+    np.testing.assert_allclose(moments, [0, 1, 0, 3], atol=0.08)
+    assert abs(np.mean(unit[1:] * unit[:-1])) < 0.01
+
+
+def test_a_last_class_of_no_chance_is_never_drawn() -> None:
+    logits = np.log(np.array([[1, 3, 1e-30]], "f")) + np.array([0, 0, -np.inf], "f")
+    [drawn] = results("Multinomial", logits, sample_size=40_000, seed=1.0)
+    np.testing.assert_allclose(np.bincount(drawn[0]) / drawn.size, [0.25, 0.75], atol=0.01)
+
+
+def test_a_loop_refuses_to_stack_results_of_different_shapes() -> None:
+    text = """g (int64 n, float[1] x) => (float[?] last, float[?, ?] all) {
+        last, all = Loop(n, , x) <body = b (int64 i, bool go, float[?] a) => (bool on, float[?] y, float[?] z) {
+            on = Identity(go)  y = Concat<axis = 0>(a, a)  z = Identity(y)
+        }>
+    }"""
+    refused(r"cannot stack float32\[4\] on float32\[2\]", parse(text), [np.array(2), normal(1)])
