@@ -1,4 +1,4 @@
-//! The least and the greatest of adjacent values, and where they are.
+//! The least and the greatest of some values, and where they are.
 
 use std::hint::select_unpredictable;
 
@@ -7,6 +7,9 @@ use crate::isa::dispatch;
 use crate::simd::*;
 use crate::vector::for_spans;
 use crate::{Exec, Isa, math};
+
+/// The columns whose winners are found together, in L1.
+const COLUMNS: usize = 256;
 
 /// The least and the greatest of so many values, in one pass. NaN gives NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,4 +68,45 @@ fn extremes<S: Simd>(simd: S, values: &[f32]) -> [f32; 2] {
         (low, high, has_nan) = (low.min(x), high.max(x), has_nan | x.is_nan());
     });
     if has_nan.all_false() { [-(-low).reduce_max(), high.reduce_max()] } else { [f32::NAN; 2] }
+}
+
+/// Which of several values wins. NaN is both the greatest and the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ranking {
+    /// Whether the greatest does, and not the least.
+    pub greatest: bool,
+    /// Whether the last of equal ones does, and not the first.
+    pub last: bool,
+}
+
+impl Ranking {
+    /// Fills `out` with the row of the winner in each column of a matrix, which has at least one row,
+    /// and no more than `u32` counts. Its rows lie `stride` apart.
+    pub fn best_rows(self, isa: Isa, matrix: &[f32], [rows, stride]: [usize; 2], out: &mut [u64]) {
+        for (strip, out) in out.chunks_mut(COLUMNS).enumerate() {
+            dispatch!(isa, simd => self.strip(simd, &matrix[strip * COLUMNS..], [rows, stride], out));
+        }
+    }
+
+    #[inline(always)]
+    fn strip<S: Simd>(self, simd: S, matrix: &[f32], [rows, stride]: [usize; 2], out: &mut [u64]) {
+        // From the end, the last of equal values is the first. Rows are held as the bits of floats.
+        let row_at = |step: usize| if self.last { rows - 1 - step } else { step };
+        let (mut bests, mut winners) =
+            ([f32::NEG_INFINITY; COLUMNS], [f32::from_bits(row_at(0) as u32); COLUMNS]);
+        let sign = math::splat(simd, if self.greatest { 0.0 } else { -0.0 });
+        for row in (0..rows).map(row_at) {
+            let (line, own) =
+                (&matrix[row * stride..], math::splat(simd, f32::from_bits(row as u32)));
+            for_spans!(simd, span in 0..out.len() => {
+                let (x, best) = (span.load(line).xor_bits(sign), span.load(&bests));
+                let stays = x.simd_le(best) | best.is_nan();
+                span.store(stays.select(best, x), &mut bests);
+                span.store(stays.select(span.load(&winners), own), &mut winners);
+            });
+        }
+        for (out, &winner) in out.iter_mut().zip(&winners) {
+            *out = winner.to_bits().into();
+        }
+    }
 }

@@ -47,7 +47,7 @@ pub use conv::{
 };
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
-pub use extremes::{Extremes, first_extreme};
+pub use extremes::{Extremes, Ranking, first_extreme};
 pub use float16::{narrow_f16, widen_f16};
 pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Sums};
 pub use isa::{Isa, vectorized};

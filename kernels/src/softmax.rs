@@ -1,8 +1,9 @@
 //! Softmax and its logarithm along one axis.
 
 use crate::axes::element_count;
-use crate::exec::{ROW_GROUP, pieces_per_task, rows_per_group};
+use crate::exec::{LINE, ROW_GROUP, pieces_per_task, rows_per_group};
 use crate::isa::dispatch;
+use crate::raw::prefetch;
 use crate::simd::*;
 use crate::vector::{self, for_spans, inlined, map_in_place};
 use crate::{Disjoint, Exec, Isa, math};
@@ -38,7 +39,7 @@ impl Softmax {
                     input[task * chunk_len..].chunks(group_len).zip(output.chunks_mut(group_len));
                 dispatch!(isa, simd => for (input, rows) in groups {
                     rows.copy_from_slice(&input[..rows.len()]);
-                    self.group(simd, rows);
+                    self.group(simd, rows, input.as_ptr_range().end);
                 });
             });
         } else if len > 0 {
@@ -58,14 +59,19 @@ impl Softmax {
         }
     }
 
-    /// Normalises a few rows in place.
+    /// Normalises a few rows in place. Meanwhile it fetches the next ones, and their input at `upcoming`.
     #[inline(always)]
-    fn group<S: Simd>(&self, simd: S, rows: &mut [f32]) {
+    fn group<S: Simd>(&self, simd: S, rows: &mut [f32], upcoming: *const f32) {
         let (mut peaks, mut sums) = ([0.0; ROW_GROUP], [0.0; ROW_GROUP]);
         for (row, highest) in rows.chunks_exact(self.axis).zip(&mut peaks) {
             *highest = peak(simd, row);
         }
+        let mut streams = [upcoming, rows.as_ptr_range().end];
         for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&mut sums) {
+            for at in (0..self.axis.min(BLOCK)).step_by(LINE) {
+                streams.iter().for_each(|stream| prefetch(stream.wrapping_add(at)));
+            }
+            streams = streams.map(|stream| stream.wrapping_add(self.axis));
             *sum = if self.log {
                 let (mut rest, mut ties) = (math::splat(simd, 0.0), math::splat(simd, 0.0));
                 for block in row.chunks(BLOCK) {

@@ -62,6 +62,12 @@ def test_float16_is_cast_both_ways() -> None:
     np.testing.assert_array_equal(results("Cast", floats, to=10)[0], floats.astype("e"))
 
 
+@pytest.mark.parametrize("dtype", ["f", "d"])
+def test_acosh_is_nan_below_one(dtype: str) -> None:
+    x = 1 - np.logspace(-3, 12, 1000, dtype=dtype)
+    assert np.isnan(results("Acosh", x, given=(0,) if dtype == "f" else ())[0]).all()
+
+
 def test_remainders_of_floats_are_exact() -> None:
     special = np.array([0, -0.0, np.inf, -np.inf, np.nan, 1e-45, 3e38, 0.3, -6, 3], "f")
     numbers = np.concatenate([special, normal(300) * np.logspace(-9, 9, 300, dtype="f")])
@@ -99,7 +105,9 @@ def test_planes_are_pooled(stride: int) -> None:
 @pytest.mark.parametrize("mode", ["linear", "cubic"])
 @pytest.mark.parametrize("channels", [3, 20])
 def test_grids_are_sampled(mode: str, channels: int) -> None:
-    standard("GridSample", normal(2, channels, 19, 23), normal(2, 31, 17, 2), given=(0, 1), mode=mode)
+    standard(
+        "GridSample", normal(2, channels, 19, 23), normal(2, 31, 17, 2), given=(0, 1), mode=mode
+    )
 
 
 @pytest.mark.parametrize("size", [(2, 3, 17, 33), (2, 3, 4, 5, 19)])

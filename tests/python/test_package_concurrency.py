@@ -35,6 +35,15 @@ def test_threads_share_a_session(executor):
     assert_all_close(results, [x @ w for x in batches])
 
 
+@pytest.fixture
+def ctrl_c():
+    """Python's usual handler, which it leaves out where a shell has started it in the background."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("executor", ["sequence", "parallel"])
 def test_ctrl_c_ends_a_run(executor):
     session = counter(executor=executor)

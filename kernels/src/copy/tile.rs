@@ -1,13 +1,10 @@
 //! The copy of one two-dimensional tile.
 
-use std::mem::MaybeUninit;
-
 use fearless_simd::prelude::*;
 use fearless_simd::{u8x16, u16x8, u32x4};
 
 use super::{SOURCE, TARGET};
 use crate::axes::Axis;
-use crate::exec::even_block;
 use crate::isa::dispatch;
 use crate::{Isa, vectorized};
 
@@ -15,10 +12,6 @@ use crate::{Isa, vectorized};
 const SHORT_ROW: usize = 32;
 /// And those up to so many are not worth a call to `memcpy`.
 const MEDIUM_ROW: usize = 256;
-/// Rows that lie a multiple of so many floats apart fall into one or two sets of L1.
-const ALIASING: isize = 512;
-/// The side of the square through which those are transposed.
-const STAGE: usize = 64;
 
 /// Transposes use vectors of fixed sizes, which only `fearless_simd` has.
 #[inline(always)]
@@ -41,9 +34,6 @@ enum Channels {
     /// Its rows are those, and it reads whole pixels.
     Parted(usize),
 }
-
-#[repr(align(64))]
-struct Stage(#[expect(dead_code, reason = "it is used through pointers")] [[u32; STAGE]; STAGE]);
 
 /// Sets `target[row * target_stride + column]` to `source[column * source_stride + row]`.
 pub(crate) fn transpose(
@@ -87,9 +77,6 @@ impl Tile {
                 2 => self.copy_rows::<u16>(from.cast(), to.cast()),
                 4 if let Some(channels) = self.few_channels() => {
                     dispatch!(isa, _simd => self.shuffle(channels, from.cast(), to.cast()));
-                }
-                4 if transposes && least >= 16 && self.aliases() => {
-                    self.transpose_staged(isa, from.cast(), to.cast());
                 }
                 4 if transposes && least >= 4 => self.transpose(isa, from.cast(), to.cast()),
                 4 => self.copy_rows::<u32>(from.cast(), to.cast()),
@@ -182,44 +169,6 @@ impl Tile {
                 Channels::Joined(_) => joined(3).copy_each(from, to),
                 Channels::Parted(2) => parted(2).copy_each(from, to),
                 Channels::Parted(_) => parted(3).copy_each(from, to),
-            }
-        }
-    }
-
-    fn aliases(self) -> bool {
-        [self.rows.strides[TARGET], self.columns.strides[SOURCE]]
-            .iter()
-            .any(|own| own % ALIASING == 0)
-    }
-
-    /// Like [`Self::transpose`], with sides of 16 or more. It has few rows of either side in use at a time.
-    unsafe fn transpose_staged(self, isa: Isa, from: *const u32, to: *mut u32) {
-        let mut stage = MaybeUninit::<Stage>::uninit();
-        let (stage, across) = (stage.as_mut_ptr().cast::<u32>(), self.columns.strides[SOURCE]);
-        // The last of some pieces may overlap the one before it.
-        let starts =
-            |len: usize, side: usize| (0..len).step_by(side).map(move |at| at.min(len - side));
-        let [height, width] = [self.rows.len, self.columns.len].map(|len| even_block(len, STAGE));
-        let rows = |strides| Axis { len: height, strides };
-        let strip = Self {
-            rows: rows([1, STAGE as isize]),
-            columns: Axis { len: 8, strides: [across, 1] },
-        };
-        let columns = Axis { len: width, strides: [1, 1] };
-        let square = Self { rows: rows([STAGE as isize, self.rows.strides[TARGET]]), columns };
-        for row in starts(self.rows.len, height) {
-            for column in starts(self.columns.len, width) {
-                // SAFETY: the caller's contract, and the strips fill all that is read of the stage.
-                unsafe {
-                    for at in starts(width, strip.columns.len) {
-                        strip.transpose(
-                            isa,
-                            from.offset(self.at(SOURCE, row, column + at)),
-                            stage.add(at),
-                        );
-                    }
-                    square.copy_rows(stage, to.offset(self.at(TARGET, row, column)));
-                }
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Maps whose results are stored as bytes, which is how tensors are quantised.
 
-use super::{Access, Binary, Chunk, Map, MapInput, MapStep, Operand, Unary};
+use super::{Access, Binary, Chunk, Map, MapInput, MapStep, Operand, Pass, Unary};
 use crate::isa::dispatch;
 use crate::raw::read_some;
 use crate::simd::*;
@@ -27,26 +27,37 @@ struct Quantizer {
 impl Quantizer {
     const STEPS: usize = 4;
 
-    fn of(map: &Map) -> Option<Self> {
-        let (earlier, last) = map.steps.split_last_chunk::<{ Self::STEPS }>()?;
+    /// The last of `passes`, if they have that form. It does not look at what their operands are.
+    fn ending(passes: &[(Pass, usize)]) -> Option<Self> {
+        let last = passes.last_chunk::<{ Self::STEPS }>()?;
         let [
-            MapStep::Binary(Binary::Div, x, scale),
-            MapStep::Unary(Unary::Round, quotient),
-            MapStep::Binary(Binary::Add, whole, zero_point),
-            MapStep::Unary(Unary::Activation(Activation::Snap { step: 1.0, low, high }), sum),
-        ] = *last
+            Pass::Step(MapStep::Binary(Binary::Div, x, scale)),
+            Pass::Step(MapStep::Unary(Unary::Round, quotient)),
+            Pass::Step(MapStep::Binary(Binary::Add, whole, zero_point)),
+            Pass::Step(MapStep::Unary(
+                Unary::Activation(Activation::Snap { step: 1.0, low, high }),
+                sum,
+            )),
+        ] = last.map(|(pass, _)| pass)
         else {
             return None;
         };
+        let is_chain = [quotient, whole, sum] == [0, 1, 2].map(|at| Operand::Step(last[at].1));
+        is_chain.then_some(Self { operands: [x, scale, zero_point], bounds: [low, high] })
+    }
+
+    fn of(map: &Map) -> Option<Self> {
         let is_uniform = |operand| match operand {
             Operand::Input(index) => map.inputs[index].0 == Access::Uniform,
             other => matches!(other, Operand::Constant(_)),
         };
-        let is_chain =
-            [quotient, whole, sum] == [0, 1, 2].map(|at| Operand::Step(earlier.len() + at));
-        (is_chain && [x, scale, zero_point].map(is_uniform) == [false, true, true])
-            .then_some(Self { operands: [x, scale, zero_point], bounds: [low, high] })
+        Self::ending(&map.passes).filter(|own| own.operands.map(is_uniform) == [false, true, true])
     }
+}
+
+/// Whether a [`Quantizer`] may be all of these.
+pub(super) fn is_only_quantizing(passes: &[(Pass, usize)]) -> bool {
+    passes.len() == Quantizer::STEPS && Quantizer::ending(passes).is_some()
 }
 
 impl From<Map> for ByteMap {
@@ -65,12 +76,12 @@ impl ByteMap {
     /// Evaluates the steps for every element of `output`.
     pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[MapInput], output: &mut [u8]) {
         let Self { map, quantizer } = self;
-        let steps = &map.steps[..map.steps.len() - quantizer.map_or(0, |_| Quantizer::STEPS)];
+        let passes = &map.passes[..map.passes.len() - quantizer.map_or(0, |_| Quantizer::STEPS)];
         map.for_each_chunk(isa, exec, inputs, output, |starts, registers, output| {
             let (registers, results) = registers.split_at_mut(registers.len() - map.register_len());
             let results = &mut results[..output.len()];
             let quantizing = {
-                let read = map.evaluate(isa, steps, inputs, starts, registers, results);
+                let read = map.evaluate(isa, passes, inputs, starts, registers, results);
                 quantizer.map(|own| (own.operands.map(read), own.bounds))
             };
             // SAFETY: the results and every dense operand have as many floats as there are bytes.

@@ -3,6 +3,7 @@
 //! The output is cut into chunks that fit L1, and each step is a vector loop over a chunk. Every
 //! chunk is a box of the same shape, so an input that repeats is expanded once and then reused.
 
+mod affine;
 mod bytes;
 mod input;
 mod ops;
@@ -14,33 +15,40 @@ use std::slice;
 use crate::axes::{self, Axis};
 use crate::exec::{even_block, pieces_per_task};
 use crate::simd::MAX_LANES;
-use crate::vector::Mapping;
+use crate::vector::{Mapping, inlined};
 use crate::{Disjoint, Exec, Isa};
 pub use bytes::ByteMap;
 pub use input::MapInput;
 use ops::Chunk;
 pub use ops::{Binary, Unary};
+use program::Pass;
 pub use program::{MapStep, Operand};
 
 const INPUTS: usize = 8;
 /// The most elements in a chunk: several registers and the streams fit a 32 KB L1.
 const CHUNK: usize = 1024;
+/// And where one loop does it all, so that little has to stay there.
+const LONG_CHUNK: usize = 4096;
 
 /// How an input is read over one chunk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Access {
     Uniform,
-    /// Floats are read in place.
     Dense,
-    Gathered,
+    /// Adjacent bytes.
+    Converted {
+        register: usize,
+    },
+    Gathered {
+        register: usize,
+    },
 }
 
 /// A small program of elementwise `f32` operators over broadcast inputs.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Map {
-    steps: Vec<MapStep>,
+    passes: Vec<(Pass, usize)>,
     step_registers: Vec<usize>,
-    /// Each input has one, and those of the steps follow.
     registers: usize,
     /// Each input's access, and the least length of its slice.
     inputs: Vec<(Access, usize)>,
@@ -68,13 +76,13 @@ impl Map {
         assert!(!steps.is_empty() && input_strides.len() <= INPUTS);
         let missing = |x| matches!(x, Operand::Input(index) if index >= input_strides.len());
         assert!(!steps.iter().flat_map(MapStep::operands).any(missing), "a missing input is read");
-        let (mut step_registers, registers) = program::assign_registers(steps);
-        step_registers.iter_mut().for_each(|register| *register += input_strides.len());
-        let registers = registers + input_strides.len();
+        let (step_registers, mut registers) = program::assign_registers(steps);
+        let passes = program::passes(steps);
+        let is_one_loop = passes.len() == 1 || bytes::is_only_quantizing(&passes);
 
         let len = axes::element_count(dims.iter().copied());
         let nest = if len == 0 { Vec::new() } else { loop_nest(dims, input_strides) };
-        let (outer, inner, row_len) = split(&nest);
+        let (outer, inner, row_len) = split(&nest, if is_one_loop { LONG_CHUNK } else { CHUNK });
         let input = |input| {
             let reach = if len == 0 { 0 } else { axes::reach(&nest, input, 0) };
             let alone =
@@ -82,12 +90,24 @@ impl Map {
             match axes::merge(inner.iter().map(alone))[..] {
                 [] | [Axis { strides: [0], .. }] => (Access::Uniform, reach),
                 [Axis { strides: [1], .. }] => (Access::Dense, reach),
-                _ => (Access::Gathered, reach),
+                _ => {
+                    registers += 1;
+                    (Access::Gathered { register: registers - 1 }, reach)
+                }
             }
         };
         let inputs = (0..input_strides.len()).map(input).collect();
-        let (steps, chunk_len) = (steps.to_vec(), axes::count(&inner));
-        Self { steps, step_registers, registers, inputs, len, outer, inner, row_len, chunk_len }
+        let chunk_len = axes::count(&inner);
+        Self { passes, step_registers, registers, inputs, len, outer, inner, row_len, chunk_len }
+    }
+
+    /// Lets an input be bytes.
+    pub fn with_bytes(mut self, input: usize) -> Self {
+        if self.inputs[input].0 == Access::Dense {
+            self.inputs[input].0 = Access::Converted { register: self.registers };
+            self.registers += 1;
+        }
+        self
     }
 
     /// The scratch that a run on `threads` threads needs.
@@ -98,7 +118,7 @@ impl Map {
     /// Evaluates the steps for every element of `output`.
     pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[MapInput], output: &mut [f32]) {
         self.for_each_chunk(isa, exec, inputs, output, |starts, registers, output| {
-            _ = self.evaluate(isa, &self.steps, inputs, starts, registers, output);
+            _ = self.evaluate(isa, &self.passes, inputs, starts, registers, output);
         });
     }
 
@@ -136,16 +156,19 @@ impl Map {
                 }
                 let len = self.chunk_len.min(self.row_len - within);
                 for (index, (&input, &(access, _))) in inputs.iter().zip(&self.inputs).enumerate() {
-                    let whole = [Axis { len, strides: [1; INPUTS] }];
-                    let nest = match (access, input) {
-                        (Access::Uniform, _) | (Access::Dense, MapInput::Floats(_)) => continue,
+                    let whole;
+                    let (nest, register) = match access {
+                        Access::Uniform | Access::Dense => continue,
                         _ if gathered[index].0 == starts[index] && gathered[index].1 >= len => {
                             continue;
                         }
-                        (Access::Dense, _) => &whole[..],
-                        (Access::Gathered, _) => &self.inner,
+                        Access::Converted { register } => {
+                            whole = [Axis { len, strides: [1; INPUTS] }];
+                            (&whole[..], register)
+                        }
+                        Access::Gathered { register } => (&self.inner[..], register),
                     };
-                    let register = &mut registers[index * self.register_len()..][..len];
+                    let register = &mut registers[register * self.register_len()..][..len];
                     input.gather(isa, (nest, index), starts[index], register);
                     gathered[index] = (starts[index], len);
                 }
@@ -159,12 +182,12 @@ impl Map {
         self.chunk_len.next_multiple_of(4 * MAX_LANES)
     }
 
-    /// Runs the first `steps` over one chunk, whose inputs begin at `starts`. It gives the way to
-    /// what later steps would read.
+    /// Runs the first `passes` over one chunk, whose inputs begin at `starts`. It gives the way to
+    /// what later ones would read.
     fn evaluate(
         &self,
         isa: Isa,
-        steps: &[MapStep],
+        passes: &[(Pass, usize)],
         inputs: &[MapInput],
         starts: &[usize; INPUTS],
         registers: &mut [f32],
@@ -175,32 +198,46 @@ impl Map {
         let result = move |step: usize| {
             self.step_registers.get(step).map_or(output, |&index| register(index))
         };
-        let in_place = move |index: usize| match (self.inputs[index].0, inputs[index]) {
-            (Access::Dense, MapInput::Floats(all)) => Some(all[starts[index]..][..len].as_ptr()),
-            _ => None,
+        let in_place = move |index: usize| match inputs[index] {
+            MapInput::Floats(all) => all[starts[index]..][..len].as_ptr(),
+            _ => panic!("input {index} was not meant to be bytes"),
         };
-        // Each binary step fetches the next chunk of one stream, so that memory is never idle.
-        let streams = (0..inputs.len()).filter_map(in_place).chain([output.cast_const()]);
-        let mut upcoming = streams.map(|start| start.wrapping_add(len));
-        let read = move |operand| match operand {
+        // Each loop of several operands fetches the next chunk of one stream, so that memory is never idle.
+        let dense = (0..inputs.len()).filter(|&index| self.inputs[index].0 == Access::Dense);
+        let mut upcoming =
+            dense.map(in_place).chain([output.cast_const()]).map(|start| start.wrapping_add(len));
+        let read = inlined!(move |operand| match operand {
             Operand::Constant(value) => Chunk::Uniform(value),
             Operand::Step(step) => Chunk::Dense(result(step)),
-            Operand::Input(index) if self.inputs[index].0 == Access::Uniform => {
-                Chunk::Uniform(inputs[index].get(starts[index]))
-            }
-            Operand::Input(index) => Chunk::Dense(in_place(index).unwrap_or(register(index))),
-        };
-        for (index, &step) in steps.iter().enumerate() {
-            let target = result(index);
+            Operand::Input(index) => match self.inputs[index].0 {
+                Access::Uniform => Chunk::Uniform(inputs[index].get(starts[index])),
+                Access::Dense => Chunk::Dense(in_place(index)),
+                Access::Converted { register: own } | Access::Gathered { register: own } =>
+                    Chunk::Dense(register(own)),
+            },
+        });
+        for (pass, step) in passes {
+            let target = result(*step);
             // SAFETY: registers, dense inputs and the output all have `len` elements, and any two
             // of them are the same or apart.
             unsafe {
-                match step {
-                    MapStep::Binary(op, a, b) => {
+                match *pass {
+                    Pass::Affine(ref affine) => {
+                        let ([a, b, c, d], upcoming) =
+                            (affine.operands, upcoming.next().unwrap_or(target));
+                        affine.apply(
+                            isa,
+                            [read(a), read(b), read(c), read(d)],
+                            target,
+                            len,
+                            upcoming,
+                        );
+                    }
+                    Pass::Step(MapStep::Binary(op, a, b)) => {
                         let upcoming = upcoming.next().unwrap_or(target);
                         op.apply(isa, [read(a), read(b)], target, len, upcoming);
                     }
-                    MapStep::Unary(op, x) => {
+                    Pass::Step(MapStep::Unary(op, x)) => {
                         let source = match read(x) {
                             Chunk::Dense(x) => x,
                             Chunk::Uniform(x) => {
@@ -229,13 +266,13 @@ fn loop_nest(dims: &[usize], input_strides: &[impl AsRef<[usize]>]) -> Vec<Axis<
 }
 
 /// Cuts the innermost axis that overflows a chunk. Returns the fields of [`Map`] that say where.
-fn split(nest: &[Axis<INPUTS>]) -> (Vec<Axis<INPUTS>>, Vec<Axis<INPUTS>>, usize) {
-    let at = (0..nest.len()).rfind(|&at| axes::count(&nest[at..]) > CHUNK).unwrap_or(0);
+fn split(nest: &[Axis<INPUTS>], limit: usize) -> (Vec<Axis<INPUTS>>, Vec<Axis<INPUTS>>, usize) {
+    let at = (0..nest.len()).rfind(|&at| axes::count(&nest[at..]) > limit).unwrap_or(0);
     let (mut outer, mut inner) = (nest[..at].to_vec(), nest[at..].to_vec());
     let row_len = axes::count(&inner);
     if let Some(axis) = inner.first_mut() {
         let within = row_len / axis.len;
-        let share = even_block(axis.len, CHUNK / within);
+        let share = even_block(axis.len, limit / within);
         // Whole vectors, where the axis is cut element by element.
         let share = if within == 1 { share.next_multiple_of(16).min(axis.len) } else { share };
         let strides = axis.strides.map(|stride| stride.wrapping_mul(share as isize));

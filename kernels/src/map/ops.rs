@@ -3,9 +3,9 @@
 use super::series;
 use crate::isa::dispatch;
 use crate::math::splat;
-use crate::raw::{prefetch, read, read_some, write, write_some};
+use crate::raw::{prefetch, read_some, write_some};
 use crate::simd::*;
-use crate::vector::{Mapping, map};
+use crate::vector::{Mapping, inlined, map};
 use crate::{Activation, Isa, math};
 
 /// A function of one value.
@@ -167,29 +167,17 @@ impl Binary {
         len: usize,
         upcoming: *const f32,
     ) {
-        let mut uniform = [[0.0; MAX_LANES]; 2];
-        let mut sources = [(target.cast_const(), 0); 2];
-        for ((source, lanes), operand) in sources.iter_mut().zip(&mut uniform).zip(operands) {
-            *source = match operand {
-                Chunk::Dense(start) => (start, usize::MAX),
-                Chunk::Uniform(value) => {
-                    lanes.fill(value);
-                    (lanes.as_ptr(), 0)
-                }
-            };
-        }
         macro_rules! zip {
             ($simd:ident, $a:ident, $b:ident => $result:expr) => {
-                // SAFETY: the caller's contract, and a uniform operand has a line's worth.
+                // SAFETY: the caller's contract.
                 unsafe {
-                    zip(
+                    zip_chunks(
                         $simd,
-                        sources,
-                        target,
-                        len,
+                        operands,
+                        (target, len),
                         upcoming,
                         #[inline(always)]
-                        |$a, $b| $result,
+                        |[$a, $b]| $result,
                     )
                 }
             };
@@ -224,37 +212,49 @@ fn sign<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     x.is_nan().select(x, truth(simd, x.simd_gt(0.0)) - truth(simd, x.simd_lt(0.0)))
 }
 
-/// Each source comes with a mask for its positions: all ones to advance, zero to stay.
+/// Stores a function of the operands at each position of the target.
 ///
 /// # Safety
-/// As for [`Binary::apply`], and a source that stays has [`MAX_LANES`] values.
+/// As for [`Binary::apply`].
 #[inline(always)]
-unsafe fn zip<S: Simd>(
+pub(super) unsafe fn zip_chunks<S: Simd, const N: usize>(
     simd: S,
-    sources: [(*const f32, usize); 2],
-    target: *mut f32,
-    len: usize,
+    operands: [Chunk; N],
+    (target, len): (*mut f32, usize),
     upcoming: *const f32,
-    f: impl Fn(S::f32s, S::f32s) -> S::f32s,
+    f: impl Fn([S::f32s; N]) -> S::f32s,
 ) {
-    let lanes = S::f32s::LEN;
-    let source = |side: usize, at: usize| sources[side].0.wrapping_add(at & sources[side].1);
-    let whole = len - len % MAX_LANES;
-    // SAFETY: the contract of `Binary::apply`.
-    unsafe {
-        for line in (0..whole).step_by(MAX_LANES) {
-            prefetch(upcoming.wrapping_add(line));
-            let (a, b) = (source(0, line), source(1, line));
-            for at in (0..MAX_LANES / lanes).map(|index| index * lanes) {
-                write(simd, f(read(simd, a.add(at)), read(simd, b.add(at))), target.add(line + at));
+    #[repr(align(64))]
+    struct Lines<const N: usize>([[f32; MAX_LANES]; N]);
+    // Each source comes with a mask for its positions: all ones to advance, zero to stay.
+    let (mut uniform, mut sources) = (Lines([[0.0; MAX_LANES]; N]), [(target.cast_const(), 0); N]);
+    for ((source, line), operand) in sources.iter_mut().zip(&mut uniform.0).zip(operands) {
+        *source = match operand {
+            Chunk::Dense(start) => (start, usize::MAX),
+            Chunk::Uniform(value) => {
+                *line = [value; MAX_LANES];
+                (line.as_ptr(), 0)
             }
+        };
+    }
+    let (lanes, whole) = (S::f32s::LEN, len - len % MAX_LANES);
+    let step = inlined!(|line: usize, at: usize, len: usize| {
+        let mut vectors = [splat(simd, 0.0); N];
+        // SAFETY: the caller's contract, and a source that stays has a line's worth.
+        unsafe {
+            for (vector, (start, mask)) in vectors.iter_mut().zip(sources) {
+                *vector = read_some(simd, start.add((line & mask) + at), len);
+            }
+            write_some(simd, f(vectors), target.add(line + at), len);
         }
-        for at in (whole..len).step_by(lanes) {
-            let (a, b) = (
-                read_some(simd, source(0, at), len - at),
-                read_some(simd, source(1, at), len - at),
-            );
-            write_some(simd, f(a, b), target.add(at), len - at);
+    });
+    for line in (0..whole).step_by(MAX_LANES) {
+        prefetch(upcoming.wrapping_add(line));
+        for index in 0..MAX_LANES / lanes {
+            step(line, index * lanes, lanes);
         }
+    }
+    for at in (0..len - whole).step_by(lanes) {
+        step(whole, at, len - whole - at);
     }
 }

@@ -1,5 +1,6 @@
 //! The steps of a map, and the registers that hold their results.
 
+use super::affine::Affine;
 use super::{Binary, Unary};
 
 /// What a step reads.
@@ -33,12 +34,18 @@ impl MapStep {
     }
 }
 
-/// Gives the steps registers, reusing those whose value is dead. Returns them and how many there
-/// are. The last steps get none: the output takes a result that only unary steps change further.
+/// One loop over a chunk.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Pass {
+    Step(MapStep),
+    Affine(Affine),
+}
+
+/// The last step that reads each one, or else itself.
 ///
 /// # Panics
 /// If a step reads itself or a later one.
-pub(super) fn assign_registers(steps: &[MapStep]) -> (Vec<usize>, usize) {
+fn last_readers(steps: &[MapStep]) -> Vec<usize> {
     let mut last_reader: Vec<usize> = (0..steps.len()).collect();
     for (index, step) in steps.iter().enumerate() {
         for operand in step.operands() {
@@ -48,6 +55,27 @@ pub(super) fn assign_registers(steps: &[MapStep]) -> (Vec<usize>, usize) {
             }
         }
     }
+    last_reader
+}
+
+/// The loops that do the steps, each with the step whose result it gives.
+pub(super) fn passes(steps: &[MapStep]) -> Vec<(Pass, usize)> {
+    let (last_reader, mut passes) = (last_readers(steps), Vec::<(Pass, usize)>::new());
+    while let next = passes.last().map_or(0, |&(_, last)| last + 1)
+        && next < steps.len()
+    {
+        let affine = Affine::starting_at(steps, next, |at| last_reader[at] == at + 1);
+        passes.push(
+            affine.map_or((Pass::Step(steps[next]), next), |(own, last)| (Pass::Affine(own), last)),
+        );
+    }
+    passes
+}
+
+/// Gives the steps registers, reusing those whose value is dead. Returns them and how many there
+/// are. The last steps get none: the output takes a result that only unary steps change further.
+pub(super) fn assign_registers(steps: &[MapStep]) -> (Vec<usize>, usize) {
+    let last_reader = last_readers(steps);
     let mut in_output = steps.len() - 1;
     while matches!(steps[in_output], MapStep::Unary(_, Operand::Step(x)) if x + 1 == in_output) {
         in_output -= 1;

@@ -1,6 +1,6 @@
 //! The least and the greatest value, and their positions.
 
-use odla_kernels::{Extremes, Isa, first_extreme};
+use odla_kernels::{Extremes, Isa, Ranking, first_extreme};
 
 use crate::support::{Random, check, maximum};
 
@@ -25,6 +25,31 @@ fn both_are_found_wherever_they_lie() {
         for isa in Isa::available() {
             let first = expected.map(|best| values.iter().position(|&x| f64::from(x) == best));
             assert_eq!([false, true].map(|greatest| first_extreme(isa, &values, greatest)), first);
+        }
+    }
+}
+
+#[test]
+fn each_column_has_its_winner() {
+    let (random, choices) =
+        (&mut Random(2), [f32::NEG_INFINITY, -1.0, -0.0, 0.0, 2.0, f32::INFINITY, f32::NAN]);
+    for (rows, columns) in [(1, 3), (3, 700), (9, 33)] {
+        let matrix = Vec::from_iter((0..rows * (columns + 1)).map(|_| random.pick(&choices)));
+        for [greatest, last] in [[false; 2], [false, true], [true, false], [true; 2]] {
+            let winner = |column: usize| {
+                let key = |row: usize| {
+                    matrix[row * (columns + 1) + column] * if greatest { 1.0 } else { -1.0 }
+                };
+                let best = (0..rows).map(|row| key(row).into()).fold(f64::NEG_INFINITY, maximum);
+                let mut all =
+                    (0..rows).filter(|&row| key(row).is_nan() || f64::from(key(row)) == best);
+                if last { all.next_back() } else { all.next() }.unwrap() as u64
+            };
+            for isa in Isa::available() {
+                let mut found = vec![99; columns];
+                Ranking { greatest, last }.best_rows(isa, &matrix, [rows, columns + 1], &mut found);
+                assert_eq!(found, Vec::from_iter((0..columns).map(winner)), "{isa:?}");
+            }
         }
     }
 }

@@ -54,6 +54,7 @@ fn unary(op: Unary, x: f64) -> f64 {
         Unary::Cosh => x.cosh(),
         Unary::Sinh => x.sinh(),
         Unary::Asinh => libm::asinh(x),
+        Unary::Acosh if x < 1.0 => f64::NAN,
         Unary::Acosh => libm::acosh(x),
         Unary::Atanh => libm::atanh(x),
         Unary::Softplus if x > 100.0 => x,
@@ -245,6 +246,43 @@ fn binary_operators_handle_special_values() {
     let tests = [Binary::Less, Binary::LessOrEqual, Binary::Equal, Binary::Where, Binary::Unless];
     for op in BINARIES.into_iter().chain(tests) {
         check_map(&[9, 9], &inputs, &[MapStep::Binary(op, Operand::Input(0), Operand::Input(1))]);
+    }
+}
+
+#[test]
+fn sums_around_a_product_keep_the_bits_of_their_steps() {
+    let values: Vec<f32> = SPECIAL.into_iter().chain(Random(4).floats(4, 3.0)).collect();
+    let (len, all) = (values.len(), Vec::from_iter([0; 4].map(|_| MapInput::Floats(&values))));
+    let strides = [0, 1, 2, 3].map(|input| [0, 1, 2, 3].map(|axis| usize::from(axis == input)));
+    for choice in 0..24 {
+        let sum = |bit: usize| if choice & bit == 0 { Binary::Add } else { Binary::Sub };
+        // Each is a function, the input that it joins to the result so far, and whether that comes first.
+        let links =
+            [(sum(1), 1, false), (Binary::Mul, 2, choice & 1 == 0), (sum(2), 3, choice & 4 == 0)];
+        let links = &links[[0..3, 0..2, 1..3][choice / 8].clone()];
+        let step = |(at, &(op, input, is_first)): (usize, &_)| {
+            let (own, other) =
+                (at.checked_sub(1).map_or(Operand::Input(0), Operand::Step), Operand::Input(input));
+            if is_first { MapStep::Binary(op, other, own) } else { MapStep::Binary(op, own, other) }
+        };
+        let map =
+            Map::new(&[len; 4], &strides, &Vec::from_iter(links.iter().enumerate().map(step)));
+        for isa in Isa::available() {
+            let (mut output, scratch) = (vec![0.0; len.pow(4)], &mut vec![0.0; map.scratch_len(1)]);
+            map.run(isa, &mut Exec { team: &Team::solo(), scratch }, &all, &mut output);
+            for (flat, found) in output.into_iter().enumerate() {
+                let input = |at: u32| f64::from(values[flat / len.pow(3 - at) % len]);
+                let expected = links.iter().fold(input(0), |own, &(op, at, is_first)| {
+                    let other = input(at as u32);
+                    (if is_first { binary(op, other, own) } else { binary(op, own, other) } as f32)
+                        .into()
+                }) as f32;
+                assert!(
+                    found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan(),
+                    "{links:?} at {flat}"
+                );
+            }
+        }
     }
 }
 

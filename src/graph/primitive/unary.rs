@@ -144,6 +144,8 @@ impl Unary {
             Self::Cosh => x.cosh(),
             Self::Tanh => x.tanh(),
             Self::Asinh => libm::asinh(x),
+            // `libm` gives numbers for some of these.
+            Self::Acosh if x < 1.0 => f64::NAN,
             Self::Acosh => libm::acosh(x),
             Self::Atanh => libm::atanh(x),
             Self::Sigmoid => sigmoid(x),

@@ -25,8 +25,11 @@ impl<'a> Indices<'a> {
     pub fn check(dtype: DType, bytes: &'a [u8], sizes: &'a [usize]) -> Result<Self> {
         let longs = if dtype == DType::I64 { cast_slice(bytes) } else { &[][..] };
         // Without an early exit, this look at the usual case uses vectors.
-        let least = sizes.iter().min().map_or(0, |&size| size as i64);
-        let signs = vectorized!(signs_of(longs, least));
+        let signs = match *sizes {
+            [size] => vectorized!(signs_of(longs, 1, size)),
+            _ => (0..sizes.len().min(longs.len()))
+                .fold(0, |all, at| all | signs_of(&longs[at..], sizes.len(), sizes[at])),
+        };
         let are_within = !longs.is_empty() && signs >= 0;
         let indices = Self { dtype, bytes, longs, is_plain: are_within && sizes.len() == 1, sizes };
         if !are_within {
@@ -56,18 +59,19 @@ impl<'a> Indices<'a> {
         };
         match *self.sizes {
             [size] => resolve(row, size),
-            _ => (self.sizes.iter().zip(row * self.sizes.len()..))
-                .fold(0, |position, (&size, at)| position * size + resolve(at, size)),
+            _ => (0..self.sizes.len()).fold(0, |position, at| {
+                position * self.sizes[at] + resolve(row * self.sizes.len() + at, self.sizes[at])
+            }),
         }
     }
 }
 
-/// It is negative unless all of `indices` are from 0 to below `size`.
+/// It is negative unless every `step`th of `indices` is from 0 to below `size`.
 #[inline(always)]
-fn signs_of(indices: &[i64], size: i64) -> i64 {
+fn signs_of(indices: &[i64], step: usize, size: usize) -> i64 {
     let mut signs = 0;
-    for &index in indices {
-        signs |= index | (size - 1).wrapping_sub(index);
+    for at in 0..indices.len().div_ceil(step) {
+        signs |= indices[at * step] | (size as i64 - 1).wrapping_sub(indices[at * step]);
     }
     signs
 }

@@ -6,7 +6,7 @@
 use std::hint::select_unpredictable;
 
 use bytemuck::cast_slice_mut;
-use odla_kernels::{Exec, Isa, first_extreme, vectorized};
+use odla_kernels::{Exec, Isa, Ranking, first_extreme};
 
 use super::{floats, for_each_run};
 use crate::backend::cpu::Kernel;
@@ -82,13 +82,8 @@ impl Kernel for ArgBest {
             return Ok(());
         }
         for_each_run(exec, out, [inner, 1], |outer, first, bests| {
-            bests.fill(0);
-            for (row, step) in x[outer * size * inner + first..].chunks(inner).take(size).zip(0..) {
-                vectorized!(for (best, x) in bests.iter_mut().zip(row) {
-                    *best = better(entry(x, step), *best);
-                });
-            }
-            bests.iter_mut().for_each(|best| *best = position(*best));
+            let ranking = Ranking { greatest: self.greatest, last: self.last };
+            ranking.best_rows(self.isa, &x[outer * size * inner + first..], [size, inner], bests);
         });
         Ok(())
     }

@@ -80,7 +80,14 @@ impl Expression {
         let strides: Vec<Shape> = self.inputs.iter().map(View::steps).collect();
         let copy =
             [MapStep::Unary(kernels::Unary::Activation(Activation::None), Operand::Input(0))];
-        Map::new(&self.shape, &strides, if self.steps.is_empty() { &copy } else { &self.steps })
+        let map = Map::new(
+            &self.shape,
+            &strides,
+            if self.steps.is_empty() { &copy } else { &self.steps },
+        );
+        (0..strides.len())
+            .filter(|&at| self.inputs[at].dtype != DType::F32)
+            .fold(map, Map::with_bytes)
     }
 
     pub fn emit(self, builder: &mut CpuBuilder) -> View {
