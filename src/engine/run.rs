@@ -314,7 +314,7 @@ impl Run<'_> {
                 let compile =
                     |_: &_| Program::compile(op.specialise(&inputs)?, &call.program.options);
                 let program = programs.get(&mut state.deferred, operands, compile)?;
-                self.call(&program.made, &op.arguments(&inputs), &mut states[0])
+                op.checked(self.call(&program.made, &op.arguments(&inputs), &mut states[0])?)
             }
             (op, _) => op.evaluate(&inputs),
         }

@@ -15,7 +15,7 @@ impl Graph {
         let mut table = vec![Dependence::default(); self.value_count()];
         self.inputs.iter().for_each(|port| table[port.value.index()].elements = true);
         for node in self.nodes() {
-            let through_node = dependence(node, |value| table[value.index()]);
+            let through_node = dependence(self, node, |value| table[value.index()]);
             for &value in &node.outputs {
                 let open = |dim: &Dim| {
                     let mut origins = dim.symbols().map(|symbol| self.origin(symbol).0);
@@ -30,12 +30,16 @@ impl Graph {
     }
 }
 
-fn dependence(node: &Node, of: impl Fn(Value) -> Dependence) -> Dependence {
+fn dependence(graph: &Graph, node: &Node, of: impl Fn(Value) -> Dependence) -> Dependence {
     let operands = || node.inputs.iter().map(|&value| of(value));
     let own = match (&node.op, node.op.sizing()) {
-        (Op::Deferred(deferred), _) => operands()
-            .zip(&deferred.by_value)
-            .any(|(operand, &by_value)| by_value && operand.elements),
+        (Op::Deferred(deferred), _) => {
+            let lacks_rank = node.inputs.iter().any(|&value| !graph[value].ranked);
+            let any = deferred.recipe.may_size_by_data(lacks_rank);
+            operands()
+                .zip(&deferred.by_value)
+                .any(|(operand, &by_value)| (any || by_value) && operand.elements)
+        }
         (_, Sizing::Shapes) => false,
         (_, Sizing::Operands(sizes)) => sizes.iter().any(|&at| of(node.inputs[at]).elements),
         (_, Sizing::Data) => true,

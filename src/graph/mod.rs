@@ -22,7 +22,7 @@ pub use annotations::{Annotations, Declaration, Defaults, Header, Metadata};
 pub use dim::{Dim, Symbol};
 pub use extract::Mark;
 pub use fact::{Contents, Dims, Fact, Packed, ValueType, broadcast};
-pub use op::{Op, Primitive, Sizing, operands};
+pub use op::{Op, Primitive, Sizing, check_rank, operands};
 pub use opaque::{GradientSite, Opaque, RowKernel, no_gradient};
 pub use rows::RowLayout;
 use smallvec::SmallVec;

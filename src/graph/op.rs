@@ -156,9 +156,15 @@ impl<T: Opaque> From<T> for Op {
 /// The most dimensions of a value. ODLA shows 10, but expansions need more on the way.
 const MAX_RANK: usize = 32;
 
+/// Refuses a rank that no tensor can have.
+pub fn check_rank(rank: usize) -> Result<()> {
+    ensure!(rank <= MAX_RANK, "a rank of {rank} is above the limit of {MAX_RANK}");
+    Ok(())
+}
+
 /// Refuses a type that no tensor can have.
 pub(super) fn check_type(ty: &ValueType) -> Result<()> {
-    ensure!(ty.rank() <= MAX_RANK, "a rank of {} is above the limit of {MAX_RANK}", ty.rank());
+    check_rank(ty.rank())?;
     let negative = ty.dims.iter().any(|dim| dim.as_int().is_some_and(|size| size < 0));
     ensure!(!negative, "a size cannot be negative, found {ty}");
     let known: Shape = ty.dims.iter().filter_map(|dim| dim.known()).collect();

@@ -29,6 +29,14 @@ def test_a_model_is_refused(compiled: Client, status: str, message: str, nodes: 
         compiled.run_model(model.SerializeToString(), [np.ones(2, np.float32)])
 
 
+@pytest.mark.parametrize("call", ["Col2Im(x, sizes, sizes)", "AffineGrid(x, sizes)"])
+def test_a_list_of_sizes_may_be_longer_than_any_rank(compiled: Client, call: str) -> None:
+    model = parse(f"g (float[1, 2, 3] x, int64[{1 << 40}] sizes) => (float[?] y) {{ y = {call} }}")
+    compiled.load(model.SerializeToString())
+    with pytest.raises(OdlaError, match="nothing is bound"):
+        compiled.session.runner()()
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint8", "uint32", "uint64", "bool"])
 def test_integers_that_are_listed_keep_their_extremes(compiled: Client, dtype: str) -> None:
     limits = (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -65,3 +73,20 @@ def test_a_depthwise_window_may_be_larger_than_any_memory() -> None:
     found = run_model(model.SerializeToString(), [np.ones((1, 2, 1, 1), np.float32)])
     # The first window lies in the padding, and the second meets the pixel with its second tap.
     assert_close(found[0], np.array([0, 1, 0, 5], np.float32).reshape(1, 2, 2, 1))
+
+
+@pytest.mark.parametrize(
+    ("declared", "message"),
+    [("1, 2", r"expected a result of type int64\[1, 2\]"), ("1, N", "depends on the data")],
+)
+def test_a_deferred_node_cannot_outgrow_a_bound_buffer(
+    compiled: Client, declared: str, message: str
+) -> None:
+    model = parse(f"g (float[] x) => (int64[{declared}] y) {{ y = NonZero(x) }}")
+    compiled.load(model.SerializeToString())
+    session, room = compiled.session, np.full(9, -1, np.int64)
+    session.bind_by_id({"x": np.ones(9, np.float32)})
+    session.bind_output(session.outputs()[0], room)
+    with pytest.raises(OdlaError, match=message):
+        session.runner()()
+    assert (room == -1).all()

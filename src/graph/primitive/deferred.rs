@@ -18,6 +18,12 @@ use crate::tensor::Tensor;
 pub trait Recipe: Any + Store + Send + Sync {
     /// Adds nodes and outputs to a graph that has only the given operands.
     fn build(&self, graph: Graph, operands: &[Value]) -> Result<Graph>;
+
+    /// Whether it may build nodes whose sizes depend on the elements of any operand, given whether
+    /// some of those lack a rank.
+    fn may_size_by_data(&self, _lacks_rank: bool) -> bool {
+        false
+    }
 }
 
 /// Builds a graph for the shapes of all its operands and the elements of some, and runs it.
@@ -48,14 +54,24 @@ impl Deferred {
         let graph = self.recipe.build(graph, &operands)?;
         let (expected, found) = (self.results.len(), graph.outputs().len());
         ensure!(expected == found, "expected {expected} results, found {found}");
-        for (declared, port) in self.results.iter().zip(graph.outputs()) {
-            let found = &graph[port.value].ty;
+        self.expect(graph.outputs().iter().map(|port| graph[port.value].ty.clone()))?;
+        Ok(graph)
+    }
+
+    /// The results of that graph, unless sizes that only its run could show are not the declared ones.
+    /// Later nodes and the caller's buffers rely on those.
+    pub fn checked(&self, results: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        self.expect(results.iter().map(ValueType::from)).map(|()| results)
+    }
+
+    fn expect(&self, types: impl Iterator<Item = ValueType>) -> Result<()> {
+        for (declared, found) in self.results.iter().zip(types) {
             ensure!(
-                declared.may_equal(found),
+                declared.may_equal(&found),
                 "expected a result of type {declared}, found {found}"
             );
         }
-        Ok(graph)
+        Ok(())
     }
 
     /// The operands that are inputs of the graph.
@@ -73,7 +89,7 @@ impl Primitive for Deferred {
     }
 
     fn eval(&self, inputs: &[&Tensor], _: &[ValueType]) -> Result<Vec<Tensor>> {
-        self.specialise(inputs)?.evaluate(&self.arguments(inputs))
+        self.checked(self.specialise(inputs)?.evaluate(&self.arguments(inputs))?)
     }
 
     fn sizing(&self) -> Sizing {

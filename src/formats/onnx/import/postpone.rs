@@ -1,6 +1,6 @@
 //! Leaves to the run what cannot be built before it.
 //!
-//! A node whose operator can shape_query its result types is deferred alone. Any other takes all that
+//! A node whose operator can tell its result types is deferred alone. Any other takes all that
 //! depends on it along, up to the outputs of its graph, whose types the file declares.
 
 use std::collections::HashSet;
@@ -69,6 +69,11 @@ impl Recipe for Remainder {
             }
             importer.nodes(&self.nodes, &self.ports)?.iter().map(Item::tensor).collect()
         })
+    }
+
+    /// Only of a node that is deferred alone is it known which operands settle its sizes.
+    fn may_size_by_data(&self, lacks_rank: bool) -> bool {
+        lacks_rank || !matches!(&self.nodes[..], [node] if node.operator.shape_query.is_some())
     }
 }
 

@@ -34,7 +34,7 @@ use crate::error::Result;
 use crate::formats::onnx::model::Node;
 use crate::formats::onnx::proto::TRAINING_DOMAIN;
 use crate::graph::onnx::ML_DOMAIN;
-use crate::graph::{Dim, Value, ValueType, Values};
+use crate::graph::{Dim, Value, ValueType, Values, check_rank};
 use crate::ops::Builder;
 use crate::sys::Lazy;
 
@@ -147,6 +147,7 @@ const fn items(name: &'static str, build: BuildItems) -> Operator {
 
 /// Foresees results with the element type of the first input and `rank` unknown sizes.
 fn of_rank(b: &Builder, n: &Call, rank: usize) -> Result<Vec<ValueType>> {
+    check_rank(rank)?;
     Ok(vec![ValueType::new(b[n.input(0)?].dtype, vec![Dim::UNKNOWN; rank])])
 }
 
