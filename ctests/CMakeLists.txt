@@ -67,6 +67,8 @@ endif()
 # Benchmarks, which are built with the tests so that they keep compiling.
 add_executable(overhead ../benches/overhead.c)
 target_link_libraries(overhead PRIVATE odla::rs)
+add_executable(ports_benchmark ../benches/ports.cpp)
+target_link_libraries(ports_benchmark PRIVATE odla::rs)
 add_executable(statics_benchmark ../benches/statics.c)
 target_link_libraries(statics_benchmark PRIVATE odla::rs)
 add_executable(executors_benchmark ../benches/executors.c)

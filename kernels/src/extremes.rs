@@ -34,11 +34,6 @@ impl Extremes {
     }
 }
 
-/// The first position of the `greatest` or else the least value, unless there is none, or a NaN.
-pub fn first_extreme(isa: Isa, values: &[f32], greatest: bool) -> Option<usize> {
-    dispatch!(isa, simd => position(simd, values, extremes(simd, values)[usize::from(greatest)]))
-}
-
 /// The first position of `wanted`. No branch depends on where that is, since none could be foreseen.
 #[inline(always)]
 fn position<S: Simd>(simd: S, values: &[f32], wanted: f32) -> Option<usize> {
@@ -80,6 +75,19 @@ pub struct Ranking {
 }
 
 impl Ranking {
+    /// The position of the winner among some values, of which there is at least one.
+    pub fn best(self, isa: Isa, values: &[f32]) -> usize {
+        let found = dispatch!(isa, simd => {
+            let best = extremes(simd, values)[usize::from(self.greatest)];
+            let wins = |x: &f32| *x == best || x.is_nan();
+            match self.last {
+                true => values.iter().rposition(wins),
+                false => position(simd, values, best).or_else(|| values.iter().position(wins)),
+            }
+        });
+        found.expect("there is a value")
+    }
+
     /// Fills `out` with the row of the winner in each column of a matrix, which has at least one row,
     /// and no more than `u32` counts. Its rows lie `stride` apart.
     pub fn best_rows(self, isa: Isa, matrix: &[f32], [rows, stride]: [usize; 2], out: &mut [u64]) {

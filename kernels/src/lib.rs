@@ -44,14 +44,15 @@ pub use blockwise::{BlockCoding, BlockMatmul, BlockMatrix};
 pub use buffer::{Buffer, Memory, OutOfMemory, recycle_pages};
 pub use conv::{
     Algorithm, Convolution, Expansion, Filter, FilterGradient, LooseConvolution, PackedFilter,
+    PlanarConvolution,
 };
 pub use copy::{Strided, StridedCopy};
 pub use exec::{Disjoint, Exec};
-pub use extremes::{Extremes, Ranking, first_extreme};
+pub use extremes::{Extremes, Ranking};
 pub use float16::{narrow_f16, widen_f16};
 pub use integer::{IntegerMatmul, Left, PackedBytes, Quantized, Quantizing, Requantizing, Sums};
 pub use isa::{Isa, vectorized};
-pub use map::{Binary, ByteMap, Map, MapInput, MapStep, Operand, Unary};
+pub use map::{Binary, ByteMap, Comparison, Map, MapInput, MapStep, Operand, Unary};
 pub use matmul::{
     BatchedMatmul, Blocks, DoubleMatmul, Epilogue, Load, Matmul, MatrixStrides, PackedMatrix,
     Precision,

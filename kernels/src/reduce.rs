@@ -144,10 +144,11 @@ impl Taps {
         combine: impl Fn(S::f32s, S::f32s) -> S::f32s + Copy,
     ) {
         if let Self { counts: [1, len], strides: [_, 1] } = self {
-            for (row, result) in output.iter_mut().enumerate() {
-                let all = fold_run(simd, &input[row * len..][..len], identity, combine);
-                *result = divisor.map_or(all, |divisor| all / divisor);
-            }
+            for_spans!(simd, span in 0..output.len() => {
+                let count = span.partial.unwrap_or(S::f32s::LEN);
+                let all = fold_runs(simd, &input[span.at * len..], [count, len], identity, combine);
+                span.store(if let Some(divisor) = divisor { all / divisor } else { all }, output);
+            });
             return;
         }
         let (lanes, identity) = (S::f32s::LEN, math::splat(simd, identity));
@@ -186,21 +187,28 @@ impl Taps {
     }
 }
 
-/// Combines adjacent values into one.
+/// Combines each of `count` runs of `len` values into a lane of its own.
 #[inline(always)]
-fn fold_run<S: Simd>(
+fn fold_runs<S: Simd>(
     simd: S,
     values: &[f32],
+    [count, len]: [usize; 2],
     identity: f32,
     combine: impl Fn(S::f32s, S::f32s) -> S::f32s + Copy,
-) -> f32 {
-    let [a, b, c, d] = vector::fold(simd, values, (identity, identity), combine);
-    let mut all = combine(combine(a, b), combine(c, d));
-    for _ in 0..S::f32s::LEN.ilog2() {
-        let [even, odd] = all.deinterleave();
-        all = combine(even, odd);
+) -> S::f32s {
+    let mut runs = [math::splat(simd, identity); MAX_LANES];
+    for (at, run) in runs[..count].iter_mut().enumerate() {
+        let [a, b, c, d] =
+            vector::fold(simd, &values[at * len..][..len], (identity, identity), combine);
+        *run = combine(combine(a, b), combine(c, d));
     }
-    let mut first = [0.0];
-    all.store_partial(&mut first);
-    first[0]
+    // Each round puts two vectors' runs into one, with half the lanes for each.
+    for round in 1..=S::f32s::LEN.ilog2() {
+        let half = S::f32s::LEN >> round;
+        for at in 0..half.min(count) {
+            let [low, high] = runs[at].to_bits().interleave(runs[at + half].to_bits());
+            runs[at] = combine(low.reinterpret(), high.reinterpret());
+        }
+    }
+    runs[0]
 }

@@ -3,6 +3,7 @@
 use crate::axes::element_count;
 use crate::exec::pieces_per_task;
 use crate::isa::dispatch;
+use crate::raw::read_some;
 use crate::simd::*;
 use crate::vector::for_spans;
 use crate::{Exec, Isa, math};
@@ -43,13 +44,15 @@ impl Sampling {
         exec.for_each_chunk(output, per_task * channels, 0, |task, output, _| {
             let (mut image, mut point) = (task * per_task / points, task * per_task % points);
             dispatch!(isa, simd => for sums in output.chunks_exact_mut(channels) {
-                let own = &images[image * pixels * channels..][..pixels * channels];
+                let own = images[image * pixels * channels..][..pixels * channels].as_ptr();
                 for_spans!(simd, span in 0..channels => {
-                    let mut sum = math::splat(simd, 0.0);
+                    let (mut sum, len) = (math::splat(simd, 0.0), span.partial.unwrap_or(usize::MAX));
                     for tap in image * taps..(image + 1) * taps {
                         let (index, weight) = (indices[tap * points + point], weights[tap * points + point]);
                         let pixel = (index as usize).wrapping_add(if index < 0 { pixels } else { 0 });
-                        sum = span.load(&own[pixel.saturating_mul(channels)..]).mul_add(weight, sum);
+                        assert!(pixel < pixels, "an index is out of range");
+                        // SAFETY: the span lies within that pixel.
+                        sum = unsafe { read_some(simd, own.add(pixel * channels + span.at), len) }.mul_add(weight, sum);
                     }
                     span.store(sum, sums);
                 });

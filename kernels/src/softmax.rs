@@ -62,12 +62,12 @@ impl Softmax {
     /// Normalises a few rows in place. Meanwhile it fetches the next ones, and their input at `upcoming`.
     #[inline(always)]
     fn group<S: Simd>(&self, simd: S, rows: &mut [f32], upcoming: *const f32) {
-        let (mut peaks, mut sums) = ([0.0; ROW_GROUP], [0.0; ROW_GROUP]);
+        let (mut peaks, sums) = ([0.0; ROW_GROUP], &mut [1.0; ROW_GROUP][..]);
         for (row, highest) in rows.chunks_exact(self.axis).zip(&mut peaks) {
             *highest = peak(simd, row);
         }
         let mut streams = [upcoming, rows.as_ptr_range().end];
-        for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&mut sums) {
+        for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&mut *sums) {
             for at in (0..self.axis.min(BLOCK)).step_by(LINE) {
                 streams.iter().for_each(|stream| prefetch(stream.wrapping_add(at)));
             }
@@ -87,13 +87,12 @@ impl Softmax {
                 exponentiate(simd, row, peak)
             };
         }
-        for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(sums) {
+        map_in_place!(simd, sums, sum => if self.log { math::log_1p(simd, sum) } else { sum.recip() });
+        for ((row, peak), &by) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&*sums) {
             if self.log {
-                let log_sum = math::log_1p(simd, math::splat(simd, sum));
-                map_in_place!(simd, row, x => x - peak - log_sum);
+                map_in_place!(simd, row, x => x - peak - by);
             } else {
-                let scale = sum.recip();
-                map_in_place!(simd, row, x => x * scale);
+                map_in_place!(simd, row, x => x * by);
             }
         }
     }

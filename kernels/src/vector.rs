@@ -17,12 +17,6 @@ pub(crate) fn store<S: Simd>(_: S, x: S::f32s, values: &mut [f32], at: usize) {
     x.store_slice(&mut values[at..][..S::f32s::LEN]);
 }
 
-/// Four vectors of numbers that fit `i8` or `u8`, rounded towards zero. NaN gives 0.
-#[inline(always)]
-pub(crate) fn to_bytes<S: Simd>(_: S, [a, b, c, d]: [S::f32s; 4]) -> S::i32s {
-    S::i32s::low_bytes([a.to_int(), b.to_int(), c.to_int(), d.to_int()])
-}
-
 /// Up to one vector's worth of positions in a slice; see [`for_spans`].
 #[derive(Clone, Copy)]
 pub(crate) struct Span<S> {

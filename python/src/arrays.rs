@@ -80,8 +80,8 @@ impl Dtype {
     ) -> PyResult<Bound<'py, PyAny>> {
         if self.0 == ElementType::Str {
             // They are objects, as in ONNX Runtime.
-            let object = |text: &String| PyString::new(py, text).into_any().unbind();
-            let flat = PyArray1::from_iter(py, tensor.strings().iter().map(object));
+            let object = |text| PyString::new(py, text).into_any().unbind();
+            let flat = PyArray1::from_iter(py, tensor.strs().map(object));
             return Ok(flat.reshape(tensor.shape())?.into_any());
         }
         let address = tensor.bytes_mut().raise()?.as_mut_ptr();
@@ -151,15 +151,18 @@ pub fn strings(value: &Bound<'_, PyAny>, port: &Port) -> PyResult<Tensor> {
     let refuse = |found: &dyn Display| {
         InvalidArgument::new_err(format!("input {name:?}: expected {ty}, found {found}"))
     };
-    let string =
-        |element: Bound<'_, PyAny>| match (element.cast::<PyString>(), element.cast::<PyBytes>()) {
-            (Ok(text), _) => text.to_str().map(String::from),
-            (_, Ok(bytes)) => {
-                String::from_utf8(bytes.as_bytes().into()).map_err(|cause| refuse(&cause))
+    let elements = Vec::from_iter(elements);
+    let mut strings = Vec::with_capacity(elements.len());
+    for element in &elements {
+        strings.push(match element.cast::<PyString>() {
+            Ok(text) => text.to_str()?,
+            Err(_) if let Ok(bytes) = element.cast::<PyBytes>() => {
+                str::from_utf8(bytes.as_bytes()).map_err(|cause| refuse(&cause))?
             }
-            _ => Err(refuse(&element.get_type().name()?)),
-        };
-    Tensor::from_strings(&shape, elements.iter().map(string).collect::<PyResult<_>>()?).raise()
+            Err(_) => return Err(refuse(&element.get_type().name()?)),
+        });
+    }
+    Tensor::from_strs(&shape, &strings).raise()
 }
 
 /// The last result of an output whose array is gone. New memory would cost more than writing to it.

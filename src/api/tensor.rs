@@ -47,6 +47,11 @@ impl Tensor {
         tensor::Tensor::from_strings(shape, strings).map(Self)
     }
 
+    /// A copy of some strings.
+    pub fn from_strs(shape: &[usize], strings: &[&str]) -> Result<Self> {
+        tensor::Tensor::from_strings(shape, strings).map(Self)
+    }
+
     /// A tensor of zeros, or of empty strings.
     pub fn zeros(element_type: ElementType, shape: &[usize]) -> Result<Self> {
         tensor::Tensor::zeros(element_type.dtype(), shape).map(Self)
@@ -120,14 +125,22 @@ impl Tensor {
     }
 
     /// The strings. A tensor of any other type has none.
+    ///
+    /// The first call copies each of them, which [`Tensor::strs`] does not.
     pub fn strings(&self) -> &[String] {
-        self.0.strings()
+        self.0.owned_strings()
+    }
+
+    /// The strings in row-major order, as they lie. A tensor of any other type has none.
+    #[inline]
+    pub fn strs(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.0.strings().iter()
     }
 
     /// The elements in row-major order, whatever their type.
     pub fn scalars(&self) -> impl ExactSizeIterator<Item = Scalar<'_>> {
         (0..self.0.len()).map(|position| match self.0.dtype() {
-            DType::Str => Scalar::Str(&self.strings()[position]),
+            DType::Str => Scalar::Str(&self.0.strings()[position]),
             DType::Bool => Scalar::Bool(self.0.get(position).is_true()),
             dtype if dtype.is_float() => Scalar::Float(self.0.get(position).float()),
             _ => Scalar::Int(self.0.get(position).int()),

@@ -1,6 +1,7 @@
 //! The engine runs a prepared graph: as segments on backends, with control flow between them.
 
 mod cache;
+mod memo;
 mod merge;
 mod partition;
 mod program;
@@ -12,6 +13,7 @@ mod split;
 mod wiring;
 mod workspace;
 
+pub use memo::Memo;
 pub use merge::Merger;
 pub use program::Program;
 pub use report::{Allocation, PlanReport, StepReport};

@@ -1,10 +1,10 @@
 //! Programs: prepared graphs that plan themselves for the shapes of each run.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::cache::Cache;
+use super::memo::Memo;
 use super::partition::partition;
 use super::segment::{Segment, Trimmable};
 use super::specialise::output_types;
@@ -14,7 +14,7 @@ use crate::error::{Result, error};
 use crate::graph::{Graph, Op, Port, ValueType};
 use crate::passes::{Capacity, Portable, RunMode, fix_inputs, for_capacity};
 use crate::plan::Order;
-use crate::sys::Mutex;
+use crate::sys::OnceCell;
 use crate::tensor::{Shape, Tensor, try_collect};
 
 /// Few, since each may hold packed weights of its own.
@@ -22,8 +22,8 @@ const CACHED_PROGRAMS: usize = 8;
 /// As many as there are plans.
 const CACHED_ANSWERS: usize = 64;
 
-/// The shapes of some inputs, and what follows for the outputs.
-type Answer = (Vec<Option<Shape>>, Result<Arc<[ValueType]>>);
+/// What follows for the outputs from the shapes of some inputs.
+type Answer = OnceCell<Result<Arc<[ValueType]>>>;
 
 /// A compiled graph. Any number of threads may run it at once, each with a workspace of its own.
 #[derive(Debug)]
@@ -37,8 +37,7 @@ pub struct Program {
     pub(super) wiring: Wiring,
     /// For each block.
     pub(super) nested: Vec<Nested>,
-    /// The latest first.
-    answers: Mutex<VecDeque<Answer>>,
+    answers: Memo<Option<Shape>, Answer, CACHED_ANSWERS>,
 }
 
 /// The programs inside a node.
@@ -94,7 +93,7 @@ impl Program {
             options,
             wiring,
             nested,
-            answers: Mutex::default(),
+            answers: Memo::default(),
         })
     }
 
@@ -138,15 +137,8 @@ impl Program {
 
     /// The type of each output for inputs of the shapes that are known, or why a run would fail.
     pub fn output_types(&self, shapes: &[Option<Shape>]) -> Result<Arc<[ValueType]>> {
-        let known =
-            self.answers.lock().iter().find(|(own, _)| own == shapes).map(|(_, own)| own.clone());
-        known.unwrap_or_else(|| {
-            let answer = output_types(&*self.graph()?, shapes);
-            let mut answers = self.answers.lock();
-            answers.truncate(CACHED_ANSWERS - 1);
-            answers.push_front((shapes.into(), answer.clone()));
-            answer
-        })
+        let answer = self.answers.cell(shapes);
+        answer.get_or_try_init(|| Ok(output_types(&*self.graph()?, shapes))).and_then(Clone::clone)
     }
 
     /// How it was compiled.

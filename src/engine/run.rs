@@ -15,7 +15,7 @@ use super::workspace::{BlockState, Listener, State, Streams, Workspace};
 use crate::error::{Result, ensure, error};
 use crate::graph::primitive::If;
 use crate::graph::{Fact, Op, ValueType};
-use crate::plan::{Arena, Input, Launch, Operands, Output, Plan, Slot, Watcher};
+use crate::plan::{Arena, Input, Launch, Operands, Output, Plan, Slot, Watcher, overlapping};
 use crate::tensor::{Tensor, shape};
 
 /// How much of a program one call runs, and with how many threads.
@@ -153,7 +153,7 @@ impl<'a> Call<'a> {
     ) -> Result<Arc<Entry<Plan>>> {
         let plan = segment.plan(&mut state.plan, operands.clone(), &self.program.options)?;
         state.reserve(block.results.len())?;
-        let BlockState { results, delivered, read, written, .. } = state;
+        let BlockState { results, delivered, read, written, extents, .. } = state;
         read.clear();
         let device = segment.backend.memory();
         for Operand { elements, .. } in operands {
@@ -162,22 +162,29 @@ impl<'a> Call<'a> {
             );
         }
         let device = device.filter(|_| self.listeners.is_empty());
+        let (slots, sizes) = (plan.made.outputs(), plan.made.output_sizes());
+        let output = |index: usize| self.outputs.get(block.results[index].1?);
         written.clear();
-        let slots = plan.made.outputs().iter().zip(plan.made.output_sizes()).zip(&block.results);
-        for (index, ((slot, &size), (_, sole))) in slots.enumerate() {
+        extents.clear();
+        for (index, (slot, &size)) in slots.iter().zip(sizes).enumerate() {
+            let direct = output(index).and_then(|own| own.in_place(slot.dtype, size, device));
+            delivered[index] = direct.map(|_| slot.shape[..].into());
+            extents.extend(direct.map(|bytes| (bytes.cast_const(), Some(index))));
+            written.push(direct.unwrap_or(&mut []));
+        }
+        if !extents.is_empty() {
             // No result may be written over an input, not even one that only a later block reads.
             let inputs = self.inputs.iter().zip(&self.program.ports[0]);
-            let others = inputs.map(|(input, (_, ty))| input.extent(ty.dtype));
-            let others = others.chain(written.iter().map(|bytes| bytes.cast_const()));
-            let output = sole.and_then(|output| self.outputs.get(output));
-            let direct =
-                output.and_then(|output| output.in_place((slot.dtype, size, device), others));
-            delivered[index] = direct.map(|_| slot.shape[..].into());
+            extents.extend(inputs.map(|(input, (_, ty))| (input.extent(ty.dtype), None)));
+            overlapping(extents).flatten().for_each(|index| delivered[index] = None);
+        }
+        for (index, slot) in slots.iter().enumerate().filter(|&(at, _)| delivered[at].is_none()) {
             // The host reads the outputs of a run, and as a rule the few elements of a size too.
-            let is_inner = self.is_nested || sole.is_none() || matches!(output, Some(Output::Kept));
-            let stays = |_: &_| is_inner && slot.element_count() > Fact::FEW;
-            let own = || results[index].overwrite_at(device.filter(stays), slot.dtype, &slot.shape);
-            written.push(direct.map_or_else(own, Ok)?);
+            let is_inner = self.is_nested
+                || block.results[index].1.is_none()
+                || matches!(output(index), Some(Output::Kept));
+            let location = device.filter(|_| is_inner && slot.element_count() > Fact::FEW);
+            written[index] = results[index].overwrite_at(location, slot.dtype, &slot.shape)?;
         }
         Ok(plan)
     }

@@ -133,6 +133,8 @@ pub(super) struct BlockState {
     /// The inputs and the outputs of that plan.
     pub read: Vec<*const [u8]>,
     pub written: Vec<*mut [u8]>,
+    /// Memory for finding the buffers that overlap.
+    pub extents: Vec<(*const [u8], Option<usize>)>,
     /// One for each branch of a node. Any other nested program uses the first.
     pub nested: Option<Box<[State; 2]>>,
     pub deferred: Weak<Entry<Program>>,

@@ -5,7 +5,7 @@ use super::value::Value;
 use crate::engine::shape_query;
 use crate::error::Result;
 use crate::graph::{self, Fact, Graph, ValueType};
-use crate::session::{CallerMemory, Model, Session, Side, Signature, Texts};
+use crate::session::{CallerMemory, Model, Session, Side, Signature};
 use crate::tensor::{DType, Shape, Store};
 
 /// The type of a value, with the sizes that the last run found or that the next will have.
@@ -27,7 +27,7 @@ pub fn read_known(value: &Value, session: &Session, memory: CallerMemory) -> Opt
     let told = runtime_type(value, session).ok().filter(|ty| ty.dtype != DType::Str)?;
     let fact = Query { value, session, wants_elements: true }.ask().ok()??;
     let tensor = fact.constant().filter(|tensor| told == ValueType::from(*tensor))?;
-    Some(memory.write(tensor, &Texts::default()))
+    Some(memory.write(tensor))
 }
 
 struct Query<'a> {

@@ -94,14 +94,14 @@ impl Record<Id<'static>> for IdRecord {
 }
 
 impl PortRecord {
-    fn of(port: &Port, arguments: &[Port]) -> Self {
+    fn of(port: &Port, argument: Option<usize>) -> Self {
         Self {
             id: port.id.clone(),
             ids: port.ids.to_vec(),
             ty: port.ty.clone(),
             limits: port.limits.iter().map(|sizes| [*sizes.start(), *sizes.end()]).collect(),
             room: port.room,
-            argument: arguments.iter().position(|other| other.key.number() == port.key.number()),
+            argument,
         }
     }
 
@@ -156,8 +156,11 @@ impl Compiled {
             (&*model.signature, &model.program);
         let statics = model.statics().tensors.clone().into_iter().enumerate();
         let about = About {
-            arguments: arguments.iter().map(|port| PortRecord::of(port, &[])).collect(),
-            outputs: outputs.iter().map(|port| PortRecord::of(port, arguments)).collect(),
+            arguments: arguments.iter().map(|port| PortRecord::of(port, None)).collect(),
+            outputs: outputs
+                .iter()
+                .map(|port| PortRecord::of(port, model.signature.index(Side::Argument, &port.key)))
+                .collect(),
             precision: settings.precision,
             items: settings.items,
             config: settings.config.to_stored(&self.fused_into, program.options().tuner.as_deref()),

@@ -7,7 +7,7 @@ use super::handle::{Handle, Object};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{self, ValueType};
 use crate::ops::Variable;
-use crate::session::{CallerMemory, Cell, Id, Model, PortKey, Side, Texts};
+use crate::session::{CallerMemory, Cell, Id, Model, PortKey, Side};
 use crate::sys::{Mutex, MutexGuard, OnceCell};
 use crate::tensor::{DType, Tensor};
 
@@ -69,7 +69,6 @@ pub enum Source {
 pub struct Data {
     tensor: Tensor,
     pub source: Source,
-    texts: Texts,
     /// Whether the caller has the tensor's address. If so, it must not move or be shared.
     exposed: bool,
 }
@@ -84,7 +83,7 @@ impl Data {
         if self.exposed {
             self.tensor.overwrite(tensor.dtype(), tensor.shape())?.copy_from_slice(tensor.bytes());
         } else {
-            (self.tensor, self.texts) = (tensor, Texts::default());
+            self.tensor = tensor;
         }
         Ok(())
     }
@@ -100,7 +99,7 @@ impl Value {
     }
 
     pub(super) fn with_data(id: &Id, tensor: Tensor, source: Source) -> Arc<Self> {
-        let data = Data { tensor, source, texts: Texts::default(), exposed: false };
+        let data = Data { tensor, source, exposed: false };
         let (key, body) = (PortKey::default(), Body::Data(Mutex::new(data)));
         Arc::new(Self { id: id.owned(), key, body, variable: OnceCell::new() })
     }
@@ -158,10 +157,10 @@ impl Value {
     /// Copies the elements out.
     pub fn get_data(&self, memory: CallerMemory) -> Result<()> {
         if let Some(variable) = self.variable.get() {
-            return memory.write(&variable.get(), &Texts::default());
+            return memory.write(&variable.get());
         }
         let data = self.data()?;
-        memory.write(&data.tensor, &data.texts)
+        memory.write(&data.tensor)
     }
 
     /// The address of the elements, which stays the same for as long as the value lives.

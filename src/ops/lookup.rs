@@ -29,15 +29,7 @@ impl Builder {
         let indices = self.tabulate(DType::I64, &[order.len() + 1], |at| {
             *order.get(at[0]).unwrap_or(&keys.len())
         })?;
-        let sorted = match keys.dtype() {
-            DType::Str => Tensor::from_strings(
-                &[order.len()],
-                order.iter().map(|&at| keys.strings()[at].clone()).collect(),
-            ),
-            dtype => {
-                Tensor::from_scalars(dtype, &[order.len()], order.iter().map(|&at| keys.get(at)))
-            }
-        };
+        let sorted = Tensor::collect(keys.dtype(), &[order.len()], |at| Ok((keys, order[at[0]])));
         let sorted = self.constant(sorted?);
         let found = self.apply(BinarySearch, &[x, sorted])?;
         self.gather(indices, found, 0)
@@ -86,7 +78,7 @@ impl Opaque for BinarySearch {
     fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
         let keys = facts[1].to_tensor()?.ok_or_else(|| invalid!("the keys are not constant"))?;
         let listed = match keys.dtype() {
-            DType::Str => ("keys_strings", Attribute::Texts(keys.strings())),
+            DType::Str => ("keys_strings", Attribute::Texts(keys.owned_strings())),
             DType::I64 => {
                 ("keys_int64s", Attribute::Ints(keys.scalars().map(|key| key.to_i64()).collect()))
             }

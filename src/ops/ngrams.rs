@@ -75,7 +75,7 @@ pub struct CountNgrams {
     /// A trie of the n-grams that are counted: the step from a node by a token. The root is node 0.
     steps: FxHashMap<(usize, i64), Step>,
     width: usize,
-    longest: usize,
+    has_phrases: bool,
     max_skip: usize,
     of_strings: bool,
 }
@@ -107,8 +107,8 @@ impl CountNgrams {
         }
         let (expected, found) = (grams.len(), columns.len());
         ensure!(expected <= found, "expected a column for {expected} n-grams, found {found}");
-        let (mut words, mut steps, mut longest) = (HashMap::new(), FxHashMap::default(), 0);
-        words.extend(pool.strings().iter().cloned().zip(0..));
+        let (mut words, mut steps, mut has_phrases) = (HashMap::new(), FxHashMap::default(), false);
+        words.extend(pool.strings().iter().map(String::from).zip(0..));
         let tokens = numbers(pool, &words)?;
         for (gram, &column) in grams.into_iter().zip(columns) {
             let (mut node, length) = (0, gram.len());
@@ -116,14 +116,14 @@ impl CountNgrams {
                 let fresh = Step { node: steps.len() + 1, column: None };
                 let step = steps.entry((node, tokens[at])).or_insert(fresh);
                 step.column = (at + 1 == gram.end).then_some(column as usize).or(step.column);
-                (node, longest) = (step.node, length);
+                (node, has_phrases) = (step.node, length > 1);
             }
         }
         Ok(Self {
             ngrams: ngrams.clone(),
             words,
             steps,
-            longest,
+            has_phrases,
             width: columns.iter().max().map_or(0, |&last| last as usize + 1),
             max_skip: *max_skip as usize,
             of_strings: pool.dtype() == DType::Str,
@@ -139,7 +139,7 @@ impl CountNgrams {
             // A single token is the same for every skip, and counts once.
             note(start);
             let rest = &tokens[first + 1..];
-            let skips = if self.longest > 1 { rest.len().min(self.max_skip + 1) } else { 0 };
+            let skips = if self.has_phrases { rest.len().min(self.max_skip + 1) } else { 0 };
             for skip in 0..skips {
                 let mut node = start.node;
                 for &token in rest[skip..].iter().step_by(skip + 1) {
@@ -154,7 +154,7 @@ impl CountNgrams {
 
 /// A number for each token. Strings that are not among the `words` have -1.
 fn numbers<'a>(tokens: &'a Tensor, words: &HashMap<String, i64>) -> Result<Cow<'a, [i64]>> {
-    let word = |text| Ok(words.get(text).copied().unwrap_or(-1));
+    let word = |text: &str| Ok(words.get(text).copied().unwrap_or(-1));
     Ok(match tokens.as_slice() {
         Some(own) => own.into(),
         None if tokens.dtype() == DType::Str => {

@@ -5,7 +5,6 @@
 use std::ptr::{self, NonNull};
 use std::slice;
 
-use super::overlap;
 use crate::error::{Result, ensure};
 use crate::tensor::{DType, Location, Shape, Tensor, is_reachable};
 
@@ -124,19 +123,13 @@ impl Output {
         matches!(self, Self::Caller { .. })
     }
 
-    /// The caller's memory for `size` bytes of `dtype`, if it has room, a kernel at `writer` can be
-    /// given it, and it overlaps no `others`.
+    /// The caller's memory for `size` bytes of `dtype`, if it has room and a kernel at `writer` can be
+    /// given it.
     #[inline]
-    pub(crate) fn in_place(
-        self,
-        (dtype, size, writer): (DType, usize, Location),
-        mut others: impl Iterator<Item = *const [u8]>,
-    ) -> Option<*mut [u8]> {
+    pub(crate) fn in_place(self, dtype: DType, size: usize, writer: Location) -> Option<*mut [u8]> {
         let Self::Caller { buffer, capacity, location } = self else { return None };
-        let own = ptr::slice_from_raw_parts_mut(buffer.as_ptr(), size);
-        let addresses = |bytes: *const [u8]| bytes.addr()..bytes.addr() + bytes.len();
         let fits = size <= capacity.saturating_mul(dtype.size()) && is_reachable(location, writer);
-        (fits && !others.any(|other| overlap(&addresses(own), &addresses(other)))).then_some(own)
+        fits.then(|| ptr::slice_from_raw_parts_mut(buffer.as_ptr(), size))
     }
 
     /// Hands the caller a result, once its run has read all its inputs.
@@ -152,4 +145,19 @@ impl Output {
         // SAFETY: `CallerBuffer::new` promises that the output has room for what is written to it.
         unsafe { result.copy_to(buffer.as_ptr(), location) }
     }
+}
+
+/// The tags of those extents that share a byte with another. It sorts them, so that many ports cost little.
+#[inline]
+pub(crate) fn overlapping<T: Copy>(extents: &mut Vec<(*const [u8], T)>) -> impl Iterator<Item = T> {
+    extents.retain(|(bytes, _)| !bytes.is_empty());
+    extents.sort_unstable_by_key(|(bytes, _)| bytes.addr());
+    let (mut reach, extents) = (0, &**extents);
+    extents.iter().enumerate().filter_map(move |(at, &(bytes, tag))| {
+        let (start, end) = (bytes.addr(), bytes.addr().saturating_add(bytes.len()));
+        let overlaps =
+            start < reach || extents.get(at + 1).is_some_and(|(next, _)| next.addr() < end);
+        reach = reach.max(end);
+        overlaps.then_some(tag)
+    })
 }

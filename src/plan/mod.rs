@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 pub use arena::{Allocator, Arena, Block, SharedArena, Turn};
 pub use builder::{PlanBuilder, Sources};
+pub(crate) use io::overlapping;
 pub use io::{CallerBuffer, Input, Output};
 pub use run::{Launch, Operands, Watcher};
 pub use schedule::{Memory, Order, Saving};

@@ -8,9 +8,9 @@ use rustc_hash::FxHashMap;
 
 use super::id::Id;
 use super::signature::{Port, Room, Signature};
-use crate::engine::Program;
+use crate::engine::{Memo, Program};
 use crate::error::{Result, invalid};
-use crate::sys::{Mutex, OnceCell};
+use crate::sys::OnceCell;
 
 /// Few, since each has weights of its own.
 const CACHED_VARIANTS: usize = 4;
@@ -21,37 +21,27 @@ pub type Variant = (Arc<Signature>, Arc<Program>);
 /// Compiles the variant in which the defaults with these indices are arguments.
 pub type Compile = Box<dyn Fn(&[usize]) -> Result<Variant> + Send + Sync>;
 
-/// Some defaults, and their variant once a run has made it.
-type Entry = (Vec<usize>, Arc<OnceCell<Variant>>);
-
 /// The variants of one model.
 pub(super) struct Defaults {
     /// The index of each default.
     pub places: FxHashMap<Id<'static>, usize>,
     compile: Compile,
-    /// The latest first.
-    variants: Mutex<Vec<Entry>>,
+    variants: Memo<usize, OnceCell<Variant>, CACHED_VARIANTS>,
 }
 
 impl Defaults {
     pub fn new(own: &Signature, compile: Compile) -> Self {
         let places = own.defaults.iter().enumerate().map(|(at, port)| (port.id.clone(), at));
-        Self { places: places.collect(), compile, variants: Mutex::default() }
+        Self { places: places.collect(), compile, variants: Memo::default() }
     }
 
     /// The variant for some defaults, in ascending order. Its ports have the keys of the model's `own`.
     pub fn variant(&self, own: &Signature, replaced: &[usize]) -> Result<Variant> {
-        let mut all = self.variants.lock();
-        let known = all.iter().position(|(known, _)| known == replaced);
-        let entry = known.map_or_else(|| (replaced.into(), Arc::default()), |at| all.remove(at));
-        let cell = all.insert_mut(0, entry).1.clone();
-        let _oldest = (all.len() > CACHED_VARIANTS).then(|| all.pop());
-        drop(all);
         let make = || {
             let (ports, program) = (self.compile)(replaced)?;
             Ok((with_keys(&ports, own)?.into(), program))
         };
-        cell.get_or_try_init(make).cloned()
+        self.variants.cell(replaced).get_or_try_init(make).cloned()
     }
 }
 

@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use crate::backend::locate;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::plan::CallerBuffer;
-use crate::tensor::{DType, Location, Shape, Tensor, shape, try_collect, try_concat};
+use crate::tensor::{DType, Location, Shape, Strings, Tensor, shape};
 
 /// The address of a dense tensor in the caller's memory, on the host or on a device.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -84,7 +84,9 @@ impl CallerMemory {
             _ if len == 0 => Tensor::zeros(dtype, shape),
             DType::Str if self.location().is_some() => Err(strings_on_device()),
             DType::Str => {
-                Tensor::from_strings(shape, try_collect((0..len).map(|at| self.read_string(at)))?)
+                let mut strings = Strings::with_capacity(len)?;
+                (0..len).try_for_each(|at| self.read_string(at, &mut strings))?;
+                Tensor::with_strings(shape, strings)
             }
             _ => Tensor::build(dtype, shape, |bytes| self.copy_to(bytes)),
         }
@@ -103,26 +105,26 @@ impl CallerMemory {
         Ok(())
     }
 
-    fn read_string(self, index: usize) -> Result<String> {
+    fn read_string(self, index: usize, into: &mut Strings) -> Result<()> {
         // SAFETY: the promise made to `new`.
         let text = unsafe { self.0.cast::<*const c_char>().add(index).read_unaligned() };
         ensure!(!text.is_null(), "string {index} is NULL");
         // SAFETY: an element of a buffer of strings is a C string.
         let text = unsafe { CStr::from_ptr(text) }.to_str();
-        try_concat(&[text.map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))?])
+        into.push([text.map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))?])
     }
 
-    /// Copies a tensor into the buffer. Strings are written as pointers into `texts`.
-    pub fn write(self, tensor: &Tensor, texts: &Texts) -> Result<()> {
+    /// Copies a tensor into the buffer. Strings are written as pointers into the tensor.
+    pub fn write(self, tensor: &Tensor) -> Result<()> {
         self.expect_room(tensor.len())?;
         let location = self.location();
         if location.is_some() && tensor.dtype() == DType::Str {
             return Err(strings_on_device());
         }
-        for (index, text) in texts.of(tensor)?.iter().enumerate() {
+        for at in 0..tensor.strings().len() {
             // SAFETY: the promise made to `new`.
             unsafe {
-                self.0.cast::<*const c_char>().add(index).write_unaligned(text.as_ptr().cast())
+                self.0.cast::<*const c_char>().add(at).write_unaligned(tensor.strings().as_ptr(at))
             };
         }
         // SAFETY: the promise made to `new`.
@@ -132,23 +134,4 @@ impl CallerMemory {
 
 fn strings_on_device() -> Error {
     invalid!("expected strings in the host's memory, found a buffer on a device")
-}
-
-/// The strings of one tensor as C strings, made when first asked for and valid until this is gone.
-#[derive(Default)]
-pub struct Texts(std::cell::OnceCell<Vec<String>>);
-
-impl Texts {
-    /// Whether the caller has pointers to any.
-    pub fn are_given(&self) -> bool {
-        self.0.get().is_some_and(|texts| !texts.is_empty())
-    }
-
-    fn of(&self, tensor: &Tensor) -> Result<&[String]> {
-        if let Some(texts) = self.0.get() {
-            return Ok(texts);
-        }
-        let texts = try_collect(tensor.strings().iter().map(|text| try_concat(&[text, "\0"])))?;
-        Ok(self.0.get_or_init(|| texts))
-    }
 }

@@ -20,7 +20,7 @@ mod variables;
 pub use bindings::Name;
 pub use defaults::Variant;
 pub use id::{Id, c_string};
-pub use memory::{CallerMemory, Texts};
+pub use memory::CallerMemory;
 pub use model::Model;
 pub use options::{Limits, Part, RunOptions};
 pub use session::Session;

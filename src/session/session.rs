@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::bindings::{Bindings, Name};
 use super::id::Id;
-use super::memory::{CallerMemory, Texts};
+use super::memory::CallerMemory;
 use super::model::Model;
 use super::options::RunOptions;
 use super::shapes::Shapes;
@@ -16,7 +16,7 @@ use crate::engine::{Extent, Listener, Program, Workspace};
 use crate::error::{Result, catch_panic, ensure, error, invalid};
 use crate::graph::ValueType;
 use crate::plan::{Input, Watcher};
-use crate::tensor::{Shape, Tensor};
+use crate::tensor::{DType, Shape, Tensor};
 
 #[derive(Default)]
 pub struct Session {
@@ -41,10 +41,8 @@ pub struct Session {
     is_prepared: bool,
     /// Whether it holds the results of a run, with the shapes that are still set.
     has_results: bool,
-    /// The strings of each output, as the caller was given them.
-    texts: Vec<Texts>,
-    /// The same for the batches before the last, if the buffers hold several.
-    earlier_texts: Vec<Texts>,
+    /// The strings of the last run, in all its batches, to which the caller may have pointers.
+    strings: Vec<Tensor>,
 }
 
 impl Session {
@@ -116,7 +114,6 @@ impl Session {
         options: &mut RunOptions,
         mut watcher: impl Watcher,
     ) -> Result<bool> {
-        self.earlier_texts.clear();
         if options.is_first_stage() {
             self.has_results = false;
             self.variant = model.variant(&self.bindings[0], options.statics.as_ref())?;
@@ -200,6 +197,8 @@ impl Session {
                 self.lend_state(model, options)?;
             }
         }
+        // The caller may have given them as arguments, which are copied by now.
+        self.strings.truncate(if batch == 0 { 0 } else { usize::MAX });
         Ok(())
     }
 
@@ -209,7 +208,7 @@ impl Session {
         let given = options.statics.clone().filter(|_| self.variant.is_none());
         self.statics = given.or(earlier).or_else(|| model.latest_statics());
         let mode = model.variables.as_ref().map(|all| all.mode(options, &self.bindings[1].targets));
-        let cut = options.part.as_ref().map(|part| &part.cut);
+        let cut = options.part.as_ref().map(|part| &*part.cut);
         let statics = self.statics.as_ref().unwrap_or(&model.no_statics);
         self.program = Some(statics.program(&model.program, mode, cut)?);
         Ok(())
@@ -252,8 +251,6 @@ impl Session {
 
     /// Moves each buffer on, past the elements of the last run.
     fn skip_batch(&mut self, Signature { arguments, outputs, .. }: &Signature) -> Result<()> {
-        self.earlier_texts.try_reserve(self.texts.len())?;
-        self.earlier_texts.extend(self.texts.drain(..).filter(Texts::are_given));
         let count = |shape: &[usize]| shape.iter().product();
         let read = arguments.iter().zip(self.workspace.inputs()).zip(&mut self.bindings[0].targets);
         for ((port, input), target) in read.filter(|((_, x), _)| !matches!(x, Input::Absent)) {
@@ -324,15 +321,16 @@ impl Session {
     /// Copies out the results that a run could not write in place.
     #[inline]
     pub fn deliver(&mut self, model: &Model, options: &RunOptions) -> Result<()> {
-        self.texts.clear();
         let left = if self.workspace.is_repeatable() { &[] } else { self.workspace.outputs() };
         let ports = model.signature.outputs.iter().zip(left);
         for (index, ((port, output), target)) in ports.zip(&self.bindings[1].targets).enumerate() {
-            self.texts.push(Texts::default());
+            if let Some(own) = self.workspace.result(index).filter(|own| own.dtype() == DType::Str)
+            {
+                self.strings.try_reserve(1).map(|()| self.strings.push(own.clone()))?;
+            }
             let is_own = || options.part.as_ref().is_none_or(|part| part.cut[index] == part.index);
             if !output.is_bound() && target.is_bound() && is_own() {
-                let written =
-                    target.write(self.rooms[index], self.result(index)?, &self.texts[index]);
+                let written = target.write(self.rooms[index], self.result(index)?);
                 written.map_err(|error| port.blame(Side::Output, error))?;
             }
         }
@@ -385,12 +383,12 @@ impl Session {
     /// Copies out a state, or an output that the last run left unbound.
     pub fn read(&self, key: &PortKey, id: &Id, memory: CallerMemory) -> Result<()> {
         if let Some(state) = self.state.of(key) {
-            return memory.write(&state.to_tensor()?, &Texts::default());
+            return memory.write(&state.to_tensor()?);
         }
         let missing = |why| invalid!("the context has not computed {id}{why}");
         let (index, _) = self.find_result(key).map_err(missing)?;
         let is_unbound = !self.workspace.outputs()[index].is_bound();
         ensure!(is_unbound, "the output {id} was bound, so its elements are in that buffer alone");
-        memory.write(self.result(index)?, &self.texts[index])
+        memory.write(self.result(index)?)
     }
 }

@@ -9,7 +9,7 @@ use strum::EnumCount;
 
 use super::id::Id;
 use super::signature::{Port, Signature};
-use crate::engine::Program;
+use crate::engine::{Memo, Program};
 use crate::error::{Result, ensure, invalid};
 use crate::formats::Constants;
 use crate::graph::ValueType;
@@ -21,17 +21,8 @@ use crate::tensor::Tensor;
 /// run that needs it, so setting many arguments in a row packs each once.
 type Programs = [OnceCell<Arc<Program>>; 1 + RunMode::COUNT];
 
-/// The part that computes each output.
-type Cut = Arc<[usize]>;
-
 /// A program whose state grows in place, and how its ports differ.
 pub(super) type Growing = (Arc<Program>, Arc<Capacity>);
-
-/// What the first run that looked for one has found.
-type Attempt = OnceCell<Option<Growing>>;
-
-/// Pairs of the index of an output and that of the argument which it is kept for.
-type Pairs = Vec<[usize; 2]>;
 
 /// The static arguments of a model at one moment, and its programs for them.
 #[derive(Default)]
@@ -39,8 +30,10 @@ pub struct Statics {
     /// By the place of the input. Empty if there are none.
     pub tensors: Vec<Option<Tensor>>,
     whole: Programs,
-    in_parts: Mutex<Vec<(Cut, Arc<Programs>)>>,
-    growing: Mutex<Vec<(Pairs, Arc<Attempt>)>>,
+    /// By the part that computes each output.
+    in_parts: Memo<usize, Programs, { usize::MAX }>,
+    /// By the pairs of an output and the argument that it is kept for.
+    growing: Memo<[usize; 2], OnceCell<Option<Growing>>, { usize::MAX }>,
     /// What each constants array has made of these.
     overlays: Mutex<Vec<(Weak<Constants>, Arc<Self>)>>,
 }
@@ -89,16 +82,12 @@ impl Statics {
 
     /// The program in which the state of these pairs grows in place, given the one for plain runs.
     pub(super) fn growing(&self, plain: &Program, pairs: &[[usize; 2]]) -> Result<Option<Growing>> {
-        let mut all = self.growing.lock();
-        let known = all.iter().find(|(known, _)| known == pairs).map(|(_, own)| own.clone());
-        let own = known.unwrap_or_else(|| all.push_mut((pairs.into(), Arc::default())).1.clone());
-        drop(all);
         // A trimmed program has no graph, and runs the shapes that it has plans for.
         let make = || match plain.graph() {
             Ok(_) => Ok(plain.for_capacity(pairs)?.map(|(own, ports)| (own.into(), ports.into()))),
             Err(_) => Ok(None),
         };
-        own.get_or_try_init(make).cloned()
+        self.growing.cell(pairs).get_or_try_init(make).cloned()
     }
 
     /// The program for a kind of run, given the model's own. All share their packed weights.
@@ -106,20 +95,13 @@ impl Statics {
         &self,
         own: &Arc<Program>,
         mode: Option<RunMode>,
-        cut: Option<&Cut>,
+        cut: Option<&[usize]>,
     ) -> Result<Arc<Program>> {
-        let in_parts = cut.map(|cut| {
-            let mut all = self.in_parts.lock();
-            let known = all.iter().find(|(known, _)| known == cut).map(|(_, own)| own.clone());
-            known.unwrap_or_else(|| all.push_mut((cut.clone(), Arc::default())).1.clone())
-        });
+        let in_parts = cut.map(|cut| self.in_parts.cell(cut));
         let make = || match (mode, cut) {
             (None, None) if self.tensors.is_empty() => Ok(own.clone()),
             (None, None) => own.with_constants(&self.tensors).map(Arc::new),
-            _ => self
-                .program(own, None, None)?
-                .derive(mode, cut.map_or(&[], |cut| cut))
-                .map(Arc::new),
+            _ => self.program(own, None, None)?.derive(mode, cut.unwrap_or_default()).map(Arc::new),
         };
         let programs = in_parts.as_deref().unwrap_or(&self.whole);
         programs[mode.map_or(0, |mode| mode as usize + 1)].get_or_try_init(make).cloned()

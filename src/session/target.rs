@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use super::memory::{CallerMemory, Texts};
+use super::memory::CallerMemory;
 use super::shapes::Shapes;
 use super::signature::{Port, Room};
 use crate::error::{Result, ensure, invalid};
@@ -117,12 +117,12 @@ impl Target {
     }
 
     /// Takes a result that the run could not write in place.
-    pub(super) fn write(&self, room: Room, result: &Tensor, texts: &Texts) -> Result<()> {
+    pub(super) fn write(&self, room: Room, result: &Tensor) -> Result<()> {
         match self {
             Self::Cell(cell) => cell.store(result),
             Self::Memory(memory, len) => {
                 len.map_or(room, Room::AtMost).expect(result.len())?;
-                memory.write(result, texts)
+                memory.write(result)
             }
             _ => Err(invalid!("only an argument can be partial")),
         }

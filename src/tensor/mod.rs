@@ -6,6 +6,7 @@ mod resident;
 mod scalar;
 pub mod shape;
 mod store;
+mod strings;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -14,10 +15,12 @@ use std::sync::{Arc, Weak};
 pub use dtype::{DType, Element};
 pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
 pub use odla_kernels::{Buffer, Memory, Parts, recycle_pages};
+use once_cell::race::OnceBox;
 pub use resident::{DeviceBlock, DeviceMemory, Location, Runs, is_reachable};
 pub use scalar::Scalar;
 pub use shape::Shape;
 pub use store::Store;
+pub use strings::Strings;
 
 use crate::error::{Result, ensure};
 
@@ -32,7 +35,8 @@ pub struct Tensor {
 enum Storage {
     /// May be longer than the tensor, since [`Tensor::overwrite`] keeps it.
     Bytes(Buffer<u8>),
-    Strings(Vec<String>),
+    /// With their copies, once [`Tensor::owned_strings`] has made those.
+    Strings(Strings, OnceBox<Vec<String>>),
     Device(Box<resident::Resident>),
 }
 
@@ -64,13 +68,10 @@ impl Tensor {
     /// A tensor of zeros, or of empty strings.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = shape::element_count(shape)?;
-        let storage = if dtype == DType::Str {
-            let mut strings = try_with_capacity(len)?;
-            strings.resize(len, String::new());
-            Storage::Strings(strings)
-        } else {
-            Storage::Bytes(Buffer::zeroed(len * dtype.size())?)
-        };
+        if dtype == DType::Str {
+            return Self::from_strings(shape, std::iter::repeat_n("", len));
+        }
+        let storage = Storage::Bytes(Buffer::zeroed(len * dtype.size())?);
         Ok(Self { dtype, shape: shape.into(), storage: Arc::new(storage) })
     }
 
@@ -107,11 +108,19 @@ impl Tensor {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(elements))
     }
 
+    /// A copy of some strings.
+    pub fn from_strings(shape: &[usize], all: impl IntoIterator<Item: AsRef<str>>) -> Result<Self> {
+        let mut all = all.into_iter();
+        let mut strings = Strings::with_capacity(all.size_hint().0)?;
+        all.try_for_each(|text| strings.push([text.as_ref()]))?;
+        Self::with_strings(shape, strings)
+    }
+
     /// A tensor of strings.
-    pub fn from_strings(shape: &[usize], strings: Vec<String>) -> Result<Self> {
+    pub fn with_strings(shape: &[usize], strings: Strings) -> Result<Self> {
         let (expected, found) = (shape::element_count(shape)?, strings.len());
         ensure!(expected == found, "the shape {shape:?} needs {expected} strings, found {found}");
-        let storage = Arc::new(Storage::Strings(strings));
+        let storage = Arc::new(Storage::Strings(strings, OnceBox::new()));
         Ok(Self { dtype: DType::Str, shape: shape.into(), storage })
     }
 
@@ -149,12 +158,12 @@ impl Tensor {
         mut source: impl FnMut(&[usize]) -> Result<(&'a Self, usize)>,
     ) -> Result<Self> {
         if dtype == DType::Str {
-            let mut strings = try_with_capacity(shape::element_count(shape)?)?;
+            let mut strings = Strings::with_capacity(shape::element_count(shape)?)?;
             shape::for_each_index(shape, |index| {
                 let (tensor, at) = source(index)?;
-                try_concat(&[&tensor.strings()[at]]).map(|text| strings.push(text))
+                strings.push([&tensor.strings()[at]])
             })?;
-            return Self::from_strings(shape, strings);
+            return Self::with_strings(shape, strings);
         }
         Self::build(dtype, shape, |bytes| {
             let (size, mut end) = (dtype.size(), 0);
@@ -201,7 +210,7 @@ impl Tensor {
     fn buffer(&self) -> &[u8] {
         match &*self.storage {
             Storage::Bytes(bytes) => bytes,
-            Storage::Strings(_) => &[],
+            Storage::Strings(..) => &[],
             Storage::Device(resident) => resident.fetch().expect("the device has the elements"),
         }
     }
@@ -222,11 +231,15 @@ impl Tensor {
     }
 
     /// The strings. A tensor of numbers has none.
-    pub fn strings(&self) -> &[String] {
-        match &*self.storage {
-            Storage::Strings(strings) => strings,
-            _ => &[],
-        }
+    #[inline]
+    pub fn strings(&self) -> &Strings {
+        if let Storage::Strings(strings, _) = &*self.storage { strings } else { Strings::NONE }
+    }
+
+    /// The same, each in an allocation of its own. The tensor keeps those from the first call on.
+    pub fn owned_strings(&self) -> &[String] {
+        let Storage::Strings(strings, owned) = &*self.storage else { return &[] };
+        owned.get_or_init(|| Box::new(strings.iter().map(String::from).collect()))
     }
 
     /// The number at a row-major position.
@@ -307,10 +320,10 @@ impl fmt::Debug for Tensor {
         write!(f, "{}{:?} ", self.dtype, self.shape)?;
         let mut list = f.debug_list();
         for position in 0..self.len().min(SHOWN) {
-            match self.strings().get(position) {
-                Some(text) => list.entry(text),
-                None if self.dtype.is_float() => list.entry(&self.get(position).float()),
-                None => list.entry(&self.get(position).int()),
+            match self.dtype {
+                DType::Str => list.entry(&&self.strings()[position]),
+                dtype if dtype.is_float() => list.entry(&self.get(position).float()),
+                _ => list.entry(&self.get(position).int()),
             };
         }
         if self.len() > SHOWN { list.finish_non_exhaustive() } else { list.finish() }

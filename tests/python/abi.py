@@ -7,7 +7,7 @@ import ctypes
 import os
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -140,6 +140,12 @@ def prepare(function: str, *arguments: Any) -> Callable[[], None]:
             raise _failure(status)
 
     return prepared
+
+
+def bound(function: str, *arguments: Any) -> Callable[[], Any]:
+    """Likewise for any function. Its result is not checked."""
+    symbol, converted = _resolve(function, arguments)
+    return partial(symbol, *converted)
 
 
 def location(place: Any) -> Location:

@@ -159,3 +159,66 @@ def test_a_loop_refuses_to_stack_results_of_different_shapes() -> None:
         }>
     }"""
     refused(r"cannot stack float32\[4\] on float32\[2\]", parse(text), [np.array(2), normal(1)])
+
+
+@pytest.mark.parametrize("channels", [3, 20])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_planes_are_convolved(channels: int, stride: int) -> None:
+    window = {"group": channels, "strides": [stride] * 2, "pads": [2, 1, 0, 3], "dilations": [1, 2]}
+    x, bias = normal(2, channels, 19, 75), normal(channels)
+    standard("Conv", x, normal(channels, 1, 5, 3), bias, **window)
+    standard("Conv", x.reshape(2, channels, -1), normal(channels, 1, 9), group=channels)
+
+
+def test_repeats_along_several_axes_are_one_copy() -> None:
+    text = """g (float[3, 4, 20] x) => (float[?, ?, ?] y, float[?, ?, ?] z)
+        <int64[6] a = {0, 0, 1, 1, 2, 2}, int64[12] b = {0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3},
+         int64[12] c = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5}> {
+        twice = Gather(x, a)
+        y = Gather<axis = 1>(twice, b)
+        z = Gather(y, c)
+    }"""
+    check(parse(text), [normal(3, 4, 20)])
+
+
+@pytest.mark.parametrize("interleaved", [0, 1])
+def test_heads_are_rotated(interleaved: int) -> None:
+    operands = normal(2, 3, 41, 64), *normal(2, 50, 32), uniform(0, 50, 2, 41, dtype="q")
+    standard("RotaryEmbedding", *operands, given=(0, 3), interleaved=interleaved, opset=23)
+
+
+def test_a_test_for_nan_selects() -> None:
+    text = """g (float[?] x, float[?] other) => (float[?] y) {
+        lacking = IsNaN(x)
+        doubled = Add(other, other)
+        y = Where(lacking, doubled, x)
+    }"""
+    x, other = normal(2, 1003)
+    x[::7] = np.nan
+    [found] = run_model(parse(text).SerializeToString(), [x, other])
+    np.testing.assert_array_equal(found, np.where(np.isnan(x), 2 * other, x))
+
+
+MASKS = {
+    "triangle": """ones = ConstantOfShape<value = float[1] {1}>(sizes)
+        square = Trilu<upper = 0>(ones)""",
+    "ranges": """columns = Range(zero, length, one)
+        rows = Unsqueeze(columns, second)
+        allowed = LessOrEqual(columns, rows)
+        square = Cast<to = 1>(allowed)""",
+}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+@pytest.mark.parametrize("bounds", [(0, 9, 9), (999_990, 1_000_000, 5), (7, 7, 3), (4, 5, 1)])
+def test_a_mask_that_no_memory_holds_is_sliced(mask: str, bounds: tuple[int, ...]) -> None:
+    text = f"""g (int64[2] starts, int64[2] ends) => (float[?, ?, ?] y)
+        <int64[2] sizes = {{1000000, 1000000}}, int64 zero = {{0}}, int64 length = {{1000000}},
+         int64 one = {{1}}, int64[1] first = {{0}}, int64[1] second = {{1}}, int64[2] axes = {{1, 2}}> {{
+        {MASKS[mask]}
+        whole = Unsqueeze(square, first)
+        y = Slice(whole, starts, ends, axes)
+    }}"""
+    top, bottom, width = bounds
+    [found] = run_model(parse(text).SerializeToString(), [ints(top, 0), ints(bottom, width)])
+    np.testing.assert_array_equal(found[0], np.tri(bottom - top, width, top, "f"), strict=True)

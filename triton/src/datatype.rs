@@ -36,7 +36,7 @@ pub fn describe(element_type: ElementType) -> Result<(c_int, &'static str)> {
 }
 
 /// Each string follows its length, which has four bytes.
-pub fn decode_strings(mut bytes: &[u8]) -> Result<Vec<String>> {
+pub fn decode_strings(mut bytes: &[u8]) -> Result<Vec<&str>> {
     let mut strings = Vec::new();
     while !bytes.is_empty() {
         let index = strings.len();
@@ -46,15 +46,14 @@ pub fn decode_strings(mut bytes: &[u8]) -> Result<Vec<String>> {
         let (text, rest) = split.ok_or_else(|| invalid!("string {index} is cut short"))?;
         strings.push(
             str::from_utf8(text)
-                .map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))?
-                .into(),
+                .map_err(|cause| invalid!("string {index} is not UTF-8: {cause}"))?,
         );
         bytes = rest;
     }
     Ok(strings)
 }
 
-pub fn encode_strings(strings: &[String]) -> Result<Vec<u8>> {
+pub fn encode_strings<'a>(strings: impl Iterator<Item = &'a str>) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     for text in strings {
         let len = u32::try_from(text.len()).map_err(|_| invalid!("a string has over 4 GB"))?;

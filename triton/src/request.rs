@@ -232,7 +232,7 @@ fn elements(element_type: ElementType, shape: &[usize], buffers: &[Buffer]) -> R
         bytes.iter_mut().for_each(|byte| *byte = (*byte != 0).into());
     }
     Ok(Elements::Copied(match element_type {
-        ElementType::Str => Tensor::from_strings(shape, datatype::decode_strings(&bytes)?),
+        ElementType::Str => Tensor::from_strs(shape, &datatype::decode_strings(&bytes)?),
         _ => Tensor::from_bytes(element_type, shape, &bytes),
     }?))
 }
@@ -245,7 +245,7 @@ unsafe fn write_output(response: *mut sys::Response, name: &str, tensor: &Tensor
     let shape: Vec<_> = shape.iter().map(|&size| size as i64).collect();
     let (numbers, size) = match tensor.element_type().size() {
         Some(size) => (tensor.clone(), size),
-        None => datatype::encode_strings(tensor.strings())
+        None => datatype::encode_strings(tensor.strs())
             .and_then(|own| Ok((Tensor::new(&[own.len()], &own)?, 1)))?,
     };
     let len = numbers.shape().iter().product::<usize>() * size;

@@ -152,11 +152,11 @@ class Context {
   }
 
   const Port &input_port(const std::string &name) const {
-    return executable_.inputs()[detail::position("input", executable_.inputs(), name)];
+    return executable_.inputs_.named("input", name);
   }
 
   const Port &output_port(const std::string &name) const {
-    return executable_.outputs()[detail::position("output", executable_.outputs(), name)];
+    return executable_.outputs_.named("output", name);
   }
 
   static Shape infer(const Port &port, std::size_t size) {

@@ -65,8 +65,8 @@ class Executable {
   // Releases its reference, and takes the other's.
   Executable &operator=(Executable other) noexcept {
     handle_.swap(other.handle_);
-    inputs_.swap(other.inputs_);
-    outputs_.swap(other.outputs_);
+    std::swap(inputs_, other.inputs_);
+    std::swap(outputs_, other.outputs_);
     return *this;
   }
 
@@ -79,10 +79,10 @@ class Executable {
   void trim() { check(odlax_TrimExecutable(get())); }
 
   // What the model takes.
-  const std::vector<Port> &inputs() const noexcept { return inputs_; }
+  const std::vector<Port> &inputs() const noexcept { return inputs_.list(); }
 
   // What the model gives.
-  const std::vector<Port> &outputs() const noexcept { return outputs_; }
+  const std::vector<Port> &outputs() const noexcept { return outputs_.list(); }
 
   // The keys and values that the model's file has, such as the names of its classes.
   std::map<std::string, std::string> metadata() const {
@@ -104,13 +104,15 @@ class Executable {
   odla_executable release() noexcept { return handle_.release(); }
 
  private:
+  friend class Context;
+
   static odla_executable retained(odla_executable handle) {
     check(odlax_RetainExecutable(handle));
     return handle;
   }
 
   template <class Count, class Get>
-  std::vector<Port> list(Count count, Get port) const {
+  detail::Ports list(Count count, Get port) const {
     odla_uint32 size;
     check(count(get(), &size));
     std::vector<Port> ports;
@@ -119,11 +121,11 @@ class Executable {
       check(port(get(), index, &value));
       ports.push_back(detail::describe(value));
     }
-    return ports;
+    return detail::Ports(std::move(ports));
   }
 
   detail::Owner<_odla_executable, odla_DestroyExecutable> handle_;
-  std::vector<Port> inputs_, outputs_;
+  detail::Ports inputs_, outputs_;
 };
 
 // A model before it is compiled. It has one owner, so it can be moved but not copied.

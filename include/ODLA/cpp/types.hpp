@@ -6,8 +6,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <numeric>
 #include <string>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 #include "error.hpp"
@@ -152,16 +154,35 @@ inline Port describe(odla_value value) {
   return {name, type.element_type, type.shape.size >= 0, from_c(type.shape), value};
 }
 
-inline std::size_t position(const char *side, const std::vector<Port> &ports,
-                            const std::string &name) {
-  for (std::size_t index = 0; index < ports.size(); index++) {
-    if (ports[index].name == name) return index;
+// The inputs or the outputs of a model.
+class Ports {
+ public:
+  Ports() noexcept {}
+
+  explicit Ports(std::vector<Port> list) : list_(std::move(list)), by_name_(list_.size()) {
+    std::iota(by_name_.begin(), by_name_.end(), std::size_t{0});
+    std::stable_sort(by_name_.begin(), by_name_.end(), [this](std::size_t a, std::size_t b) {
+      return list_[a].name < list_[b].name;
+    });
   }
-  std::string all;
-  for (const Port &port : ports) all += (all.empty() ? "" : ", ") + show(port);
-  throw Error(ODLA_INVALID_PARAM, std::string("no ") + side + " is named \"" + name +
-                                      "\": the model has " + (all.empty() ? "none" : all));
-}
+
+  const std::vector<Port> &list() const noexcept { return list_; }
+
+  // The first with this name.
+  const Port &named(const char *side, const std::string &name) const {
+    auto found = std::partition_point(by_name_.begin(), by_name_.end(),
+                                      [&](std::size_t at) { return list_[at].name < name; });
+    if (found != by_name_.end() && list_[*found].name == name) return list_[*found];
+    std::string all;
+    for (const Port &port : list_) all += (all.empty() ? "" : ", ") + show(port);
+    throw Error(ODLA_INVALID_PARAM, std::string("no ") + side + " is named \"" + name +
+                                        "\": the model has " + (all.empty() ? "none" : all));
+  }
+
+ private:
+  std::vector<Port> list_;
+  std::vector<std::size_t> by_name_;
+};
 
 }  // namespace detail
 }  // namespace odla

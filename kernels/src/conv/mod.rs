@@ -6,6 +6,7 @@ mod geometry;
 mod gradient;
 mod loose;
 mod patches;
+mod planar;
 mod saving;
 mod single;
 mod winograd;
@@ -16,6 +17,7 @@ use geometry::Geometry;
 pub use geometry::{Convolution, Filter};
 pub use gradient::FilterGradient;
 pub use loose::LooseConvolution;
+pub use planar::PlanarConvolution;
 use single::Single;
 use winograd::Winograd;
 

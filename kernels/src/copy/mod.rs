@@ -1,21 +1,26 @@
 //! Copies between strided views: transposes, slices, broadcasts, concatenation and padding.
 
-mod tile;
+mod matrix;
+mod transpose;
 
 use std::cmp::Reverse;
 
 use crate::axes::{self, Axis};
 use crate::exec::{even_block, pieces_per_task};
 use crate::{Disjoint, Exec, Isa};
-use tile::Tile;
-pub(crate) use tile::transpose;
+use matrix::{Matrix, SHORT_ROW};
+pub(crate) use transpose::transpose;
 
 const SOURCE: usize = 0;
 const TARGET: usize = 1;
 /// Elements in a tile, which is read and written within L1.
 const TILE: usize = 4096;
-/// So few rows are not worth a tile, if another axis has more.
-const MAX_LAYERS: usize = 8;
+/// And in one that transposes, which follows each of its streams for longer.
+const TRANSPOSED_TILE: usize = 4 * TILE;
+/// The most matrices in a tile.
+const MAX_LAYERS: usize = 256;
+/// So few short rows are not worth a matrix, if another axis has more.
+const FEW_ROWS: usize = 8;
 
 /// Where the elements of a view lie in a slice, counted in elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,13 +37,13 @@ pub struct StridedCopy {
     element_size: usize,
     starts: [usize; 2],
     reaches: [usize; 2],
-    outer: Vec<Axis<2>>,
-    /// A short axis, along which each tile is repeated while it is in cache.
-    layers: Axis<2>,
-    rows: Axis<2>,
-    columns: Axis<2>,
-    tile_rows: usize,
-    tile_columns: usize,
+    /// The loops from tile to tile.
+    tiles: Vec<Axis<2>>,
+    /// The axes that tiles cut, with the share of each in a tile: that of the layers, of the rows and
+    /// of the columns.
+    cuts: [(Axis<2>, usize); 3],
+    /// Where each matrix of a whole tile starts.
+    layers: Vec<[isize; 2]>,
 }
 
 impl StridedCopy {
@@ -71,27 +76,35 @@ impl StridedCopy {
             .filter(|_| columns.strides[SOURCE].unsigned_abs() > 1);
         let mut rows =
             across.map(|at| outer.remove(at)).or_else(|| outer.pop()).unwrap_or(Axis::ONCE);
-        let is_short =
-            across.is_none() && rows.len <= MAX_LAYERS && rows.len * columns.len < TILE / 2;
-        let layers = match outer.pop_if(|next| is_short && next.len > rows.len) {
-            Some(next) => std::mem::replace(&mut rows, next),
-            None => Axis::ONCE,
+        let is_small =
+            across.is_none() && rows.len <= FEW_ROWS && columns.len * element_size < SHORT_ROW;
+        let mut within = Vec::from_iter(
+            (outer.pop_if(|next| is_small && next.len > rows.len))
+                .map(|next| std::mem::replace(&mut rows, next)),
+        );
+        let (size, widest) = match across {
+            Some(_) => (TRANSPOSED_TILE, TRANSPOSED_TILE / rows.len.min(TRANSPOSED_TILE.isqrt())),
+            None => (TILE, TILE),
         };
-        let widest = if across.is_some() { TILE / rows.len.min(TILE.isqrt()) } else { TILE };
         let block = |len, limit| even_block(len, limit).next_multiple_of(16).min(len).max(1);
         let tile_columns = block(columns.len, widest);
-        let tile_rows = block(rows.len, TILE.div_ceil(tile_columns * layers.len.max(1)));
-        Self {
-            element_size,
-            starts,
-            reaches,
-            outer,
-            layers,
-            rows,
-            columns,
-            tile_rows,
-            tile_columns,
+        let tile_rows = block(rows.len, size.div_ceil(tile_columns * axes::count(&within).max(1)));
+
+        // A small matrix is repeated along the next axes, of which the last is cut.
+        let most = (TILE / (tile_rows * tile_columns)).min(MAX_LAYERS);
+        while let Some(next) = outer.pop_if(|next| next.len * axes::count(&within) <= most) {
+            within.insert(0, next);
         }
+        let stack = outer.pop().unwrap_or(Axis::ONCE);
+        let share = even_block(stack.len, (most / axes::count(&within).max(1)).max(1));
+        within.insert(0, Axis { len: share, ..stack });
+        let layers = (0..axes::count(&within)).map(|at| axes::offsets(&within, at)).collect();
+        let cuts = [(stack, share), (rows, tile_rows), (columns, tile_columns)];
+        outer.extend(cuts.map(|(axis, share)| Axis {
+            len: axis.len.div_ceil(share),
+            strides: axis.strides.map(|stride| stride.wrapping_mul(share as isize)),
+        }));
+        Self { element_size, starts, reaches, tiles: outer, cuts, layers }
     }
 
     /// Copies. Elements of `target` outside the view keep their contents.
@@ -102,46 +115,40 @@ impl StridedCopy {
             "slices of {lens:?} elements for views of {:?}",
             self.reaches
         );
-        let down = self.rows.len.div_ceil(self.tile_rows);
-        let along = self.columns.len.div_ceil(self.tile_columns);
-        let tiles = axes::count(&self.outer) * down * along;
-        let per_task = pieces_per_task(self.layers.len * self.tile_rows * self.tile_columns);
+        let [_, (_, rows), (_, columns)] = self.cuts;
+        let (tiles, per_task) =
+            (axes::count(&self.tiles), pieces_per_task(self.layers.len() * rows * columns));
         let target = Disjoint::new(target);
         exec.team.for_each(tiles.div_ceil(per_task), |task, _| {
             for index in task * per_task..tiles.min((task + 1) * per_task) {
-                let (tile, [from, to]) =
-                    self.tile(index / along / down, index / along % down, index % along);
-                for layer in 0..self.layers.len as isize {
-                    let [on_source, on_target] =
-                        self.layers.strides.map(|own| layer * own * self.element_size as isize);
-                    // SAFETY: both views lie within their slices, and no two tiles share an element
-                    // of the target.
-                    unsafe {
-                        let (from, to) = (source.as_ptr().add(from), target.as_ptr().add(to));
-                        tile.copy(
-                            isa,
-                            self.element_size,
-                            from.offset(on_source),
-                            to.offset(on_target),
-                        );
-                    }
+                let ((matrix, layers), offsets) =
+                    (self.tile(index), axes::offsets(&self.tiles, index));
+                let [from, to] = [SOURCE, TARGET].map(|side| {
+                    self.starts[side].wrapping_add_signed(offsets[side]) * self.element_size
+                });
+                // SAFETY: both views lie within their slices, and no two tiles share an element of the
+                // target.
+                unsafe {
+                    matrix.copy(
+                        isa,
+                        self.element_size,
+                        layers,
+                        source.as_ptr().add(from),
+                        target.as_ptr().add(to),
+                    );
                 }
             }
         });
     }
 
-    /// A tile, and the byte at which it starts on each side.
-    fn tile(&self, plane: usize, down: usize, along: usize) -> (Tile, [usize; 2]) {
-        let (row, column) = (down * self.tile_rows, along * self.tile_columns);
-        let rows = Axis { len: self.tile_rows.min(self.rows.len - row), ..self.rows };
-        let columns =
-            Axis { len: self.tile_columns.min(self.columns.len - column), ..self.columns };
-        let planes = axes::offsets(&self.outer, plane);
-        let starts = [SOURCE, TARGET].map(|side| {
-            let within =
-                row as isize * rows.strides[side] + column as isize * columns.strides[side];
-            self.starts[side].wrapping_add_signed(planes[side] + within) * self.element_size
-        });
-        (Tile { rows, columns }, starts)
+    /// The matrix and the layers of a tile, which is smaller at the end of an axis.
+    fn tile(&self, mut index: usize) -> (Matrix, &[[isize; 2]]) {
+        let mut cuts = self.cuts;
+        for ((axis, share), around) in cuts.iter_mut().rev().zip(self.tiles.iter().rev()) {
+            axis.len = (axis.len - index % around.len * *share).min(*share);
+            index /= around.len;
+        }
+        let [(stack, share), (rows, _), (columns, _)] = cuts;
+        (Matrix { rows, columns }, &self.layers[..self.layers.len() / share * stack.len])
     }
 }

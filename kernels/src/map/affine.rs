@@ -1,6 +1,6 @@
 //! `(a ± b) * c ± d` in one loop. It gives the bits of the two or three steps that it stands for.
 
-use super::ops::{Chunk, zip_chunks};
+use super::zip::{Chunk, Zip};
 use super::{Binary, MapStep, Operand};
 use crate::isa::dispatch;
 use crate::simd::*;
@@ -55,19 +55,12 @@ impl Affine {
     }
 
     /// # Safety
-    /// As for [`Binary::apply`].
-    pub unsafe fn apply(
-        &self,
-        isa: Isa,
-        operands: [Chunk; 4],
-        target: *mut f32,
-        len: usize,
-        upcoming: *const f32,
-    ) {
+    /// As for [`Zip::apply`].
+    pub unsafe fn apply(&self, isa: Isa, operands: [Chunk; 4], zip: Zip) {
         let signs = self.negates.map(|negates| if negates { -0.0 } else { 0.0 });
         // SAFETY: the caller's contract.
         dispatch!(isa, simd => unsafe {
-            zip_chunks(simd, operands, (target, len), upcoming, inlined!(|all| affine(simd, all, signs)));
+            zip.apply(simd, operands, inlined!(|all| affine(simd, all, signs)));
         });
     }
 }

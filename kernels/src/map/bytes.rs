@@ -4,7 +4,7 @@ use super::{Access, Binary, Chunk, Map, MapInput, MapStep, Operand, Pass, Unary}
 use crate::isa::dispatch;
 use crate::raw::read_some;
 use crate::simd::*;
-use crate::vector::{inlined, to_bytes};
+use crate::vector::inlined;
 use crate::{Activation, Exec, Isa, math};
 
 /// A [`Map`] whose results, which must fit `i8` or `u8`, are rounded towards zero and stored as
@@ -43,15 +43,21 @@ impl Quantizer {
             return None;
         };
         let is_chain = [quotient, whole, sum] == [0, 1, 2].map(|at| Operand::Step(last[at].1));
-        is_chain.then_some(Self { operands: [x, scale, zero_point], bounds: [low, high] })
+        let are_whole = [low, high].iter().all(|bound| bound.fract() == 0.0);
+        (is_chain && are_whole)
+            .then_some(Self { operands: [x, scale, zero_point], bounds: [low, high] })
     }
 
     fn of(map: &Map) -> Option<Self> {
-        let is_uniform = |operand| match operand {
-            Operand::Input(index) => map.inputs[index].0 == Access::Uniform,
-            other => matches!(other, Operand::Constant(_)),
+        let access = |operand| match operand {
+            Operand::Input(index) => &map.inputs[index].0,
+            Operand::Constant(_) => &Access::Uniform,
+            Operand::Step(_) => &Access::Dense,
         };
-        Self::ending(&map.passes).filter(|own| own.operands.map(is_uniform) == [false, true, true])
+        Self::ending(&map.passes).filter(|own| {
+            use Access::{Dense, Gathered, Uniform};
+            matches!(own.operands.map(access), [Dense | Gathered(..), Uniform, Uniform])
+        })
     }
 }
 
@@ -90,20 +96,23 @@ impl ByteMap {
                     Some(([Chunk::Dense(x), Chunk::Uniform(scale), Chunk::Uniform(zero_point)], [low, high])) => {
                         narrow(simd, x, output, inlined!(|x| quantize(simd, x, [scale, zero_point, low, high])));
                     }
-                    _ => narrow(simd, results.as_ptr(), output, inlined!(|x| x)),
+                    _ => narrow(simd, results.as_ptr(), output, Singles::to_int),
                 }
             });
         });
     }
 }
 
+/// The results are in the low bytes.
 #[inline(always)]
-fn quantize<S: Simd>(simd: S, x: S::f32s, [scale, zero_point, low, high]: [f32; 4]) -> S::f32s {
+fn quantize<S: Simd>(simd: S, x: S::f32s, [scale, zero_point, low, high]: [f32; 4]) -> S::i32s {
+    /// A sum with it is rounded to a whole number, whose bits it ends in.
+    const ROUNDER: f32 = (3 << 22) as f32;
     let shifted = (x / scale).round_ties_even() + zero_point;
-    math::saturate(simd, shifted.round_ties_even(), low, high)
+    (math::saturate(simd, shifted, low, high) + ROUNDER).to_bits()
 }
 
-/// Stores a function of each value as a byte.
+/// Stores the low byte of a function of each value.
 ///
 /// # Safety
 /// As many floats can be read at `values` as `output` has bytes.
@@ -112,16 +121,16 @@ unsafe fn narrow<S: Simd>(
     simd: S,
     values: *const f32,
     output: &mut [u8],
-    function: impl Fn(S::f32s) -> S::f32s,
+    function: impl Fn(S::f32s) -> S::i32s,
 ) {
     let bytes = inlined!(|first: usize, len: usize| {
-        let mut vectors = [S::f32s::splat(simd, 0.0); 4];
+        let mut vectors = [S::i32s::splat(simd, 0); 4];
         for (index, vector) in vectors.iter_mut().enumerate() {
             let at = len.min(index * S::f32s::LEN);
             // SAFETY: the caller's contract.
             *vector = function(unsafe { read_some(simd, values.add(first + at), len - at) });
         }
-        to_bytes(simd, vectors)
+        S::i32s::low_bytes(vectors)
     });
     let (group, whole) = (S::i32s::BYTES, output.len() - output.len() % S::i32s::BYTES);
     for first in (0..whole).step_by(group) {

@@ -1,6 +1,5 @@
 //! The inputs of a map, and how a chunk of one gets into a register.
 
-use super::INPUTS;
 use crate::Isa;
 use crate::axes::{self, Axis};
 use crate::isa::dispatch;
@@ -34,32 +33,29 @@ impl MapInput<'_> {
         }
     }
 
-    /// Fills `target` by walking from `start` with the strides of `input`; the first axis may end early.
-    pub(super) fn gather(self, isa: Isa, (nest, input): Walk, start: usize, target: &mut [f32]) {
+    /// Fills `target` by walking from `start`; the first axis may end early.
+    pub(super) fn gather(self, isa: Isa, nest: &[Axis<1>], start: usize, target: &mut [f32]) {
         match self {
-            Self::Floats(all) => gather(isa, (nest, input), &all[start..], target),
-            Self::Unsigned(all) => gather(isa, (nest, input), &all[start..], target),
-            Self::Signed(all) => gather(isa, (nest, input), &all[start..], target),
+            Self::Floats(all) => gather(isa, nest, &all[start..], target),
+            Self::Unsigned(all) => gather(isa, nest, &all[start..], target),
+            Self::Signed(all) => gather(isa, nest, &all[start..], target),
         }
     }
 }
 
-/// Some loops, and the input whose strides in them count.
-type Walk<'a> = (&'a [Axis<INPUTS>], usize);
-
-fn gather<T: Copy + Into<f32>>(isa: Isa, (nest, input): Walk, source: &[T], target: &mut [f32]) {
+fn gather<T: Copy + Into<f32>>(isa: Isa, nest: &[Axis<1>], source: &[T], target: &mut [f32]) {
     match *nest {
         [] => target.fill(source[0].into()),
-        [columns] => dispatch!(isa, _simd => row(columns.strides[input] as usize, source, target)),
+        [columns] => dispatch!(isa, _simd => row(columns.strides[0] as usize, source, target)),
         [rows, columns] => dispatch!(isa, _simd => {
-            let [down, along] = [rows, columns].map(|axis| axis.strides[input] as usize);
+            let [down, along] = [rows, columns].map(|axis| axis.strides[0] as usize);
             for (index, target) in target.chunks_exact_mut(columns.len).enumerate() {
                 row(along, &source[index * down..], target);
             }
         }),
         [axis, ref within @ ..] => {
             for (index, part) in target.chunks_exact_mut(axes::count(within)).enumerate() {
-                gather(isa, (within, input), &source[index * axis.strides[input] as usize..], part);
+                gather(isa, within, &source[index * axis.strides[0] as usize..], part);
             }
         }
     }

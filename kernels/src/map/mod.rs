@@ -8,7 +8,9 @@ mod bytes;
 mod input;
 mod ops;
 mod program;
+mod select;
 mod series;
+mod zip;
 
 use std::slice;
 
@@ -19,10 +21,11 @@ use crate::vector::{Mapping, inlined};
 use crate::{Disjoint, Exec, Isa};
 pub use bytes::ByteMap;
 pub use input::MapInput;
-use ops::Chunk;
 pub use ops::{Binary, Unary};
 use program::Pass;
 pub use program::{MapStep, Operand};
+pub use select::Comparison;
+use zip::{Chunk, Zip};
 
 const INPUTS: usize = 8;
 /// The most elements in a chunk: several registers and the streams fit a 32 KB L1.
@@ -31,17 +34,14 @@ const CHUNK: usize = 1024;
 const LONG_CHUNK: usize = 4096;
 
 /// How an input is read over one chunk.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 enum Access {
     Uniform,
     Dense,
-    /// Adjacent bytes.
-    Converted {
-        register: usize,
-    },
-    Gathered {
-        register: usize,
-    },
+    /// In place, a row at a time, with this step from each to the next.
+    Rows(usize),
+    /// Into a register, by these loops.
+    Gathered(usize, Vec<Axis<1>>),
 }
 
 /// A small program of elementwise `f32` operators over broadcast inputs.
@@ -76,38 +76,67 @@ impl Map {
         assert!(!steps.is_empty() && input_strides.len() <= INPUTS);
         let missing = |x| matches!(x, Operand::Input(index) if index >= input_strides.len());
         assert!(!steps.iter().flat_map(MapStep::operands).any(missing), "a missing input is read");
-        let (step_registers, mut registers) = program::assign_registers(steps);
-        let passes = program::passes(steps);
+        let (step_registers, registers, passes) = program::compile(steps);
         let is_one_loop = passes.len() == 1 || bytes::is_only_quantizing(&passes);
 
         let len = axes::element_count(dims.iter().copied());
         let nest = if len == 0 { Vec::new() } else { loop_nest(dims, input_strides) };
         let (outer, inner, row_len) = split(&nest, if is_one_loop { LONG_CHUNK } else { CHUNK });
-        let input = |input| {
-            let reach = if len == 0 { 0 } else { axes::reach(&nest, input, 0) };
-            let alone =
-                |axis: &Axis<INPUTS>| Axis { len: axis.len, strides: [axis.strides[input]] };
-            match axes::merge(inner.iter().map(alone))[..] {
-                [] | [Axis { strides: [0], .. }] => (Access::Uniform, reach),
-                [Axis { strides: [1], .. }] => (Access::Dense, reach),
-                _ => {
-                    registers += 1;
-                    (Access::Gathered { register: registers - 1 }, reach)
-                }
-            }
+        let (inputs, chunk_len) = (Vec::new(), axes::count(&inner));
+        let mut map = Self {
+            passes,
+            step_registers,
+            registers,
+            inputs,
+            len,
+            outer,
+            inner,
+            row_len,
+            chunk_len,
         };
-        let inputs = (0..input_strides.len()).map(input).collect();
-        let chunk_len = axes::count(&inner);
-        Self { passes, step_registers, registers, inputs, len, outer, inner, row_len, chunk_len }
+        for input in 0..input_strides.len() {
+            let is_mapped = steps
+                .iter()
+                .any(|step| matches!(*step, MapStep::Unary(_, x) if x == Operand::Input(input)));
+            let access = match map.walk(input)[..] {
+                [] | [Axis { strides: [0], .. }] => Access::Uniform,
+                [Axis { strides: [1], .. }] => Access::Dense,
+                [Axis { strides: [down @ (1..)], .. }, Axis { strides: [1], .. }]
+                    if map.has_long_rows() && !is_mapped =>
+                {
+                    Access::Rows(down as usize)
+                }
+                _ => map.gathered(input),
+            };
+            map.inputs.push((access, if len == 0 { 0 } else { axes::reach(&nest, input, 0) }));
+        }
+        map
     }
 
     /// Lets an input be bytes.
     pub fn with_bytes(mut self, input: usize) -> Self {
-        if self.inputs[input].0 == Access::Dense {
-            self.inputs[input].0 = Access::Converted { register: self.registers };
-            self.registers += 1;
+        if matches!(self.inputs[input].0, Access::Dense | Access::Rows(_)) {
+            self.inputs[input].0 = self.gathered(input);
         }
         self
+    }
+
+    /// The loops of one input over a chunk.
+    fn walk(&self, input: usize) -> Vec<Axis<1>> {
+        axes::merge(
+            self.inner.iter().map(|own| Axis { len: own.len, strides: [own.strides[input]] }),
+        )
+    }
+
+    /// Gives an input a register.
+    fn gathered(&mut self, input: usize) -> Access {
+        self.registers += 1;
+        Access::Gathered(self.registers - 1, self.walk(input))
+    }
+
+    /// Whether a chunk is a matrix whose rows waste few lanes.
+    fn has_long_rows(&self) -> bool {
+        matches!(self.inner[..], [_, Axis { len, .. }] if len % MAX_LANES == 0 || len > 4 * MAX_LANES)
     }
 
     /// The scratch that a run on `threads` threads needs.
@@ -155,22 +184,14 @@ impl Map {
                     starts = axes::offsets(&self.outer, chunk).map(|offset| offset as usize);
                 }
                 let len = self.chunk_len.min(self.row_len - within);
-                for (index, (&input, &(access, _))) in inputs.iter().zip(&self.inputs).enumerate() {
-                    let whole;
-                    let (nest, register) = match access {
-                        Access::Uniform | Access::Dense => continue,
-                        _ if gathered[index].0 == starts[index] && gathered[index].1 >= len => {
-                            continue;
-                        }
-                        Access::Converted { register } => {
-                            whole = [Axis { len, strides: [1; INPUTS] }];
-                            (&whole[..], register)
-                        }
-                        Access::Gathered { register } => (&self.inner[..], register),
-                    };
-                    let register = &mut registers[register * self.register_len()..][..len];
-                    input.gather(isa, (nest, index), starts[index], register);
-                    gathered[index] = (starts[index], len);
+                for (index, (input, (access, _))) in inputs.iter().zip(&self.inputs).enumerate() {
+                    if let Access::Gathered(register, walk) = access
+                        && (gathered[index].0 != starts[index] || gathered[index].1 < len)
+                    {
+                        let register = &mut registers[register * self.register_len()..][..len];
+                        input.gather(isa, walk, starts[index], register);
+                        gathered[index] = (starts[index], len);
+                    }
                 }
                 // SAFETY: each chunk belongs to one task.
                 body(&starts, registers, unsafe { output.slice(start..start + len) });
@@ -198,44 +219,45 @@ impl Map {
         let result = move |step: usize| {
             self.step_registers.get(step).map_or(output, |&index| register(index))
         };
+        // Every input was found to be long enough for all its chunks.
         let in_place = move |index: usize| match inputs[index] {
-            MapInput::Floats(all) => all[starts[index]..][..len].as_ptr(),
+            MapInput::Floats(all) => all[starts[index]..].as_ptr(),
             _ => panic!("input {index} was not meant to be bytes"),
         };
-        // Each loop of several operands fetches the next chunk of one stream, so that memory is never idle.
-        let dense = (0..inputs.len()).filter(|&index| self.inputs[index].0 == Access::Dense);
-        let mut upcoming =
-            dense.map(in_place).chain([output.cast_const()]).map(|start| start.wrapping_add(len));
         let read = inlined!(move |operand| match operand {
             Operand::Constant(value) => Chunk::Uniform(value),
             Operand::Step(step) => Chunk::Dense(result(step)),
             Operand::Input(index) => match self.inputs[index].0 {
                 Access::Uniform => Chunk::Uniform(inputs[index].get(starts[index])),
                 Access::Dense => Chunk::Dense(in_place(index)),
-                Access::Converted { register: own } | Access::Gathered { register: own } =>
-                    Chunk::Dense(register(own)),
+                Access::Rows(down) => Chunk::Rows(in_place(index), down),
+                Access::Gathered(own, _) => Chunk::Dense(register(own)),
             },
         });
+        // Of several loops, each that zips fetches the next chunk of one stream, so that memory is never
+        // idle. One loop alone is served better by the hardware.
+        let dense =
+            (0..inputs.len()).filter(|&index| matches!(self.inputs[index].0, Access::Dense));
+        let streams = dense.map(in_place).chain([output.cast_const()]);
+        let mut upcoming =
+            streams.take_while(|_| passes.len() > 1).map(|start| start.wrapping_add(len));
+        let columns = self.inner.last().map_or(1, |axis| axis.len);
         for (pass, step) in passes {
             let target = result(*step);
-            // SAFETY: registers, dense inputs and the output all have `len` elements, and any two
-            // of them are the same or apart.
+            let mut zip = || Zip { target, len, columns, upcoming: upcoming.next() };
+            // SAFETY: registers, inputs that are read in place and the output all have the chunk's
+            // elements, and any two of them that are not both inputs are the same or apart.
             unsafe {
                 match *pass {
                     Pass::Affine(ref affine) => {
-                        let ([a, b, c, d], upcoming) =
-                            (affine.operands, upcoming.next().unwrap_or(target));
-                        affine.apply(
-                            isa,
-                            [read(a), read(b), read(c), read(d)],
-                            target,
-                            len,
-                            upcoming,
-                        );
+                        let [a, b, c, d] = affine.operands;
+                        affine.apply(isa, [read(a), read(b), read(c), read(d)], zip());
+                    }
+                    Pass::Step(MapStep::Select(test, [a, b, yes, no])) => {
+                        test.select(isa, [read(a), read(b), read(yes), read(no)], zip());
                     }
                     Pass::Step(MapStep::Binary(op, a, b)) => {
-                        let upcoming = upcoming.next().unwrap_or(target);
-                        op.apply(isa, [read(a), read(b)], target, len, upcoming);
+                        op.apply(isa, [read(a), read(b)], zip())
                     }
                     Pass::Step(MapStep::Unary(op, x)) => {
                         let source = match read(x) {
@@ -244,6 +266,7 @@ impl Map {
                                 slice::from_raw_parts_mut(target, len).fill(x);
                                 target
                             }
+                            Chunk::Rows(..) => unreachable!("what is mapped is gathered"),
                         };
                         op.map(isa, Mapping::new(source, target, len));
                     }

@@ -1,7 +1,7 @@
 //! The steps of a map, and the registers that hold their results.
 
 use super::affine::Affine;
-use super::{Binary, Unary};
+use super::{Binary, Comparison, Unary};
 
 /// What a step reads.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,16 +21,18 @@ pub enum MapStep {
     Unary(Unary, Operand),
     /// A function of two operands.
     Binary(Binary, Operand, Operand),
+    /// The third operand where a comparison of the first two holds, and else the fourth.
+    Select(Comparison, [Operand; 4]),
 }
 
 impl MapStep {
     pub(super) fn operands(&self) -> impl Iterator<Item = Operand> {
-        match *self {
-            Self::Unary(_, x) => [Some(x), None],
-            Self::Binary(_, a, b) => [Some(a), Some(b)],
-        }
-        .into_iter()
-        .flatten()
+        let (operands, count) = match *self {
+            Self::Unary(_, x) => ([x; 4], 1),
+            Self::Binary(_, a, b) => ([a, b, b, b], 2),
+            Self::Select(_, all) => (all, 4),
+        };
+        operands.into_iter().take(count)
     }
 }
 
@@ -39,6 +41,13 @@ impl MapStep {
 pub(super) enum Pass {
     Step(MapStep),
     Affine(Affine),
+}
+
+/// The register of each step that has one, the number of registers, and the loops.
+pub(super) fn compile(steps: &[MapStep]) -> (Vec<usize>, usize, Vec<(Pass, usize)>) {
+    let last_reader = last_readers(steps);
+    let (registers, count) = assign_registers(steps, &last_reader);
+    (registers, count, passes(steps, &last_reader))
 }
 
 /// The last step that reads each one, or else itself.
@@ -59,8 +68,8 @@ fn last_readers(steps: &[MapStep]) -> Vec<usize> {
 }
 
 /// The loops that do the steps, each with the step whose result it gives.
-pub(super) fn passes(steps: &[MapStep]) -> Vec<(Pass, usize)> {
-    let (last_reader, mut passes) = (last_readers(steps), Vec::<(Pass, usize)>::new());
+fn passes(steps: &[MapStep], last_reader: &[usize]) -> Vec<(Pass, usize)> {
+    let mut passes = Vec::<(Pass, usize)>::new();
     while let next = passes.last().map_or(0, |&(_, last)| last + 1)
         && next < steps.len()
     {
@@ -74,8 +83,7 @@ pub(super) fn passes(steps: &[MapStep]) -> Vec<(Pass, usize)> {
 
 /// Gives the steps registers, reusing those whose value is dead. Returns them and how many there
 /// are. The last steps get none: the output takes a result that only unary steps change further.
-pub(super) fn assign_registers(steps: &[MapStep]) -> (Vec<usize>, usize) {
-    let last_reader = last_readers(steps);
+fn assign_registers(steps: &[MapStep], last_reader: &[usize]) -> (Vec<usize>, usize) {
     let mut in_output = steps.len() - 1;
     while matches!(steps[in_output], MapStep::Unary(_, Operand::Step(x)) if x + 1 == in_output) {
         in_output -= 1;

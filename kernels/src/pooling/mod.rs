@@ -63,7 +63,7 @@ impl PoolingAxis {
         (self.kernel - 1) * self.dilation + 1
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn window(&self, index: usize) -> Window {
         let (origin, [before, after]) = (index * self.stride, self.padding);
         let taps_below = |end: usize| match end.saturating_sub(origin) {

@@ -2,7 +2,7 @@
 
 use odla_kernels::{
     Activation, Algorithm, Blocks, Convolution, Epilogue, Expansion, Filter, FilterGradient, Isa,
-    LooseConvolution, PackedFilter, Target, Values,
+    LooseConvolution, PackedFilter, PlanarConvolution, Target, Values,
 };
 
 use crate::sums::{check, random};
@@ -414,4 +414,31 @@ fn filter_gradients_are_right() {
             kernel(isa).run(exec, [&input, &gradient], out);
         });
     }
+}
+
+#[test]
+fn planes_are_convolved_as_they_lie() {
+    let draw = &mut Random(9);
+    for _ in 0..60 {
+        let (filter, conv) = random_geometry(draw, [3; 3]);
+        let filter = Filter { strides: [filter.strides[0], draw.pick(&[1, 2])], ..filter };
+        let conv = Convolution { size: [draw.pick(&[5, 90]), draw.within(37..=140)], ..conv };
+        let ([height, width], pixels) = (conv.output_size(&filter), conv.size[0] * conv.size[1]);
+        let (input, weights) =
+            (random(conv.batch * pixels * 3, 1), random(filter.weights_len(), 2));
+        let expected = planes(&convolve(&filter, &conv, &input, &weights), height * width, 3);
+        let (kernel, input) =
+            (PlanarConvolution::new(filter, conv).unwrap(), planes(&input, pixels, 3));
+        let scratch_len = |_, threads| kernel.scratch_len(threads);
+        support::check(&kernel, &expected, 1e-5, scratch_len, |isa, exec, out| {
+            kernel.run(isa, exec, &input, &weights, out);
+        });
+    }
+}
+
+/// Channels-last images with their channels first.
+fn planes<T: Copy>(images: &[T], pixels: usize, channels: usize) -> Vec<T> {
+    let planes =
+        images.chunks(pixels * channels).flat_map(|image| (0..channels).map(|at| &image[at..]));
+    planes.flat_map(|plane| plane.iter().step_by(channels)).copied().collect()
 }

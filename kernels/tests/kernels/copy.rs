@@ -58,7 +58,7 @@ fn random_views_match_the_reference() {
 
 #[test]
 fn images_change_layout_both_ways() {
-    for (channels, pixels) in [(3, 5000), (3, 7), (2, 99), (4, 1031), (8, 8), (16, 17), (67, 130)] {
+    for (channels, pixels) in [(3, 5000), (3, 7), (2, 99), (4, 1031), (8, 8), (16, 17), (67, 530)] {
         let (dims, len) = ([2, channels, pixels], 2 * channels * pixels);
         let first = [channels * pixels, pixels, 1].map(|stride| stride as isize);
         let last = [channels * pixels, 1, channels].map(|stride| stride as isize);
@@ -78,6 +78,21 @@ fn elements_and_short_rows_are_repeated() {
             [[len, 0, 1], [times * len, len, 1]].map(|own| own.map(|stride| stride as isize));
         let [source, target] = [&source, &target].map(|strides| Strided { offset: 0, strides });
         check(4, &dims, (source, rows * len), (target, rows * times * len));
+    }
+}
+
+#[test]
+fn images_are_enlarged_in_either_layout() {
+    for [height, width, channels] in [[301, 70, 1], [9, 3, 1], [37, 19, 12], [5, 40, 80]] {
+        for times in [2, 3] {
+            let dims = [height, times, width, times, channels];
+            let (line, len) = (width * times * channels, height * width * channels);
+            let source = [width * channels, 0, channels, 0, 1];
+            let target = [times * line, line, times * channels, channels, 1];
+            let [source, target] = [source, target].map(|own| own.map(|stride| stride as isize));
+            let [source, target] = [&source, &target].map(|strides| Strided { offset: 0, strides });
+            check(4, &dims, (source, len), (target, len * times * times));
+        }
     }
 }
 

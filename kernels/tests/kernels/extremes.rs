@@ -1,6 +1,6 @@
 //! The least and the greatest value, and their positions.
 
-use odla_kernels::{Extremes, Isa, Ranking, first_extreme};
+use odla_kernels::{Extremes, Isa, Ranking};
 
 use crate::support::{Random, check, maximum};
 
@@ -22,9 +22,13 @@ fn both_are_found_wherever_they_lie() {
         check(kernel, &expected, 0.0, scratch_len, |isa, exec, out| {
             out.copy_from_slice(&kernel.run(isa, exec, &values));
         });
-        for isa in Isa::available() {
-            let first = expected.map(|best| values.iter().position(|&x| f64::from(x) == best));
-            assert_eq!([false, true].map(|greatest| first_extreme(isa, &values, greatest)), first);
+        for isa in Isa::available().into_iter().filter(|_| len > 0) {
+            for (greatest, best) in [false, true].into_iter().zip(expected) {
+                let wins = |x: &f32| x.is_nan() || f64::from(*x) == best;
+                let found =
+                    [false, true].map(|last| Some(Ranking { greatest, last }.best(isa, &values)));
+                assert_eq!(found, [values.iter().position(wins), values.iter().rposition(wins)]);
+            }
         }
     }
 }

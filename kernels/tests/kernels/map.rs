@@ -2,7 +2,9 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
-use odla_kernels::{Activation, Binary, Exec, Isa, Map, MapInput, MapStep, Operand, Team, Unary};
+use odla_kernels::{
+    Activation, Binary, Comparison, Exec, Isa, Map, MapInput, MapStep, Operand, Team, Unary,
+};
 
 use crate::support::{Random, check, is_close, maximum, offset, sigmoid};
 
@@ -44,7 +46,6 @@ fn unary(op: Unary, x: f64) -> f64 {
         Unary::Round => x.round_ties_even(),
         Unary::Sign if x == 0.0 => 0.0,
         Unary::Sign => x.signum(),
-        Unary::IsNan => x.is_nan().into(),
         Unary::Sin => x.sin(),
         Unary::Cos => x.cos(),
         Unary::Atan => x.atan(),
@@ -76,13 +77,16 @@ fn binary(op: Binary, a: f64, b: f64) -> f64 {
         Binary::Min => -maximum(-a, -b),
         Binary::Prelu if a < 0.0 => a * b,
         Binary::Prelu => a,
-        Binary::Less => f64::from(a < b),
-        Binary::LessOrEqual => f64::from(a <= b),
-        Binary::Equal => f64::from(a == b),
-        Binary::Where | Binary::Unless if (b == 0.0) == (op == Binary::Where) => 0.0,
-        Binary::Where | Binary::Unless => a,
-        Binary::Either => f32::from_bits((a as f32).to_bits() | (b as f32).to_bits()).into(),
     }
+}
+
+fn select(test: Comparison, [a, b, yes, no]: [f64; 4]) -> f64 {
+    let holds = match test {
+        Comparison::Less => a < b,
+        Comparison::LessOrEqual => a <= b,
+        Comparison::Equal => a == b,
+    };
+    if holds { yes } else { no }
 }
 
 const BINARIES: [Binary; 7] =
@@ -138,6 +142,7 @@ fn check_accuracy(step: MapStep, inputs: &[&[f32]], tolerance: f64) {
     let reference = |at| match step {
         MapStep::Unary(op, _) => unary(op, operand(0, at)),
         MapStep::Binary(op, ..) => binary(op, operand(0, at), operand(1, at)),
+        MapStep::Select(test, _) => select(test, [0, 1, 2, 3].map(|input| operand(input, at))),
     };
     let expected: Vec<f64> = (0..len).map(reference).collect();
     for isa in Isa::available() {
@@ -174,7 +179,6 @@ fn series_keep_their_digits_over_the_whole_range() {
     let values: Vec<f32> = SPECIAL.into_iter().chain(normal_numbers(9973)).chain(roots).collect();
     for (op, tolerance) in [
         (Unary::Sign, 0.0),
-        (Unary::IsNan, 0.0),
         (Unary::Sin, 7e-8),
         (Unary::Cos, 7e-8),
         (Unary::Atan, 3e-7),
@@ -226,6 +230,7 @@ fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep
             results.push(match step {
                 MapStep::Unary(op, x) => unary(op, read(x)),
                 MapStep::Binary(op, a, b) => binary(op, read(a), read(b)),
+                MapStep::Select(test, all) => select(test, all.map(read)),
             });
         }
         results[steps.len() - 1]
@@ -243,9 +248,12 @@ fn check_map(dims: &[usize], inputs: &[(Vec<usize>, Vec<f32>)], steps: &[MapStep
 #[test]
 fn binary_operators_handle_special_values() {
     let inputs = [vec![1, 0], vec![0, 1]].map(|strides| (strides, SPECIAL.to_vec()));
-    let tests = [Binary::Less, Binary::LessOrEqual, Binary::Equal, Binary::Where, Binary::Unless];
-    for op in BINARIES.into_iter().chain(tests) {
-        check_map(&[9, 9], &inputs, &[MapStep::Binary(op, Operand::Input(0), Operand::Input(1))]);
+    let [a, b] = [0, 1].map(Operand::Input);
+    for op in BINARIES {
+        check_map(&[9, 9], &inputs, &[MapStep::Binary(op, a, b)]);
+    }
+    for test in [Comparison::Less, Comparison::LessOrEqual, Comparison::Equal] {
+        check_map(&[9, 9], &inputs, &[MapStep::Select(test, [a, b, b, Operand::Constant(7.0)])]);
     }
 }
 
@@ -292,7 +300,9 @@ fn random_step(random: &mut Random, inputs: usize, index: usize) -> MapStep {
         1..5 if index > 0 => Operand::Step(random.within(index.saturating_sub(3)..=index - 1)),
         _ => Operand::Input(random.within(0..=inputs - 1)),
     });
-    match random.within(0..=3) {
+    match random.within(0..=4) {
+        // What is compared has met no rounding.
+        4 => MapStep::Select(Comparison::Less, [Operand::Input(0), Operand::Input(1), a, b]),
         0 => MapStep::Unary(random.pick(&[Unary::Neg, Unary::Activation(Activation::Tanh)]), a),
         _ => MapStep::Binary(random.pick(&BINARIES[..6]), a, b),
     }
@@ -323,5 +333,22 @@ fn random_programs_over_random_broadcasts_match_the_reference() {
         let steps: Vec<_> =
             (0..random.within(1..=7)).map(|index| random_step(random, 3, index)).collect();
         check_map(dims, &inputs, &steps);
+    }
+}
+
+#[test]
+fn rows_that_lie_apart_are_read_whatever_their_length() {
+    let random = &mut Random(3);
+    for columns in [5, 16, 32, 40, 77, 512, 1500].into_iter().cycle().take(56) {
+        let dims = [2, random.within(1..=9000 / columns), columns];
+        let input = |_| {
+            let down = random.pick(&[0, columns, columns + 3, 2 * columns]);
+            let plane = (dims[1] - 1) * down + columns;
+            (vec![plane, down, 1], random.floats(2 * plane, 1.0))
+        };
+        let inputs: Vec<_> = (0..3).map(input).collect();
+        let steps: Vec<_> =
+            (0..random.within(1..=4)).map(|index| random_step(random, 3, index)).collect();
+        check_map(&dims, &inputs, &steps);
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Part, Record, Restorer, Saver, catch, through_record};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Contents, Dim, Fact, Graph, Op, Value, ValueType, Values};
-use crate::tensor::{DType, Shape, Tensor, shape, try_collect, try_concat};
+use crate::tensor::{DType, Shape, Tensor, shape};
 
 through_record!(ValueType: TypeRecord, Tensor: TensorRecord, Fact: TensorRecord, Graph: usize);
 
@@ -75,9 +75,7 @@ impl Record<ValueType> for TypeRecord {
 impl Record<Tensor> for TensorRecord {
     fn of(tensor: &Tensor) -> Result<Self> {
         let elements = match tensor.dtype() {
-            DType::Str => Elements::Strings {
-                list: try_collect(tensor.strings().iter().map(|s| try_concat(&[s])))?,
-            },
+            DType::Str => Elements::Strings { list: tensor.strings().to_vec()? },
             _ => Saver::with(|saver| saver.plain(tensor)),
         };
         Ok(Self { dtype: tensor.dtype(), shape: tensor.shape().into(), elements })

@@ -50,7 +50,7 @@ fn zip_map(main: &Body, mut name: Name) -> Option<&Node> {
 
 fn as_json(labels: &Tensor) -> String {
     match labels.dtype() {
-        DType::Str => Json::from(labels.strings()),
+        DType::Str => Json::from_iter(labels.strings().iter()),
         _ => labels.scalars().map(|label| label.to_i64()).collect(),
     }
     .to_string()

@@ -95,10 +95,10 @@ impl Attribute {
             Self::Tensor(tensor) => Ok(tensor.clone()),
             &Self::Int(number) => Tensor::from_slice(&[], &[number]),
             &Self::Float(number) => Tensor::from_slice(&[], &[number]),
-            Self::Text(text) => Tensor::from_strings(&[], vec![text.clone()]),
+            Self::Text(text) => Tensor::from_strings(&[], [text]),
             Self::Ints(list) => Tensor::from_slice(&[list.len()], list),
             Self::Floats(list) => Tensor::from_slice(&[list.len()], list),
-            Self::Texts(list) => Tensor::from_strings(&[list.len()], list.clone()),
+            Self::Texts(list) => Tensor::from_strings(&[list.len()], list),
             Self::Body(_) | Self::Other => Err(invalid!("the value is not data")),
         }
     }

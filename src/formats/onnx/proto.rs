@@ -266,7 +266,7 @@ impl Tensor {
             name,
             dims: tensor.shape().iter().map(|&size| size as i64).collect(),
             element_type: code(tensor.dtype()),
-            strings: tensor.strings().iter().map(|text| text.clone().into()).collect(),
+            strings: tensor.strings().iter().map(Vec::from).collect(),
             ..TensorFields::default()
         };
         let elements = (!tensor.bytes().is_empty()).then_some(tensor);

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, invalid};
 use crate::graph::{Fact, Primitive, ValueType, operands};
-use crate::tensor::{DType, Scalar, Tensor, try_collect, try_concat};
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// Converts each element. Floats round to nearest, or towards zero into integers; integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,8 +25,7 @@ impl Primitive for Cast {
         let result = match (x.dtype(), self.to) {
             (from, to) if from == to => x.clone(),
             (from, DType::Str) => {
-                let strings = x.scalars().map(|number| try_concat(&[&print(number, from)]));
-                Tensor::from_strings(x.shape(), try_collect(strings)?)?
+                Tensor::from_strings(x.shape(), x.scalars().map(|number| print(number, from)))?
             }
             (DType::Str, to) => Tensor::build(to, x.shape(), |bytes| {
                 let mut strings = x.strings().iter().enumerate();

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Result, ensure};
 use crate::graph::{Dim, Fact, Graph, Primitive, Sizing, ValueType};
-use crate::tensor::{DType, Shape, Tensor, try_concat};
+use crate::tensor::{DType, Shape, Strings, Tensor};
 
 fn output_types(graph: &Graph) -> impl Iterator<Item = ValueType> {
     graph.outputs().iter().map(|port| graph[port.value].anonymous())
@@ -116,14 +116,14 @@ struct Stack {
     /// The number of items, and then the shape of each.
     shape: Shape,
     bytes: Vec<u8>,
-    strings: Vec<String>,
+    strings: Strings,
 }
 
 impl Stack {
     fn new(item: ValueType) -> Self {
         let sizes = item.dims.iter().map(|dim| dim.known().unwrap_or(0));
         let shape = [0].into_iter().chain(sizes).collect();
-        Self { dtype: item.dtype, shape, bytes: Vec::new(), strings: Vec::new() }
+        Self { dtype: item.dtype, shape, bytes: Vec::new(), strings: Strings::default() }
     }
 
     fn push(&mut self, item: &Tensor) -> Result<()> {
@@ -138,15 +138,12 @@ impl Stack {
         self.shape[0] += 1;
         self.bytes.try_reserve(item.bytes().len())?;
         self.bytes.extend_from_slice(item.bytes());
-        self.strings.try_reserve(item.strings().len())?;
-        item.strings()
-            .iter()
-            .try_for_each(|text| try_concat(&[text]).map(|own| self.strings.push(own)))
+        item.strings().iter().try_for_each(|text| self.strings.push([text]))
     }
 
     fn finish(self) -> Result<Tensor> {
         match self.dtype {
-            DType::Str => Tensor::from_strings(&self.shape, self.strings),
+            DType::Str => Tensor::with_strings(&self.shape, self.strings),
             dtype => Tensor::from_bytes(dtype, &self.shape, &self.bytes),
         }
     }

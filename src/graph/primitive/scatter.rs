@@ -6,7 +6,7 @@ use super::{Binary, GatherElements, GatherNd};
 use crate::error::Result;
 use crate::graph::{Fact, Primitive, ValueType, operands};
 use crate::tensor::shape::{for_each_index, offset};
-use crate::tensor::{DType, Tensor, try_collect, try_concat};
+use crate::tensor::{DType, Tensor, try_collect};
 
 /// `(x, indices, updates)`: x, with the updates where [`GatherElements`] would read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -72,10 +72,9 @@ fn scatter(
 ) -> Result<Vec<Tensor>> {
     let dtype = x.dtype();
     if dtype == DType::Str {
-        let mut strings = try_collect(x.strings().iter().map(|text| try_concat(&[text])))?;
+        let mut strings = try_collect(x.strings().iter().map(Ok))?;
         for_each_index(updates.shape(), |index| {
-            let update = &updates.strings()[offset(updates.shape(), index)];
-            strings[position(index)?] = try_concat(&[update])?;
+            strings[position(index)?] = &updates.strings()[offset(updates.shape(), index)];
             Ok(())
         })?;
         return Ok(vec![Tensor::from_strings(x.shape(), strings)?]);

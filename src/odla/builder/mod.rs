@@ -57,6 +57,8 @@ pub struct GraphBuilder {
 #[derive(Default)]
 struct Ports {
     list: Vec<Port>,
+    /// By the number of each key.
+    places: HashMap<usize, usize>,
     handles: Vec<Handle>,
     taken: HashSet<Id<'static>>,
     listings: Vec<Listing>,
@@ -218,6 +220,7 @@ impl GraphBuilder {
             own.into_iter().chain(alias).filter(|id| ports.taken.insert(id.clone())).collect();
         let port = Port { ids, ..Port::new(value.key.clone(), value.id.clone(), value.ty()) };
         ports.listings.extend(Listing::all(side, &port));
+        ports.places.insert(port.key.number(), ports.list.len());
         ports.list.push(port);
         ports.handles.push(handle);
         Ok(())
@@ -230,8 +233,8 @@ impl GraphBuilder {
 
     /// Narrows the sizes that each dimension of an argument may have.
     pub(super) fn limit(&mut self, argument: &Value, sizes: &[RangeInclusive<usize>]) {
-        let mut ports = self.ports[Side::Argument as usize].list.iter_mut();
-        if let Some(port) = ports.find(|port| port.key.number() == argument.key.number()) {
+        let Ports { list, places, .. } = &mut self.ports[Side::Argument as usize];
+        if let Some(port) = places.get(&argument.key.number()).map(|&at| &mut list[at]) {
             sizes.iter().enumerate().for_each(|(axis, sizes)| port.limit(axis, sizes));
         }
     }

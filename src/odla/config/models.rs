@@ -1,5 +1,7 @@
 //! The ONNX files that a configuration names.
 
+use std::collections::HashMap;
+use std::iter::zip;
 use std::path::Path;
 
 use super::Config;
@@ -43,25 +45,24 @@ impl Config {
 fn substitute(mut graph: Graph, path: Option<&Path>, signature: &mut Signature) -> Result<Graph> {
     let path = path.ok_or_else(|| invalid!("\"load_onnx_path\" is missing"))?;
     let (model, path) = (onnx::load_file(path)?, path.display());
-    let argument = |(index, input): (usize, &Port)| {
+    let argument = |(input, value): (&Port, Option<Value>)| {
         let name = &input.name;
-        let value = counterpart(model.inputs(), index, graph.inputs())
-            .ok_or_else(|| invalid!("no argument stands for the input {name:?} of {path}"))?;
+        let value =
+            value.ok_or_else(|| invalid!("no argument stands for the input {name:?} of {path}"))?;
         let (expected, found) = (&model[input.value].ty, &graph[value].ty);
         ensure!(expected.may_equal(found), "{name:?} is {expected} in {path}, found {found}");
         Ok(value)
     };
-    let arguments = model.inputs().iter().enumerate().map(argument).collect::<Result<Vec<_>>>()?;
+    let arguments = zip(model.inputs(), counterparts(model.inputs(), graph.inputs()));
+    let arguments = arguments.map(argument).collect::<Result<Vec<_>>>()?;
     let declared = graph.take_outputs();
     let add = |graph: &mut &mut Graph, node: &Node, operands: &[Value]| {
         graph.apply_many(node.op.clone(), operands)
     };
     let computed = model.replay(&mut graph, &arguments, add)?.take_outputs();
-    for (index, (Port { name, value }, port)) in
-        declared.iter().zip(&mut signature.outputs).enumerate()
-    {
-        let result = counterpart(&declared, index, &computed)
-            .ok_or_else(|| invalid!("{path} has no output {name:?}"))?;
+    let results = zip(&declared, counterparts(&declared, &computed));
+    for ((Port { name, value }, result), port) in results.zip(&mut signature.outputs) {
+        let result = result.ok_or_else(|| invalid!("{path} has no output {name:?}"))?;
         let (expected, found) = (&graph[*value].ty, &graph[result].ty);
         ensure!(expected.may_equal(found), "{name:?} is {expected}, found {found} in {path}");
         // The caller sizes its buffers by what it built.
@@ -73,10 +74,11 @@ fn substitute(mut graph: Graph, path: Option<&Path>, signature: &mut Signature) 
     Ok(graph)
 }
 
-/// The one of `others` with the name of `ports[index]`. If no names agree, but the counts do, the
+/// For each of `ports`, the one of `others` with its name. If no names agree, but the counts do, the
 /// one in its place.
-fn counterpart(ports: &[Port], index: usize, others: &[Port]) -> Option<Value> {
-    let named = |port: &Port| others.iter().find(|other| other.name == port.name);
-    let by_place = ports.len() == others.len() && ports.iter().all(|port| named(port).is_none());
-    if by_place { others.get(index) } else { named(&ports[index]) }.map(|port| port.value)
+fn counterparts(ports: &[Port], others: &[Port]) -> Vec<Option<Value>> {
+    let by_name: HashMap<_, _> = others.iter().rev().map(|own| (&own.name, own.value)).collect();
+    let named = Vec::from_iter(ports.iter().map(|port| by_name.get(&port.name).copied()));
+    let by_place = ports.len() == others.len() && named.iter().all(Option::is_none);
+    if by_place { others.iter().map(|own| Some(own.value)).collect() } else { named }
 }

@@ -17,7 +17,7 @@ use crate::graph::{
     Dim, Fact, Opaque, Primitive, Sizing, Value, ValueType, Values, broadcast, operands,
 };
 use crate::tensor::shape::{element_count, for_each_index, offset};
-use crate::tensor::{DType, Tensor, try_collect, try_concat, try_with_capacity};
+use crate::tensor::{DType, Strings, Tensor, try_with_capacity};
 
 /// An operation on tensors of strings.
 #[derive(Debug, Serialize, Deserialize, IntoStaticStr)]
@@ -61,16 +61,18 @@ pub enum Case {
 }
 
 impl Case {
-    fn apply(self, text: &str) -> Result<String> {
-        let mut own = try_concat(&[text])?;
-        match self {
-            Self::Keep => {}
-            Self::Lower if text.is_ascii() => own.make_ascii_lowercase(),
-            Self::Upper if text.is_ascii() => own.make_ascii_uppercase(),
-            Self::Lower => return try_concat(&[&text.to_lowercase()]),
-            Self::Upper => return try_concat(&[&text.to_uppercase()]),
-        }
-        Ok(own)
+    /// Adds `text` in this case.
+    fn push(self, text: &str, strings: &mut Strings) -> Result<()> {
+        let change = match self {
+            Self::Keep => return strings.push([text]),
+            Self::Lower if !text.is_ascii() => return strings.push([&text.to_lowercase()]),
+            Self::Upper if !text.is_ascii() => return strings.push([&text.to_uppercase()]),
+            Self::Lower => str::make_ascii_lowercase,
+            Self::Upper => str::make_ascii_uppercase,
+        };
+        strings.push([text])?;
+        strings.last_mut().into_iter().for_each(change);
+        Ok(())
     }
 }
 
@@ -115,19 +117,28 @@ impl Primitive for Text {
         match self {
             Self::Join => Ok(vec![join(inputs, &results[0].shape()?)?]),
             Self::Match { regex } => {
-                let matches = x.strings().iter().map(|text| regex.is_match(text));
-                Ok(vec![Tensor::from_scalars(DType::Bool, x.shape(), matches)?])
+                let matches = Tensor::build(DType::Bool, x.shape(), |truths| {
+                    let pairs = truths.iter_mut().zip(x.strings().iter());
+                    pairs.for_each(|(truth, text)| *truth = regex.is_match(text).into());
+                    Ok(())
+                });
+                Ok(vec![matches?])
             }
             Self::Split { delimiter, limit } => split(x, delimiter, *limit),
             Self::Normalize { stop_words, case_sensitive, case } => {
                 let fold = if *case_sensitive { str::to_owned } else { str::to_lowercase };
                 let stop_words: HashSet<_> = stop_words.iter().map(|word| fold(word)).collect();
                 let is_kept =
-                    |text: &&String| stop_words.is_empty() || !stop_words.contains(&fold(text));
-                let mut kept =
-                    try_collect(x.strings().iter().filter(is_kept).map(|text| case.apply(text)))?;
-                kept.resize(kept.len().max(1), String::new());
-                Ok(vec![Tensor::from_strings(&[1, kept.len()][2 - x.shape().len()..], kept)?])
+                    |text: &&str| stop_words.is_empty() || !stop_words.contains(&fold(text));
+                let mut kept = Strings::with_capacity(x.len())?;
+                x.strings()
+                    .iter()
+                    .filter(is_kept)
+                    .try_for_each(|text| case.push(text, &mut kept))?;
+                if kept.is_empty() {
+                    kept.push([])?;
+                }
+                Ok(vec![Tensor::with_strings(&[1, kept.len()][2 - x.shape().len()..], kept)?])
             }
         }
     }
@@ -182,12 +193,11 @@ impl Opaque for Text {
 }
 
 fn join(inputs: &[&Tensor], shape: &[usize]) -> Result<Tensor> {
-    let mut joined = try_with_capacity(element_count(shape)?)?;
+    let mut joined = Strings::with_capacity(element_count(shape)?)?;
     for_each_index(shape, |index| {
-        let pair = [inputs[0], inputs[1]].map(|x| &*x.strings()[offset(x.shape(), index)]);
-        try_concat(&pair).map(|text| joined.push(text))
+        joined.push([inputs[0], inputs[1]].map(|x| &x.strings()[offset(x.shape(), index)]))
     })?;
-    Tensor::from_strings(shape, joined)
+    Tensor::with_strings(shape, joined)
 }
 
 fn split(x: &Tensor, delimiter: &str, limit: usize) -> Result<Vec<Tensor>> {
@@ -195,7 +205,7 @@ fn split(x: &Tensor, delimiter: &str, limit: usize) -> Result<Vec<Tensor>> {
     let mut letters = delimiter.chars();
     // The search for one letter needs no tables to be made for each string.
     let letter = letters.next().filter(|_| letters.next().is_none());
-    for text in x.strings() {
+    for text in x.strings().iter() {
         let before = parts.len();
         let push = |part| parts.try_reserve(1).map(|()| parts.push(part));
         match (delimiter, letter) {
@@ -207,14 +217,12 @@ fn split(x: &Tensor, delimiter: &str, limit: usize) -> Result<Vec<Tensor>> {
     }
     let width = counts.iter().max().map_or(0, |&most| most as usize);
     let (shape, mut parts) = ([x.shape(), &[width]].concat(), parts.into_iter());
-    let mut strings = try_with_capacity(element_count(&shape)?)?;
-    for (row, &count) in counts.iter().enumerate() {
-        for part in parts.by_ref().take(count as usize) {
-            strings.push(try_concat(&[part])?);
-        }
-        strings.resize((row + 1) * width, String::new());
+    let mut strings = Strings::with_capacity(element_count(&shape)?)?;
+    for &count in &counts {
+        parts.by_ref().take(count as usize).try_for_each(|part| strings.push([part]))?;
+        (count as usize..width).try_for_each(|_| strings.push([]))?;
     }
-    Ok(vec![Tensor::from_strings(&shape, strings)?, Tensor::from_slice(x.shape(), &counts)?])
+    Ok(vec![Tensor::with_strings(&shape, strings)?, Tensor::from_slice(x.shape(), &counts)?])
 }
 
 fn words(text: &str, limit: usize) -> impl Iterator<Item = &str> {

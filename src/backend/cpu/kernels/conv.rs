@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use odla_kernels::{
     Algorithm, Blocks, Buffer, Convolution, Exec, Expansion, Filter, Form, Isa, PackedFilter,
-    Parts, Precision, Team, Values,
+    Parts, PlanarConvolution, Precision, Team, Values,
 };
 
 use super::matmul::suffix;
-use super::{Epilogue, floats, floats_mut};
+use super::{Epilogue, OnIsa, floats, floats_mut};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
 use crate::graph::Packed;
@@ -183,6 +183,27 @@ impl Kernel for ExpandedConv {
         let (x, epilogue, out) =
             (floats(inputs[0]), self.epilogue.bind(inputs), self.epilogue.target(outputs));
         self.images.run_expanded(exec, x, expansion, &self.weights.filter, epilogue, out);
+        Ok(())
+    }
+}
+
+/// Reads the image and the weights.
+impl Kernel for OnIsa<PlanarConvolution> {
+    fn name(&self) -> String {
+        "conv planar".into()
+    }
+
+    fn flops(&self) -> usize {
+        let (filter, images) = self.1.sizes();
+        flops(images, filter, images.output_size(filter))
+    }
+
+    fn scratch_len(&self, threads: usize) -> usize {
+        self.1.scratch_len(threads)
+    }
+
+    fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        self.1.run(self.0, exec, floats(inputs[0]), floats(inputs[1]), floats_mut(outputs[0]));
         Ok(())
     }
 }

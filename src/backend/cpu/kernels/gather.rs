@@ -34,39 +34,61 @@ impl Gather {
     }
 }
 
-/// Copies the blocks at some positions, unless one is out of range. Always inlined, so that a `block`
-/// which is a constant makes each copy one move.
-#[inline(always)]
-fn copy(block: usize, slab: &[u8], positions: impl Iterator<Item = usize>, out: &mut [u8]) -> bool {
-    let count = slab.len() / block;
-    for (out, position) in out.chunks_exact_mut(block).zip(positions) {
-        if position >= count {
-            return false;
-        }
-        out.copy_from_slice(&slab[position * block..][..block]);
+/// Copies the blocks of `N` bytes that indices point to, unless one is out of range.
+fn copy_small<const N: usize>(
+    slab: &[u8],
+    indices: impl Iterator<Item = i64>,
+    out: &mut [u8],
+) -> Option<()> {
+    let blocks = slab.as_chunks::<N>().0;
+    for (out, index) in out.as_chunks_mut().0.iter_mut().zip(indices) {
+        *out = blocks[position(index, blocks.len())?];
     }
-    true
+    Some(())
+}
+
+/// Likewise, for blocks of any length.
+fn copy(
+    block: usize,
+    slab: &[u8],
+    mut indices: impl Iterator<Item = i64>,
+    out: &mut [u8],
+) -> Option<()> {
+    let count = slab.len() / block;
+    for out in out.chunks_exact_mut(block) {
+        out.copy_from_slice(&slab[position(indices.next()?, count)? * block..][..block]);
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn position(index: i64, count: usize) -> Option<usize> {
+    if (index as usize) < count {
+        return Some(index as usize);
+    }
+    std::hint::cold_path();
+    count.checked_add_signed(index as isize).filter(|&at| at < count)
 }
 
 impl Gather {
-    /// Fills `out` by the positions that start at each row, and says whether all were in range.
-    fn copy_all<P: Iterator<Item = usize>>(
+    /// Fills `out` by the indices that start at each row, and says whether all were in range.
+    fn copy_all<I: Iterator<Item = i64>>(
         &self,
         exec: &mut Exec,
         data: &[u8],
-        positions: impl Fn(usize) -> P + Sync,
+        indices: impl Fn(usize) -> I + Sync,
         out: &mut [u8],
     ) -> bool {
         let (slab_len, is_whole) = (self.slab_len(), AtomicBool::new(true));
         for_each_run(exec, out, [self.rows, self.block], |outer, row, out| {
             let slab = &data[outer * slab_len..][..slab_len];
-            let positions = positions(if self.batched { outer * self.rows + row } else { row });
-            let is_done = match self.block {
-                4 => copy(4, slab, positions, out),
-                8 => copy(8, slab, positions, out),
-                block => copy(block, slab, positions, out),
+            let indices = indices(if self.batched { outer * self.rows + row } else { row });
+            let done = match self.block {
+                4 => copy_small::<4>(slab, indices, out),
+                8 => copy_small::<8>(slab, indices, out),
+                block => copy(block, slab, indices, out),
             };
-            if !is_done {
+            if done.is_none() {
                 is_whole.store(false, Ordering::Relaxed);
             }
         });
@@ -80,17 +102,13 @@ impl Kernel for Gather {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        // The usual indices are the positions themselves, and then one pass over them is enough.
-        let plain = |row| cast_slice::<_, u64>(inputs[1])[row..].iter().map(|&at| at as usize);
-        let may_be_plain = self.index_type == DType::I64 && self.sizes.len() == 1;
-        if !(may_be_plain && self.copy_all(exec, inputs[0], plain, outputs[0])) {
+        // The usual indices are checked as they are used. If one is out of range, `Indices` names it.
+        let longs = |row| cast_slice::<_, i64>(inputs[1])[row..].iter().copied();
+        let are_usual = self.index_type == DType::I64 && self.sizes.len() == 1;
+        if !(are_usual && self.copy_all(exec, inputs[0], longs, outputs[0])) {
             let indices = Indices::check(self.index_type, inputs[1], &self.sizes)?;
-            self.copy_all(
-                exec,
-                inputs[0],
-                |first| (first..).map(|row| indices.position(row)),
-                outputs[0],
-            );
+            let positions = |first| (first..).map(|row| indices.position(row) as i64);
+            self.copy_all(exec, inputs[0], positions, outputs[0]);
         }
         Ok(())
     }

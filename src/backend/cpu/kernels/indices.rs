@@ -59,6 +59,7 @@ impl<'a> Indices<'a> {
         };
         match *self.sizes {
             [size] => resolve(row, size),
+            [height, width] => resolve(2 * row, height) * width + resolve(2 * row + 1, width),
             _ => (0..self.sizes.len()).fold(0, |position, at| {
                 position * self.sizes[at] + resolve(row * self.sizes.len() + at, self.sizes[at])
             }),

@@ -1,12 +1,12 @@
 //! Finds the positions of the greatest or least floats along an axis.
 //!
-//! Each candidate becomes one integer, with its rank above its position, so that one comparison
+//! Each candidate for the best few becomes one integer, with its rank above its position, so that one comparison
 //! settles ties too. No axis is longer than `u32::MAX`.
 
 use std::hint::select_unpredictable;
 
 use bytemuck::cast_slice_mut;
-use odla_kernels::{Exec, Isa, Ranking, first_extreme};
+use odla_kernels::{Exec, Isa, Ranking};
 
 use super::{floats, for_each_run};
 use crate::backend::cpu::Kernel;
@@ -25,18 +25,8 @@ fn rank(x: f32) -> u32 {
 }
 
 #[inline(always)]
-fn better(a: u64, b: u64) -> u64 {
-    select_unpredictable(a > b, a, b)
-}
-
-#[inline(always)]
 fn candidate(rank: u32, tie_breaker: u32) -> u64 {
     u64::from(rank) << 32 | u64::from(tie_breaker)
-}
-
-/// The bits that reverse an order if they flip it.
-fn flips(reverses: bool) -> u32 {
-    if reverses { u32::MAX } else { 0 }
 }
 
 /// Reads floats of [outer, size, inner], and writes int64 positions of [outer, inner]. NaN is both
@@ -49,42 +39,30 @@ pub struct ArgBest {
     pub size: usize,
     /// The inner size.
     pub inner: usize,
-    /// Whether to find the greatest.
-    pub greatest: bool,
-    /// Whether the last of equal elements wins.
-    pub last: bool,
+    /// Which element wins.
+    pub ranking: Ranking,
 }
 
 impl Kernel for ArgBest {
     fn name(&self) -> String {
-        if self.greatest { "argmax" } else { "argmin" }.into()
+        if self.ranking.greatest { "argmax" } else { "argmin" }.into()
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let (&Self { size, inner, .. }, x) = (self, floats(inputs[0]));
-        let (sign, ties) = (flips(!self.greatest) << 31, flips(!self.last));
-        let entry =
-            |&x: &f32, step: u32| candidate(rank(f32::from_bits(x.to_bits() ^ sign)), step ^ ties);
-        let position = |best: u64| u64::from(best as u32 ^ ties);
+        let (&Self { isa, size, inner, ranking }, x) = (self, floats(inputs[0]));
         let out = cast_slice_mut::<_, u64>(outputs[0]);
         if inner == 1 {
             let per_task = TASK_ELEMENTS.div_ceil(size);
             exec.for_each_chunk(out, per_task, 0, |task, out, _| {
                 for (out, line) in out.iter_mut().zip(x[task * per_task * size..].chunks(size)) {
-                    let slowly = || {
-                        position(line.iter().zip(0..).map(|(x, at)| entry(x, at)).fold(0, better))
-                    };
-                    let quickly =
-                        (!self.last).then(|| first_extreme(self.isa, line, self.greatest));
-                    *out = quickly.flatten().map_or_else(slowly, |at| at as u64);
+                    *out = ranking.best(isa, line) as u64;
                 }
             });
-            return Ok(());
+        } else {
+            for_each_run(exec, out, [inner, 1], |outer, first, bests| {
+                ranking.best_rows(isa, &x[outer * size * inner + first..], [size, inner], bests);
+            });
         }
-        for_each_run(exec, out, [inner, 1], |outer, first, bests| {
-            let ranking = Ranking { greatest: self.greatest, last: self.last };
-            ranking.best_rows(self.isa, &x[outer * size * inner + first..], [size, inner], bests);
-        });
         Ok(())
     }
 }
@@ -109,7 +87,8 @@ impl TopPositions {
 
     /// Whenever `shortlist` is full, all but its best go, and the worst of those sets the bar.
     fn select(&self, row: &[f32], shortlist: &mut [u64], out: &mut [u64]) {
-        let (order, best_first) = (flips(!self.greatest), |a: &u64, b: &u64| b.cmp(a));
+        let (order, best_first) =
+            (if self.greatest { 0 } else { u32::MAX }, |a: &u64, b: &u64| b.cmp(a));
         let (mut len, mut bar) = (0, 0);
         for (&x, step) in row.iter().zip(0_u32..) {
             let entry = candidate(rank(x) ^ order, !step);

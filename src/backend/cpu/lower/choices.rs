@@ -53,7 +53,7 @@ impl Chooser<'_> {
     }
 
     /// The algorithm that a hint asks for, and its tile.
-    fn hinted(&self) -> Option<(Algorithm, Option<usize>)> {
+    pub(super) fn hinted(&self) -> Option<(Algorithm, Option<usize>)> {
         let KernelHint::Conv(name) = self.options.hints.kernel(self.position.node)? else {
             return None;
         };

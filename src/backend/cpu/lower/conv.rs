@@ -1,6 +1,10 @@
 //! Lowers convolutions and pools. One spatial dimension becomes two, with a height of 1.
 
-use odla_kernels::{Blocks, Convolution, Filter, Form, Pooling, PoolingAxis, PoolingKind};
+use std::iter::successors;
+
+use odla_kernels::{
+    Blocks, Convolution, Filter, Form, PlanarConvolution, Pooling, PoolingAxis, PoolingKind,
+};
 
 use super::pack::packed;
 use super::product::Product;
@@ -9,9 +13,13 @@ use crate::backend::cpu::kernels::{
     self as steps, Epilogue, ExpandedConv, OnIsa, PackedConv, Planar, Staged,
 };
 use crate::error::Result;
-use crate::graph::Node;
 use crate::graph::primitive::{self, Conv, Pool, Sweep, Transpose, Window};
-use crate::tensor::DType;
+use crate::graph::{Node, Op, Packed, Value};
+use crate::plan::View;
+use crate::tensor::{DType, Shape};
+
+/// The nodes of a bias, a residual and an activation in pieces.
+const MAX_ELEMENTWISE: usize = 8;
 
 /// The entries for the height and the width, if there are no more.
 fn two<T: Copy>(entries: &[T], flat: T) -> Option<[T; 2]> {
@@ -73,6 +81,9 @@ impl Lowering<'_> {
         let Some(weights) = packed::<PackedConv>(&self.graph[node.inputs[1]]) else {
             return self.loose_conv(node, filter, images).map(Some);
         };
+        if let Some(result) = self.planar_conv(node, filter, images, &weights)? {
+            return Ok(Some(Lowered::View(result)));
+        }
         let is_staged = weights.takes(Form::Bfloats);
         if let Some(Lowered::Product(before)) = self.pending(x)
             && let Some(expansion) = before.as_expansion(&weights)
@@ -96,13 +107,52 @@ impl Lowering<'_> {
         Ok(Some(Lowered::Product(product.of_conv(plain).staged_if(is_staged))))
     }
 
+    /// Convolves an NCHW image as it lies, if the result is wanted like that, or if it has too few
+    /// channels for vectors.
+    fn planar_conv(
+        &mut self,
+        node: &Node,
+        filter: Filter,
+        images: Convolution,
+        weights: &PackedConv,
+    ) -> Result<Option<View>> {
+        let (isa, shape) = (self.builder.isa, self.result_shape(node)?);
+        let planar = Transpose::moving(shape.len(), shape.len() - 1, 1);
+        let Some(planes) = self.planes(node.inputs[0], &planar) else { return Ok(None) };
+        let pays = filter.groups < isa.lanes() || self.ends_in(node.outputs[0], &planar);
+        let is_free = self.chooser.hinted().is_none();
+        let Some(kernel) =
+            (pays && is_free).then(|| PlanarConvolution::new(filter, images)).flatten()
+        else {
+            return Ok(None);
+        };
+        let (weights, shape): (_, Shape) =
+            (self.builder.constant(&weights.unpack()?), planar.permute(&shape));
+        let result =
+            self.builder.compute(OnIsa(isa, kernel), [&planes, &weights], DType::F32, &shape);
+        Ok(Some(result.transpose(&planar.inverse())))
+    }
+
+    /// An image that is in a buffer, with its channels first, if it is dense so.
+    fn planes(&self, image: Value, planar: &Transpose) -> Option<View> {
+        let Lowered::View(image) = self.pending(image)? else { return None };
+        Some(image.transpose(planar)).filter(View::is_dense)
+    }
+
+    /// Whether only a few elementwise nodes lie between a value and this transposition.
+    fn ends_in(&self, value: Value, transpose: &Transpose) -> bool {
+        let reader = |value| self.all_readers(value)?.first_chunk().map(|&[node]| node);
+        let mut readers =
+            successors(reader(value), |node| reader(*node.outputs.first()?)).take(MAX_ELEMENTWISE);
+        let end = readers.find(|node| !matches!(node.op, Op::Unary(_) | Op::Binary(_)));
+        matches!(end, Some(Node { op: Op::Transpose(own), .. }) if own == transpose)
+    }
+
     pub(super) fn pool(&mut self, node: &Node, pool: &Pool) -> Result<Option<Lowered>> {
         let (x, shape, isa) = (node.inputs[0], self.result_shape(node)?, self.builder.isa);
         let Some(kernel) = pooling(pool, &self.graph[x].shape()?)? else { return Ok(None) };
         let planar = Transpose::moving(shape.len(), shape.len() - 1, 1);
-        if let Some(Lowered::View(image)) = self.pending(x)
-            && let planes = image.transpose(&planar)
-            && planes.is_dense()
+        if let Some(planes) = self.planes(x, &planar)
             && kernel.suits_planes()
         {
             let (kernel, shape): (_, Vec<_>) = (OnIsa(isa, Planar(kernel)), planar.permute(&shape));

@@ -1,6 +1,6 @@
 //! Lowers elementwise nodes: into the step before them, into one vector map, or to a scalar loop.
 
-use odla_kernels::{self as kernels, Activation, ByteMap, Map, MapStep, Operand};
+use odla_kernels::{self as kernels, Activation, ByteMap, Comparison, Map, MapStep, Operand};
 
 use super::builder::CpuBuilder;
 use super::{Lowered, Lowering};
@@ -15,10 +15,13 @@ use crate::tensor::{DType, Shape};
 /// part of the time.
 const MAX_STEPS: usize = 32;
 
+const TRUE: Operand = Operand::Constant(1.0);
+const FALSE: Operand = Operand::Constant(0.0);
+
 /// A chain of `f32` functions of views, which have the shape of the result and hold floats or bytes.
 /// Without steps, it is its one input as floats.
 pub struct Expression {
-    /// `f32`, or bool if it ends in a test.
+    /// `f32`, or bool if it ends in a selection of [`TRUE`] or [`FALSE`].
     dtype: DType,
     shape: Shape,
     inputs: Vec<View>,
@@ -49,6 +52,7 @@ impl Expression {
         self.steps.extend(other.steps.iter().map(|step| match *step {
             MapStep::Unary(op, x) => MapStep::Unary(op, moved(x)),
             MapStep::Binary(op, a, b) => MapStep::Binary(op, moved(a), moved(b)),
+            MapStep::Select(test, all) => MapStep::Select(test, all.map(moved)),
         }));
         Operand::Step(self.steps.len() - 1)
     }
@@ -121,12 +125,6 @@ impl Expression {
             None => result,
         }
     }
-
-    /// Adds a step, and gives its result.
-    fn push(&mut self, op: kernels::Binary, a: Operand, b: Operand) -> Operand {
-        self.steps.push(MapStep::Binary(op, a, b));
-        Operand::Step(self.steps.len() - 1)
-    }
 }
 
 /// The function as the last stage of a product's step.
@@ -162,7 +160,6 @@ pub fn vector_unary(op: Unary) -> Option<kernels::Unary> {
         Unary::Ceil => kernels::Unary::Ceil,
         Unary::Round => kernels::Unary::Round,
         Unary::Sign => kernels::Unary::Sign,
-        Unary::IsNan => kernels::Unary::IsNan,
         Unary::Sin => kernels::Unary::Sin,
         Unary::Cos => kernels::Unary::Cos,
         Unary::Atan => kernels::Unary::Atan,
@@ -191,9 +188,15 @@ fn vector_binary(op: Binary) -> Option<kernels::Binary> {
         Binary::Max => kernels::Binary::Max,
         Binary::Min => kernels::Binary::Min,
         Binary::PRelu => kernels::Binary::Prelu,
-        Binary::Less => kernels::Binary::Less,
-        Binary::LessOrEqual => kernels::Binary::LessOrEqual,
-        Binary::Equal => kernels::Binary::Equal,
+        _ => return None,
+    })
+}
+
+fn comparison(op: Binary) -> Option<Comparison> {
+    Some(match op {
+        Binary::Less => Comparison::Less,
+        Binary::LessOrEqual => Comparison::LessOrEqual,
+        Binary::Equal => Comparison::Equal,
         _ => return None,
     })
 }
@@ -238,6 +241,13 @@ impl Lowering<'_> {
             Op::Binary(op) if let Some(op) = vector_binary(op) => {
                 MapStep::Binary(op, operand(0)?, operand(1)?)
             }
+            Op::Binary(op) if let Some(test) = comparison(op) => {
+                MapStep::Select(test, [operand(0)?, operand(1)?, TRUE, FALSE])
+            }
+            Op::Unary(Unary::IsNan) => {
+                let x = operand(0)?;
+                MapStep::Select(Comparison::Equal, [x, x, FALSE, TRUE])
+            }
             Op::Select(_) => return self.selection(node, expression),
             _ => return Ok(None),
         };
@@ -247,21 +257,19 @@ impl Lowering<'_> {
 
     /// A selection by a comparison that is still pending, and so needs no bools.
     fn selection(&mut self, node: &Node, mut expression: Expression) -> Result<Option<Expression>> {
-        let holds = match self.pending(node.inputs[0]) {
-            Some(Lowered::Expression(test))
-                if expression.has_room_for(test) && test.inputs.len() + 2 <= Map::MAX_INPUTS =>
-            {
-                expression.append(test)
-            }
-            _ => return Ok(None),
+        if let Some(Lowered::Expression(test)) = self.pending(node.inputs[0])
+            && expression.has_room_for(test)
+            && test.inputs.len() + 2 <= Map::MAX_INPUTS
+        {
+            expression.append(test);
+        }
+        let Some(MapStep::Select(test, [a, b, holds, fails])) = expression.steps.pop() else {
+            return Ok(None);
         };
         let yes = self.operand(&mut expression, node.inputs[1])?;
         let no = self.operand(&mut expression, node.inputs[2])?;
-        let taken = expression.push(kernels::Binary::Where, yes, holds);
-        if !matches!(no, Operand::Constant(number) if number.to_bits() == 0) {
-            let other = expression.push(kernels::Binary::Unless, no, holds);
-            expression.push(kernels::Binary::Either, taken, other);
-        }
+        let chosen = |truth| if truth == TRUE { yes } else { no };
+        expression.steps.push(MapStep::Select(test, [a, b, chosen(holds), chosen(fails)]));
         Ok(Some(expression))
     }
 

@@ -1,5 +1,7 @@
 //! Lowers the primitives that read or write where indices point, and those that find such indices.
 
+use odla_kernels::Ranking;
+
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{AddRuns, ArgBest, Gather, Scatter, TopPositions, Update};
 use crate::error::Result;
@@ -21,31 +23,19 @@ fn blocks(x: &View, axes: std::ops::Range<usize>, indices: &View, rows: &[usize]
     }
 }
 
-/// How often `indices` has each position below `size`, if it has them in turn and equally often.
-fn repeats(indices: &Tensor, size: usize) -> Option<usize> {
-    let times =
-        Some(indices.len() / size).filter(|&times| times > 1 && times * size == indices.len())?;
-    indices.scalars().enumerate().all(|(at, index)| index == (at / times).into()).then_some(times)
-}
-
 /// Whether `data` is one repeated element, which a scatter fills its result with.
 fn is_filling(data: &View, update: Option<Update>) -> bool {
     update.is_some() && data.extent().len() == 1
 }
 
+/// Whether a gather or a scatter can read an operand as it lies.
+fn suits(operand: usize, view: &View, update: Option<Update>) -> bool {
+    view.is_dense() || operand == 0 && is_filling(view, update)
+}
+
 impl Lowering<'_> {
     pub(super) fn gather(&mut self, node: &Node, axis: usize) -> Result<View> {
         let (x, shape) = (self.dense(node.inputs[0])?, self.result_shape(node)?);
-        let [outer, size, inner] = split_at_axis(&x.shape, axis);
-        // Single elements are repeated faster by shuffles, as when an NCHW image is enlarged.
-        if inner == 1
-            && let Some(times) =
-                self.graph[node.inputs[1]].constant().and_then(|own| repeats(own, size))
-            && let Some(column) = x.reshape(&[outer * size, 1])
-        {
-            let repeated = self.builder.copied(&column.broadcast(&[outer * size, times]));
-            return Ok(View::dense(repeated.buffer, x.dtype, &shape));
-        }
         let indices = self.dense(node.inputs[1])?;
         let kernel = blocks(&x, axis..axis + 1, &indices, &indices.shape);
         Ok(self.builder.compute(
@@ -63,9 +53,11 @@ impl Lowering<'_> {
         batch: usize,
         update: Option<Update>,
     ) -> Result<View> {
-        let operands = node.inputs.iter().enumerate().map(|(at, &x)| {
-            self.view_that(x, |view| view.is_dense() || at == 0 && is_filling(view, update))
-        });
+        let operands = node
+            .inputs
+            .iter()
+            .enumerate()
+            .map(|(at, &x)| self.view_that(x, |view| suits(at, view, update)));
         let operands = operands.collect::<Result<Vec<_>>>()?;
         let (indices, last) = (&operands[1], operands[1].shape.len() - 1);
         let axes = batch..batch + indices.shape[last];
@@ -87,8 +79,8 @@ impl Lowering<'_> {
         };
         let last = Transpose::moving(shape.len(), 0, shape.len() - 1);
         let planes = self.view(node.inputs[2])?.transpose(&last);
-        let suits = planes.dtype == DType::F32 && planes.is_dense();
-        Ok(suits.then(|| AddRuns::new(indices, shape[0])).flatten().map(|kernel| {
+        let are_planes = planes.dtype == DType::F32 && planes.is_dense();
+        Ok(are_planes.then(|| AddRuns::new(indices, shape[0])).flatten().map(|kernel| {
             let shape: Shape = last.permute(&shape);
             self.builder.compute(kernel, [&planes], DType::F32, &shape).transpose(&last.inverse())
         }))
@@ -120,11 +112,7 @@ impl Lowering<'_> {
             .iter()
             .map(|x| x.transpose(&moving))
             .enumerate()
-            .map(
-                |(at, x)| {
-                    if at == 0 && is_filling(&x, update) { x } else { self.builder.dense(x) }
-                },
-            )
+            .map(|(at, x)| if suits(at, &x, update) { x } else { self.builder.copied(&x) })
             .collect();
         let rows = &operands[1].shape[place..=place];
         let gather = blocks(&operands[0], place..place + 1, &operands[1], rows);
@@ -174,7 +162,8 @@ impl Lowering<'_> {
         let ([_, size, inner], mut shape) =
             (split_at_axis(&x.shape, back.order[axis]), x.shape.clone());
         shape[back.order[axis]] = 1;
-        let kernel = ArgBest { isa: self.builder.isa, size, inner, greatest, last };
+        let kernel =
+            ArgBest { isa: self.builder.isa, size, inner, ranking: Ranking { greatest, last } };
         Ok(self.builder.compute(kernel, [&x], DType::I64, &shape).transpose(&back))
     }
 

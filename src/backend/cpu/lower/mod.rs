@@ -25,6 +25,7 @@ mod product;
 mod race;
 mod random;
 mod recurrent;
+mod repeated;
 mod requantize;
 mod restore;
 mod sampling;
@@ -41,6 +42,7 @@ use odla_kernels::Form;
 pub use pack::{joined_weights, pack_weights};
 use product::Product;
 pub use race::Choice;
+use repeated::Repeated;
 use requantize::Requantized;
 pub use restore::assemble_weights;
 use tabulated::Tabulated;
@@ -66,6 +68,8 @@ enum Lowered {
     Normalized(Normalized),
     /// Its step may take in a residual, and may write floats or bytes.
     Requantized(Requantized),
+    /// Its step may repeat elements along more axes.
+    Repeated(Repeated),
     /// It is in a buffer, in another form than floats.
     Narrow(View, Form),
     /// It is a function of bytes that are in a buffer. Any number of readers may extend that.
@@ -89,7 +93,7 @@ pub fn lower(graph: &Graph, chooser: Chooser) -> Result<Plan> {
     let (outputs, (mut nodes, readers)) = (graph.output_values(), graph.needed_with_readers());
     let values = try_collect(graph.values().map(|_| Ok(None)))?;
     let builder = CpuBuilder::new(chooser.cpu.isa);
-    let (reading, extremes) = (find_readers(&nodes, chooser), find_pairs(graph, &nodes));
+    let (reading, extremes) = (find_readers(graph, &nodes, chooser), find_pairs(graph, &nodes));
     let mut lowering = Lowering { graph, chooser, builder, readers, reading, values, extremes };
     for port in graph.inputs() {
         let view = lowering.builder.input(graph[port.value].dtype, &graph[port.value].shape()?);
@@ -161,6 +165,9 @@ impl Lowering<'_> {
             Op::Append(append) => Some(Lowered::View(self.append(node, append.axis)?)),
             Op::Gather(_) | Op::BlockGather(_) if let rows @ Some(_) = self.embedding(node)? => {
                 rows.map(Lowered::View)
+            }
+            Op::Gather(gather) if let own @ Some(_) = self.repeat(node, gather.axis)? => {
+                own.map(Lowered::Repeated)
             }
             Op::Gather(gather) => Some(Lowered::View(self.gather(node, gather.axis)?)),
             Op::GatherNd(gather) => {
@@ -282,6 +289,7 @@ impl Lowering<'_> {
             Some(Lowered::Product(product)) => product.emit(&mut self.builder, Form::Floats),
             Some(Lowered::Normalized(normalized)) => normalized.emit(&mut self.builder),
             Some(Lowered::Requantized(own)) => own.emit(&mut self.builder, Form::Floats),
+            Some(Lowered::Repeated(own)) => own.emit(&mut self.builder),
             Some(Lowered::Tabulated(own)) => own.emit(&mut self.builder),
             Some(Lowered::Narrow(view, form)) => {
                 recoded(&mut self.builder, (view, form), Form::Floats)

@@ -14,19 +14,26 @@ use super::{Chooser, Lowered, Lowering};
 use crate::backend::cpu::kernels::{Epilogue, PackedConv, PackedMatMul, Staged};
 use crate::error::Result;
 use crate::graph::primitive::Binary;
-use crate::graph::{Node, Op, Value};
+use crate::graph::{Graph, Node, Op, Value};
+use crate::passes::source;
 use crate::plan::View;
 use crate::tensor::DType;
 
 /// The nodes that only move elements, which a narrow value may pass on its way to a product.
 const MAX_MOVES: usize = 4;
 
-/// The nodes that read each value, if any can be narrow.
+/// The nodes that read each value, if a step's form or layout may depend on them.
 pub type Readers<'a> = FxHashMap<Value, SmallVec<[&'a Node; 2]>>;
 
-pub fn find_readers<'a>(nodes: &[&'a Node], chooser: Chooser) -> Readers<'a> {
+pub fn find_readers<'a>(graph: &Graph, nodes: &[&'a Node], chooser: Chooser) -> Readers<'a> {
     let mut readers = Readers::default();
-    if has_bfloats(chooser) || nodes.iter().any(|node| matches!(node.op, Op::IntegerMatMul(_))) {
+    let depends = |node: &&Node| match &node.op {
+        Op::Conv(conv) => {
+            conv.groups > 1 && matches!(source(graph, node.inputs[0]), Some((Op::Transpose(_), _)))
+        }
+        other => matches!(other, Op::IntegerMatMul(_)),
+    };
+    if has_bfloats(chooser) || nodes.iter().any(depends) {
         for &node in nodes {
             node.inputs.iter().for_each(|&value| readers.entry(value).or_default().push(node));
         }

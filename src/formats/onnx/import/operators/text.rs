@@ -31,7 +31,7 @@ fn split(b: &mut Builder, n: &Call) -> Result<Values> {
 
 fn tf_idf(b: &mut Builder, n: &Call) -> Result<Value> {
     let pool = match n.get::<&[String]>("pool_strings")?.filter(|pool| !pool.is_empty()) {
-        Some(pool) => Tensor::from_strings(&[pool.len()], pool.to_vec())?,
+        Some(pool) => Tensor::from_strings(&[pool.len()], pool)?,
         None => {
             n.required("pool_int64s").and_then(|p: &[i64]| Tensor::from_slice(&[p.len()], p))?
         }

@@ -66,7 +66,7 @@ fn translated(b: &mut Builder, n: &Call, keys: &Tensor, values: Value) -> Result
     let default = match (listed(n, &["default_tensor"])?, b[values].dtype) {
         (Some(default), _) => b.constant(default),
         (_, DType::Str) => {
-            b.constant(Tensor::from_strings(&[1], vec![n.or("default_string", "_Unused")?.into()])?)
+            b.constant(Tensor::from_strings(&[1], [n.or("default_string", "_Unused")?])?)
         }
         (_, dtype) if dtype.is_float() => b.scalar(dtype, n.or("default_float", -0.0_f32)?)?,
         (_, dtype) => b.scalar(dtype, n.or("default_int64", -1_i64)?)?,
