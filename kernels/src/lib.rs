@@ -41,7 +41,7 @@ mod vector;
 pub use activation::Activation;
 pub use attention::{Attention, AttentionInputs, MaskStrides, Past, RowStrides};
 pub use blockwise::{BlockCoding, BlockMatmul, BlockMatrix};
-pub use buffer::{Buffer, Memory, OutOfMemory, recycle_pages};
+pub use buffer::{Buffer, Memory, OutOfMemory, SparePages, recycle_pages};
 pub use conv::{
     Algorithm, Convolution, Expansion, Filter, FilterGradient, LooseConvolution, PackedFilter,
     PlanarConvolution,

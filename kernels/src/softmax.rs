@@ -38,8 +38,7 @@ impl Softmax {
                 let groups =
                     input[task * chunk_len..].chunks(group_len).zip(output.chunks_mut(group_len));
                 dispatch!(isa, simd => for (input, rows) in groups {
-                    rows.copy_from_slice(&input[..rows.len()]);
-                    self.group(simd, rows, input.as_ptr_range().end);
+                    self.group(simd, &input[..rows.len()], rows);
                 });
             });
         } else if len > 0 {
@@ -59,22 +58,23 @@ impl Softmax {
         }
     }
 
-    /// Normalises a few rows in place. Meanwhile it fetches the next ones, and their input at `upcoming`.
+    /// Normalises a few rows. Meanwhile it fetches the next ones, and their input.
     #[inline(always)]
-    fn group<S: Simd>(&self, simd: S, rows: &mut [f32], upcoming: *const f32) {
+    fn group<S: Simd>(&self, simd: S, input: &[f32], rows: &mut [f32]) {
         let (mut peaks, sums) = ([0.0; ROW_GROUP], &mut [1.0; ROW_GROUP][..]);
-        for (row, highest) in rows.chunks_exact(self.axis).zip(&mut peaks) {
+        for (row, highest) in input.chunks_exact(self.axis).zip(&mut peaks) {
             *highest = peak(simd, row);
         }
-        let mut streams = [upcoming, rows.as_ptr_range().end];
-        for ((row, peak), sum) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&mut *sums) {
+        let mut streams = [input.as_ptr_range().end, rows.as_ptr_range().end];
+        for (at, row) in rows.chunks_exact_mut(self.axis).enumerate() {
+            let (source, peak) = (&input[at * self.axis..][..self.axis], peaks[at]);
             for at in (0..self.axis.min(BLOCK)).step_by(LINE) {
                 streams.iter().for_each(|stream| prefetch(stream.wrapping_add(at)));
             }
             streams = streams.map(|stream| stream.wrapping_add(self.axis));
-            *sum = if self.log {
+            sums[at] = if self.log {
                 let (mut rest, mut ties) = (math::splat(simd, 0.0), math::splat(simd, 0.0));
-                for block in row.chunks(BLOCK) {
+                for block in source.chunks(BLOCK) {
                     let mut part = math::splat(simd, 0.0);
                     for_spans!(simd, span in 0..block.len() => {
                         let [power, tie] = apart(simd, span.load_or(block, f32::NEG_INFINITY) - peak);
@@ -84,13 +84,14 @@ impl Softmax {
                 }
                 rest.reduce_sum() + (ties.reduce_sum() - 1.0)
             } else {
-                exponentiate(simd, row, peak)
+                exponentiate(simd, Some(source), row, peak)
             };
         }
         map_in_place!(simd, sums, sum => if self.log { math::log_1p(simd, sum) } else { sum.recip() });
-        for ((row, peak), &by) in rows.chunks_exact_mut(self.axis).zip(peaks).zip(&*sums) {
+        for (at, row) in rows.chunks_exact_mut(self.axis).enumerate() {
+            let (source, peak, by) = (&input[at * self.axis..][..self.axis], peaks[at], sums[at]);
             if self.log {
-                map_in_place!(simd, row, x => x - peak - by);
+                for_spans!(simd, span in 0..self.axis => span.store(span.load(source) - peak - by, row));
             } else {
                 map_in_place!(simd, row, x => x * by);
             }
@@ -169,14 +170,20 @@ pub(crate) fn peak<S: Simd>(simd: S, row: &[f32]) -> f32 {
     a.max(b).max(c.max(d)).reduce_max()
 }
 
-/// Replaces each `x` with `exp(x - peak)`, and returns their sum.
+/// Stores `exp(x - peak)` in `row` for each `x` of `source`, or else of the row, and returns their sum.
 #[inline(always)]
-pub(crate) fn exponentiate<S: Simd>(simd: S, row: &mut [f32], peak: f32) -> f32 {
+pub(crate) fn exponentiate<S: Simd>(
+    simd: S,
+    source: Option<&[f32]>,
+    row: &mut [f32],
+    peak: f32,
+) -> f32 {
     let mut total = 0.0;
-    for block in row.chunks_mut(BLOCK) {
+    for (at, block) in row.chunks_mut(BLOCK).enumerate() {
+        let source = source.map(|all| &all[at * BLOCK..][..block.len()]);
         let mut sum = math::splat(simd, 0.0);
         for_spans!(simd, span in 0..block.len() => {
-            let power = math::exp_bounded(simd, span.load_or(block, f32::NEG_INFINITY) - peak);
+            let power = math::exp_bounded(simd, span.load_or(source.unwrap_or(block), f32::NEG_INFINITY) - peak);
             span.store(power, block);
             sum += power;
         });

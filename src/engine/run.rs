@@ -153,7 +153,7 @@ impl<'a> Call<'a> {
     ) -> Result<Arc<Entry<Plan>>> {
         let plan = segment.plan(&mut state.plan, operands.clone(), &self.program.options)?;
         state.reserve(block.results.len())?;
-        let BlockState { results, delivered, read, written, extents, .. } = state;
+        let BlockState { results, spares, delivered, read, written, extents, .. } = state;
         read.clear();
         let device = segment.backend.memory();
         for Operand { elements, .. } in operands {
@@ -184,6 +184,10 @@ impl<'a> Call<'a> {
                 || block.results[index].1.is_none()
                 || matches!(output(index), Some(Output::Kept));
             let location = device.filter(|_| is_inner && slot.element_count() > Fact::FEW);
+            // What a loop carries is still read, and what it carried before is free.
+            if self.is_nested && results[index].is_shared() {
+                mem::swap(&mut results[index], &mut spares[index]);
+            }
             written[index] = results[index].overwrite_at(location, slot.dtype, &slot.shape)?;
         }
         Ok(plan)

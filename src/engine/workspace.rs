@@ -127,6 +127,8 @@ pub(super) struct State {
 #[derive(Default)]
 pub(super) struct BlockState {
     pub results: Vec<Tensor>,
+    /// For each result in a loop, the one before it.
+    pub spares: Vec<Tensor>,
     /// For each result of a segment, its shape if it went straight to the caller.
     pub delivered: Vec<Option<Shape>>,
     pub plan: Weak<Entry<Plan>>,
@@ -172,6 +174,7 @@ impl BlockState {
     pub fn reserve(&mut self, count: usize) -> Result<()> {
         if self.results.len() != count {
             self.results.resize(count, Tensor::zeros(DType::U8, &[0])?);
+            self.spares.clone_from(&self.results);
             self.delivered.resize(count, None);
         }
         Ok(())

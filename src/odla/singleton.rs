@@ -15,7 +15,10 @@ use super::value::{Source, Value};
 use crate::error::{Error, Result, catching, error, invalid};
 use crate::graph::Graph;
 use crate::session::{Id, Side};
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, SparePages, Tensor};
+
+/// The most memory that a thread keeps between calls in interpret mode.
+const SPARE_BYTES: usize = 32 << 20;
 
 static CURRENT: AtomicCell<Handle> = AtomicCell::new(Handle(0));
 
@@ -28,6 +31,8 @@ thread_local! {
     static LOST: Cell<Handle> = const { Cell::new(Handle(0)) };
     /// In interpret mode, an `If` or a loop that has begun, which is evaluated when it ends.
     static UNFINISHED: Cell<Option<Box<GraphBuilder>>> = const { Cell::new(None) };
+    /// What earlier calls in that mode have freed. New pages take as long as a simple operator.
+    static SPARE: Cell<SparePages> = Cell::default();
 }
 
 /// The current computation if nothing has come of it yet, or else a new one that becomes current.
@@ -145,7 +150,10 @@ fn build_with(
 fn interpret<T>(body: impl FnOnce(&mut GraphBuilder) -> Result<T>) -> Result<T> {
     let new = || Box::new(GraphBuilder::new(Handle::default(), Selection::default()));
     let mut builder = UNFINISHED.try_with(Cell::take).ok().flatten().unwrap_or_else(new);
-    let result = body(&mut builder)?;
+    let mut spare = SPARE.try_with(Cell::take).unwrap_or_default();
+    let result = spare.recycle(SPARE_BYTES, || body(&mut builder));
+    let _ = SPARE.try_with(|kept| kept.set(spare));
+    let result = result?;
     if !builder.scopes.is_empty() {
         let _ = UNFINISHED.try_with(|unfinished| unfinished.set(Some(builder)));
     }

@@ -74,6 +74,9 @@ pub struct CountNgrams {
     words: HashMap<String, i64>,
     /// A trie of the n-grams that are counted: the step from a node by a token. The root is node 0.
     steps: FxHashMap<(usize, i64), Step>,
+    /// If all are single tokens and those are small numbers, the column of each number and what it adds
+    /// there. The last entry stands for all others.
+    table: Option<Vec<(usize, f32)>>,
     width: usize,
     has_phrases: bool,
     max_skip: usize,
@@ -121,6 +124,7 @@ impl CountNgrams {
         }
         Ok(Self {
             ngrams: ngrams.clone(),
+            table: (!has_phrases).then(|| table(&steps)).flatten(),
             words,
             steps,
             has_phrases,
@@ -132,6 +136,11 @@ impl CountNgrams {
 
     /// Counts the n-grams of one row.
     fn count(&self, tokens: &[i64], counts: &mut [f32]) {
+        if let Some(table) = &self.table {
+            // No branch could foresee which tokens are known.
+            let entries = tokens.iter().map(|&token| table[(token as usize).min(table.len() - 1)]);
+            return entries.for_each(|(column, count)| counts[column] += count);
+        }
         let mut note =
             |step: &Step| step.column.into_iter().for_each(|column| counts[column] += 1.0);
         for (first, &token) in tokens.iter().enumerate() {
@@ -150,6 +159,16 @@ impl CountNgrams {
             }
         }
     }
+}
+
+fn table(steps: &FxHashMap<(usize, i64), Step>) -> Option<Vec<(usize, f32)>> {
+    /// How many times as many entries as tokens it may have.
+    const SPARSITY: usize = 16;
+    let most = steps.keys().map(|&(_, token)| token as usize).max()?;
+    let entry = |token| {
+        steps.get(&(0, token)).and_then(|step| step.column).map_or((0, 0.0), |at| (at, 1.0))
+    };
+    (most < SPARSITY * steps.len()).then(|| (0..=most as i64 + 1).map(entry).collect())
 }
 
 /// A number for each token. Strings that are not among the `words` have -1.

@@ -27,6 +27,7 @@ mod quantized;
 mod recurrence;
 mod rewrite;
 mod simplify;
+mod slices;
 mod softmax;
 mod source_weights;
 mod training;
@@ -128,6 +129,7 @@ impl Pipeline<'_> {
             blockwise::recognise,
             simplify::absorb_transposition,
             simplify::gather_columns,
+            slices::sink,
         ];
         graph = apply_rules(graph, &before_folding)?;
         graph = after("quantized", keeper.prepare(Point::Quantized, graph)?)?;

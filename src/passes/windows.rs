@@ -12,6 +12,8 @@ use crate::tensor::{DType, Scalar, Shape};
 /// A window with more taps than this is left to the reference evaluator, since the rewrites grow
 /// with it.
 pub const MAX_EXTENT: usize = 1 << 12;
+/// The most channels that the planes under a window are stacked to.
+const MAX_STACKED: usize = 64;
 
 pub fn flatten(builder: &mut Builder, value: Value) -> Result<Option<Value>> {
     let Some(node) = builder.producer(value).cloned() else { return Ok(None) };
@@ -112,7 +114,8 @@ fn each_plane(
     builder.reshape(result, &[&dims[..2], &builder.dims(result)?[1..]].concat())
 }
 
-/// A convolution of volumes is the sum of one of planes for each tap along the depth.
+/// A convolution of volumes is the sum of one of planes for each tap along the depth. Planes
+/// with few channels are stacked into one, which writes the result only once.
 fn by_planes(
     builder: &mut Builder,
     conv: &Conv,
@@ -130,12 +133,19 @@ fn by_planes(
     };
     let x =
         pad_with_zeros(builder, x, |axis| amounts.map(|n| if axis == 1 { n as i64 } else { 0 }))?;
-    let (mut sum, dilation) = (None, window.dilations[0] as i64);
+    let (mut terms, dilation) = (Vec::new(), window.dilations[0] as i64);
     for (tap, later) in (0..shape[2] as i64).rev().enumerate() {
         let end = if later == 0 { i64::MAX } else { -later * dilation };
         let planes = builder.slice(x, 1, [tap as i64 * dilation, end, window.strides[0] as i64])?;
         let tap = builder.scalar(DType::I64, tap)?;
-        let weights = builder.gather(weights, tap, 2)?;
+        terms.push((planes, builder.gather(weights, tap, 2)?));
+    }
+    if conv.groups == 1 && shape[1] * shape[2] <= MAX_STACKED {
+        let (planes, weights): (Vec<_>, Vec<_>) = terms.into_iter().unzip();
+        terms = vec![(builder.concat(&planes, -1)?, builder.concat(&weights, 1)?)];
+    }
+    let mut sum = None;
+    for (planes, weights) in terms {
         let conv = Conv { window: part(window, 1..3), groups: conv.groups };
         let term =
             each_plane(builder, planes, |builder, planes| builder.apply(conv, &[planes, weights]))?;

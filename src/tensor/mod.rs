@@ -14,8 +14,7 @@ use std::sync::{Arc, Weak};
 
 pub use dtype::{DType, Element};
 pub use fallible::{expect_headroom, try_collect, try_concat, try_with_capacity};
-pub use odla_kernels::{Buffer, Memory, Parts, recycle_pages};
-use once_cell::race::OnceBox;
+pub use odla_kernels::{Buffer, Memory, Parts, SparePages, recycle_pages};
 pub use resident::{DeviceBlock, DeviceMemory, Location, Runs, is_reachable};
 pub use scalar::Scalar;
 pub use shape::Shape;
@@ -23,6 +22,7 @@ pub use store::Store;
 pub use strings::Strings;
 
 use crate::error::{Result, ensure};
+use crate::sys::OnceCell;
 
 /// An immutable, dense, row-major array. Clones share their elements.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ enum Storage {
     /// May be longer than the tensor, since [`Tensor::overwrite`] keeps it.
     Bytes(Buffer<u8>),
     /// With their copies, once [`Tensor::owned_strings`] has made those.
-    Strings(Strings, OnceBox<Vec<String>>),
+    Strings(Strings, OnceCell<Vec<String>>),
     Device(Box<resident::Resident>),
 }
 
@@ -120,7 +120,7 @@ impl Tensor {
     pub fn with_strings(shape: &[usize], strings: Strings) -> Result<Self> {
         let (expected, found) = (shape::element_count(shape)?, strings.len());
         ensure!(expected == found, "the shape {shape:?} needs {expected} strings, found {found}");
-        let storage = Arc::new(Storage::Strings(strings, OnceBox::new()));
+        let storage = Arc::new(Storage::Strings(strings, OnceCell::new()));
         Ok(Self { dtype: DType::Str, shape: shape.into(), storage })
     }
 
@@ -182,6 +182,11 @@ impl Tensor {
         Arc::ptr_eq(&self.storage, &other.storage) && self.shape == other.shape
     }
 
+    /// Whether another tensor has its elements.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.storage) > 1
+    }
+
     /// Which elements it has. Its clones and reshapings have the same.
     pub fn storage_id(&self) -> StorageId {
         StorageId(Arc::downgrade(&self.storage))
@@ -239,7 +244,7 @@ impl Tensor {
     /// The same, each in an allocation of its own. The tensor keeps those from the first call on.
     pub fn owned_strings(&self) -> &[String] {
         let Storage::Strings(strings, owned) = &*self.storage else { return &[] };
-        owned.get_or_init(|| Box::new(strings.iter().map(String::from).collect()))
+        owned.get_or_init(|| strings.iter().map(String::from).collect())
     }
 
     /// The number at a row-major position.

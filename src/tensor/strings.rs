@@ -24,10 +24,12 @@ impl Strings {
     }
 
     /// Adds the string that these parts make together.
-    #[inline]
+    #[inline(always)]
     pub fn push<const N: usize>(&mut self, parts: [&str; N]) -> Result<()> {
-        self.text.try_reserve(parts.iter().map(|part| part.len()).sum::<usize>() + 1)?;
-        self.ends.try_reserve(1)?;
+        let len = parts.iter().map(|part| part.len()).sum::<usize>();
+        if self.text.capacity() - self.text.len() <= len || self.ends.capacity() == self.len() {
+            self.text.try_reserve(len + 1).and(self.ends.try_reserve(1))?;
+        }
         parts.iter().filter(|part| !part.is_empty()).for_each(|part| self.text.push_str(part));
         self.ends.push(self.text.len());
         self.text.push('\0');

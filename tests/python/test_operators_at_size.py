@@ -222,3 +222,26 @@ def test_a_mask_that_no_memory_holds_is_sliced(mask: str, bounds: tuple[int, ...
     top, bottom, width = bounds
     [found] = run_model(parse(text).SerializeToString(), [ints(top, 0), ints(bottom, width)])
     np.testing.assert_array_equal(found[0], np.tri(bottom - top, width, top, "f"), strict=True)
+
+
+@pytest.mark.parametrize("channels", [3, 30])
+def test_volumes_are_convolved_stacked_or_in_planes(channels: int) -> None:
+    window = {"strides": [2, 1, 1], "pads": [1, 0, 1, 2, 1, 0], "dilations": [2, 1, 1]}
+    standard("Conv", normal(2, channels, 9, 7, 8), normal(5, channels, 3, 2, 3), **window)
+
+
+@pytest.mark.parametrize("shape", [(1,), (33, 70), (9, 1, 70), (9, 33, 70)])
+def test_masks_select(shape: tuple[int, ...]) -> None:
+    standard("Where", normal(*shape) > 0, normal(9, 33, 70), normal(33, 1), given=(0, 1, 2))
+
+
+@pytest.mark.parametrize("dtype", ["i", "q"])
+def test_indices_count_from_either_end_and_no_further(dtype: str) -> None:
+    x, places = normal(40, 50), uniform(-50, 50, 40, 50, dtype="q").astype(dtype)
+    standard("GatherElements", x, places, given=(0, 1), axis=1)
+    standard("ScatterElements", x, places, x, given=(0, 1, 2), axis=1, reduction="add")
+    for wrong in 50, -51:
+        places[39, 3] = wrong
+        for name, *updates in ["GatherElements"], ["ScatterElements", x]:
+            model = node(name, x, places, *updates, given=(0, 1), domain="", axis=1)
+            refused(f"index {wrong} is out of range", *model)

@@ -151,7 +151,7 @@ fn take_piece<S: Simd>(
     }
     let (terms, sums) = partial.split_at_mut(2);
     let peak = softmax::peak(simd, scores).max(f32::MIN);
-    terms.copy_from_slice(&[peak, softmax::exponentiate(simd, scores, peak)]);
+    terms.copy_from_slice(&[peak, softmax::exponentiate(simd, None, scores, peak)]);
     sums.fill(0.0);
     for run in runs.iter().filter(|run| !run.keys.is_empty()) {
         mix(simd, run.value, &scores[own(run)], pace, sums);

@@ -10,7 +10,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use bytemuck::Pod;
-pub use recycling::recycle_pages;
+pub use recycling::{SparePages, recycle_pages};
 
 use crate::os;
 
@@ -56,7 +56,7 @@ unsafe impl<T: Pod + Sync> Sync for Buffer<T> {}
 impl<T: Pod> Buffer<T> {
     /// Allocates `len` zeros.
     pub fn zeroed(len: usize) -> Result<Self, OutOfMemory> {
-        Self::allocate(len, os::map)
+        Self::allocate(len, |bytes| recycled_zeros(bytes).unwrap_or_else(|| os::map(bytes)))
     }
 
     fn allocate(len: usize, map: fn(usize) -> *mut u8) -> Result<Self, OutOfMemory> {
@@ -78,10 +78,7 @@ impl<T: Pod> Buffer<T> {
     /// Such buffers lie end to end, so that those smaller than a huge page share one.
     pub fn to_fill(len: usize) -> Result<Self, OutOfMemory> {
         Self::allocate(len, |bytes| {
-            let Some(start) = recycling::take(bytes) else { return pages::map_adjacent(bytes) };
-            // SAFETY: nothing else refers to the pages.
-            unsafe { start.write_bytes(0, bytes) };
-            start
+            recycled_zeros(bytes).unwrap_or_else(|| pages::map_adjacent(bytes))
         })
     }
 
@@ -122,6 +119,11 @@ impl<T: Pod> Buffer<T> {
         let start = NonNull::from(values).cast();
         Some(Self { start, len: values.len(), owner: Some(owner.clone()) })
     }
+}
+
+fn recycled_zeros(bytes: usize) -> Option<*mut u8> {
+    // SAFETY: nothing else refers to the pages.
+    recycling::take(bytes).inspect(|start| unsafe { start.write_bytes(0, bytes) })
 }
 
 impl<T: Pod> Drop for Buffer<T> {
@@ -223,6 +225,21 @@ mod tests {
         for (buffer, value) in buffers {
             assert!(buffer.iter().all(|&found| found == value));
         }
+    }
+
+    #[test]
+    fn spare_pages_serve_later_work() {
+        let mut spare = SparePages::default();
+        let mut start = || {
+            spare.recycle(HUGE_PAGE, || {
+                let mut buffer = Buffer::<u8>::zeroed(MAPPED_FROM).unwrap();
+                assert!(buffer.iter().all(|&value| value == 0));
+                buffer.fill(7);
+                buffer.as_ptr()
+            })
+        };
+        let (first, _other) = (start(), Buffer::<u8>::zeroed(MAPPED_FROM).unwrap());
+        assert_eq!(start(), first);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::ptr;
+use std::{mem, ptr};
 
 use crate::os::{page_size, unmap};
 
@@ -14,20 +14,35 @@ thread_local! {
     static STOCK: RefCell<Option<Stock>> = const { RefCell::new(None) };
 }
 
-/// Calls `work`, during which this thread's [`to_fill`](super::Buffer::to_fill) and
-/// [`to_overwrite`](super::Buffer::to_overwrite) take the pages of buffers that it has dropped.
+/// Calls `work`, during which this thread's new buffers take the pages of those that it has dropped.
 ///
 /// It suits work that converts large buffers one after another. What is left over goes back to the
 /// system at the end.
 pub fn recycle_pages<T>(work: impl FnOnce() -> T) -> T {
-    struct Closing(Option<Stock>);
-    impl Drop for Closing {
-        fn drop(&mut self) {
-            replace_stock(self.0.take());
+    SparePages::default().recycle(0, work)
+}
+
+/// Pages that are kept from one piece of work for the next.
+#[derive(Default)]
+pub struct SparePages(Stock);
+
+impl SparePages {
+    /// Like [`recycle_pages`], and keeps up to `limit` bytes. Within other such work, that has them.
+    pub fn recycle<T>(&mut self, limit: usize, work: impl FnOnce() -> T) -> T {
+        struct Closing<'a>(&'a mut Stock, usize);
+        impl Drop for Closing<'_> {
+            fn drop(&mut self) {
+                *self.0 = replace_stock(None).unwrap_or_default();
+                self.0.trim(self.1);
+            }
         }
+        if with_stock(|_| Some(())).is_some() {
+            return work();
+        }
+        replace_stock(Some(mem::take(&mut self.0)));
+        let _closing = Closing(&mut self.0, limit);
+        work()
     }
-    let _closing = Closing(replace_stock(Some(Stock(Vec::new()))));
-    work()
 }
 
 /// A thread that is ending has no stock.
@@ -58,6 +73,7 @@ pub unsafe fn release(start: *mut u8, bytes: usize) {
 }
 
 /// The addresses of runs of mapped pages that nothing refers to, the longest first.
+#[derive(Default)]
 struct Stock(Vec<Range<usize>>);
 
 impl Stock {
@@ -78,9 +94,7 @@ impl Stock {
     fn take(&mut self, bytes: usize) -> Option<usize> {
         let Some(index) = self.0.iter().rposition(|run| run.len() >= bytes) else {
             // The process is about to grow, and pieces that fit nothing must not raise its peak much.
-            while self.0.iter().map(Range::len).sum::<usize>() > bytes {
-                self.unmap_shortest();
-            }
+            self.trim(bytes);
             return None;
         };
         let run = self.0.remove(index);
@@ -94,6 +108,13 @@ impl Stock {
         self.0.insert(self.0.partition_point(|other| other.len() > run.len()), run);
     }
 
+    /// Gives the shortest runs back, until no more than `bytes` are left.
+    fn trim(&mut self, bytes: usize) {
+        while self.0.iter().map(Range::len).sum::<usize>() > bytes {
+            self.unmap_shortest();
+        }
+    }
+
     fn unmap_shortest(&mut self) {
         if let Some(run) = self.0.pop() {
             // SAFETY: the stock's pages are mapped, and nothing refers to them.
@@ -104,8 +125,6 @@ impl Stock {
 
 impl Drop for Stock {
     fn drop(&mut self) {
-        while !self.0.is_empty() {
-            self.unmap_shortest();
-        }
+        self.trim(0);
     }
 }

@@ -1,8 +1,8 @@
 //! Maps whose results are stored as bytes, which is how tensors are quantised.
 
-use super::{Access, Binary, Chunk, Map, MapInput, MapStep, Operand, Pass, Unary};
+use super::zip::Lines;
+use super::{Access, Binary, Chunk, Comparison, Map, MapInput, MapStep, Operand, Pass, Unary};
 use crate::isa::dispatch;
-use crate::raw::read_some;
 use crate::simd::*;
 use crate::vector::inlined;
 use crate::{Activation, Exec, Isa, math};
@@ -12,24 +12,32 @@ use crate::{Activation, Exec, Isa, math};
 #[derive(Clone, Debug, PartialEq)]
 pub struct ByteMap {
     map: Map,
-    quantizer: Option<Quantizer>,
+    ending: Option<Ending>,
 }
 
-/// The last steps of a map, where they are `saturate(round(x / scale) + zero_point)` with one scale and
-/// zero point for each chunk. The loop that stores the bytes does them all.
+/// The last steps of a map, where the loop that stores the bytes can do them.
 #[derive(Clone, Copy, Debug, PartialEq)]
-struct Quantizer {
-    /// `x`, the scale and the zero point.
-    operands: [Operand; 3],
-    bounds: [f32; 2],
+pub(super) enum Ending {
+    /// `saturate(round(x / scale) + zero_point)` of those three operands, with these bounds.
+    Quantize([Operand; 3], [f32; 2]),
+    /// A comparison of two operands that selects one of two numbers.
+    Compare(Comparison, [Operand; 2], [f32; 2]),
 }
 
-impl Quantizer {
-    const STEPS: usize = 4;
-
-    /// The last of `passes`, if they have that form. It does not look at what their operands are.
-    fn ending(passes: &[(Pass, usize)]) -> Option<Self> {
-        let last = passes.last_chunk::<{ Self::STEPS }>()?;
+impl Ending {
+    /// The last of `passes`, if they have such a form. It does not look at how operands are read.
+    pub fn of(passes: &[(Pass, usize)]) -> Option<Self> {
+        if let (
+            Pass::Step(MapStep::Select(
+                test,
+                [a, b, Operand::Constant(yes), Operand::Constant(no)],
+            )),
+            _,
+        ) = *passes.last()?
+        {
+            return Some(Self::Compare(test, [a, b], [yes, no]));
+        }
+        let last = passes.last_chunk()?;
         let [
             Pass::Step(MapStep::Binary(Binary::Div, x, scale)),
             Pass::Step(MapStep::Unary(Unary::Round, quotient)),
@@ -44,32 +52,28 @@ impl Quantizer {
         };
         let is_chain = [quotient, whole, sum] == [0, 1, 2].map(|at| Operand::Step(last[at].1));
         let are_whole = [low, high].iter().all(|bound| bound.fract() == 0.0);
-        (is_chain && are_whole)
-            .then_some(Self { operands: [x, scale, zero_point], bounds: [low, high] })
+        (is_chain && are_whole).then_some(Self::Quantize([x, scale, zero_point], [low, high]))
     }
 
-    fn of(map: &Map) -> Option<Self> {
-        let access = |operand| match operand {
-            Operand::Input(index) => &map.inputs[index].0,
-            Operand::Constant(_) => &Access::Uniform,
-            Operand::Step(_) => &Access::Dense,
-        };
-        Self::ending(&map.passes).filter(|own| {
-            use Access::{Dense, Gathered, Uniform};
-            matches!(own.operands.map(access), [Dense | Gathered(..), Uniform, Uniform])
-        })
+    /// The passes that it stands for.
+    pub fn len(self) -> usize {
+        if let Self::Quantize(..) = self { 4 } else { 1 }
     }
-}
 
-/// Whether a [`Quantizer`] may be all of these.
-pub(super) fn is_only_quantizing(passes: &[(Pass, usize)]) -> bool {
-    passes.len() == Quantizer::STEPS && Quantizer::ending(passes).is_some()
+    fn operands(&self) -> &[Operand] {
+        match self {
+            Self::Quantize(operands, _) => operands,
+            Self::Compare(_, operands, _) => operands,
+        }
+    }
 }
 
 impl From<Map> for ByteMap {
     fn from(map: Map) -> Self {
+        let has_rows = |x: &Operand| matches!(*x, Operand::Input(at) if matches!(map.inputs[at].0, Access::Rows(_)));
+        let ending = Ending::of(&map.passes).filter(|own| !own.operands().iter().any(has_rows));
         // The last register takes the results.
-        Self { quantizer: Quantizer::of(&map), map: Map { registers: map.registers + 1, ..map } }
+        Self { ending, map: Map { registers: map.registers + 1, ..map } }
     }
 }
 
@@ -81,54 +85,81 @@ impl ByteMap {
 
     /// Evaluates the steps for every element of `output`.
     pub fn run(&self, isa: Isa, exec: &mut Exec, inputs: &[MapInput], output: &mut [u8]) {
-        let Self { map, quantizer } = self;
-        let passes = &map.passes[..map.passes.len() - quantizer.map_or(0, |_| Quantizer::STEPS)];
+        let Self { map, ending } = self;
+        let passes = &map.passes[..map.passes.len() - ending.map_or(0, Ending::len)];
         map.for_each_chunk(isa, exec, inputs, output, |starts, registers, output| {
             let (registers, results) = registers.split_at_mut(registers.len() - map.register_len());
             let results = &mut results[..output.len()];
-            let quantizing = {
+            let mut operands = [Chunk::Uniform(0.0); 3];
+            {
                 let read = map.evaluate(isa, passes, inputs, starts, registers, results);
-                quantizer.map(|own| (own.operands.map(read), own.bounds))
-            };
+                for (chunk, &x) in operands.iter_mut().zip(ending.as_ref().map_or(&[][..], Ending::operands)) {
+                    *chunk = read(x);
+                }
+            }
             // SAFETY: the results and every dense operand have as many floats as there are bytes.
             dispatch!(isa, simd => unsafe {
-                match quantizing {
-                    Some(([Chunk::Dense(x), Chunk::Uniform(scale), Chunk::Uniform(zero_point)], [low, high])) => {
-                        narrow(simd, x, output, inlined!(|x| quantize(simd, x, [scale, zero_point, low, high])));
+                match *ending {
+                    Some(Ending::Quantize(_, bounds)) => {
+                        narrow(simd, operands, output, inlined!(|all| quantize(simd, all, bounds)));
                     }
-                    _ => narrow(simd, results.as_ptr(), output, Singles::to_int),
+                    Some(Ending::Compare(test, _, results)) => {
+                        narrow(simd, [operands[0], operands[1]], output, inlined!(|pair| compare(simd, test, pair, results)));
+                    }
+                    None => narrow(simd, [Chunk::Dense(results.as_ptr())], output, inlined!(|all| truncate(simd, all))),
                 }
             });
         });
     }
 }
 
+#[inline(always)]
+fn truncate<S: Simd>(_: S, [x]: [S::f32s; 1]) -> S::i32s {
+    x.to_int()
+}
+
+#[inline(always)]
+fn compare<S: Simd>(
+    simd: S,
+    test: Comparison,
+    [a, b]: [S::f32s; 2],
+    [yes, no]: [f32; 2],
+) -> S::i32s {
+    test.choose(simd, [a, b, math::splat(simd, yes), math::splat(simd, no)]).to_int()
+}
+
 /// The results are in the low bytes.
 #[inline(always)]
-fn quantize<S: Simd>(simd: S, x: S::f32s, [scale, zero_point, low, high]: [f32; 4]) -> S::i32s {
+fn quantize<S: Simd>(
+    simd: S,
+    [x, scale, zero_point]: [S::f32s; 3],
+    [low, high]: [f32; 2],
+) -> S::i32s {
     /// A sum with it is rounded to a whole number, whose bits it ends in.
     const ROUNDER: f32 = (3 << 22) as f32;
     let shifted = (x / scale).round_ties_even() + zero_point;
     (math::saturate(simd, shifted, low, high) + ROUNDER).to_bits()
 }
 
-/// Stores the low byte of a function of each value.
+/// Stores the low byte of a function of the operands at each position.
 ///
 /// # Safety
-/// As many floats can be read at `values` as `output` has bytes.
+/// Each operand is uniform, or has as many floats as `output` has bytes.
 #[inline(always)]
-unsafe fn narrow<S: Simd>(
+unsafe fn narrow<S: Simd, const N: usize>(
     simd: S,
-    values: *const f32,
+    operands: [Chunk; N],
     output: &mut [u8],
-    function: impl Fn(S::f32s) -> S::i32s,
+    function: impl Fn([S::f32s; N]) -> S::i32s,
 ) {
+    let mut lines = Lines::<N>::default();
+    let sources = lines.sources(operands, 0);
     let bytes = inlined!(|first: usize, len: usize| {
         let mut vectors = [S::i32s::splat(simd, 0); 4];
         for (index, vector) in vectors.iter_mut().enumerate() {
             let at = len.min(index * S::f32s::LEN);
             // SAFETY: the caller's contract.
-            *vector = function(unsafe { read_some(simd, values.add(first + at), len - at) });
+            *vector = function(unsafe { sources.read(simd, first + at, 0, len - at) });
         }
         S::i32s::low_bytes(vectors)
     });

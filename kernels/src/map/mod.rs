@@ -20,6 +20,7 @@ use crate::simd::MAX_LANES;
 use crate::vector::{Mapping, inlined};
 use crate::{Disjoint, Exec, Isa};
 pub use bytes::ByteMap;
+use bytes::Ending;
 pub use input::MapInput;
 pub use ops::{Binary, Unary};
 use program::Pass;
@@ -31,7 +32,7 @@ const INPUTS: usize = 8;
 /// The most elements in a chunk: several registers and the streams fit a 32 KB L1.
 const CHUNK: usize = 1024;
 /// And where one loop does it all, so that little has to stay there.
-const LONG_CHUNK: usize = 4096;
+const LONG_CHUNK: usize = 8192;
 
 /// How an input is read over one chunk.
 #[derive(Clone, Debug, PartialEq)]
@@ -73,65 +74,74 @@ impl Map {
     /// # Panics
     /// Without steps, with too many inputs, or if a step reads what does not exist yet.
     pub fn new(dims: &[usize], input_strides: &[impl AsRef<[usize]>], steps: &[MapStep]) -> Self {
+        Self::with_bytes(dims, input_strides, steps, &[])
+    }
+
+    /// Likewise, and lets the inputs with these indices be bytes.
+    pub fn with_bytes(
+        dims: &[usize],
+        input_strides: &[impl AsRef<[usize]>],
+        steps: &[MapStep],
+        bytes: &[usize],
+    ) -> Self {
         assert!(!steps.is_empty() && input_strides.len() <= INPUTS);
         let missing = |x| matches!(x, Operand::Input(index) if index >= input_strides.len());
         assert!(!steps.iter().flat_map(MapStep::operands).any(missing), "a missing input is read");
-        let (step_registers, registers, passes) = program::compile(steps);
-        let is_one_loop = passes.len() == 1 || bytes::is_only_quantizing(&passes);
-
         let len = axes::element_count(dims.iter().copied());
         let nest = if len == 0 { Vec::new() } else { loop_nest(dims, input_strides) };
-        let (outer, inner, row_len) = split(&nest, if is_one_loop { LONG_CHUNK } else { CHUNK });
-        let (inputs, chunk_len) = (Vec::new(), axes::count(&inner));
-        let mut map = Self {
-            passes,
-            step_registers,
-            registers,
-            inputs,
-            len,
-            outer,
-            inner,
-            row_len,
-            chunk_len,
-        };
-        for input in 0..input_strides.len() {
-            let is_mapped = steps
-                .iter()
-                .any(|step| matches!(*step, MapStep::Unary(_, x) if x == Operand::Input(input)));
-            let access = match map.walk(input)[..] {
-                [] | [Axis { strides: [0], .. }] => Access::Uniform,
-                [Axis { strides: [1], .. }] => Access::Dense,
-                [Axis { strides: [down @ (1..)], .. }, Axis { strides: [1], .. }]
-                    if map.has_long_rows() && !is_mapped =>
-                {
-                    Access::Rows(down as usize)
-                }
-                _ => map.gathered(input),
+        let (step_registers, registers, passes) = program::compile(steps);
+        let is_one_loop = Ending::of(&passes).map_or(1, Ending::len) == passes.len();
+        let plan = |limit| {
+            let (outer, inner, row_len) = split(&nest, limit);
+            let (passes, step_registers, chunk_len) =
+                (passes.clone(), step_registers.clone(), axes::count(&inner));
+            let mut map = Self {
+                passes,
+                step_registers,
+                registers,
+                inputs: Vec::new(),
+                len,
+                outer,
+                inner,
+                row_len,
+                chunk_len,
             };
-            map.inputs.push((access, if len == 0 { 0 } else { axes::reach(&nest, input, 0) }));
+            for input in 0..input_strides.len() {
+                let access = map.access(input, steps, bytes.contains(&input));
+                map.inputs.push((access, if len == 0 { 0 } else { axes::reach(&nest, input, 0) }));
+            }
+            map
+        };
+        // What is gathered has to stay in L1.
+        match plan(if is_one_loop { LONG_CHUNK } else { CHUNK }) {
+            map if map.chunk_len > CHUNK && map.registers > registers => {
+                plan(CHUNK.max(LONG_CHUNK / 2 / (map.registers - registers)))
+            }
+            map => map,
         }
-        map
     }
 
-    /// Lets an input be bytes.
-    pub fn with_bytes(mut self, input: usize) -> Self {
-        if matches!(self.inputs[input].0, Access::Dense | Access::Rows(_)) {
-            self.inputs[input].0 = self.gathered(input);
-        }
-        self
-    }
-
-    /// The loops of one input over a chunk.
-    fn walk(&self, input: usize) -> Vec<Axis<1>> {
-        axes::merge(
+    /// How an input is read. One that is gathered is given a register.
+    fn access(&mut self, input: usize, steps: &[MapStep], is_bytes: bool) -> Access {
+        let is_mapped = steps
+            .iter()
+            .any(|step| matches!(*step, MapStep::Unary(_, x) if x == Operand::Input(input)));
+        let walk = axes::merge(
             self.inner.iter().map(|own| Axis { len: own.len, strides: [own.strides[input]] }),
-        )
-    }
-
-    /// Gives an input a register.
-    fn gathered(&mut self, input: usize) -> Access {
-        self.registers += 1;
-        Access::Gathered(self.registers - 1, self.walk(input))
+        );
+        match walk[..] {
+            [] | [Axis { strides: [0], .. }] => Access::Uniform,
+            [Axis { strides: [1], .. }] if !is_bytes => Access::Dense,
+            [Axis { strides: [down @ (1..)], .. }, Axis { strides: [1], .. }]
+                if self.has_long_rows() && !is_mapped && !is_bytes =>
+            {
+                Access::Rows(down as usize)
+            }
+            _ => {
+                self.registers += 1;
+                Access::Gathered(self.registers - 1, walk)
+            }
+        }
     }
 
     /// Whether a chunk is a matrix whose rows waste few lanes.
@@ -288,9 +298,10 @@ fn loop_nest(dims: &[usize], input_strides: &[impl AsRef<[usize]>]) -> Vec<Axis<
     axes::merge(nest)
 }
 
-/// Cuts the innermost axis that overflows a chunk. Returns the fields of [`Map`] that say where.
+/// Cuts the innermost axis that overflows [`CHUNK`] into shares of up to `limit` elements. Returns
+/// the fields of [`Map`] that say where.
 fn split(nest: &[Axis<INPUTS>], limit: usize) -> (Vec<Axis<INPUTS>>, Vec<Axis<INPUTS>>, usize) {
-    let at = (0..nest.len()).rfind(|&at| axes::count(&nest[at..]) > limit).unwrap_or(0);
+    let at = (0..nest.len()).rfind(|&at| axes::count(&nest[at..]) > CHUNK).unwrap_or(0);
     let (mut outer, mut inner) = (nest[..at].to_vec(), nest[at..].to_vec());
     let row_len = axes::count(&inner);
     if let Some(axis) = inner.first_mut() {

@@ -73,7 +73,7 @@ fn passes(steps: &[MapStep], last_reader: &[usize]) -> Vec<(Pass, usize)> {
     while let next = passes.last().map_or(0, |&(_, last)| last + 1)
         && next < steps.len()
     {
-        let affine = Affine::starting_at(steps, next, |at| last_reader[at] == at + 1);
+        let affine = Affine::starting_at(steps, next, last_reader);
         passes.push(
             affine.map_or((Pass::Step(steps[next]), next), |(own, last)| (Pass::Affine(own), last)),
         );

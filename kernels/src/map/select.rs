@@ -30,7 +30,7 @@ impl Comparison {
     }
 
     #[inline(always)]
-    fn choose<S: Simd>(self, _: S, [a, b, yes, no]: [S::f32s; 4]) -> S::f32s {
+    pub(super) fn choose<S: Simd>(self, _: S, [a, b, yes, no]: [S::f32s; 4]) -> S::f32s {
         match self {
             Self::Less => a.simd_lt(b).select(yes, no),
             Self::LessOrEqual => a.simd_le(b).select(yes, no),

@@ -1,5 +1,8 @@
 //! The loop that combines several operands over one chunk.
 
+use std::marker::PhantomData;
+use std::ptr;
+
 use crate::math::splat;
 use crate::raw::{prefetch, read_some, write_some};
 use crate::simd::*;
@@ -14,6 +17,68 @@ pub(super) enum Chunk {
     Dense(*const f32),
     /// The first row, and the step from each to the next.
     Rows(*const f32, usize),
+}
+
+/// A cache line for each operand, which holds the value of one that is uniform.
+#[repr(align(64))]
+pub(super) struct Lines<const N: usize>([[f32; MAX_LANES]; N]);
+
+/// Where each operand's row starts, a mask for its positions that is all ones to advance or zero to
+/// stay, and its step from row to row.
+pub(super) struct Sources<'a, const N: usize>([(*const f32, usize, usize); N], PhantomData<&'a ()>);
+
+impl<const N: usize> Default for Lines<N> {
+    fn default() -> Self {
+        Self([[0.0; MAX_LANES]; N])
+    }
+}
+
+impl<const N: usize> Lines<N> {
+    /// The operands, for rows of so many columns.
+    #[inline(always)]
+    pub fn sources(&mut self, operands: [Chunk; N], columns: usize) -> Sources<'_, N> {
+        let mut sources = [(ptr::null(), 0, 0); N];
+        for ((source, line), operand) in sources.iter_mut().zip(&mut self.0).zip(operands) {
+            *source = match operand {
+                Chunk::Dense(start) => (start, usize::MAX, columns),
+                Chunk::Rows(start, down) => (start, usize::MAX, down),
+                Chunk::Uniform(value) => {
+                    *line = [value; MAX_LANES];
+                    (line.as_ptr(), 0, 0)
+                }
+            };
+        }
+        Sources(sources, PhantomData)
+    }
+}
+
+impl<const N: usize> Sources<'_, N> {
+    /// Up to `len` values of each, from `at` after the position `line` of the row.
+    ///
+    /// # Safety
+    /// The row has those, and no more than a line's worth lie after `line`.
+    #[inline(always)]
+    pub unsafe fn read<S: Simd>(
+        &self,
+        simd: S,
+        line: usize,
+        at: usize,
+        len: usize,
+    ) -> [S::f32s; N] {
+        let mut vectors = [splat(simd, 0.0); N];
+        for (vector, (start, mask, _)) in vectors.iter_mut().zip(self.0) {
+            // SAFETY: the caller's contract, and a source that stays has a line's worth.
+            *vector = unsafe { read_some(simd, start.add((line & mask) + at), len) };
+        }
+        vectors
+    }
+
+    #[inline(always)]
+    fn next_row(&mut self) {
+        for (start, _, down) in &mut self.0 {
+            *start = start.wrapping_add(*down);
+        }
+    }
 }
 
 /// Where the results of a loop go.
@@ -40,36 +105,23 @@ impl Zip {
         operands: [Chunk; N],
         f: impl Fn([S::f32s; N]) -> S::f32s,
     ) {
-        #[repr(align(64))]
-        struct Lines<const N: usize>([[f32; MAX_LANES]; N]);
         let Self { mut target, len, columns, mut upcoming } = self;
         let has_rows = operands.iter().any(|operand| matches!(operand, Chunk::Rows(..)));
         let (columns, end) = (if has_rows { columns } else { len }, target.wrapping_add(len));
-        // Each source comes with a mask for its positions in a row, all ones to advance or zero to stay,
-        // and with its step from row to row.
-        let (mut uniform, mut sources) =
-            (Lines([[0.0; MAX_LANES]; N]), [(target.cast_const(), 0, 0); N]);
-        for ((source, line), operand) in sources.iter_mut().zip(&mut uniform.0).zip(operands) {
-            *source = match operand {
-                Chunk::Dense(start) => (start, usize::MAX, columns),
-                Chunk::Rows(start, down) => (start, usize::MAX, down),
-                Chunk::Uniform(value) => {
-                    *line = [value; MAX_LANES];
-                    (line.as_ptr(), 0, 0)
-                }
-            };
-        }
+        let mut lines = Lines::default();
+        let mut sources = lines.sources(operands, columns);
         let (lanes, whole) = (S::f32s::LEN, columns - columns % MAX_LANES);
         while target < end {
             let step = inlined!(|line: usize, at: usize, len: usize| {
-                let mut vectors = [splat(simd, 0.0); N];
-                // SAFETY: the caller's contract, and a source that stays has a line's worth.
+                // SAFETY: the caller's contract.
                 unsafe {
-                    for (vector, (start, mask, _)) in vectors.iter_mut().zip(sources) {
-                        *vector = read_some(simd, start.add((line & mask) + at), len);
-                    }
-                    write_some(simd, f(vectors), target.add(line + at), len);
-                }
+                    write_some(
+                        simd,
+                        f(sources.read(simd, line, at, len)),
+                        target.add(line + at),
+                        len,
+                    )
+                };
             });
             for line in (0..whole).step_by(MAX_LANES) {
                 if let Some(upcoming) = upcoming {
@@ -82,9 +134,7 @@ impl Zip {
             for at in (0..columns - whole).step_by(lanes) {
                 step(whole, at, columns - whole - at);
             }
-            for (start, _, down) in &mut sources {
-                *start = start.wrapping_add(*down);
-            }
+            sources.next_row();
             target = target.wrapping_add(columns);
             upcoming = upcoming.map(|row| row.wrapping_add(columns));
         }

@@ -352,3 +352,25 @@ fn rows_that_lie_apart_are_read_whatever_their_length() {
         check_map(&dims, &inputs, &steps);
     }
 }
+
+#[test]
+fn two_products_keep_the_bits_of_their_steps() {
+    let values: Vec<f32> = SPECIAL.into_iter().chain(Random(5).floats(5, 3.0)).collect();
+    let (len, all) = (values.len(), [MapInput::Floats(&values); 4]);
+    let strides = [0, 1, 2, 3].map(|input| [0, 1, 2, 3].map(|axis| usize::from(axis == input)));
+    let product = |at| MapStep::Binary(Binary::Mul, Operand::Input(at), Operand::Input(at + 1));
+    for (sum, isa) in
+        Isa::available().into_iter().flat_map(|isa| [(Binary::Add, isa), (Binary::Sub, isa)])
+    {
+        let steps =
+            [product(0), product(2), MapStep::Binary(sum, Operand::Step(0), Operand::Step(1))];
+        let map = Map::new(&[len; 4], &strides, &steps);
+        let (mut output, scratch) = (vec![0.0; len.pow(4)], &mut vec![0.0; map.scratch_len(1)]);
+        map.run(isa, &mut Exec { team: &Team::solo(), scratch }, &all, &mut output);
+        for (flat, found) in output.into_iter().enumerate() {
+            let [a, b, c, d] = [3, 2, 1, 0].map(|at| values[flat / len.pow(at) % len]);
+            let expected = if sum == Binary::Add { a * b + c * d } else { a * b - c * d };
+            assert!(found.to_bits() == expected.to_bits() || found.is_nan() && expected.is_nan());
+        }
+    }
+}

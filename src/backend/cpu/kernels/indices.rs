@@ -14,8 +14,6 @@ pub struct Indices<'a> {
     bytes: &'a [u8],
     /// The same, if they are of the usual type.
     longs: &'a [i64],
-    /// Whether those are the positions themselves.
-    is_plain: bool,
     /// The size that each index of a row addresses.
     sizes: &'a [usize],
 }
@@ -31,7 +29,7 @@ impl<'a> Indices<'a> {
                 .fold(0, |all, at| all | signs_of(&longs[at..], sizes.len(), sizes[at])),
         };
         let are_within = !longs.is_empty() && signs >= 0;
-        let indices = Self { dtype, bytes, longs, is_plain: are_within && sizes.len() == 1, sizes };
+        let indices = Self { dtype, bytes, longs, sizes };
         if !are_within {
             for (at, &size) in (0..bytes.len() / dtype.size()).zip(sizes.iter().cycle()) {
                 resolve_index(indices.get(at), size)?;
@@ -45,26 +43,64 @@ impl<'a> Indices<'a> {
         self.longs.get(at).copied().unwrap_or_else(|| self.dtype.read(self.bytes, at).to_i64())
     }
 
-    /// The positions that the rows from `first` on point to, if they need no working out.
-    pub fn plain(&self, first: usize) -> Option<&'a [i64]> {
-        self.is_plain.then(|| &self.longs[first..])
-    }
-
     /// The row-major position that a row points to.
     #[inline(always)]
     pub fn position(&self, row: usize) -> usize {
-        let resolve = |at, size: usize| match self.get(at) {
-            index @ ..0 => size.wrapping_add_signed(index as isize),
-            index => index as usize,
-        };
-        match *self.sizes {
-            [size] => resolve(row, size),
-            [height, width] => resolve(2 * row, height) * width + resolve(2 * row + 1, width),
-            _ => (0..self.sizes.len()).fold(0, |position, at| {
-                position * self.sizes[at] + resolve(row * self.sizes.len() + at, self.sizes[at])
-            }),
+        let first = row * self.sizes.len();
+        flat((first..).map(|at| self.get(at)), self.sizes)
+    }
+}
+
+/// A kernel that checks positions as it uses them.
+pub trait Visitor {
+    /// Is given the row-major positions from each row of indices on, and says whether all were in range.
+    fn visit<P: Iterator<Item = usize>>(&mut self, positions: impl Fn(usize) -> P + Sync) -> bool;
+}
+
+/// Has `visitor` go over some indices, in one pass if they are of a usual type.
+pub fn visit(dtype: DType, bytes: &[u8], sizes: &[usize], mut visitor: impl Visitor) -> Result<()> {
+    let is_done = match (dtype, sizes) {
+        (DType::I64, &[size]) => {
+            visitor.visit(|row| cast_slice(bytes)[row..].iter().map(move |&at| resolve(at, size)))
+        }
+        (DType::I32, &[size]) => visitor.visit(|row| {
+            cast_slice(bytes)[row..].iter().map(move |&at: &i32| resolve(at.into(), size))
+        }),
+        (DType::I64, [_, _, ..]) => visitor.visit(|row| {
+            let rows = cast_slice(bytes)[row * sizes.len()..].chunks_exact(sizes.len());
+            rows.map(|row| flat(row.iter().copied(), sizes))
+        }),
+        _ => false,
+    };
+    if !is_done {
+        let indices = Indices::check(dtype, bytes, sizes)?;
+        visitor.visit(|first| (first..).map(|row| indices.position(row)));
+    }
+    Ok(())
+}
+
+/// An index from the start. It is `size` or more if it is out of range.
+#[inline(always)]
+fn resolve(index: i64, size: usize) -> usize {
+    if index < 0 {
+        // A branch keeps this out of the way from each index to its address.
+        std::hint::cold_path();
+        return std::hint::black_box(size).wrapping_add_signed(index as isize);
+    }
+    index as usize
+}
+
+/// The row-major position of a row of indices, or `usize::MAX` if one is out of range.
+#[inline(always)]
+fn flat(row: impl Iterator<Item = i64>, sizes: &[usize]) -> usize {
+    let mut position = 0;
+    for (&size, index) in sizes.iter().zip(row) {
+        match resolve(index, size) {
+            at if at < size => position = position * size + at,
+            _ => return usize::MAX,
         }
     }
+    position
 }
 
 /// It is negative unless every `step`th of `indices` is from 0 to below `size`.

@@ -1,11 +1,14 @@
 //! Writes blocks where indices point.
 
+use std::iter::zip;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::{cast_slice_mut, pod_read_unaligned};
 use odla_kernels::{Exec, vectorized};
 
-use super::indices::Indices;
+use super::gather::Running;
+use super::indices::{Visitor, visit};
 use super::{Gather, floats, floats_mut, for_each_run};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
@@ -34,32 +37,49 @@ pub struct Scatter {
 }
 
 impl Scatter {
-    fn apply(&self, slab: &mut [u8], positions: impl Iterator<Item = usize>, updates: &[u8]) {
-        let replace = |place: &mut [u8], update: &[u8]| place.copy_from_slice(update);
-        let add = |place: &mut [u8], update: &[u8]| {
-            floats_mut(place).iter_mut().zip(floats(update)).for_each(|(x, term)| *x += term);
-        };
+    /// It stops at a position that is out of range.
+    fn apply(
+        &self,
+        slab: &mut [u8],
+        positions: impl Iterator<Item = usize>,
+        updates: &[u8],
+    ) -> Option<()> {
+        let add =
+            |sums: &mut [f32], terms: &[f32]| zip(sums, terms).for_each(|(x, term)| *x += term);
         match (self.update, self.gather.block) {
-            (Update::Replace, 4) => each(4, slab, positions, updates, replace),
-            (Update::Replace, block) => each(block, slab, positions, updates, replace),
-            (Update::Add, 4) => each(4, slab, positions, updates, add),
-            (Update::Add, block) => each(block, slab, positions, updates, add),
+            (Update::Replace, 4) => {
+                each(slab.as_chunks_mut::<4>().0, positions, updates.as_chunks().0, |x, new| {
+                    *x = new
+                })
+            }
+            (Update::Add, 4) => {
+                each(floats_mut(slab), positions, floats(updates), |x, term| *x += term)
+            }
+            (update, block) => {
+                zip(updates.chunks_exact(block), positions).try_for_each(|(own, position)| {
+                    let place = slab.get_mut(position.checked_mul(block)?..)?.get_mut(..block)?;
+                    match update {
+                        Update::Replace => place.copy_from_slice(own),
+                        Update::Add => add(floats_mut(place), floats(own)),
+                    }
+                    Some(())
+                })
+            }
         }
     }
 }
 
-/// Always inlined, so that a `block` which is a constant leaves no inner loop.
-#[inline(always)]
-fn each(
-    block: usize,
-    slab: &mut [u8],
+/// For updates of one element.
+fn each<T: Copy>(
+    slab: &mut [T],
     positions: impl Iterator<Item = usize>,
-    updates: &[u8],
-    update: impl Fn(&mut [u8], &[u8]),
-) {
-    for (position, own) in positions.zip(updates.chunks_exact(block)) {
-        update(&mut slab[position * block..][..block], own);
+    updates: &[T],
+    update: impl Fn(&mut T, T),
+) -> Option<()> {
+    for (&own, position) in zip(updates, positions) {
+        update(slab.get_mut(position)?, own);
     }
+    Some(())
 }
 
 /// Fills `slab` with copies of an element.
@@ -81,26 +101,34 @@ impl Kernel for Scatter {
     }
 
     fn run(&self, exec: &mut Exec, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        let Gather { ref sizes, rows, block, index_type, .. } = self.gather;
-        let indices = Indices::check(index_type, inputs[1], sizes)?;
-        let slab_len = self.gather.slab_len();
-        for_each_run(exec, outputs[0], [1, slab_len], |outer, _, slab| {
-            match self.is_uniform {
+        let Gather { sizes, index_type, .. } = &self.gather;
+        visit(
+            *index_type,
+            inputs[1],
+            sizes,
+            Running { kernel: self, exec, inputs, out: outputs[0] },
+        )
+    }
+}
+
+impl Visitor for Running<'_, '_, Scatter> {
+    fn visit<P: Iterator<Item = usize>>(&mut self, positions: impl Fn(usize) -> P + Sync) -> bool {
+        let (kernel @ Scatter { gather, .. }, inputs) = (self.kernel, self.inputs);
+        let (slab_len, len, is_whole) =
+            (gather.slab_len(), gather.rows * gather.block, AtomicBool::new(true));
+        for_each_run(self.exec, self.out, [1, slab_len], |outer, _, slab| {
+            match kernel.is_uniform {
                 true => fill(slab, inputs[0]),
                 false => slab.copy_from_slice(&inputs[0][outer * slab_len..][..slab_len]),
             }
-            let (first, updates) =
-                (outer * rows, &inputs[2][outer * rows * block..][..rows * block]);
-            match indices.plain(first) {
-                Some(plain) => self.apply(slab, plain.iter().map(|&at| at as usize), updates),
-                None => self.apply(
-                    slab,
-                    (first..first + rows).map(|row| indices.position(row)),
-                    updates,
-                ),
+            if kernel
+                .apply(slab, positions(outer * gather.rows), &inputs[2][outer * len..][..len])
+                .is_none()
+            {
+                is_whole.store(false, Ordering::Relaxed);
             }
         });
-        Ok(())
+        is_whole.into_inner()
     }
 }
 

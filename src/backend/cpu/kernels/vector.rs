@@ -36,7 +36,7 @@ pub struct Mapping<M>(pub M, pub SmallVec<[DType; Map::MAX_INPUTS]>);
 impl<M> Mapping<M> {
     fn inputs<'a>(&self, inputs: &[&'a [u8]]) -> SmallVec<[MapInput<'a>; Map::MAX_INPUTS]> {
         let typed = |(&x, dtype): (&&'a [u8], &DType)| match dtype {
-            DType::U8 => MapInput::Unsigned(x),
+            DType::U8 | DType::Bool => MapInput::Unsigned(x),
             DType::I8 => MapInput::Signed(cast_slice(x)),
             _ => MapInput::Floats(floats(x)),
         };

@@ -15,6 +15,11 @@ use crate::tensor::{DType, Shape};
 /// part of the time.
 const MAX_STEPS: usize = 32;
 
+/// How often a mask is used for a copy of it in floats to pay, and how large it can be for that
+/// to stay in L2.
+const REPEATS: usize = 8;
+const MAX_MASK: usize = 1 << 16;
+
 const TRUE: Operand = Operand::Constant(1.0);
 const FALSE: Operand = Operand::Constant(0.0);
 
@@ -29,6 +34,15 @@ pub struct Expression {
 }
 
 impl Expression {
+    fn floats_of(bytes: View) -> Self {
+        Self {
+            dtype: DType::F32,
+            shape: bytes.shape.clone(),
+            inputs: vec![bytes],
+            steps: Vec::new(),
+        }
+    }
+
     fn input(&mut self, view: &View) -> Operand {
         let view = view.broadcast(&self.shape);
         Operand::Input(self.inputs.iter().position(|own| *own == view).unwrap_or_else(|| {
@@ -84,14 +98,14 @@ impl Expression {
         let strides: Vec<Shape> = self.inputs.iter().map(View::steps).collect();
         let copy =
             [MapStep::Unary(kernels::Unary::Activation(Activation::None), Operand::Input(0))];
-        let map = Map::new(
+        let bytes =
+            Vec::from_iter((0..strides.len()).filter(|&at| self.inputs[at].dtype != DType::F32));
+        Map::with_bytes(
             &self.shape,
             &strides,
             if self.steps.is_empty() { &copy } else { &self.steps },
-        );
-        (0..strides.len())
-            .filter(|&at| self.inputs[at].dtype != DType::F32)
-            .fold(map, Map::with_bytes)
+            &bytes,
+        )
     }
 
     pub fn emit(self, builder: &mut CpuBuilder) -> View {
@@ -248,29 +262,39 @@ impl Lowering<'_> {
                 let x = operand(0)?;
                 MapStep::Select(Comparison::Equal, [x, x, FALSE, TRUE])
             }
-            Op::Select(_) => return self.selection(node, expression),
+            Op::Select(_) => self.selection(node, &mut expression)?,
             _ => return Ok(None),
         };
         expression.steps.push(step);
         Ok(Some(expression))
     }
 
-    /// A selection by a comparison that is still pending, and so needs no bools.
-    fn selection(&mut self, node: &Node, mut expression: Expression) -> Result<Option<Expression>> {
+    /// A selection. A comparison that is still pending needs no bools.
+    fn selection(&mut self, node: &Node, expression: &mut Expression) -> Result<MapStep> {
         if let Some(Lowered::Expression(test)) = self.pending(node.inputs[0])
             && expression.has_room_for(test)
             && test.inputs.len() + 2 <= Map::MAX_INPUTS
         {
             expression.append(test);
         }
-        let Some(MapStep::Select(test, [a, b, holds, fails])) = expression.steps.pop() else {
-            return Ok(None);
+        let (test, [a, b, holds, fails]) = match expression.steps.pop() {
+            Some(MapStep::Select(test, operands)) => (test, operands),
+            _ => {
+                let mut bools = self.view_that(node.inputs[0], View::runs_forward)?;
+                // A mask that repeats is converted only once.
+                if (2..=MAX_MASK).contains(&bools.len())
+                    && bools.len() * REPEATS <= expression.shape.iter().product()
+                {
+                    bools = Expression::floats_of(bools).emit(&mut self.builder);
+                }
+                let bools = expression.input(&bools);
+                (Comparison::Equal, [bools, FALSE, FALSE, TRUE])
+            }
         };
-        let yes = self.operand(&mut expression, node.inputs[1])?;
-        let no = self.operand(&mut expression, node.inputs[2])?;
+        let yes = self.operand(expression, node.inputs[1])?;
+        let no = self.operand(expression, node.inputs[2])?;
         let chosen = |truth| if truth == TRUE { yes } else { no };
-        expression.steps.push(MapStep::Select(test, [a, b, chosen(holds), chosen(fails)]));
-        Ok(Some(expression))
+        Ok(MapStep::Select(test, [a, b, chosen(holds), chosen(fails)]))
     }
 
     fn operand(&mut self, expression: &mut Expression, value: Value) -> Result<Operand> {
@@ -315,13 +339,7 @@ impl Lowering<'_> {
         }
         if to_floats && matches!(self.graph[x].dtype, DType::U8 | DType::I8) {
             let x = self.view_that(x, View::runs_forward)?;
-            let (dtype, shape) = (cast.to, x.shape.clone());
-            return Ok(Lowered::Expression(Expression {
-                dtype,
-                shape,
-                inputs: vec![x],
-                steps: Vec::new(),
-            }));
+            return Ok(Lowered::Expression(Expression::floats_of(x)));
         }
         let x = self.dense(x)?;
         Ok(Lowered::View(self.builder.compute(
