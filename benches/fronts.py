@@ -71,7 +71,7 @@ def interpreted() -> Iterator[Race]:
         for case, name, arguments in calls(*sides):
             values = [value_of(x, at not in case.given) for at, x in enumerate(case.inputs)]
             ours = bound(f"odla_{name}", *arguments(*values), "result")
-            theirs: Any = runner(onnxruntime, *model_of(case), 1)
+            theirs = runner(onnxruntime, *model_of(case), 1)
             np.testing.assert_allclose(Session().read(ours()), theirs()[0], 1e-3, 1e-3)
             yield f"interpret {name}, {size}", ours, theirs
 

@@ -1,7 +1,7 @@
 """A use of each ONNX operator in its usual types, for images of any side and number of channels."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,9 @@ class Case:
     results: int = 1
     note: str = ""
     opset: int = 23
+    domain: str = ""
+    # For an operator whose operands cannot be ports: nodes from x0.. to y0.., in ONNX's text form.
+    nodes: str = ""
 
 
 def normal(*shape: int) -> Array:
@@ -69,6 +72,7 @@ def elementwise(c: int, s: int) -> Iterator[Case]:
     for source, to in [(x, "INT64"), (x, "FLOAT16"), (x, "BOOL"), (whole.astype("B"), "FLOAT")]:
         yield Case("Cast", [source], {"to": getattr(TensorProto, to)}, note=to.lower())
     yield Case("CastLike", [whole, x])
+    yield Case("BitCast", [x], {"to": TensorProto.INT32}, opset=26)
 
 
 def reductions(c: int, s: int) -> Iterator[Case]:
@@ -127,9 +131,11 @@ def moves(c: int, s: int) -> Iterator[Case]:
     adding = {"reduction": "add"}
     yield Case("ScatterElements", [rows, places, rows], {"axis": 1} | adding, (0, 1, 2))
     yield Case("ScatterND", [rows, picks[:, None], rows[: len(picks)]], adding, (0, 1, 2))
+    yield Case("Scatter", [rows, places, rows], {"axis": 1}, (0, 1, 2), opset=9)
     yield Case("TensorScatter", [x, x[:, :, :1], ints(3)], given=(0, 1, 2), opset=24)
     yield Case("OneHot", [places[:, 0], np.int64(s), floats(0, 1)])
     yield Case("EyeLike", [rows], opset=21)
+    yield Case("Constant", [], {"value": numpy_helper.from_array(x)})
     one = numpy_helper.from_array(floats(1))
     yield Case("ConstantOfShape", [ints(c, s, s)], {"value": one})
     yield Case("Range", [np.int64(0), np.int64(x.size), np.int64(1)], given=(0, 1, 2))
@@ -236,6 +242,99 @@ def others(c: int, s: int) -> Iterator[Case]:
     yield Case("If", [np.True_], {"then_branch": branch, "else_branch": branch})
 
 
-FAMILIES = [elementwise, reductions, moves, images, layers, others]
+def containers(c: int, s: int) -> Iterator[Case]:
+    inputs = [*normal(2, c, s, s), np.int64(1)]
+    pair, joined = "p = SequenceConstruct(x0, x1)", "y0 = ConcatFromSequence<axis = 0>(q)"
+    body = "b (float[c, h, w] e) => (float[c, h, w] t) { t = Tanh(e) }"
+    for name, nodes in {
+        "SequenceConstruct": f"{pair} y0 = ConcatFromSequence<axis = 0, new_axis = 1>(p)",
+        "ConcatFromSequence": f"{pair} y0 = ConcatFromSequence<axis = 1>(p)",
+        "SequenceAt": f"{pair} y0 = SequenceAt(p, x2)",
+        "SequenceLength": f"{pair} y0 = SequenceLength(p)",
+        "SequenceInsert": f"{pair} q = SequenceInsert(p, x0, x2) {joined}",
+        "SequenceErase": f"{pair} q = SequenceErase(p, x2) {joined}",
+        "SequenceEmpty": f"p = SequenceEmpty() q = SequenceInsert(p, x0) {joined}",
+        "SequenceMap": f"{pair} q = SequenceMap<body = {body}>(p) {joined}",
+        "SplitToSequence": f"q = SplitToSequence<axis = 1>(x0) {joined}",
+        "Optional": "p = Optional(x0) y0 = OptionalGetElement(p)",
+        "OptionalGetElement": "y0 = OptionalGetElement(x0)",
+        "OptionalHasElement": "p = Optional(x0) y0 = OptionalHasElement(p)",
+    }.items():
+        yield Case(name, inputs, given=(0, 1), nodes=nodes)
+
+
+def trees(prefix: str, count: int, features: int, targets: int) -> dict[str, Any]:
+    """Whole trees of 32 leaves."""
+    tree, at = np.divmod(np.arange(63 * count), 63)
+    leaf = at >= 31
+    return {
+        "nodes_treeids": tree,
+        "nodes_nodeids": at,
+        "nodes_featureids": below(features, len(at)),
+        "nodes_modes": np.where(leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        "nodes_values": normal(len(at)),
+        "nodes_truenodeids": np.where(leaf, 0, 2 * at + 1),
+        "nodes_falsenodeids": np.where(leaf, 0, 2 * at + 2),
+        f"{prefix}_treeids": tree[leaf],
+        f"{prefix}_nodeids": at[leaf],
+        f"{prefix}_ids": tree[leaf] % targets,
+        f"{prefix}_weights": normal(32 * count),
+    }
+
+
+def newer_trees(count: int, features: int) -> dict[str, Any]:
+    """The same, for TreeEnsemble, which numbers branches and leaves apart."""
+    tree, at = np.divmod(np.arange(31 * count), 31)
+    settings = {
+        "n_targets": 1,
+        "tree_roots": 31 * np.arange(count),
+        "nodes_featureids": below(features, len(at)),
+        "nodes_modes": numpy_helper.from_array(np.zeros(len(at), np.uint8)),
+        "nodes_splits": numpy_helper.from_array(normal(len(at))),
+        "leaf_targetids": np.zeros(32 * count, int),
+        "leaf_weights": numpy_helper.from_array(normal(32 * count)),
+    }
+    for side, child in ("true", 2 * at + 1), ("false", 2 * at + 2):
+        ids = np.where(child >= 31, 32 * tree + child - 31, 31 * tree + child)
+        settings |= {f"nodes_{side}nodeids": ids, f"nodes_{side}leafs": (child >= 31).astype(int)}
+    return settings
+
+
+def tabular(c: int, s: int) -> Iterator[Case]:
+    def case(operator: str, *inputs: Array, note: str = "", **attributes: Any) -> Case:
+        results = 2 if operator.endswith("Classifier") else 1
+        return Case(operator, [*inputs], attributes, (0,), results, note, domain="ai.onnx.ml")
+
+    x, numbers, keys = normal(s * s // 8, c), below(2 * s, c * s), range(s)
+    words, names = numbers.astype(str).astype(object), [str(key) for key in keys]
+    yield case("Scaler", x, offset=normal(c), scale=normal(c))
+    yield case("Binarizer", x, threshold=0.5)
+    yield from (case("Normalizer", x, norm=norm, note=norm) for norm in ["L1", "L2"])
+    holed = np.where(x > 1, np.nan, x)
+    yield case("Imputer", holed, imputed_value_floats=normal(c), replaced_value_float=np.nan)
+    yield case("ArrayFeatureExtractor", x, below(c, c // 2))
+    yield replace(case("FeatureVectorizer", x, x, inputdimensions=[c, c]), given=(0, 1))
+    yield case("CategoryMapper", words, cats_strings=names, cats_int64s=keys)
+    yield case("CategoryMapper", numbers, cats_strings=names, cats_int64s=keys, note="to strings")
+    yield case("LabelEncoder", words, keys_strings=names, values_int64s=keys, note="strings")
+    yield case("LabelEncoder", numbers, keys_int64s=keys, values_floats=normal(s), note="int64")
+    table: dict[str, Any] = {"keys_floats": normal(s), "values_int64s": keys}
+    yield case("LabelEncoder", table["keys_floats"][numbers % s], note="float", **table)
+    yield case("OneHotEncoder", numbers, cats_int64s=keys)
+    linear = {"coefficients": normal(4 * c), "intercepts": normal(4)}
+    yield case("LinearRegressor", x, targets=4, **linear)
+    yield case("LinearClassifier", x, classlabels_ints=range(4), post_transform="SOFTMAX", **linear)
+    svm: dict[str, Any] = {"kernel_type": "RBF", "kernel_params": [1 / c, 0.0, 3.0]}
+    svm |= {"support_vectors": normal(3 * s * c)}
+    yield case("SVMRegressor", x, n_supports=3 * s, coefficients=normal(3 * s), rho=[0.1], **svm)
+    svm |= {"vectors_per_class": [s] * 3, "coefficients": normal(6 * s), "rho": normal(3)}
+    yield case("SVMClassifier", x, classlabels_ints=range(3), **svm)
+    yield case("TreeEnsembleRegressor", x, n_targets=1, **trees("target", s, c, 1))
+    forest = trees("class", s, c, 3) | {"classlabels_int64s": range(3)}
+    yield case("TreeEnsembleClassifier", x, **forest)
+    yield case("TreeEnsemble", x, **newer_trees(s, c))
+
+
+FAMILIES = [elementwise, reductions, moves, images, layers, others, containers, tabular]
 # The channels and the side of an image.
 SIZES = {"small": (8, 16), "large": (64, 128)}

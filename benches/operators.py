@@ -5,17 +5,19 @@ import os
 from collections.abc import Callable
 from functools import partial
 from statistics import median
-from time import perf_counter
+from time import perf_counter, process_time, sleep
 from typing import Any
 
 import numpy as np
 import odla
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import helper, numpy_helper, parser
 from operator_cases import FAMILIES, SIZES, Case
 from session import Array
 
 LAP_SECONDS, LAPS = 0.005, 9
+TOLERANCE = 1e-3
+RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 def model_of(case: Case) -> tuple[bytes, dict[str, Array]]:
@@ -24,8 +26,9 @@ def model_of(case: Case) -> tuple[bytes, dict[str, Array]]:
     arrays = {name: np.array(x, order="C") for name, x in zip(names, case.inputs) if name}
     given = {name: x for name, x in arrays.items() if int(name[1:]) in case.given}
     outputs = [f"y{at}" for at in range(case.results)]
+    node = helper.make_node(case.operator, names, outputs, domain=case.domain, **case.attributes)
     graph = helper.make_graph(
-        [helper.make_node(case.operator, names, outputs, **case.attributes)],
+        parser.parse_graph(f"g () => () {{ {case.nodes} }}").node or [node],
         case.operator,
         [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
@@ -34,20 +37,32 @@ def model_of(case: Case) -> tuple[bytes, dict[str, Array]]:
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         [numpy_helper.from_array(x, name) for name, x in arrays.items() if name not in given],
     )
-    opsets = [helper.make_opsetid("", case.opset)]
+    ml_opset = 5 if case.operator == "TreeEnsemble" else 3
+    opsets = [helper.make_opsetid("", case.opset), helper.make_opsetid("ai.onnx.ml", ml_opset)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString(), given
 
 
 def runner(
     runtime: Any, model: bytes, inputs: dict[str, Array], threads: int
-) -> Callable[[], object]:
+) -> Callable[[], list[Array]]:
     options = runtime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     session = runtime.InferenceSession(model, options, ["CPUExecutionProvider"])
     return partial(session.run, None, inputs)
 
 
+def settle() -> None:
+    """Waits until no thread spins, as those of an engine do for a while after a run."""
+    spent = LAP_SECONDS
+    while spent > LAP_SECONDS / 10:
+        start = process_time()
+        sleep(LAP_SECONDS)
+        spent = process_time() - start
+
+
 def seconds(run: Callable[[], object]) -> float:
+    if os.environ["ODLA_NUM_THREADS"] != "1":
+        settle()
     run()  # The other engine has just had the caches.
     count, start = 0, perf_counter()
     while (spent := perf_counter() - start) < LAP_SECONDS:
@@ -56,10 +71,18 @@ def seconds(run: Callable[[], object]) -> float:
     return spent / count
 
 
+def agree(found: Array, expected: Array) -> bool:
+    if found.shape != expected.shape or found.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    return np.allclose(found, expected, TOLERANCE, TOLERANCE * abs(expected).mean())
+
+
 def measure(case: Case, threads: int) -> list[float]:
     """Our speed over the peer's, and the seconds of each."""
     model, inputs = model_of(case)
     runs = [runner(runtime, model, inputs, threads) for runtime in (odla, onnxruntime)]
+    if not case.operator.startswith(RANDOM) and not all(map(agree, *(run() for run in runs))):
+        print(f"{case.operator} {case.note}: the results differ")
     laps = [[seconds(run) for run in runs] for _ in range(1 + LAPS)][1:]
     return [median(other / own for own, other in laps), *map(median, zip(*laps))]
 

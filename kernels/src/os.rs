@@ -1,5 +1,5 @@
-//! All that is particular to the operating system: forks, signals, pages, tiles and the size of a
-//! cache.
+//! All that is particular to the operating system: forks, signals, processors, pages, tiles and the
+//! size of a cache.
 
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -49,6 +49,37 @@ pub fn with_signals_blocked<R>(spawn: impl FnOnce() -> R) -> R {
         Restore(before.assume_init())
     };
     spawn()
+}
+
+/// The logical processor that the calling thread is on, or a negative number.
+#[inline]
+pub(crate) fn processor() -> i32 {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::sched_getcpu() }
+}
+
+/// Moves the calling thread off a processor, if it may use another. It is free to come back.
+#[cold]
+pub(crate) fn leave_processor(processor: i32) {
+    let Some(processor) = (0..libc::CPU_SETSIZE).contains(&processor).then_some(processor as usize)
+    else {
+        return;
+    };
+    let size = size_of::<libc::cpu_set_t>();
+    // SAFETY: all zeros is the empty set, whose size is given, and which has room for that number.
+    unsafe {
+        let allowed = || {
+            let mut set = MaybeUninit::zeroed().assume_init();
+            libc::sched_getaffinity(0, size, &mut set);
+            set
+        };
+        let (all, mut others) = (allowed(), allowed());
+        libc::CPU_CLR(processor, &mut others);
+        // An empty set is refused. One that somebody else has given the thread meanwhile stays.
+        if libc::sched_setaffinity(0, size, &others) == 0 && libc::CPU_EQUAL(&allowed(), &others) {
+            libc::sched_setaffinity(0, size, &all);
+        }
+    }
 }
 
 pub(crate) const HUGE_PAGE: usize = 2 << 20;

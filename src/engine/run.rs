@@ -242,7 +242,7 @@ impl Run<'_> {
                 }
                 Work::Forward => {
                     own.reserve(block.results.len())?;
-                    operands.zip(&mut own.results).try_for_each(forward)?;
+                    operands.zip(&block.operands).zip(&mut own.results).try_for_each(forward)?;
                 }
             }
             for (result, listener) in call.listeners(index).map(|(at, to)| (&own.results[at], to)) {
@@ -345,11 +345,19 @@ impl Run<'_> {
     }
 }
 
-/// Makes a result equal an operand. The caller's memory is copied, since an output may lie over it.
-fn forward((operand, result): (Operand, &mut Tensor)) -> Result<()> {
-    match operand.elements {
-        Ok(tensor) => *result = tensor.to_kept()?,
-        Err(bytes) => result.overwrite(operand.dtype, operand.shape)?.copy_from_slice(bytes),
-    }
-    Ok(())
+/// Makes a result equal an operand. The caller's memory is copied, since an output may lie over it. So
+/// is a constant, if the caller has given memory back to be used for that.
+fn forward(((operand, origin), result): ((Operand, &Origin), &mut Tensor)) -> Result<()> {
+    let bytes = match operand.elements {
+        Ok(tensor)
+            if matches!(origin, Origin::Constant(_))
+                && !result.is_shared()
+                && !tensor.bytes().is_empty() =>
+        {
+            tensor.bytes()
+        }
+        Ok(tensor) => return tensor.to_kept().map(|kept| *result = kept),
+        Err(bytes) => bytes,
+    };
+    result.overwrite(operand.dtype, operand.shape).map(|own| own.copy_from_slice(bytes))
 }

@@ -1,5 +1,7 @@
 //! Operators on how numbers are stored: their bits, and codes packed several to a word.
 
+use std::any::Any;
+
 use serde::{Deserialize, Serialize};
 
 use super::Builder;
@@ -7,7 +9,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::graph::onnx::{Attribute, OnnxWriter};
 use crate::graph::primitive::{Binary, Pad, Reduction};
 use crate::graph::stored::Stored;
-use crate::graph::{Dim, Fact, Opaque, Primitive, Value, ValueType, operands};
+use crate::graph::{Dim, Fact, Opaque, Primitive, RowKernel, Value, ValueType, operands};
 use crate::tensor::{DType, Tensor};
 
 /// How small codes are packed: `group` digits in base `radix` make a number, and the bits of those
@@ -125,8 +127,26 @@ impl Opaque for BitCast {
         "BitCast"
     }
 
+    fn kernel(&self, _: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        Ok((self.to != DType::Bool).then(|| SameBytes.into_any()))
+    }
+
     fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
         w.require(26);
         Ok(w.node("BitCast", x, &[("to", Attribute::ElementType(self.to))], 1))
+    }
+}
+
+#[derive(Debug)]
+struct SameBytes;
+
+impl RowKernel for SameBytes {
+    fn task(&self) -> [usize; 2] {
+        [1, 64 << 10]
+    }
+
+    fn run(&self, inputs: &[&[u8]], first: usize, out: &mut [u8], _: &mut [f32]) -> Result<()> {
+        out.copy_from_slice(&inputs[0][first..][..out.len()]);
+        Ok(())
     }
 }

@@ -1,82 +1,85 @@
-//! Finds numbers or strings among the keys of a table.
+//! The operator that finds the keys of a table.
 
-use std::cmp::Ordering;
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use bytemuck::cast_slice_mut;
 
 use super::Builder;
-use crate::error::{Result, invalid};
+use super::vocabulary::Vocabulary;
+use crate::error::Result;
 use crate::graph::onnx::{Attribute, ML_DOMAIN, OnnxWriter, unsupported};
 use crate::graph::stored::Stored;
-use crate::graph::{Fact, Opaque, Primitive, Value, ValueType, operands};
+use crate::graph::{Fact, Opaque, Primitive, RowKernel, Value, ValueType, operands};
 use crate::tensor::{DType, Tensor};
-
-fn compare((a, i): (&Tensor, usize), (b, j): (&Tensor, usize)) -> Ordering {
-    if a.dtype() == DType::Str {
-        a.strings()[i].cmp(&b.strings()[j])
-    } else {
-        a.get(i).rank(b.get(j))
-    }
-}
 
 impl Builder {
     /// The int64 index of each element of `x` among `keys`, or else their number. Of equal keys the
     /// first counts, and NaN equals NaN.
     pub fn lookup(&mut self, x: Value, keys: &Tensor) -> Result<Value> {
-        let mut order: Vec<usize> = (0..keys.len()).collect();
-        order.sort_by(|&i, &j| compare((keys, i), (keys, j)));
-        order.dedup_by(|&mut i, &mut j| compare((keys, i), (keys, j)).is_eq());
-        let indices = self.tabulate(DType::I64, &[order.len() + 1], |at| {
-            *order.get(at[0]).unwrap_or(&keys.len())
-        })?;
-        let sorted = Tensor::collect(keys.dtype(), &[order.len()], |at| Ok((keys, order[at[0]])));
-        let sorted = self.constant(sorted?);
-        let found = self.apply(BinarySearch, &[x, sorted])?;
-        self.gather(indices, found, 0)
+        self.apply(Lookup::new(keys.clone())?, &[x])
     }
 }
 
-/// `(x, keys)`: as [`Builder::lookup`], for keys that ascend.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct BinarySearch;
+/// See [`Builder::lookup`].
+#[derive(Clone)]
+pub struct Lookup {
+    /// What it looks among.
+    pub keys: Tensor,
+    vocabulary: Arc<Vocabulary>,
+}
 
-impl Primitive for BinarySearch {
+impl Lookup {
+    /// Indexes the keys.
+    pub fn new(keys: Tensor) -> Result<Self> {
+        Ok(Self { vocabulary: Vocabulary::new(&keys)?.into(), keys })
+    }
+}
+
+impl Primitive for Lookup {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
-        let [x, keys] = operands(inputs)?;
-        x.expect_like(keys)?;
-        keys.expect_rank(1, "the keys")?;
+        let [x] = operands(inputs)?;
+        x.expect_like(&ValueType::from(&self.keys))?;
         Ok(vec![x.with_dtype(DType::I64)])
     }
 
     fn eval(&self, inputs: &[&Tensor], _: &[ValueType]) -> Result<Vec<Tensor>> {
-        let [x, keys] = operands(inputs)?;
-        let search = |at: usize| {
-            let (mut low, mut high) = (0, keys.len());
-            while low < high {
-                let middle = low.midpoint(high);
-                match compare((keys, middle), (x, at)) {
-                    Ordering::Less => low = middle + 1,
-                    Ordering::Equal => return middle,
-                    Ordering::Greater => high = middle,
-                }
-            }
-            keys.len()
+        let find = |out: &mut [u8]| {
+            self.vocabulary.find(inputs[0], cast_slice_mut(out));
+            Ok(())
         };
-        Ok(vec![Tensor::from_scalars(DType::I64, x.shape(), (0..x.len()).map(search))?])
+        Ok(vec![Tensor::build(DType::I64, inputs[0].shape(), find)?])
     }
 }
 
-impl Stored for BinarySearch {
-    const TAG: &str = "binary_search";
+impl RowKernel for Lookup {
+    fn task(&self) -> [usize; 2] {
+        [size_of::<i64>(), 8192]
+    }
+
+    fn run(&self, inputs: &[&[u8]], first: usize, out: &mut [u8], _: &mut [f32]) -> Result<()> {
+        let dtype = self.keys.dtype();
+        self.vocabulary.find_numbers(
+            dtype,
+            &inputs[0][first * dtype.size()..],
+            cast_slice_mut(out),
+        );
+        Ok(())
+    }
 }
 
-impl Opaque for BinarySearch {
+impl Stored for Lookup {
+    const TAG: &str = "lookup";
+}
+
+impl Opaque for Lookup {
     fn name(&self) -> &'static str {
-        "BinarySearch"
+        "Lookup"
     }
 
-    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
-        let keys = facts[1].to_tensor()?.ok_or_else(|| invalid!("the keys are not constant"))?;
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        let keys = &self.keys;
         let listed = match keys.dtype() {
             DType::Str => ("keys_strings", Attribute::Texts(keys.owned_strings())),
             DType::I64 => {
@@ -88,14 +91,30 @@ impl Opaque for BinarySearch {
             ),
             other => return Err(unsupported(format_args!("a table with keys of {other}"))),
         };
-        let indices = Attribute::Ints((0..keys.len() as i64).collect());
-        let attributes = [listed, ("values_int64s", indices), ("default_int64", keys.len().into())];
-        let found = w.node("LabelEncoder", &x[..1], &attributes, 1);
+        // Equal keys get one index, whichever of them a reader takes.
+        let mut indices = vec![0; keys.len()];
+        self.vocabulary.find(keys, &mut indices);
+        let attributes = [
+            listed,
+            ("values_int64s", Attribute::Ints(indices)),
+            ("default_int64", keys.len().into()),
+        ];
+        let found = w.node("LabelEncoder", x, &attributes, 1);
         w.move_to(ML_DOMAIN);
         Ok(found)
     }
 
+    fn kernel(&self, _: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
+        Ok(Some(self.clone().into_any()))
+    }
+
     fn keeps_apart(&self, _: usize, _: usize) -> bool {
         true
+    }
+}
+
+impl fmt::Debug for Lookup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Lookup")
     }
 }

@@ -42,6 +42,7 @@ mod text;
 mod training;
 mod unfold;
 mod unique;
+mod vocabulary;
 mod weights;
 
 use std::ops::{Deref, DerefMut};
@@ -59,7 +60,7 @@ pub use gradient::Backward;
 pub use kv_cache::Attending;
 pub use late::Late;
 pub use layers::Layout;
-pub use lookup::BinarySearch;
+pub use lookup::Lookup;
 pub use loops::{History, LoopVariable};
 pub use ngrams::{CountNgrams, Ngrams, Weighting};
 pub use quantize::Quantization;

@@ -1,7 +1,5 @@
 //! Counts n-grams, for TF-IDF.
 
-use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 
 use bytemuck::cast_slice_mut;
@@ -9,11 +7,12 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Builder;
+use super::vocabulary::Vocabulary;
 use crate::error::{Result, ensure};
 use crate::graph::primitive::Binary;
 use crate::graph::stored::Stored;
 use crate::graph::{Fact, Opaque, Primitive, Value, ValueType, operands};
-use crate::tensor::{DType, Tensor, try_collect};
+use crate::tensor::{DType, Tensor, try_collect, try_with_capacity};
 
 /// What the count of an n-gram becomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,15 +69,13 @@ impl Builder {
 pub struct CountNgrams {
     /// What the other fields are made from.
     pub ngrams: Ngrams,
-    /// The number that stands for each string of the pool.
-    words: HashMap<String, i64>,
+    /// The number that stands for each token of the pool.
+    words: Vocabulary,
     /// A trie of the n-grams that are counted: the step from a node by a token. The root is node 0.
     steps: FxHashMap<(usize, i64), Step>,
-    /// If all are single tokens and those are small numbers, the column of each number and what it adds
-    /// there. The last entry stands for all others.
+    /// If all are single tokens, the column of each word and what it adds there, without a branch.
     table: Option<Vec<(usize, f32)>>,
     width: usize,
-    has_phrases: bool,
     max_skip: usize,
     of_strings: bool,
 }
@@ -110,8 +107,8 @@ impl CountNgrams {
         }
         let (expected, found) = (grams.len(), columns.len());
         ensure!(expected <= found, "expected a column for {expected} n-grams, found {found}");
-        let (mut words, mut steps, mut has_phrases) = (HashMap::new(), FxHashMap::default(), false);
-        words.extend(pool.strings().iter().map(String::from).zip(0..));
+        let (words, mut steps, mut has_phrases) =
+            (Vocabulary::new(pool)?, FxHashMap::default(), false);
         let tokens = numbers(pool, &words)?;
         for (gram, &column) in grams.into_iter().zip(columns) {
             let (mut node, length) = (0, gram.len());
@@ -122,12 +119,17 @@ impl CountNgrams {
                 (node, has_phrases) = (step.node, length > 1);
             }
         }
+        let single = |word| {
+            let column = steps.get(&(0, word)).and_then(|step: &Step| step.column);
+            Ok(column.map_or((0, 0.0), |column| (column, 1.0)))
+        };
         Ok(Self {
             ngrams: ngrams.clone(),
-            table: (!has_phrases).then(|| table(&steps)).flatten(),
+            table: (!has_phrases)
+                .then(|| try_collect((0..=size as i64).map(single)))
+                .transpose()?,
             words,
             steps,
-            has_phrases,
             width: columns.iter().max().map_or(0, |&last| last as usize + 1),
             max_skip: *max_skip as usize,
             of_strings: pool.dtype() == DType::Str,
@@ -137,8 +139,7 @@ impl CountNgrams {
     /// Counts the n-grams of one row.
     fn count(&self, tokens: &[i64], counts: &mut [f32]) {
         if let Some(table) = &self.table {
-            // No branch could foresee which tokens are known.
-            let entries = tokens.iter().map(|&token| table[(token as usize).min(table.len() - 1)]);
+            let entries = tokens.iter().map(|&token| table[token as usize]);
             return entries.for_each(|(column, count)| counts[column] += count);
         }
         let mut note =
@@ -148,8 +149,7 @@ impl CountNgrams {
             // A single token is the same for every skip, and counts once.
             note(start);
             let rest = &tokens[first + 1..];
-            let skips = if self.has_phrases { rest.len().min(self.max_skip + 1) } else { 0 };
-            for skip in 0..skips {
+            for skip in 0..rest.len().min(self.max_skip + 1) {
                 let mut node = start.node;
                 for &token in rest[skip..].iter().step_by(skip + 1) {
                     let Some(step) = self.steps.get(&(node, token)) else { break };
@@ -161,26 +161,12 @@ impl CountNgrams {
     }
 }
 
-fn table(steps: &FxHashMap<(usize, i64), Step>) -> Option<Vec<(usize, f32)>> {
-    /// How many times as many entries as tokens it may have.
-    const SPARSITY: usize = 16;
-    let most = steps.keys().map(|&(_, token)| token as usize).max()?;
-    let entry = |token| {
-        steps.get(&(0, token)).and_then(|step| step.column).map_or((0, 0.0), |at| (at, 1.0))
-    };
-    (most < SPARSITY * steps.len()).then(|| (0..=most as i64 + 1).map(entry).collect())
-}
-
-/// A number for each token. Strings that are not among the `words` have -1.
-fn numbers<'a>(tokens: &'a Tensor, words: &HashMap<String, i64>) -> Result<Cow<'a, [i64]>> {
-    let word = |text: &str| Ok(words.get(text).copied().unwrap_or(-1));
-    Ok(match tokens.as_slice() {
-        Some(own) => own.into(),
-        None if tokens.dtype() == DType::Str => {
-            try_collect(tokens.strings().iter().map(word))?.into()
-        }
-        None => try_collect(tokens.scalars().map(|token| Ok(token.to_i64())))?.into(),
-    })
+/// The word of each token.
+fn numbers(tokens: &Tensor, words: &Vocabulary) -> Result<Vec<i64>> {
+    let mut found = try_with_capacity(tokens.len())?;
+    found.resize(tokens.len(), 0);
+    words.find(tokens, &mut found);
+    Ok(found)
 }
 
 impl Primitive for CountNgrams {

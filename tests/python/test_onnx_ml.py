@@ -11,7 +11,7 @@ import onnx
 import pytest
 from abi import call, get
 from client import Client
-from models import assert_all_close, check, parse
+from models import assert_all_close, check, parse, run_model
 from nodes import node, refused
 from onnx import helper, numpy_helper
 from programs import odla
@@ -181,6 +181,19 @@ def test_encoders(compiled: Client, tmp_path: Path) -> None:
         both = (tmp_path / "exported").read_bytes(), model.SerializeToString()
         assert_all_close(*(run_onnxruntime(own, inputs) for own in both))
     refused("unknown category", *ml("OneHotEncoder", numbers, cats_int64s=[7], zeros=0))
+
+
+@pytest.mark.parametrize("keys", [[-3, 4, 0], [2**63 - 1, 2**63 - 3], [-(2**63), 5, 2**63 - 1]])
+def test_integers_are_found_whether_close_or_far_apart(keys: list[int]) -> None:
+    x = np.tile(ints(*keys, -(2**63), -4, 1, 5, 2**63 - 2), 3000)
+    check(*ml("LabelEncoder", x, keys_int64s=keys, values_int64s=range(len(keys))))
+    check(*ml("OneHotEncoder", x.reshape(100, -1), cats_int64s=keys))
+
+
+def test_floats_are_found_by_value() -> None:
+    keys, x = [0.0, np.nan, 1.5, 1.5], np.float32([-0.0, -np.nan, 1.5, 2])
+    model, inputs = ml("LabelEncoder", x, keys_floats=keys, values_int64s=[5, 6, 7, 8])
+    assert run_model(model.SerializeToString(), inputs)[0].tolist() == [5, 6, 7, -1]
 
 
 def metadata(session: Session) -> dict[str, str]:

@@ -245,3 +245,12 @@ def test_indices_count_from_either_end_and_no_further(dtype: str) -> None:
         for name, *updates in ["GatherElements"], ["ScatterElements", x]:
             model = node(name, x, places, *updates, given=(0, 1), domain="", axis=1)
             refused(f"index {wrong} is out of range", *model)
+
+
+@pytest.mark.parametrize("classes", [2, 3, 8])
+def test_many_short_lines_are_taken_side_by_side(classes: int) -> None:
+    x = normal(3, 45, classes).round()
+    standard("Softmax", x)
+    standard("LogSoftmax", x[..., None], axis=2)
+    for last in 0, 1:
+        standard("ArgMax", x, axis=2, select_last_index=last)

@@ -100,6 +100,13 @@ impl ByteMap {
             // SAFETY: the results and every dense operand have as many floats as there are bytes.
             dispatch!(isa, simd => unsafe {
                 match *ending {
+                    Some(Ending::Quantize(_, bounds))
+                        if let [Chunk::Dense(x), Chunk::Uniform(scale), Chunk::Uniform(zero_point)] = operands
+                            && f32::from(zero_point as i16) == zero_point =>
+                    {
+                        let grid = (scale, zero_point as i16, bounds);
+                        narrow(simd, [Chunk::Dense(x)], output, inlined!(|x| quantize_evenly(simd, x, grid)));
+                    }
                     Some(Ending::Quantize(_, bounds)) => {
                         narrow(simd, operands, output, inlined!(|all| quantize(simd, all, bounds)));
                     }
@@ -128,6 +135,21 @@ fn compare<S: Simd>(
     test.choose(simd, [a, b, math::splat(simd, yes), math::splat(simd, no)]).to_int()
 }
 
+/// A sum with it is rounded to a whole number, whose bits it ends in.
+const ROUNDER: f32 = (3 << 22) as f32;
+
+/// Like [`quantize`], with one scale and one whole zero point, which saves a rounding.
+#[inline(always)]
+fn quantize_evenly<S: Simd>(
+    simd: S,
+    [x]: [S::f32s; 1],
+    (scale, zero_point, [low, high]): (f32, i16, [f32; 2]),
+) -> S::i32s {
+    let shift = f32::from(zero_point);
+    (math::saturate(simd, x / scale, low - shift, high - shift) + ROUNDER).to_bits()
+        + i32::from(zero_point)
+}
+
 /// The results are in the low bytes.
 #[inline(always)]
 fn quantize<S: Simd>(
@@ -135,8 +157,6 @@ fn quantize<S: Simd>(
     [x, scale, zero_point]: [S::f32s; 3],
     [low, high]: [f32; 2],
 ) -> S::i32s {
-    /// A sum with it is rounded to a whole number, whose bits it ends in.
-    const ROUNDER: f32 = (3 << 22) as f32;
     let shifted = (x / scale).round_ties_even() + zero_point;
     (math::saturate(simd, shifted, low, high) + ROUNDER).to_bits()
 }

@@ -1,7 +1,7 @@
 //! The worker threads, and the count of busy threads that decides whether one can be leased.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU8, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -65,6 +65,7 @@ impl Crew {
         let worker = &self.workers[index];
         if worker.thread.get().is_none() {
             let crew = Arc::clone(self);
+            worker.waker.store(os::processor(), Relaxed);
             let builder = thread::Builder::new().name(format!("odla-worker-{index}"));
             let serve = Box::new(move || crew.workers[index].serve());
             // A worker that cannot start stays marked as leased, so that nobody tries again.
@@ -92,6 +93,8 @@ impl Crew {
 pub(super) struct Worker {
     state: AtomicU8,
     leased: AtomicBool,
+    /// The processor of the thread that last woke it.
+    waker: AtomicI32,
     slot: AtomicUsize,
     job: AtomicPtr<()>,
     pub queue: Queue,
@@ -122,12 +125,14 @@ impl Worker {
         if self.state.swap(state, AcqRel) == ASLEEP
             && let Some(thread) = self.thread.get()
         {
+            self.waker.store(os::processor(), Relaxed);
             thread.unpark();
         }
     }
 
     fn serve(&self) {
         let _mode = FloatMode::IEEE.enter();
+        self.step_aside();
         loop {
             self.wait();
             match self.state.compare_exchange(POSTED, RUNNING, Acquire, Relaxed) {
@@ -143,6 +148,15 @@ impl Worker {
         }
     }
 
+    /// In a virtual machine, Linux often wakes a thread beside its waker although a processor is idle,
+    /// and leaves it there for many milliseconds.
+    fn step_aside(&self) {
+        let own = os::processor();
+        if own == self.waker.load(Relaxed) {
+            os::leave_processor(own);
+        }
+    }
+
     /// Spins, then sleeps, until the mailbox has had news.
     fn wait(&self) {
         let mut idle_since = None;
@@ -152,6 +166,7 @@ impl Worker {
                     while self.state.load(Relaxed) == ASLEEP {
                         thread::park();
                     }
+                    self.step_aside();
                 }
                 return;
             }

@@ -37,8 +37,8 @@ macro_rules! kinds {
 
 kinds! {
     OPAQUE, opaque -> Op = Op::from;
-    BinarySearch, BitCast, CountNgrams, Coupling, Custom, DetectionOutput, Distinct, Elimination,
-    Forest, Fourier, NonMaxSuppression, RoiAlign, RoiMaxPool, Text, TvmCall, YoloBoxes,
+    BitCast, CountNgrams, Coupling, Custom, DetectionOutput, Distinct, Elimination, Forest,
+    Fourier, Lookup, NonMaxSuppression, RoiAlign, RoiMaxPool, Text, TvmCall, YoloBoxes,
 }
 
 kinds! {
@@ -128,7 +128,7 @@ impl<'de> Deserialize<'de> for Box<dyn Recipe> {
     }
 }
 
-through_record!(CountNgrams: Ngrams, Pattern: String, Variable: VariableRecord);
+through_record!(CountNgrams: Ngrams, Lookup: Tensor, Pattern: String, Variable: VariableRecord);
 
 impl Record<CountNgrams> for Ngrams {
     fn of(counting: &CountNgrams) -> Result<Self> {
@@ -137,6 +137,16 @@ impl Record<CountNgrams> for Ngrams {
 
     fn restore(self) -> Result<CountNgrams> {
         CountNgrams::new(&self)
+    }
+}
+
+impl Record<Lookup> for Tensor {
+    fn of(lookup: &Lookup) -> Result<Self> {
+        Ok(lookup.keys.clone())
+    }
+
+    fn restore(self) -> Result<Lookup> {
+        Lookup::new(self)
     }
 }
 

@@ -10,7 +10,7 @@ use super::Cast;
 use crate::error::{Result, ensure, error};
 use crate::graph::{Dim, Dims, Fact, Primitive, Sizing, ValueType, operands};
 use crate::tensor::Buffer;
-use crate::tensor::shape::{for_each_index, offset, resolve_index};
+use crate::tensor::shape::{for_each_index, offset, resolve_index, split_at_axis};
 use crate::tensor::{DType, Shape, Tensor};
 
 /// `(x, indices)`: the slices of x at the indices along an axis.
@@ -32,13 +32,13 @@ impl Primitive for Gather {
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
         let [x, indices] = operands(inputs)?;
+        let (outer, inner) = (&x.shape()[..self.axis], &x.shape()[self.axis + 1..]);
+        let [_, size, block] = split_at_axis(x.shape(), self.axis);
         rearrange(results, |index| {
             let (before, rest) = index.split_at(self.axis);
             let (which, after) = rest.split_at(indices.shape().len());
-            let mut source = Shape::from(before);
-            source.push(resolve_index(indices.at(which).to_i64(), x.shape()[self.axis])?);
-            source.extend_from_slice(after);
-            Ok((x, offset(x.shape(), &source)))
+            let at = resolve_index(indices.at(which).to_i64(), size)?;
+            Ok((x, (offset(outer, before) * size + at) * block + offset(inner, after)))
         })
     }
 }

@@ -159,12 +159,16 @@ impl Lowering<'_> {
         // An image whose channels are last in memory is read as it lies.
         let order = x.memory_order();
         let (x, back) = (self.builder.dense(x.transpose(&order)), order.inverse());
-        let ([_, size, inner], mut shape) =
-            (split_at_axis(&x.shape, back.order[axis]), x.shape.clone());
-        shape[back.order[axis]] = 1;
+        let (x, axis, apart) = self.side_by_side(x, back.order[axis]);
+        let ([_, size, inner], mut shape) = (split_at_axis(&x.shape, axis), x.shape.clone());
+        shape[axis] = 1;
         let kernel =
             ArgBest { isa: self.builder.isa, size, inner, ranking: Ranking { greatest, last } };
-        Ok(self.builder.compute(kernel, [&x], DType::I64, &shape).transpose(&back))
+        Ok(self
+            .builder
+            .compute(kernel, [&x], DType::I64, &shape)
+            .transpose(&apart)
+            .transpose(&back))
     }
 
     pub(super) fn top_k(&mut self, node: &Node, TopK { axis, greatest }: TopK) -> Result<()> {

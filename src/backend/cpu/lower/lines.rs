@@ -7,11 +7,16 @@ use super::product::spans_last_axes;
 use super::{Lowered, Lowering};
 use crate::backend::cpu::kernels::{self as steps, Fold, OnIsa, Totals};
 use crate::error::Result;
-use crate::graph::primitive::{Binary, Cumulative, Normalize, Reduce, Reduction, Softmax};
+use crate::graph::primitive::{
+    Binary, Cumulative, Normalize, Reduce, Reduction, Softmax, Transpose,
+};
 use crate::graph::{Node, Op};
 use crate::plan::View;
 use crate::tensor::DType;
 use crate::tensor::shape::split_at_axis;
+
+const SHORT_LINE: usize = 8;
+const MANY_LINES: usize = 64;
 
 /// A norm whose step has not been added.
 #[derive(Clone)]
@@ -75,9 +80,23 @@ impl Lowering<'_> {
 
     pub(super) fn softmax(&mut self, node: &Node, Softmax { axis, log }: Softmax) -> Result<View> {
         let x = self.dense(node.inputs[0])?;
-        let [outer, axis, inner] = split_at_axis(&x.shape, axis);
+        let (lines, axis, back) = self.side_by_side(x, axis);
+        let [outer, axis, inner] = split_at_axis(&lines.shape, axis);
         let kernel = OnIsa(self.builder.isa, kernels::Softmax { outer, axis, inner, log });
-        Ok(self.builder.compute(kernel, [&x], DType::F32, &x.shape))
+        Ok(self.builder.compute(kernel, [&lines], DType::F32, &lines.shape).transpose(&back))
+    }
+
+    /// A dense view, or a copy with the axis first if it has many lines that are too short for vectors.
+    /// With it come where the axis is, and the way back.
+    pub(super) fn side_by_side(&mut self, x: View, axis: usize) -> (View, usize, Transpose) {
+        let [outer, size, inner] = split_at_axis(&x.shape, axis);
+        let place = if inner == 1 && (2..=SHORT_LINE).contains(&size) && outer >= MANY_LINES {
+            0
+        } else {
+            axis
+        };
+        let moving = Transpose::moving(x.shape.len(), axis, place);
+        (self.builder.dense(x.transpose(&moving)), place, moving.inverse())
     }
 
     pub(super) fn normalize(&mut self, node: &Node, op: Normalize) -> Result<Normalized> {

@@ -4,7 +4,7 @@ use super::super::shapes::flattened;
 use super::super::{Call, Operator, one};
 use super::{labels, listed, row};
 use crate::error::{Result, ensure, invalid};
-use crate::graph::primitive::{Binary, Pad, Reduction, Unary};
+use crate::graph::primitive::{Binary, Pad, Reduction, ScatterElements, Unary};
 use crate::graph::{Dim, Value};
 use crate::ops::Builder;
 use crate::tensor::{DType, Shape, Tensor};
@@ -96,6 +96,7 @@ fn encode_labels(b: &mut Builder, n: &Call) -> Result<Value> {
 
 fn one_hot(b: &mut Builder, n: &Call) -> Result<Value> {
     let categories = required(n, &["cats_strings", "cats_int64s"])?;
+    ensure!(!categories.is_empty(), "expected at least one category");
     let x = b.cast(n.input(0)?, categories.dtype())?;
     let (mut found, all) = (b.lookup(x, &categories)?, b.positions(categories.len().into(), 0)?);
     if !n.or("zeros", true)? {
@@ -103,7 +104,14 @@ fn one_hot(b: &mut Builder, n: &Call) -> Result<Value> {
         found = b.gather(all, found, 0)?;
     }
     let found = b.along_axis(found, 1)?;
-    b.apply(Binary::Equal, &[found, all]).and_then(|flags| b.cast(flags, DType::F32))
+    // An unknown category writes its zero to the last column.
+    let is_known = b.with_scalar(Binary::Less, found, categories.len())?;
+    let (flags, places) =
+        (b.cast(is_known, DType::F32)?, b.with_scalar(Binary::Min, found, categories.len() - 1)?);
+    let axis = b.rank(found)? - 1;
+    let dims = [&b.dims(found)?[..axis], &[categories.len().into()]].concat();
+    let zeros = b.zeros(DType::F32, &dims)?;
+    b.apply(ScatterElements { axis, combine: None }, &[zeros, places, flags])
 }
 
 fn impute(b: &mut Builder, n: &Call) -> Result<Value> {
