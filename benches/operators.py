@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -82,7 +83,7 @@ def measure(case: Case, threads: int) -> list[float]:
     model, inputs = model_of(case)
     runs = [runner(runtime, model, inputs, threads) for runtime in (odla, onnxruntime)]
     if not case.operator.startswith(RANDOM) and not all(map(agree, *(run() for run in runs))):
-        print(f"{case.operator} {case.note}: the results differ")
+        sys.exit(f"{case.operator} {case.note}: the results differ")
     laps = [[seconds(run) for run in runs] for _ in range(1 + LAPS)][1:]
     return [median(other / own for own, other in laps), *map(median, zip(*laps))]
 

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::fmt::Display;
+use std::hash::BuildHasher;
 use std::ptr;
 use std::sync::{Mutex, PoisonError, Weak};
 
@@ -11,6 +12,7 @@ use numpy::{PyArray1, PyArrayDescr, PyUntypedArray};
 use odla_rs::{ElementType, Port, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString};
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::errors::{InvalidArgument, Raise, Unsupported};
@@ -80,8 +82,7 @@ impl Dtype {
     ) -> PyResult<Bound<'py, PyAny>> {
         if self.0 == ElementType::Str {
             // They are objects, as in ONNX Runtime.
-            let object = |text| PyString::new(py, text).into_any().unbind();
-            let flat = PyArray1::from_iter(py, tensor.strs().map(object));
+            let flat = PyArray1::from_vec(py, objects(py, &tensor));
             return Ok(flat.reshape(tensor.shape())?.into_any());
         }
         let address = tensor.bytes_mut().raise()?.as_mut_ptr();
@@ -141,6 +142,29 @@ impl Dtype {
             Bound::from_owned_ptr_or_err(py, array)
         }
     }
+}
+
+/// The strings of a tensor. Labels repeat, and those that have come lately share one object.
+fn objects(py: Python<'_>, tensor: &Tensor) -> Vec<Py<PyAny>> {
+    const RECENT: usize = 512;
+    let mut objects = Vec::<Py<PyAny>>::with_capacity(tensor.strs().len());
+    let mut recent = [None::<(&str, usize)>; RECENT];
+    for text in tensor.strs() {
+        // Python has one object for each of the shortest.
+        if text.len() < 2 {
+            objects.push(PyString::new(py, text).into_any().unbind());
+            continue;
+        }
+        let object = match &mut recent[FxBuildHasher.hash_one(text) as usize % RECENT] {
+            &mut Some((known, at)) if known == text => Py::clone_ref(&objects[at], py),
+            other => {
+                *other = Some((text, objects.len()));
+                PyString::new(py, text).into_any().unbind()
+            }
+        };
+        objects.push(object);
+    }
+    objects
 }
 
 /// A tensor with a copy of the strings in an array, a list or a single one. Bytes are UTF-8.

@@ -22,16 +22,17 @@ pub struct Vocabulary {
 #[derive(Debug)]
 enum Index {
     Strings(FxHashMap<String, i64>),
-    Numbers(FxHashMap<i128, i64>),
-    /// For each integer from one on, and then for all others. No branch could foresee which are known.
-    Table(i64, Vec<i64>),
+    /// By how far each lies above the least.
+    Numbers(i128, FxHashMap<u64, i64>),
+    /// Likewise, with one more entry for all others. No branch could foresee which are known.
+    Table(i128, Vec<i64>),
 }
 
 /// Equal numbers of one kind have the same.
 fn identity(number: Scalar) -> i128 {
     match number {
         Scalar::Int(whole) => whole,
-        Scalar::Float(x) if x.is_nan() => -1,
+        Scalar::Float(x) if x.is_nan() => f64::NAN.to_bits().into(),
         Scalar::Float(x) => (x + 0.0).to_bits().into(),
     }
 }
@@ -52,14 +53,14 @@ impl Vocabulary {
             let index = positions(keys.strings().iter().map(|key| try_concat(&[key])))?;
             return Ok(Self { index: Index::Strings(index), missing });
         }
-        let numbers = positions(keys.scalars().map(|key| Ok(identity(key))))?;
-        let longs = keys.as_slice::<i64>().unwrap_or_default();
-        let index = match longs.iter().min().zip(longs.iter().max()) {
-            Some((&least, &most)) if most.abs_diff(least) < (SPARSITY * longs.len()) as u64 => {
-                let entry = |key| Ok(numbers.get(&key).copied().unwrap_or(missing));
-                Index::Table(least, try_collect((least.into()..=i128::from(most) + 1).map(entry))?)
+        let least = keys.scalars().map(identity).min().unwrap_or(0);
+        let numbers = positions(keys.scalars().map(|key| Ok((identity(key) - least) as u64)))?;
+        let index = match numbers.keys().max() {
+            Some(&most) if most < (SPARSITY * keys.len()) as u64 => {
+                let entry = |offset| Ok(numbers.get(&offset).copied().unwrap_or(missing));
+                Index::Table(least, try_collect((0..=most + 1).map(entry))?)
             }
-            _ => Index::Numbers(numbers),
+            _ => Index::Numbers(least, numbers),
         };
         Ok(Self { index, missing })
     }
@@ -78,12 +79,13 @@ impl Vocabulary {
     pub fn find_numbers(&self, dtype: DType, bytes: &[u8], out: &mut [i64]) {
         match &self.index {
             Index::Table(least, table) => map(dtype, bytes, out, |key| {
-                let offset = usize::try_from(key - i128::from(*least)).unwrap_or(usize::MAX);
+                let offset = usize::try_from(key - least).unwrap_or(usize::MAX);
                 table[offset.min(table.len() - 1)]
             }),
-            Index::Numbers(index) => {
-                map(dtype, bytes, out, |key| index.get(&key).copied().unwrap_or(self.missing))
-            }
+            Index::Numbers(least, index) => map(dtype, bytes, out, |key| {
+                let found = u64::try_from(key - least).ok().and_then(|offset| index.get(&offset));
+                found.copied().unwrap_or(self.missing)
+            }),
             Index::Strings(_) => out.fill(self.missing),
         }
     }

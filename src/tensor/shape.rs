@@ -45,6 +45,12 @@ pub fn for_each_index(
     let index = index.as_mut_slice();
     loop {
         visit(index)?;
+        if let (Some(last), Some(&size)) = (index.last_mut(), shape.last())
+            && *last + 1 < size
+        {
+            *last += 1;
+            continue;
+        }
         let Some(axis) = (0..shape.len()).rfind(|&axis| index[axis] + 1 < shape[axis]) else {
             return Ok(());
         };

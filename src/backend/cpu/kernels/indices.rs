@@ -61,11 +61,13 @@ pub trait Visitor {
 pub fn visit(dtype: DType, bytes: &[u8], sizes: &[usize], mut visitor: impl Visitor) -> Result<()> {
     let is_done = match (dtype, sizes) {
         (DType::I64, &[size]) => {
-            visitor.visit(|row| cast_slice(bytes)[row..].iter().map(move |&at| resolve(at, size)))
+            let all: &[i64] = cast_slice(bytes);
+            visitor.visit(move |row| all[row..].iter().map(move |&at| resolve(at, size)))
         }
-        (DType::I32, &[size]) => visitor.visit(|row| {
-            cast_slice(bytes)[row..].iter().map(move |&at: &i32| resolve(at.into(), size))
-        }),
+        (DType::I32, &[size]) => {
+            let all: &[i32] = cast_slice(bytes);
+            visitor.visit(move |row| all[row..].iter().map(move |&at| resolve(at.into(), size)))
+        }
         (DType::I64, [_, _, ..]) => visitor.visit(|row| {
             let rows = cast_slice(bytes)[row * sizes.len()..].chunks_exact(sizes.len());
             rows.map(|row| flat(row.iter().copied(), sizes))

@@ -37,47 +37,71 @@ pub struct Scatter {
 }
 
 impl Scatter {
-    /// It stops at a position that is out of range.
-    fn apply(
+    /// Updates some whole slabs, given the positions for each. It stops at one that is out of range.
+    fn apply<P: Iterator<Item = usize>>(
+        &self,
+        run: &mut [u8],
+        positions: impl Fn(usize) -> P,
+        updates: &[u8],
+    ) -> Option<()> {
+        let Gather { block, rows, .. } = self.gather;
+        let sizes = [self.gather.slab_len() / block, rows];
+        match (self.update, block) {
+            (Update::Replace, 4) => each(
+                sizes,
+                run.as_chunks_mut::<4>().0,
+                positions,
+                updates.as_chunks().0,
+                |x, new| *x = new,
+            ),
+            (Update::Add, 4) => {
+                each(sizes, floats_mut(run), positions, floats(updates), |x, term| *x += term)
+            }
+            _ => {
+                let slabs = zip(run.chunks_mut(sizes[0] * block), updates.chunks(rows * block));
+                slabs
+                    .enumerate()
+                    .try_for_each(|(at, (slab, own))| self.apply_blocks(slab, positions(at), own))
+            }
+        }
+    }
+
+    fn apply_blocks(
         &self,
         slab: &mut [u8],
         positions: impl Iterator<Item = usize>,
         updates: &[u8],
     ) -> Option<()> {
-        let add =
-            |sums: &mut [f32], terms: &[f32]| zip(sums, terms).for_each(|(x, term)| *x += term);
-        match (self.update, self.gather.block) {
-            (Update::Replace, 4) => {
-                each(slab.as_chunks_mut::<4>().0, positions, updates.as_chunks().0, |x, new| {
-                    *x = new
-                })
-            }
-            (Update::Add, 4) => {
-                each(floats_mut(slab), positions, floats(updates), |x, term| *x += term)
-            }
-            (update, block) => {
-                zip(updates.chunks_exact(block), positions).try_for_each(|(own, position)| {
-                    let place = slab.get_mut(position.checked_mul(block)?..)?.get_mut(..block)?;
-                    match update {
-                        Update::Replace => place.copy_from_slice(own),
-                        Update::Add => add(floats_mut(place), floats(own)),
-                    }
-                    Some(())
-                })
+        let block = self.gather.block;
+        for (own, position) in zip(updates.chunks_exact(block), positions) {
+            let place = slab.get_mut(position.checked_mul(block)?..)?.get_mut(..block)?;
+            match self.update {
+                Update::Replace => place.copy_from_slice(own),
+                Update::Add => zip(floats_mut(place), floats(own)).for_each(|(x, term)| *x += term),
             }
         }
+        Some(())
     }
 }
 
-/// For updates of one element.
-fn each<T: Copy>(
-    slab: &mut [T],
-    positions: impl Iterator<Item = usize>,
+/// For updates of one element, in slabs of `count` elements and `rows` updates.
+fn each<T: Copy, P: Iterator<Item = usize>>(
+    [count, rows]: [usize; 2],
+    run: &mut [T],
+    positions: impl Fn(usize) -> P,
     updates: &[T],
     update: impl Fn(&mut T, T),
 ) -> Option<()> {
-    for (&own, position) in zip(updates, positions) {
-        update(slab.get_mut(position)?, own);
+    if rows == 1 {
+        // The positions of the first slab go on into the others.
+        let mut all = zip(run.chunks_exact_mut(count), zip(updates, positions(0)));
+        return all.try_for_each(|(slab, (&own, at))| slab.get_mut(at).map(|x| update(x, own)));
+    }
+    for at in 0..run.len() / count {
+        let slab = &mut run[at * count..][..count];
+        for (&own, position) in zip(&updates[at * rows..][..rows], positions(at)) {
+            update(slab.get_mut(position)?, own);
+        }
     }
     Some(())
 }
@@ -116,15 +140,14 @@ impl Visitor for Running<'_, '_, Scatter> {
         let (kernel @ Scatter { gather, .. }, inputs) = (self.kernel, self.inputs);
         let (slab_len, len, is_whole) =
             (gather.slab_len(), gather.rows * gather.block, AtomicBool::new(true));
-        for_each_run(self.exec, self.out, [1, slab_len], |outer, _, slab| {
+        let slabs = self.out.len() / slab_len;
+        for_each_run(self.exec, self.out, [slabs, slab_len], |_, first, run| {
             match kernel.is_uniform {
-                true => fill(slab, inputs[0]),
-                false => slab.copy_from_slice(&inputs[0][outer * slab_len..][..slab_len]),
+                true => fill(run, inputs[0]),
+                false => run.copy_from_slice(&inputs[0][first * slab_len..][..run.len()]),
             }
-            if kernel
-                .apply(slab, positions(outer * gather.rows), &inputs[2][outer * len..][..len])
-                .is_none()
-            {
+            let positions = |slab| positions((first + slab) * gather.rows);
+            if kernel.apply(run, positions, &inputs[2][first * len..]).is_none() {
                 is_whole.store(false, Ordering::Relaxed);
             }
         });
