@@ -16,6 +16,15 @@ static cpu_set_t mask_of(pid_t thread) {
   return mask;
 }
 
+// A worker narrows its mask while it leaves the processor of its caller.
+static int comes_to_have(pid_t thread, const cpu_set_t *expected) {
+  for (int tries = 0; tries < 5000; tries++, usleep(1000)) {
+    cpu_set_t found = mask_of(thread);
+    if (CPU_EQUAL(&found, expected)) return 1;
+  }
+  return 0;
+}
+
 static void pin(void) {
   cpu_set_t one;
   CPU_ZERO(&one);
@@ -70,8 +79,7 @@ static void the_librarys_threads_are_not_pinned_with_their_caller(void) {
   for (struct dirent *entry; (entry = readdir(threads));) {
     pid_t thread = atoi(entry->d_name);
     if (thread == 0) continue;
-    cpu_set_t found = mask_of(thread);
-    CHECK(CPU_EQUAL(&found, thread == getpid() ? &pinned : &at_start));
+    CHECK(comes_to_have(thread, thread == getpid() ? &pinned : &at_start));
   }
   closedir(threads);
 }

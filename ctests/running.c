@@ -134,6 +134,19 @@ static void output_strings_outlive_the_inputs(void) {
   REFUSED(run(computation, context, x, y), ODLA_INVALID_PARAM, "string 1 is NULL");
 }
 
+static void output_strings_can_be_the_inputs_of_another_model(void) {
+  const char *words[2] = {"a word that is long enough to be missed", "né"};
+  odla_context context = new_context();
+  for (int turn = 0; turn < 3; turn++) {
+    odla_computation computation;
+    OK(odla_CreateComputation(&computation));
+    odla_value text = odla_CreateArgument(vector_of(ODLA_STRING, 2), ID("x"));
+    OK(odla_SetValueAsOutput(odla_CloneValue(text, ID("y"))));
+    OK(run(computation, context, words, words));
+    CHECK(strlen(words[0]) == 39 && strcmp(words[1], "né") == 0);
+  }
+}
+
 static void values_may_be_bound_in_place_of_buffers(void) {
   model m = build_model(-1, 1);
   odla_context context = new_context();
@@ -194,5 +207,6 @@ int main(void) {
          RUN(constants_are_copied_and_may_be_outputs) +
          RUN(an_argument_is_an_output_under_its_identifier) +
          RUN(ids_may_be_integers_and_values_released) + RUN(output_strings_outlive_the_inputs) +
+         RUN(output_strings_can_be_the_inputs_of_another_model) +
          RUN(values_may_be_bound_in_place_of_buffers) + RUN(an_executable_outlives_its_computation);
 }

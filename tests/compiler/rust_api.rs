@@ -88,6 +88,18 @@ fn elements_are_read_as_they_were_written() {
 }
 
 #[test]
+fn strings_are_read_as_they_were_written() -> Result<()> {
+    let words = ["", "né", "a\0b", ""];
+    let tensor = Tensor::from_strs(&[2, 2], &words)?;
+    assert_eq!(Vec::from_iter(tensor.strs()), words);
+    assert_eq!(tensor.strings(), words);
+    assert_eq!(tensor, Tensor::from_strings(&[2, 2], words.map(String::from).into())?);
+    assert_ne!(tensor, Tensor::from_strs(&[2, 2], &["", "né\0a", "b", ""])?);
+    assert_refused(Tensor::from_strs(&[3], &words), "needs 3 strings, found 4");
+    Ok(())
+}
+
+#[test]
 fn a_request_reads_and_writes_the_callers_slices() -> Result<()> {
     let (mut context, two, mut room) = (classifier(), images(0, 2), [7.0_f32; 25]);
     let expected = classify(&mut context, &two);
