@@ -321,7 +321,7 @@ def tabular(c: int, s: int) -> Iterator[Case]:
     table: dict[str, Any] = {"keys_floats": normal(s), "values_int64s": keys}
     yield case("LabelEncoder", table["keys_floats"][numbers % s], note="float", **table)
     yield case("OneHotEncoder", numbers, cats_int64s=keys)
-    linear = {"coefficients": normal(4 * c), "intercepts": normal(4)}
+    linear: dict[str, Any] = {"coefficients": normal(4 * c), "intercepts": normal(4)}
     yield case("LinearRegressor", x, targets=4, **linear)
     yield case("LinearClassifier", x, classlabels_ints=range(4), post_transform="SOFTMAX", **linear)
     svm: dict[str, Any] = {"kernel_type": "RBF", "kernel_params": [1 / c, 0.0, 3.0]}
@@ -330,8 +330,7 @@ def tabular(c: int, s: int) -> Iterator[Case]:
     svm |= {"vectors_per_class": [s] * 3, "coefficients": normal(6 * s), "rho": normal(3)}
     yield case("SVMClassifier", x, classlabels_ints=range(3), **svm)
     yield case("TreeEnsembleRegressor", x, n_targets=1, **trees("target", s, c, 1))
-    forest = trees("class", s, c, 3) | {"classlabels_int64s": range(3)}
-    yield case("TreeEnsembleClassifier", x, **forest)
+    yield case("TreeEnsembleClassifier", x, classlabels_int64s=range(3), **trees("class", s, c, 3))
     yield case("TreeEnsemble", x, **newer_trees(s, c))
 
 

@@ -49,7 +49,7 @@ impl Matrix {
         let bytes = self.columns.len * size;
         // SAFETY: the caller's contract.
         unsafe {
-            match size {
+            match (size, self.few_channels()) {
                 _ if self.transposes(size) => {
                     places.for_each(|(from, to)| self.transpose(isa, size, from, to))
                 }
@@ -65,14 +65,18 @@ impl Matrix {
                         in_bytes.copy_vectors(simd, from, to);
                     });
                 }
-                4 if let Some(channels) = self.few_channels() => {
+                (4, Some(channels)) => {
                     dispatch!(isa, _simd => for (from, to) in places {
                         self.shuffle(channels, from.cast(), to.cast());
                     })
                 }
-                1 => places.for_each(|(from, to)| self.copy_rows(from, to)),
-                2 => places.for_each(|(from, to)| self.copy_rows::<u16>(from.cast(), to.cast())),
-                4 => places.for_each(|(from, to)| self.copy_rows::<u32>(from.cast(), to.cast())),
+                (1, _) => places.for_each(|(from, to)| self.copy_rows(from, to)),
+                (2, _) => {
+                    places.for_each(|(from, to)| self.copy_rows::<u16>(from.cast(), to.cast()))
+                }
+                (4, _) => {
+                    places.for_each(|(from, to)| self.copy_rows::<u32>(from.cast(), to.cast()))
+                }
                 _ => places.for_each(|(from, to)| self.copy_rows::<u64>(from.cast(), to.cast())),
             }
         }

@@ -99,21 +99,20 @@ impl ByteMap {
             }
             // SAFETY: the results and every dense operand have as many floats as there are bytes.
             dispatch!(isa, simd => unsafe {
-                match *ending {
-                    Some(Ending::Quantize(_, bounds))
-                        if let [Chunk::Dense(x), Chunk::Uniform(scale), Chunk::Uniform(zero_point)] = operands
-                            && f32::from(zero_point as i16) == zero_point =>
+                match (*ending, operands) {
+                    (Some(Ending::Quantize(_, bounds)), [Chunk::Dense(x), Chunk::Uniform(scale), Chunk::Uniform(zero_point)])
+                        if f32::from(zero_point as i16) == zero_point =>
                     {
                         let grid = (scale, zero_point as i16, bounds);
                         narrow(simd, [Chunk::Dense(x)], output, inlined!(|x| quantize_evenly(simd, x, grid)));
                     }
-                    Some(Ending::Quantize(_, bounds)) => {
+                    (Some(Ending::Quantize(_, bounds)), _) => {
                         narrow(simd, operands, output, inlined!(|all| quantize(simd, all, bounds)));
                     }
-                    Some(Ending::Compare(test, _, results)) => {
-                        narrow(simd, [operands[0], operands[1]], output, inlined!(|pair| compare(simd, test, pair, results)));
+                    (Some(Ending::Compare(test, _, results)), [a, b, _]) => {
+                        narrow(simd, [a, b], output, inlined!(|pair| compare(simd, test, pair, results)));
                     }
-                    None => narrow(simd, [Chunk::Dense(results.as_ptr())], output, inlined!(|all| truncate(simd, all))),
+                    (None, _) => narrow(simd, [Chunk::Dense(results.as_ptr())], output, inlined!(|all| truncate(simd, all))),
                 }
             });
         });

@@ -166,9 +166,12 @@ impl RowKernel for Walker {
 
     fn run(&self, inputs: &[&[u8]], first: usize, out: &mut [u8], _: &mut [f32]) -> Result<()> {
         let start = self.forest.aggregate.identity();
-        let walked = match self.is_single {
-            true => self.score(inputs, first, start as f32, cast_slice_mut(out)),
-            false => self.score(inputs, first, start, cast_slice_mut(out)),
+        let walked = match (self.is_single, out.len() == self.task()[0]) {
+            (true, true) => self.score::<_, true>(inputs, first, start as f32, cast_slice_mut(out)),
+            (true, false) => {
+                self.score::<_, false>(inputs, first, start as f32, cast_slice_mut(out))
+            }
+            (false, _) => self.score::<_, false>(inputs, first, start, cast_slice_mut(out)),
         };
         walked.ok_or_else(|| invalid!("the tables of a forest do not fit one another"))
     }
@@ -178,30 +181,44 @@ impl RowKernel for Walker {
 type Walk = [u32; 2];
 
 impl Walker {
-    /// Each row takes its trees in order, so its bits do not depend on the rows around it.
-    fn score<T>(&self, inputs: &[&[u8]], first: usize, start: T, out: &mut [T]) -> Option<()>
+    /// Each row takes its trees in order, so its bits do not depend on the rows around it. A row
+    /// that is `ALONE` has no loops over rows.
+    fn score<T, const ALONE: bool>(
+        &self,
+        inputs: &[&[u8]],
+        first: usize,
+        start: T,
+        out: &mut [T],
+    ) -> Option<()>
     where
         T: Pod + Add<Output = T> + PartialOrd,
     {
         let (x, trees): (&[f64], &[[u32; 2]]) = (cast_slice(inputs[0]), cast_slice(inputs[1]));
         let (nodes, leaves): (_, &[T]) = (cast_slice(inputs[2]), cast_slice(inputs[3]));
         let Self { forest: Forest { aggregate, targets }, columns, width, .. } = *self;
-        let (x, rows) = (&x[first * columns..], out.len() / targets);
+        let (x, rows) = (&x[first * columns..], if ALONE { 1 } else { out.len() / targets });
         let offsets: [usize; WALKS] = std::array::from_fn(|walk| walk % rows * columns);
         let (mut walks, mut found) = ([[0; 2]; WALKS], [0; WALKS]);
         out.fill(start);
         for trees in trees.chunks(WALKS / rows) {
-            for ((tree, own), first) in
-                trees.iter().zip(walks.chunks_mut(rows)).zip((0..).step_by(rows))
-            {
-                own.iter_mut().zip(first..).for_each(|(walk, number)| *walk = [tree[0], number]);
+            for (at, &[root, _]) in trees.iter().enumerate() {
+                for walk in at * rows..(at + 1) * rows {
+                    walks[walk % WALKS] = [root, walk as u32];
+                }
             }
-            descend(nodes, (x, &offsets), &mut walks, trees.len() * rows, &mut found)?;
-            for (&[_, target], found) in trees.iter().zip(found.chunks(rows)) {
-                for (out, &leaf) in out.chunks_exact_mut(targets).zip(found) {
-                    let to = out.get_mut(target as usize..)?.get_mut(..width)?;
+            descend::<ALONE>(nodes, (x, &offsets), &mut walks, trees.len() * rows, &mut found)?;
+            for (at, &[_, target]) in trees.iter().enumerate() {
+                for row in 0..rows {
+                    let leaf = found[(at * rows + row) % WALKS];
+                    let to = out[row * targets..][..targets]
+                        .get_mut(target as usize..)?
+                        .get_mut(..width)?;
                     match (aggregate, to, leaves.get(leaf as usize * width..)?.get(..width)?) {
                         (Aggregate::Sum, [to], &[score]) => *to = *to + score,
+                        (Aggregate::Sum, [a, b], &[x, y]) => [*a, *b] = [*a + x, *b + y],
+                        (Aggregate::Sum, [a, b, c], &[x, y, z]) => {
+                            [*a, *b, *c] = [*a + x, *b + y, *c + z]
+                        }
                         (Aggregate::Sum, to, scores) => {
                             to.iter_mut().zip(scores).for_each(|(to, &own)| *to = *to + own)
                         }
@@ -220,24 +237,25 @@ impl Walker {
 /// Takes `count` walks down a few levels at a time, and notes the leaf that each has `found`. Between
 /// those, the walks that go on are moved together. Neither needs a branch.
 #[inline(never)]
-fn descend(
+fn descend<const ALONE: bool>(
     nodes: &[[u64; 2]],
     (x, offsets): (&[f64], &[usize; WALKS]),
     walks: &mut [Walk; WALKS],
     mut count: usize,
     found: &mut [u32; WALKS],
 ) -> Option<()> {
+    let offset = |walk: u32| if ALONE { 0 } else { offsets[walk as usize % WALKS] };
     let mut goes_on = [false; WALKS];
     for _ in 0..=nodes.len() {
         for _ in 1..LEVELS {
             for [at, walk] in &mut walks[..count] {
-                *at = Node(*nodes.get(*at as usize)?).next(x, offsets[*walk as usize % WALKS])?;
+                *at = Node(*nodes.get(*at as usize)?).next(x, offset(*walk))?;
             }
         }
         for ([at, walk], goes_on) in walks[..count].iter_mut().zip(&mut goes_on) {
             let (node, own) = (Node(*nodes.get(*at as usize)?), *walk as usize % WALKS);
             (found[own], *goes_on) = (node.leaf() as u32, node.child() != *at as usize);
-            *at = node.next(x, offsets[own])?;
+            *at = node.next(x, offset(*walk))?;
         }
         let mut kept = 0;
         for (index, &goes_on) in goes_on[..count].iter().enumerate() {
