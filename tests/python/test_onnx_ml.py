@@ -59,12 +59,46 @@ def trees(prefix: str, targets: int, per_leaf: int = 1, count: int = 11) -> dict
 
 
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
-@pytest.mark.parametrize(("targets", "per_leaf"), [(1, 1), (4, 1), (3, 3), (12, 2)])
+@pytest.mark.parametrize(("targets", "per_leaf"), [(1, 1), (4, 1), (3, 3), (12, 2), (7, 7)])
 def test_regression_trees(aggregate: str, targets: int, per_leaf: int) -> None:
     settings = trees("target", targets, per_leaf) | {"base_values": floats(targets)}
     settings |= {"n_targets": targets, "aggregate_function": aggregate}
     for rows in 1, 300:
         check(*ml("TreeEnsembleRegressor", awkward_rows(rows), **settings))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("count", [1, 3, 300])
+def test_a_row_has_the_same_bits_in_any_batch_and_forest(dtype: Any, count: int) -> None:
+    settings, x = trees("target", 3, count=count), awkward_rows(270).astype(dtype)
+    model, _ = ml("TreeEnsembleRegressor", x, n_targets=3, **settings)
+    check(model, [x])
+    [whole] = run_model(model.SerializeToString(), [x])
+    for rows in 1, 2, 65:
+        model, inputs = ml("TreeEnsembleRegressor", x[:rows], n_targets=3, **settings)
+        [part] = run_model(model.SerializeToString(), inputs)
+        np.testing.assert_array_equal(part, whole[:rows])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_split_tells_neighbouring_floats_apart(dtype: Any, mode: str) -> None:
+    bounds = np.array([0.1, 1e-45, 1e-60, 0, 1, np.finfo(np.float32).max, 1e300, np.inf])
+    bounds = np.concatenate([bounds, -bounds])
+    with np.errstate(over="ignore"):
+        near = bounds.astype(dtype)
+        x = np.concatenate([near, *(np.nextafter(near, dtype(to)) for to in (-np.inf, np.inf))])
+    tree, at = np.divmod(np.arange(3 * len(bounds)), 3)
+    lists = {"nodes_treeids": tree, "nodes_nodeids": at, "nodes_featureids": 0 * at}
+    lists |= {"nodes_truenodeids": 0 * at + 1, "nodes_falsenodeids": 0 * at + 2}
+    lists |= {"nodes_modes": np.where(at, "LEAF", mode), "target_nodeids": at[1::3]}
+    lists |= {"target_treeids": tree[::3], "target_ids": tree[::3], "target_weights": at[1::3] / 1}
+    settings: dict[str, Any] = {name: values.tolist() for name, values in lists.items()}
+    settings["nodes_values_as_tensor"] = numpy_helper.from_array(bounds.repeat(3))
+    model, inputs = ml("TreeEnsembleRegressor", x[:, None], n_targets=len(bounds), **settings)
+    [got] = run_model(model.SerializeToString(), inputs)
+    tests = [np.less_equal, np.less, np.greater_equal, np.greater, np.equal, np.not_equal]
+    np.testing.assert_array_equal(got, tests[MODES.index(mode)](x[:, None], bounds))
 
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO"])
@@ -81,8 +115,10 @@ def test_trees_that_score_one_of_two_classes() -> None:
     check(*ml("TreeEnsembleClassifier", x, **chances))
 
 
-def test_a_forest_is_stored_and_exported(compiled: Client, tmp_path: Path) -> None:
-    model, inputs = ml("TreeEnsembleClassifier", awkward_rows(20), **trees("class", 3), **LABELS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_forest_is_stored_and_exported(compiled: Client, tmp_path: Path, dtype: Any) -> None:
+    x, settings = awkward_rows(50).astype(dtype), trees("class", 3, count=40)
+    model, inputs = ml("TreeEnsembleClassifier", x, **settings, **LABELS)
     expected = run_onnxruntime(model.SerializeToString(), inputs)
     compiled.load(model.SerializeToString())
     compiled.store(tmp_path / "exported")
@@ -118,6 +154,12 @@ def test_bad_trees_are_refused() -> None:
         settings[name][1] = value
         bad = ml("TreeEnsembleClassifier", normal(2, 5), **settings)
         refused(f'node "y0".*{message}', *bad)
+
+
+def test_rows_that_turn_out_too_short_for_the_trees_are_refused() -> None:
+    model, inputs = ml("TreeEnsembleRegressor", normal(2, 4), n_targets=1, **trees("target", 1))
+    model.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "features"
+    refused('node "y0".*reads feature 4 of 4', model, inputs)
 
 
 @pytest.mark.parametrize("transform", ["NONE", "SOFTMAX", "LOGISTIC"])

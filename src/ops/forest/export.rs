@@ -2,6 +2,7 @@
 
 use bytemuck::cast_slice;
 
+use super::keys::Keys;
 use super::{Aggregate, Forest, Node};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::onnx::{Attribute, ML_DOMAIN, OnnxWriter, unsupported};
@@ -15,28 +16,31 @@ pub(super) fn write(
     forest: Forest,
     w: &mut dyn OnnxWriter,
     x: &str,
-    tables: &[&Fact],
+    facts: &[&Fact],
 ) -> Result<Vec<String>> {
     let table = |fact: &&Fact| fact.to_tensor()?.ok_or_else(|| unsupported("a forest that varies"));
-    let tables = tables.iter().map(table).collect::<Result<Vec<_>>>()?;
-    let [trees, nodes, leaves] = operands(&Vec::from_iter(&tables))?;
+    let tables = facts[1..].iter().map(table).collect::<Result<Vec<_>>>()?;
+    let [columns, trees, nodes, leaves] = operands(&Vec::from_iter(&tables))?;
     let all = leaves.to_floats()?;
     if all.iter().any(|&score| f64::from(score as f32) != score) {
         return Err(unsupported("a forest with float64 scores"));
     }
-    let (nodes, width): (&[[u64; 2]], _) = (cast_slice(nodes.bytes()), leaves.shape()[1]);
-    let (mut splits, mut thresholds, mut scored, mut scores) = (vec![], vec![], vec![], vec![]);
+    let (columns, width) = (cast_slice::<_, [u32; 2]>(columns.bytes()), leaves.shape()[1]);
+    let (keys, count) = (Keys::of(facts[0].dtype), nodes.shape()[0]);
+    let (mut splits, mut tests, mut scored, mut scores) = (vec![], vec![], vec![], vec![]);
     for (tree, &[root, first]) in cast_slice::<_, [u32; 2]>(trees.bytes()).iter().enumerate() {
         let (mut queue, mut id) = (vec![root as usize], 0);
         while let Some(&at) = queue.get(id) {
             ensure!(
-                splits.len() <= MAX_GROWTH * nodes.len(),
+                splits.len() <= MAX_GROWTH * count,
                 "the trees share too many nodes to be written as ONNX"
             );
-            let node = Node(*nodes.get(at).ok_or_else(|| invalid!("a forest has no node {at}"))?);
-            if node.child() == at {
+            ensure!(at < count, "a forest has no node {at}");
+            let node = Node::from([0, 1, 2].map(|field| nodes.get(3 * at + field).int() as u64));
+            if node.is_leaf() {
                 splits.push([tree, id, 0, 0, 0]);
-                let row = all.chunks(width.max(1)).nth(node.leaf());
+                tests.push(("LEAF", 0.0));
+                let row = all.chunks(width.max(1)).nth(node.threshold as usize);
                 for (target, &score) in (first as usize..).zip(row.unwrap_or_default()) {
                     if score != forest.aggregate.identity() {
                         scored.push([tree, id, target]);
@@ -44,15 +48,18 @@ pub(super) fn write(
                     }
                 }
             } else {
-                splits.push([tree, id, node.column(), queue.len(), queue.len() + 1]);
-                queue.extend([node.child(), node.child() + 1]);
+                let &[feature, is_negated] = columns
+                    .get(node.column as usize - 1)
+                    .ok_or_else(|| invalid!("a forest has no column {}", node.column))?;
+                splits.push([tree, id, feature as usize, queue.len(), queue.len() + 1]);
+                tests.push(test(keys.number(node.threshold), is_negated != 0));
+                queue.extend([node.child as usize, (node.child as usize).saturating_add(1)]);
             }
-            thresholds.push(if node.child() == at { 0.0 } else { node.threshold() });
             id += 1;
         }
     }
-    let mode = |split: &[usize; 5]| String::from(if split[3] == 0 { "LEAF" } else { "BRANCH_GT" });
-    let modes: Vec<String> = splits.iter().map(mode).collect();
+    let modes: Vec<String> = tests.iter().map(|&(mode, _)| mode.into()).collect();
+    let bounds = tests.iter().map(|&(_, bound)| bound);
     let aggregate = match forest.aggregate {
         Aggregate::Sum => "SUM",
         Aggregate::Min => "MIN",
@@ -64,7 +71,7 @@ pub(super) fn write(
         ("nodes_modes", Attribute::Texts(&modes)),
         (
             "nodes_values_as_tensor",
-            Attribute::Tensor(Tensor::from_slice(&[thresholds.len()], &thresholds)?),
+            Attribute::Tensor(Tensor::from_scalars(facts[0].dtype, &[tests.len()], bounds)?),
         ),
         ("target_weights", Attribute::Floats(scores)),
     ];
@@ -75,14 +82,25 @@ pub(super) fn write(
         "nodes_falsenodeids",
         "nodes_truenodeids",
     ];
-    attributes.extend(columns(names, &splits));
-    attributes.extend(columns(["target_treeids", "target_nodeids", "target_ids"], &scored));
+    attributes.extend(lists(names, &splits));
+    attributes.extend(lists(["target_treeids", "target_nodeids", "target_ids"], &scored));
     let scores = w.node("TreeEnsembleRegressor", &[x.into()], &attributes, 1);
     w.move_to(ML_DOMAIN);
     Ok(vec![w.cast(&scores[0], leaves.dtype())])
 }
 
-fn columns<'a, const N: usize>(
+/// The mode and the value of a test for a column that is above `bound`. The one threshold that is no
+/// number lies just below minus infinity.
+fn test(bound: f64, is_negated: bool) -> (&'static str, f64) {
+    match (is_negated, bound.is_nan()) {
+        (false, false) => ("BRANCH_GT", bound),
+        (false, true) => ("BRANCH_GTE", f64::NEG_INFINITY),
+        (true, false) => ("BRANCH_LT", -bound),
+        (true, true) => ("BRANCH_LEQ", f64::INFINITY),
+    }
+}
+
+fn lists<'a, const N: usize>(
     names: [&'a str; N],
     rows: &[[usize; N]],
 ) -> [(&'a str, Attribute<'a>); N] {

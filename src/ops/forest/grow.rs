@@ -2,12 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
+use super::keys::Keys;
 use super::{Aggregate, Forest, Node};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::primitive::Binary;
 use crate::graph::{Dim, Value};
 use crate::ops::Builder;
-use crate::tensor::{DType, Tensor};
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// What a node asks of a feature.
 #[derive(Clone, Copy, Debug)]
@@ -58,12 +59,14 @@ pub struct Grove<'a> {
 /// The first and the last target that some leaves score.
 type Span = [usize; 2];
 
-#[derive(Default)]
+/// A feature, and whether its sign is changed.
+type Column = (usize, bool);
+
 struct Tables {
-    nodes: Vec<[u64; 2]>,
-    /// Each feature that is read, and whether its sign is changed.
-    columns: Vec<(usize, bool)>,
-    column_of: FxHashMap<(usize, bool), u32>,
+    keys: Keys,
+    nodes: Vec<[u64; 3]>,
+    columns: Vec<Column>,
+    column_of: FxHashMap<Column, usize>,
 }
 
 impl Tables {
@@ -71,42 +74,30 @@ impl Tables {
         let at =
             u32::try_from(self.nodes.len()).map_err(|_| invalid!("the trees are too large"))?;
         self.nodes.try_reserve(1)?;
-        self.nodes.push(
-            if node.threshold().is_nan() { Node::split(0, node.threshold(), at) } else { node }.0,
-        );
+        let child = if node.is_leaf() { at.into() } else { node.child };
+        self.nodes.push([node.threshold, node.column, child]);
         Ok(at)
     }
 
-    /// Goes to `yes` if a column is above a bound, which NaN is not.
-    fn above(&mut self, column: (usize, bool), bound: f64, [yes, no]: [Node; 2]) -> Result<Node> {
-        let count = self.columns.len() as u32;
-        let index = *self.column_of.entry(column).or_insert(count);
-        self.columns.extend((index == count).then_some(column));
-        let child = self.place(no)?;
-        self.place(yes).map(|_| Node::split(index, bound, child))
-    }
-
-    /// The same for a bound that may itself be enough, and for NaN going either way.
+    /// Goes to `yes` if a column is above a bound, which may itself be enough. NaN goes either way.
     fn beyond(
         &mut self,
-        (feature, is_negated): (usize, bool),
+        column @ (feature, is_negated): Column,
         bound: f64,
         [is_inclusive, admits_nan]: [bool; 2],
         [yes, no]: [Node; 2],
     ) -> Result<Node> {
-        let (column, opposite) = ((feature, is_negated), (feature, !is_negated));
-        match (is_inclusive, admits_nan) {
-            _ if bound.is_nan() => {
-                self.beyond(column, f64::INFINITY, [false, admits_nan], [yes, no])
-            }
-            (_, true) => self.beyond(opposite, -bound, [!is_inclusive, false], [no, yes]),
-            (true, _) if bound == f64::NEG_INFINITY => {
-                let least = self.above(opposite, f64::MAX, [yes, no])?;
-                self.above(column, bound, [yes, least])
-            }
-            (true, _) => self.above(column, bound.next_down(), [yes, no]),
-            (false, _) => self.above(column, bound, [yes, no]),
+        if bound.is_nan() {
+            return self.beyond(column, f64::INFINITY, [false, admits_nan], [yes, no]);
+        } else if admits_nan {
+            return self.beyond((feature, !is_negated), -bound, [!is_inclusive, false], [no, yes]);
         }
+        let column = *self.column_of.entry(column).or_insert_with(|| {
+            self.columns.push(column);
+            self.columns.len()
+        }) as u64;
+        let (child, _) = (self.place(no)?.into(), self.place(yes)?);
+        Ok(Node { threshold: self.keys.threshold(bound, is_inclusive), column, child })
     }
 
     fn test(
@@ -187,8 +178,11 @@ impl Builder {
         let orders = orders.collect::<Result<Vec<_>>>()?;
         let spans = orders.iter().map(|order| grove.span(order)).collect::<Result<Vec<_>>>()?;
         let width = spans.iter().map(|[first, last]| last - first + 1).max().unwrap_or(1);
-        let (mut tables, mut trees, mut leaves) = (Tables::default(), Vec::new(), Vec::new());
-        let mut made = vec![Node([0; 2]); grove.nodes.len()];
+        let x = if self[x].dtype == DType::F64 { x } else { self.cast(x, DType::F32)? };
+        let keys = Keys::of(self[x].dtype);
+        let mut tables = Tables { keys, nodes: vec![], columns: vec![], column_of: <_>::default() };
+        let (mut trees, mut leaves) = (Vec::new(), Vec::new());
+        let mut made = vec![Node::default(); grove.nodes.len()];
         for ((order, [first, _]), &root) in orders.iter().zip(spans).zip(&grove.roots) {
             let first = first.min(targets - width);
             for &at in order {
@@ -201,24 +195,28 @@ impl Builder {
                             let own = &mut leaves[start + target - first];
                             *own = aggregate.of(*own, score);
                         }
-                        Node([f64::NAN.to_bits() | (start / width) as u64, 0])
+                        Node { threshold: (start / width) as u64, ..Node::default() }
                     }
                     Tree::Split { feature, test, children, admits_nan } => {
                         tables.test(feature, test, admits_nan, children.map(|child| made[child]))?
                     }
                 };
             }
-            trees.extend([tables.place(made[root])?.cast_signed(), first as i32]);
+            trees.push([tables.place(made[root])?.cast_signed(), first as i32]);
         }
+        // Neighbours that score the same targets are added up in registers.
+        trees.sort_by_key(|&[_, first]| first);
         let is_single = self[x].dtype != DType::F64
             && leaves.iter().all(|&score| f64::from(score as f32) == score);
         let dtype = if is_single { DType::F32 } else { DType::F64 };
         let operands = [
+            x,
             self.columns(x, &tables.columns)?,
-            self.constant(Tensor::from_slice(&[trees.len() / 2, 2], &trees)?),
-            self.constant(Tensor::from_slice::<i64>(
-                &[tables.nodes.len(), 2],
-                bytemuck::cast_slice(&tables.nodes),
+            self.constant(Tensor::from_slice(&[trees.len(), 2], trees.as_flattened())?),
+            self.constant(Tensor::from_scalars(
+                keys.dtype(),
+                &[tables.nodes.len(), 3],
+                tables.nodes.as_flattened().iter().map(|&field| Scalar::Int(field.into())),
             )?),
             self.constant(Tensor::from_scalars(dtype, &[leaves.len() / width, width], leaves)?),
         ];
@@ -231,25 +229,14 @@ impl Builder {
         self.select(is_unscored, zero, scores)
     }
 
-    /// The features that are tested, with their signs, as float64. Leaves read the first.
-    fn columns(&mut self, x: Value, columns: &[(usize, bool)]) -> Result<Value> {
-        let [rows, features]: [Dim; 2] = self.dims_of_rank(x, "the rows")?;
-        let Some(last) = columns.iter().map(|&(feature, _)| feature).max() else {
-            return self.zeros(DType::F64, &[rows, Dim::ONE]);
-        };
-        ensure!(
-            features.known().is_none_or(|count| last < count),
-            "a tree reads feature {last} of {features}"
-        );
-        let indices = self.tabulate(DType::I64, &[columns.len()], |at| columns[at[0]].0)?;
-        let x = self.gather(x, indices, 1)?;
-        let x = if self[x].dtype == DType::F64 { x } else { self.cast(x, DType::F32)? };
-        let signs =
-            self.tabulate(
-                self[x].dtype,
-                &[columns.len()],
-                |at| if columns[at[0]].1 { -1 } else { 1 },
-            )?;
-        self.mul(x, signs).and_then(|x| self.cast(x, DType::F64))
+    /// The table of the columns that are read from `x`.
+    fn columns(&mut self, x: Value, columns: &[Column]) -> Result<Value> {
+        let [_, features]: [Dim; 2] = self.dims_of_rank(x, "the rows")?;
+        let count = features.known().unwrap_or(usize::MAX).min(i32::MAX as usize);
+        if let Some((beyond, _)) = columns.iter().find(|&&(feature, _)| feature >= count) {
+            return Err(invalid!("a tree reads feature {beyond} of {features}"));
+        }
+        let fields = columns.iter().flat_map(|&(feature, is_negated)| [feature, is_negated.into()]);
+        Ok(self.constant(Tensor::from_scalars(DType::I32, &[columns.len(), 2], fields)?))
     }
 }
