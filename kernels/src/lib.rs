@@ -58,7 +58,7 @@ pub use matmul::{
     Precision,
 };
 pub use norm::Norm;
-pub use os::{generation, with_signals_blocked};
+pub use os::{Affinity, generation, with_signals_blocked};
 pub use parts::Parts;
 pub use peak::peak_flops;
 pub use pool::{FloatMode, FloatModeGuard, Pool, Seat, Spawn, Team};

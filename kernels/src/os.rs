@@ -58,27 +58,64 @@ pub(crate) fn processor() -> i32 {
     unsafe { libc::sched_getcpu() }
 }
 
+/// An affinity mask: the logical processors that a thread may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Affinity(libc::cpu_set_t);
+
+impl Affinity {
+    /// That of the thread with this id. It is empty if the thread has ended, or if the system has more
+    /// processors than a mask.
+    pub fn of(thread: libc::pid_t) -> Self {
+        let mut mask = Self::from_iter([]);
+        // SAFETY: the set is writable, and its size is given.
+        unsafe { libc::sched_getaffinity(thread, size_of_val(&mask.0), &mut mask.0) };
+        mask
+    }
+
+    /// That of the calling thread.
+    pub fn own() -> Self {
+        Self::of(0)
+    }
+
+    /// The numbers of its processors, in ascending order.
+    pub fn processors(self) -> impl Iterator<Item = usize> {
+        // SAFETY: the set has room for each of these numbers.
+        (0..libc::CPU_SETSIZE as usize).filter(move |&at| unsafe { libc::CPU_ISSET(at, &self.0) })
+    }
+
+    /// Gives it to the calling thread, less what its cpuset forbids. Says whether any was left.
+    pub fn apply(&self) -> bool {
+        // SAFETY: the size of the set is given.
+        unsafe { libc::sched_setaffinity(0, size_of_val(&self.0), &self.0) == 0 }
+    }
+}
+
+impl PartialEq for Affinity {
+    fn eq(&self, other: &Self) -> bool {
+        self.processors().eq(other.processors())
+    }
+}
+
+impl FromIterator<usize> for Affinity {
+    fn from_iter<I: IntoIterator<Item = usize>>(processors: I) -> Self {
+        // SAFETY: all zeros is the empty set.
+        let mut set = unsafe { std::mem::zeroed() };
+        for at in processors.into_iter().filter(|&at| at < libc::CPU_SETSIZE as usize) {
+            // SAFETY: the set has room for that number.
+            unsafe { libc::CPU_SET(at, &mut set) };
+        }
+        Self(set)
+    }
+}
+
 /// Moves the calling thread off a processor, if it may use another. It is free to come back.
 #[cold]
 pub(crate) fn leave_processor(processor: i32) {
-    let Some(processor) = (0..libc::CPU_SETSIZE).contains(&processor).then_some(processor as usize)
-    else {
-        return;
-    };
-    let size = size_of::<libc::cpu_set_t>();
-    // SAFETY: all zeros is the empty set, whose size is given, and which has room for that number.
-    unsafe {
-        let allowed = || {
-            let mut set = MaybeUninit::zeroed().assume_init();
-            libc::sched_getaffinity(0, size, &mut set);
-            set
-        };
-        let (all, mut others) = (allowed(), allowed());
-        libc::CPU_CLR(processor, &mut others);
-        // An empty set is refused. One that somebody else has given the thread meanwhile stays.
-        if libc::sched_setaffinity(0, size, &others) == 0 && libc::CPU_EQUAL(&allowed(), &others) {
-            libc::sched_setaffinity(0, size, &all);
-        }
+    let all = Affinity::own();
+    let others: Affinity = all.processors().filter(|&at| at as i32 != processor).collect();
+    // A mask that somebody else has given the thread meanwhile stays.
+    if others.apply() && Affinity::own() == others {
+        all.apply();
     }
 }
 
@@ -154,4 +191,21 @@ pub(crate) fn may_use_tiles() -> bool {
         _ = IS_ALLOWED.compare_exchange(UNKNOWN, answer, Ordering::AcqRel, Ordering::Acquire);
     }
     IS_ALLOWED.load(Ordering::Acquire) == 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_leaves_its_processor_keeps_its_mask() {
+        let all = Affinity::own();
+        // The scheduler may bring it straight back, but not every time.
+        let has_left = (0..20).any(|_| {
+            let before = processor();
+            leave_processor(before);
+            processor() != before
+        });
+        assert_eq!((has_left, Affinity::own()), (all.processors().count() > 1, all));
+    }
 }

@@ -86,7 +86,8 @@ fn to_row_major(tensor: &Tensor) -> Result<Tensor> {
             Tensor::from_bytes(element_type, shape, &collect_bytes(tensor.bytes().len(), bytes)?)?
         }
         None => {
-            Tensor::from_strings(shape, sources.map(|at| tensor.strings()[at].clone()).collect())?
+            let all: Vec<&str> = tensor.strs().collect();
+            Tensor::from_strings(shape, sources.map(|at| all[at].into()).collect())?
         }
     })
 }
@@ -103,9 +104,9 @@ pub fn encode(tensor: &Tensor, mut out: impl Write) -> Result<()> {
         options.shape(&dims).writer(&mut out).write_header_only()?;
         return Ok(out.write_all(tensor.bytes())?);
     }
-    let longest = tensor.strings().iter().map(|text| text.chars().count()).fold(1, usize::max);
+    let longest = tensor.strs().map(|text| text.chars().count()).fold(1, usize::max);
     let options = WriteOptions::<str>::new().dtype(element(TypeChar::UnicodeStr, longest)?);
     let mut writer = options.shape(&dims).writer(out).begin_nd()?;
-    tensor.strings().iter().try_for_each(|text| writer.push(text))?;
+    tensor.strs().try_for_each(|text| writer.push(text))?;
     Ok(writer.finish()?)
 }

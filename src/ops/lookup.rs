@@ -79,9 +79,9 @@ impl Opaque for Lookup {
     }
 
     fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
-        let keys = &self.keys;
+        let (keys, texts) = (&self.keys, self.keys.strings().to_vec()?);
         let listed = match keys.dtype() {
-            DType::Str => ("keys_strings", Attribute::Texts(keys.owned_strings())),
+            DType::Str => ("keys_strings", Attribute::Texts(&texts)),
             DType::I64 => {
                 ("keys_int64s", Attribute::Ints(keys.scalars().map(|key| key.to_i64()).collect()))
             }

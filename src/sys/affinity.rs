@@ -4,69 +4,43 @@
 //! threads' masks at first use and the one that it had as the library was loaded, which still
 //! tells what `taskset` allowed once the main thread has pinned itself.
 
-#![expect(unsafe_code, reason = "only libc knows affinity masks")]
+#![expect(unsafe_code, reason = "a function runs as the library is loaded")]
 
 use std::collections::HashSet;
 use std::num::NonZero;
 use std::path::Path;
 use std::thread::{self, Builder, JoinHandle};
-use std::{fs, io, mem};
+use std::{fs, io};
 
-use libc::{CPU_ISSET, CPU_SET, CPU_SETSIZE, cpu_set_t, pid_t};
-use odla_kernels::with_signals_blocked;
+use odla_kernels::{Affinity, with_signals_blocked};
 
 use super::{Lazy, OnceCell};
-use crate::distinct::distinct;
 
-/// The numbers of logical processors, in ascending order.
-type Mask = Vec<usize>;
+static LOADED_WITH: OnceCell<Affinity> = OnceCell::new();
 
-const THIS_THREAD: pid_t = 0;
-
-static LOADED_WITH: OnceCell<Mask> = OnceCell::new();
-
-static PROCESS: Lazy<Mask> = Lazy::new(|| {
+static PROCESS: Lazy<Affinity> = Lazy::new(|| {
     let tasks = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
     let threads = tasks.filter_map(|task| task.file_name().to_str()?.parse().ok());
-    let earlier = LOADED_WITH.get().into_iter().flatten().copied();
-    distinct(threads.chain([THIS_THREAD]).flat_map(mask_of).chain(earlier))
+    let masks =
+        threads.map(Affinity::of).chain([Affinity::own()]).chain(LOADED_WITH.get().copied());
+    masks.flat_map(Affinity::processors).collect()
 });
 
 super::at_load!(note_mask);
 
 extern "C" fn note_mask() {
-    LOADED_WITH.get_or_init(|| mask_of(THIS_THREAD));
-}
-
-/// Empty if the thread has ended, or if the system has more processors than a `cpu_set_t`.
-fn mask_of(thread: pid_t) -> Mask {
-    // SAFETY: all zeros is the empty set, whose size is given, and which has room for each number.
-    unsafe {
-        let mut set: cpu_set_t = mem::zeroed();
-        libc::sched_getaffinity(thread, size_of_val(&set), &mut set);
-        (0..CPU_SETSIZE as usize).filter(|&cpu| CPU_ISSET(cpu, &set)).collect()
-    }
-}
-
-/// Moves the calling thread. The system leaves out what its cpuset forbids.
-fn move_to(mask: &[usize]) {
-    // SAFETY: as in `mask_of`, where the numbers are from.
-    unsafe {
-        let mut set: cpu_set_t = mem::zeroed();
-        mask.iter().for_each(|&cpu| CPU_SET(cpu, &mut set));
-        libc::sched_setaffinity(THIS_THREAD, size_of_val(&set), &set);
-    }
+    LOADED_WITH.get_or_init(Affinity::own);
 }
 
 /// Calls `work` with the mask of the process in place of the calling thread's.
 fn unpinned<T>(work: impl FnOnce() -> T) -> T {
-    let own = mask_of(THIS_THREAD);
+    let own = Affinity::own();
     if own == *PROCESS {
         return work();
     }
-    move_to(&PROCESS);
+    PROCESS.apply();
     let done = work();
-    move_to(&own);
+    own.apply();
     done
 }
 
@@ -84,13 +58,13 @@ pub fn spawn(builder: Builder, body: impl FnOnce() + Send + 'static) -> io::Resu
 /// A thread for each physical core of the process, as far as its cgroup's quota allows.
 pub fn default_threads() -> usize {
     let allowed = unpinned(thread::available_parallelism).map_or(1, NonZero::get);
-    cores(&PROCESS, Path::new("/sys/devices/system/cpu")).map_or(allowed, |all| allowed.min(all))
+    cores(*PROCESS, Path::new("/sys/devices/system/cpu")).map_or(allowed, |all| allowed.min(all))
 }
 
 /// The physical cores that the processors of `mask` are on, if the `topology` tells.
-fn cores(mask: &[usize], topology: &Path) -> Option<usize> {
+fn cores(mask: Affinity, topology: &Path) -> Option<usize> {
     let siblings = |cpu| fs::read(topology.join(format!("cpu{cpu}/topology/thread_siblings_list")));
-    let cores: HashSet<_> = mask.iter().map(siblings).collect::<io::Result<_>>().ok()?;
+    let cores: HashSet<_> = mask.processors().map(siblings).collect::<io::Result<_>>().ok()?;
     (!cores.is_empty()).then_some(cores.len())
 }
 
@@ -106,7 +80,7 @@ mod tests {
             fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join("thread_siblings_list"), siblings).unwrap();
         }
-        let count = |cpus: &[usize]| cores(cpus, topology.path());
+        let count = |cpus: &[usize]| cores(cpus.iter().copied().collect(), topology.path());
         assert_eq!(count(&[0, 1, 2, 3, 4]), Some(3));
         assert_eq!(count(&[0, 2]), Some(1));
         assert_eq!(count(&[2, 3]), Some(2));

@@ -56,7 +56,11 @@ impl PlanarConvolution {
 
     /// The scratch that a run on `threads` threads needs.
     pub fn scratch_len(&self, threads: usize) -> usize {
-        Exec::slots_len(self.lines_under(self.band) * self.line_len, threads)
+        Exec::slots_len(self.slot_len(), threads)
+    }
+
+    fn slot_len(&self) -> usize {
+        self.lines_under(self.band) * self.line_len
     }
 
     fn lines_under(&self, rows: usize) -> usize {
@@ -79,26 +83,22 @@ impl PlanarConvolution {
         assert_eq!(([input.len(), output.len()], weights.len()), (lens, filter.weights_len()));
         let (bands, plane_len) = (rows.div_ceil(band), images.size[0] * images.size[1]);
         let output = Disjoint::new(output);
-        exec.for_each(
-            planes * bands,
-            self.lines_under(self.band) * self.line_len,
-            |task, lines| {
-                let (plane, first) = (task / bands, task % bands * band);
-                let count = band.min(rows - first);
-                let taps = &weights[plane % filter.groups * filter.taps()..][..filter.taps()];
-                let start = (plane * rows + first) * columns;
-                // SAFETY: each task has its own rows.
-                let out = unsafe { output.slice(start..start + count * columns) };
-                let (image, lines) =
-                    (&input[plane * plane_len..], &mut lines[..self.lines_under(count) * line_len]);
-                dispatch!(isa, simd => {
-                    self.pad(simd, image, first * filter.strides[0], lines);
-                    for (row, out) in out.chunks_exact_mut(columns).enumerate() {
-                        self.slide(simd, &lines[row * filter.strides[0] * line_len..], taps, out);
-                    }
-                });
-            },
-        );
+        exec.for_each(planes * bands, self.slot_len(), |task, lines| {
+            let (plane, first) = (task / bands, task % bands * band);
+            let count = band.min(rows - first);
+            let taps = &weights[plane % filter.groups * filter.taps()..][..filter.taps()];
+            let start = (plane * rows + first) * columns;
+            // SAFETY: each task has its own rows.
+            let out = unsafe { output.slice(start..start + count * columns) };
+            let (image, lines) =
+                (&input[plane * plane_len..], &mut lines[..self.lines_under(count) * line_len]);
+            dispatch!(isa, simd => {
+                self.pad(simd, image, first * filter.strides[0], lines);
+                for (row, out) in out.chunks_exact_mut(columns).enumerate() {
+                    self.slide(simd, &lines[row * filter.strides[0] * line_len..], taps, out);
+                }
+            });
+        });
     }
 
     /// Fills `lines` with those of the padded image from `top` on.

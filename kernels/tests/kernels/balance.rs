@@ -110,13 +110,13 @@ fn imbalance(steps: &[Step], which: usize) -> f64 {
 
 #[test]
 fn the_busiest_thread_has_little_more_than_its_share() {
-    // The limits are those of the widest vectors, whose panels cut the columns most coarsely.
+    // Each limit is that of the instruction set whose panels cut the work most coarsely.
     let isa = Isa::best();
     let mut report = String::new();
     for (model, steps, limits) in [
         ("resnet18", resnet(isa, [2; 4], 1), [1.3, 1.25, 2.5]),
         ("resnet50", resnet(isa, [3, 4, 6, 3], 4), [1.2, 1.2, 2.2]),
-        ("mobilenetv2", mobilenet(isa), [1.65, 1.45, 2.2]),
+        ("mobilenetv2", mobilenet(isa), [1.65, 1.45, 2.25]),
         ("minilm", transformer(isa, 128, 384), [1.1; 3]),
         ("bert-base", transformer(isa, 128, 768), [1.1; 3]),
         ("vit-base", transformer(isa, 197, 768), [1.1; 3]),

@@ -1,11 +1,8 @@
 //! Copies the blocks that indices point to.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use odla_kernels::Exec;
 
-use super::for_each_run;
-use super::indices::{Visitor, visit};
+use super::indices::{Running, Visitor, visit};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
 use crate::tensor::{DType, Shape};
@@ -59,31 +56,19 @@ fn copy(
     Some(())
 }
 
-/// One run of a kernel that uses indices.
-pub(super) struct Running<'a, 'b, K> {
-    pub kernel: &'a K,
-    pub exec: &'a mut Exec<'b>,
-    pub inputs: &'a [&'a [u8]],
-    pub out: &'a mut [u8],
-}
-
 impl Visitor for Running<'_, '_, Gather> {
     fn visit<P: Iterator<Item = usize>>(&mut self, positions: impl Fn(usize) -> P + Sync) -> bool {
         let (&Gather { rows, batched, block, .. }, data) = (self.kernel, self.inputs[0]);
-        let (slab_len, is_whole) = (self.kernel.slab_len(), AtomicBool::new(true));
-        for_each_run(self.exec, self.out, [rows, block], |outer, row, out| {
+        let slab_len = self.kernel.slab_len();
+        self.all_runs([rows, block], |outer, row, out| {
             let slab = &data[outer * slab_len..][..slab_len];
             let positions = positions(if batched { outer * rows + row } else { row });
-            let done = match block {
+            match block {
                 4 => copy_small::<4>(slab, positions, out),
                 8 => copy_small::<8>(slab, positions, out),
                 block => copy(block, slab, positions, out),
-            };
-            if done.is_none() {
-                is_whole.store(false, Ordering::Relaxed);
             }
-        });
-        is_whole.into_inner()
+        })
     }
 }
 

@@ -1,8 +1,11 @@
 //! The indices of a gather or a scatter.
 
-use bytemuck::cast_slice;
-use odla_kernels::vectorized;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use bytemuck::cast_slice;
+use odla_kernels::{Exec, vectorized};
+
+use super::for_each_run;
 use crate::error::Result;
 use crate::tensor::DType;
 use crate::tensor::shape::resolve_index;
@@ -55,6 +58,31 @@ impl<'a> Indices<'a> {
 pub trait Visitor {
     /// Is given the row-major positions from each row of indices on, and says whether all were in range.
     fn visit<P: Iterator<Item = usize>>(&mut self, positions: impl Fn(usize) -> P + Sync) -> bool;
+}
+
+/// One run of such a kernel.
+pub struct Running<'a, 'b, K> {
+    pub kernel: &'a K,
+    pub exec: &'a mut Exec<'b>,
+    pub inputs: &'a [&'a [u8]],
+    pub out: &'a mut [u8],
+}
+
+impl<K> Running<'_, '_, K> {
+    /// Writes the result by [`for_each_run`], and says whether `body` completed every run.
+    pub fn all_runs(
+        &mut self,
+        sizes: [usize; 2],
+        body: impl Fn(usize, usize, &mut [u8]) -> Option<()> + Sync,
+    ) -> bool {
+        let is_whole = AtomicBool::new(true);
+        for_each_run(self.exec, self.out, sizes, |outer, first, run| {
+            if body(outer, first, run).is_none() {
+                is_whole.store(false, Ordering::Relaxed);
+            }
+        });
+        is_whole.into_inner()
+    }
 }
 
 /// Has `visitor` go over some indices, in one pass if they are of a usual type.

@@ -2,13 +2,11 @@
 
 use std::iter::zip;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytemuck::{cast_slice_mut, pod_read_unaligned};
 use odla_kernels::{Exec, vectorized};
 
-use super::gather::Running;
-use super::indices::{Visitor, visit};
+use super::indices::{Running, Visitor, visit};
 use super::{Gather, floats, floats_mut, for_each_run};
 use crate::backend::cpu::Kernel;
 use crate::error::Result;
@@ -138,20 +136,15 @@ impl Kernel for Scatter {
 impl Visitor for Running<'_, '_, Scatter> {
     fn visit<P: Iterator<Item = usize>>(&mut self, positions: impl Fn(usize) -> P + Sync) -> bool {
         let (kernel @ Scatter { gather, .. }, inputs) = (self.kernel, self.inputs);
-        let (slab_len, len, is_whole) =
-            (gather.slab_len(), gather.rows * gather.block, AtomicBool::new(true));
-        let slabs = self.out.len() / slab_len;
-        for_each_run(self.exec, self.out, [slabs, slab_len], |_, first, run| {
+        let (slab_len, len) = (gather.slab_len(), gather.rows * gather.block);
+        self.all_runs([self.out.len() / slab_len, slab_len], |_, first, run| {
             match kernel.is_uniform {
                 true => fill(run, inputs[0]),
                 false => run.copy_from_slice(&inputs[0][first * slab_len..][..run.len()]),
             }
             let positions = |slab| positions((first + slab) * gather.rows);
-            if kernel.apply(run, positions, &inputs[2][first * len..]).is_none() {
-                is_whole.store(false, Ordering::Relaxed);
-            }
-        });
-        is_whole.into_inner()
+            kernel.apply(run, positions, &inputs[2][first * len..])
+        })
     }
 }
 

@@ -98,9 +98,10 @@ fn one_hot(b: &mut Builder, n: &Call) -> Result<Value> {
     let categories = required(n, &["cats_strings", "cats_int64s"])?;
     ensure!(!categories.is_empty(), "expected at least one category");
     let x = b.cast(n.input(0)?, categories.dtype())?;
-    let (mut found, all) = (b.lookup(x, &categories)?, b.positions(categories.len().into(), 0)?);
+    let mut found = b.lookup(x, &categories)?;
     if !n.or("zeros", true)? {
         b.set_source(format!("{}: an unknown category", n.label));
+        let all = b.positions(categories.len().into(), 0)?;
         found = b.gather(all, found, 0)?;
     }
     let found = b.along_axis(found, 1)?;
