@@ -93,6 +93,7 @@ def reductions(c: int, s: int) -> Iterator[Case]:
             yield Case(f"Reduce{name}", [abs(x) + 0.5, ints(axis)], note=f"axis {axis}")
     for name in ["ArgMax", "ArgMin", "Softmax", "LogSoftmax", "Hardmax", "LpNormalization"]:
         yield from (Case(name, [x], {"axis": axis}, note=f"axis {axis}") for axis in (1, -1))
+    yield Case("ArgMax", [x], {"axis": -1, "select_last_index": 1}, note="last")
     yield from (Case(f"Global{name}Pool", [x], opset=21) for name in ["Average", "Max", "Lp"])
     yield Case("CumSum", [rows, np.int64(1)])
     yield Case("CumProd", [np.tanh(rows), np.int64(1)], opset=26)
@@ -321,6 +322,8 @@ def tabular(c: int, s: int) -> Iterator[Case]:
     table: dict[str, Any] = {"keys_floats": normal(s), "values_int64s": keys}
     yield case("LabelEncoder", table["keys_floats"][numbers % s], note="float", **table)
     yield case("OneHotEncoder", numbers, cats_int64s=keys)
+    yield case("ZipMap", x[:s], classlabels_int64s=range(c))
+    yield case("ZipMap", x[:s], classlabels_strings=list(map(str, range(c))), note="strings")
     linear: dict[str, Any] = {"coefficients": normal(4 * c), "intercepts": normal(4)}
     yield case("LinearRegressor", x, targets=4, **linear)
     yield case("LinearClassifier", x, classlabels_ints=range(4), post_transform="SOFTMAX", **linear)

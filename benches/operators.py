@@ -72,7 +72,9 @@ def seconds(run: Callable[[], object]) -> float:
     return spent / count
 
 
-def agree(found: Array, expected: Array) -> bool:
+def agree(found: Array | list[dict[Any, float]], expected: Array) -> bool:
+    if isinstance(found, list):
+        return found == list(expected)
     if found.shape != expected.shape or found.dtype.kind != "f":
         return np.array_equal(found, expected)
     return np.allclose(found, expected, TOLERANCE, TOLERANCE * abs(expected).mean())

@@ -2,8 +2,7 @@
 
 use bytemuck::cast_slice;
 
-use super::keys::Keys;
-use super::{Aggregate, Forest, Node};
+use super::{Aggregate, Forest, Node, keys};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::onnx::{Attribute, ML_DOMAIN, OnnxWriter, unsupported};
 use crate::graph::{Fact, operands};
@@ -26,7 +25,7 @@ pub(super) fn write(
         return Err(unsupported("a forest with float64 scores"));
     }
     let (columns, width) = (cast_slice::<_, [u32; 2]>(columns.bytes()), leaves.shape()[1]);
-    let (keys, count) = (Keys::of(facts[0].dtype), nodes.shape()[0]);
+    let (floats, count) = (facts[0].dtype, nodes.shape()[0]);
     let (mut splits, mut tests, mut scored, mut scores) = (vec![], vec![], vec![], vec![]);
     for (tree, &[root, first]) in cast_slice::<_, [u32; 2]>(trees.bytes()).iter().enumerate() {
         let (mut queue, mut id) = (vec![root as usize], 0);
@@ -52,7 +51,7 @@ pub(super) fn write(
                     .get(node.column as usize - 1)
                     .ok_or_else(|| invalid!("a forest has no column {}", node.column))?;
                 splits.push([tree, id, feature as usize, queue.len(), queue.len() + 1]);
-                tests.push(test(keys.number(node.threshold), is_negated != 0));
+                tests.push(test(keys::number(floats, node.threshold), is_negated & 1 == 1));
                 queue.extend([node.child as usize, (node.child as usize).saturating_add(1)]);
             }
             id += 1;
@@ -71,7 +70,7 @@ pub(super) fn write(
         ("nodes_modes", Attribute::Texts(&modes)),
         (
             "nodes_values_as_tensor",
-            Attribute::Tensor(Tensor::from_scalars(facts[0].dtype, &[tests.len()], bounds)?),
+            Attribute::Tensor(Tensor::from_scalars(floats, &[tests.len()], bounds)?),
         ),
         ("target_weights", Attribute::Floats(scores)),
     ];

@@ -2,8 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::keys::Keys;
-use super::{Aggregate, Forest, Node};
+use super::{Aggregate, Forest, Node, keys};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::primitive::Binary;
 use crate::graph::{Dim, Value};
@@ -63,7 +62,8 @@ type Span = [usize; 2];
 type Column = (usize, bool);
 
 struct Tables {
-    keys: Keys,
+    /// The type of the features.
+    floats: DType,
     nodes: Vec<[u64; 3]>,
     columns: Vec<Column>,
     column_of: FxHashMap<Column, usize>,
@@ -97,7 +97,7 @@ impl Tables {
             self.columns.len()
         }) as u64;
         let (child, _) = (self.place(no)?.into(), self.place(yes)?);
-        Ok(Node { threshold: self.keys.threshold(bound, is_inclusive), column, child })
+        Ok(Node { threshold: keys::threshold(self.floats, bound, is_inclusive), column, child })
     }
 
     fn test(
@@ -179,8 +179,9 @@ impl Builder {
         let spans = orders.iter().map(|order| grove.span(order)).collect::<Result<Vec<_>>>()?;
         let width = spans.iter().map(|[first, last]| last - first + 1).max().unwrap_or(1);
         let x = if self[x].dtype == DType::F64 { x } else { self.cast(x, DType::F32)? };
-        let keys = Keys::of(self[x].dtype);
-        let mut tables = Tables { keys, nodes: vec![], columns: vec![], column_of: <_>::default() };
+        let floats = self[x].dtype;
+        let mut tables =
+            Tables { floats, nodes: vec![], columns: vec![], column_of: <_>::default() };
         let (mut trees, mut leaves) = (Vec::new(), Vec::new());
         let mut made = vec![Node::default(); grove.nodes.len()];
         for ((order, [first, _]), &root) in orders.iter().zip(spans).zip(&grove.roots) {
@@ -206,15 +207,15 @@ impl Builder {
         }
         // Neighbours that score the same targets are added up in registers.
         trees.sort_by_key(|&[_, first]| first);
-        let is_single = self[x].dtype != DType::F64
-            && leaves.iter().all(|&score| f64::from(score as f32) == score);
+        let is_single =
+            floats != DType::F64 && leaves.iter().all(|&score| f64::from(score as f32) == score);
         let dtype = if is_single { DType::F32 } else { DType::F64 };
         let operands = [
             x,
             self.columns(x, &tables.columns)?,
             self.constant(Tensor::from_slice(&[trees.len(), 2], trees.as_flattened())?),
             self.constant(Tensor::from_scalars(
-                keys.dtype(),
+                keys::dtype(floats),
                 &[tables.nodes.len(), 3],
                 tables.nodes.as_flattened().iter().map(|&field| Scalar::Int(field.into())),
             )?),

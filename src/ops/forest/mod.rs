@@ -11,7 +11,6 @@ use std::ops::Add;
 pub use grow::{Grove, Test, Tree};
 use serde::{Deserialize, Serialize};
 
-use self::keys::Keys;
 use self::walk::Walker;
 use crate::error::{Result, ensure};
 use crate::graph::onnx::OnnxWriter;
@@ -93,7 +92,7 @@ impl Primitive for Forest {
         let [x, columns, trees, nodes, leaves] = operands(inputs)?;
         let types = [columns, trees, nodes].map(|own| own.dtype);
         ensure!(
-            types == [DType::I32, DType::I32, Keys::of(x.dtype).dtype()]
+            types == [DType::I32, DType::I32, keys::dtype(x.dtype)]
                 && [x, leaves].iter().all(|own| matches!(own.dtype, DType::F32 | DType::F64)),
             "expected a forest's tables"
         );

@@ -4,7 +4,7 @@ use std::ops::Add;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::keys::Keys;
+use super::keys::Word;
 use super::{Aggregate, Forest, Node};
 use crate::error::{Result, invalid};
 use crate::graph::{RowKernel, ValueType, operands};
@@ -19,23 +19,6 @@ const LEVELS: usize = 4;
 /// The trees that the rows of a task take at a time, while their keys and those trees are in cache.
 const TREES: usize = 4;
 
-/// The type of a key, and of the other fields of a node.
-trait Word: Pod + Ord + Into<u64> {
-    fn narrowed(key: u64) -> Self;
-}
-
-impl Word for u32 {
-    fn narrowed(key: u64) -> Self {
-        key as u32
-    }
-}
-
-impl Word for u64 {
-    fn narrowed(key: u64) -> Self {
-        key
-    }
-}
-
 trait Score: Pod + Add<Output = Self> + PartialOrd {}
 impl<T: Pod + Add<Output = T> + PartialOrd> Score for T {}
 
@@ -45,7 +28,7 @@ type Walk = [u32; 2];
 #[derive(Debug)]
 pub(super) struct Walker {
     forest: Forest,
-    keys: Keys,
+    floats: DType,
     features: usize,
     /// The keys of a row, with that of column 0.
     columns: usize,
@@ -62,13 +45,13 @@ impl RowKernel for Walker {
     }
 
     fn scratch_len(&self) -> usize {
-        self.rows * self.columns * self.keys.dtype().size() / size_of::<f32>()
+        self.rows * self.columns * self.floats.size() / size_of::<f32>()
     }
 
     fn run(&self, inputs: &[&[u8]], first: usize, out: &mut [u8], keys: &mut [f32]) -> Result<()> {
         let keys = &mut keys[..self.scratch_len()];
-        match self.keys.dtype() {
-            DType::U32 => self.score::<u32>(inputs, first, cast_slice_mut(keys), out),
+        match self.floats {
+            DType::F32 => self.score::<u32>(inputs, first, cast_slice_mut(keys), out),
             _ => self.score::<u64>(inputs, first, cast_slice_mut(keys), out),
         }
     }
@@ -82,7 +65,7 @@ impl Walker {
         let rows = shape[0].min(WALKS / trees.shape()?[0].clamp(1, TREES)).min(taggable).max(1);
         Ok(Self {
             forest,
-            keys: Keys::of(x.dtype),
+            floats: x.dtype,
             features: shape[1],
             columns,
             rows,
@@ -102,14 +85,16 @@ impl Walker {
         let (features, rows) = (self.features, out.len() / self.task()[0]);
         for (row, keys) in (first..first + rows).zip(keys.chunks_exact_mut(self.columns)) {
             let x = &x[row * features..][..features];
-            keys[0] = W::zeroed();
+            keys[0] = W::NAN;
             for (key, &[feature, is_negated]) in keys[1..].iter_mut().zip(columns) {
                 let &bits = x
                     .get(feature as usize)
                     .ok_or_else(|| invalid!("a tree reads feature {feature} of {features}"))?;
-                *key = W::narrowed(self.keys.key(bits.into(), is_negated != 0));
+                *key = bits.negated_if(is_negated & 1 == 1);
             }
         }
+        let keys = &mut keys[..rows * self.columns];
+        keys.iter_mut().for_each(|bits| *bits = bits.key());
         self.walk(cast_slice(inputs[2]), cast_slice(inputs[3]), inputs[4], keys, out)
             .ok_or_else(|| invalid!("the tables of a forest do not fit one another"))
     }
