@@ -195,8 +195,15 @@ impl Pooling {
     ) {
         let Self { width, channels, .. } = *self;
         let strides = [line_stride, width.dilation * channels];
-        for (column, pixel) in output.chunks_exact_mut(pixel_len.max(1)).enumerate() {
+        // Whole windows that are a pixel apart are pooled as one window with all their channels.
+        let may_join = width.stride == 1 && pixel_len == channels && channels > 1;
+        let mut column = 0;
+        while column < width.output {
             let along = width.window(column);
+            let pixels = match may_join && along.taps == width.kernel {
+                true => (width.input + 1 - width.extent() - along.start).min(width.output - column),
+                false => 1,
+            };
             let (op, divisor) = match self.kind {
                 PoolingKind::Max => (Reduction::Max, 1),
                 PoolingKind::Average { count_padding: true } => {
@@ -207,7 +214,14 @@ impl Pooling {
             // A window that lies wholly in the padding has no start, and no taps to read.
             let corner = lines.get(along.start * channels..).unwrap_or(&[]);
             let taps = Taps { counts: [down.taps, along.taps], strides };
-            taps.reduce(isa, op, corner, divisor as f32, &mut pixel[..channels]);
+            taps.reduce(
+                isa,
+                op,
+                corner,
+                divisor as f32,
+                &mut output[column * pixel_len..][..pixels * channels],
+            );
+            column += pixels;
         }
     }
 }
