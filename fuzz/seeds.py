@@ -64,8 +64,47 @@ def with_constants(case: Any, weights: bool) -> onnx.ModelProto:
     return model
 
 
+def converted_models() -> Iterator[bytes]:
+    """What scikit-learn's converter writes and the onnx package has no cases of, and a sliced mask."""
+    trees = {
+        "nodes_treeids": [0] * 5 + [1] * 3,
+        "nodes_nodeids": [0, 1, 2, 3, 4, 0, 1, 2],
+        "nodes_featureids": [0, 1, 0, 0, 0, 1, 0, 0],
+        "nodes_modes": ["BRANCH_LEQ", "BRANCH_EQ", *["LEAF"] * 3, "BRANCH_GT", "LEAF", "LEAF"],
+        "nodes_values": [0.5, 1.0, 0.0, 0.0, 0.0, -1.0, 0.0, 0.0],
+        "nodes_truenodeids": [1, 3, 0, 0, 0, 1, 0, 0],
+        "nodes_falsenodeids": [2, 4, 0, 0, 0, 2, 0, 0],
+        "class_treeids": [0, 0, 0, 1, 1],
+        "class_nodeids": [2, 3, 4, 1, 2],
+        "class_ids": [0, 1, 2, 0, 2],
+        "class_weights": [1.0, 2.0, 3.0, 4.0, 5.0],
+        "classlabels_strings": ["a", "b", "c"],
+    }
+    fields = ", ".join(f"{name} = {json.dumps(own)}" for name, own in trees.items())
+    texts = 'x = Constant <value = string[2] {"a bb, ccc", "d"}> ()'
+    cut = f'{texts} y = com.microsoft.Tokenizer <mark = 1, mincharnum = 1, pad_value = "#"'
+    for ports, nodes in [
+        ("float[N, 2] x", f"label, y = ai.onnx.ml.TreeEnsembleClassifier <{fields}> (x)"),
+        ("int64[N] x", "y = ai.onnx.ml.OneHotEncoder <cats_int64s = [0, 7, 2]> (x)"),
+        ("int32[N] x", "y = com.microsoft.MurmurHash3 <seed = 1> (x)"),
+        ("", cut + ', tokenexp = "[a-c]+|d"> (x)'),
+        ("", cut + ', separators = [" ", ",?"]> (x)'),
+        (
+            "int64[2] ends",
+            """size = Constant <value = int64[2] {3000, 3000}> ()
+            starts = Constant <value = int64[2] {0, 0}> ()
+            ones = ConstantOfShape <value = float[1] {1}> (size)
+            mask = Trilu <upper = 0> (ones)
+            y = Slice(mask, starts, ends)""",
+        ),
+    ]:
+        opsets = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]>'
+        yield onnx.parser.parse_model(f"{opsets} g ({ports}) => (y) {{ {nodes} }}").SerializeToString()
+
+
 def onnx_models() -> Iterator[bytes]:
-    """The operator cases of the onnx package."""
+    """The operator cases of the onnx package, and some of converters."""
+    yield from converted_models()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         cases = collect_testcases(None)
@@ -180,6 +219,7 @@ MODELS: dict[str, Callable[[], Iterable[bytes]]] = {
     "executable": lambda: [
         small_model().SerializeToString(),
         custom_model(),
+        *list(converted_models())[1::2],
         *list(onnx_models())[::2],
     ],
     "tuning": lambda: [small_model().SerializeToString()],

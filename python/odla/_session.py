@@ -150,8 +150,8 @@ class InferenceSession:
             names = output_names or [x.name for x in self._outputs if x.name not in self._state]
             for place, name in enumerate(names):
                 if name in self._labels and name not in (rooms or ()):
-                    rows = results[place].reshape(-1, len(self._labels[name])).tolist()
-                    results[place] = [dict(zip(self._labels[name], row)) for row in rows]
+                    scores = results[place].ravel().tolist()
+                    results[place] = _native.zip_map(self._labels[name], scores)
         return results
 
     def io_binding(self) -> IOBinding:

@@ -21,6 +21,7 @@ mod _native {
     use numpy::prelude::*;
     use odla_rs::{command, gpu};
     use pyo3::prelude::*;
+    use pyo3::types::{IntoPyDict, PyDict, PyList};
 
     #[pymodule_export]
     use crate::{address::Address, dlpack::Tensor, model::Model, runner::Runner};
@@ -44,6 +45,23 @@ mod _native {
     #[pyfunction]
     fn search_packages(packages: PathBuf) {
         gpu::search_packages(packages);
+    }
+
+    /// A dictionary for each row of `scores`, which has a score for each of some labels.
+    #[pyfunction]
+    fn zip_map<'py>(
+        labels: Vec<Bound<'py, PyAny>>,
+        scores: Bound<'py, PyList>,
+    ) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        // A copy has room for its keys, which a new dictionary would have to grow for.
+        let blank = labels.iter().map(|label| (label, ())).into_py_dict(scores.py())?;
+        let (rows, mut scores) = (scores.len().checked_div(labels.len()), scores.iter());
+        let row = |_| {
+            let row = blank.copy()?;
+            labels.iter().zip(&mut scores).try_for_each(|(label, own)| row.set_item(label, own))?;
+            Ok(row)
+        };
+        (0..rows.unwrap_or(0)).map(row).collect()
     }
 
     /// Carries out a command line, and gives the exit status.

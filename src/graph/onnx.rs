@@ -7,6 +7,8 @@ use crate::tensor::{DType, Tensor};
 
 /// The domain of the operators for classical machine learning.
 pub const ML_DOMAIN: &str = "ai.onnx.ml";
+/// That of ONNX Runtime's own operators.
+pub const MICROSOFT_DOMAIN: &str = "com.microsoft";
 
 /// A model that is being written. Values are known by their names.
 pub trait OnnxWriter {

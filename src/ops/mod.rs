@@ -18,6 +18,7 @@ mod elimination;
 mod forest;
 mod fourier;
 mod gradient;
+mod hash;
 mod indexing;
 mod kv_cache;
 mod late;
@@ -54,9 +55,10 @@ pub use detection::{
     BoxCoding, DetectionOutput, NonMaxSuppression, RoiAlign, RoiMaxPool, YoloBoxes,
 };
 pub use elimination::Elimination;
-pub use forest::{Aggregate, Forest, Grove, Test, Tree};
+pub use forest::{Aggregate, Forest, Grove, Test, Tree, TreeTables};
 pub use fourier::Fourier;
 pub use gradient::Backward;
+pub use hash::MurmurHash;
 pub use kv_cache::Attending;
 pub use late::Late;
 pub use layers::Layout;
@@ -68,7 +70,7 @@ pub use recurrent::{Direction, RecurrentLayer};
 pub use reductions::Summary;
 pub use resize::{Coordinates, Extent, Interpolation, Resize, Rounding};
 pub use sampling::{Filter, Outside};
-pub use text::{Case, Pattern, Text};
+pub use text::{Case, Pattern, Search, Text, Tokenizer, Tokens};
 pub use training::Optimiser;
 pub use unique::Distinct;
 pub use weights::KernelLayout;

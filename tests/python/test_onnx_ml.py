@@ -67,10 +67,41 @@ def test_regression_trees(aggregate: str, targets: int, per_leaf: int) -> None:
         check(*ml("TreeEnsembleRegressor", awkward_rows(rows), **settings))
 
 
+def grown(count: int, leaves: int) -> dict[str, Any]:
+    """Trees that split one leaf after another, as LightGBM's do, and score three targets in turn."""
+    size, splits = 2 * leaves - 1, np.arange(leaves - 1)
+    tree, at = np.divmod(np.arange(size * count), size)
+    children = np.zeros((count, size), int)
+    for own in children:
+        ends = [0]
+        for split, share in zip(splits, uniform(0, 1, len(splits))):
+            own[ends.pop(int(share**0.3 * split))] = 2 * split + 1
+            ends += [2 * split + 1, 2 * split + 2]
+    child, draw = children.ravel(), lambda limit: uniform(0, limit, len(at), dtype=int)
+    leaf = child == 0
+    lists = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": at,
+        "nodes_featureids": draw(5),
+        "nodes_modes": np.where(leaf, "LEAF", np.array(MODES)[draw(4)]),
+        "nodes_values": np.where(draw(4), draw(24) / 8 - 1, np.inf * (draw(2) - 0.5)),
+        "nodes_truenodeids": child,
+        "nodes_falsenodeids": child + ~leaf,
+        "nodes_missing_value_tracks_true": draw(2),
+        "target_treeids": tree[leaf],
+        "target_nodeids": at[leaf],
+        "target_ids": tree[leaf] % 3,
+        "target_weights": normal(count * leaves),
+    }
+    return {name: values.tolist() for name, values in lists.items()}
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("count", [1, 3, 300])
-def test_a_row_has_the_same_bits_in_any_batch_and_forest(dtype: Any, count: int) -> None:
-    settings, x = trees("target", 3, count=count), awkward_rows(270).astype(dtype)
+@pytest.mark.parametrize(
+    ("count", "leaves"), [(1, 9), (3, 200), (50, 1), (300, 2), (300, 23), (256, 64), (260, 65)]
+)
+def test_a_row_has_the_same_bits_in_any_batch(dtype: Any, count: int, leaves: int) -> None:
+    settings, x = grown(count, leaves), awkward_rows(270).astype(dtype)
     model, _ = ml("TreeEnsembleRegressor", x, n_targets=3, **settings)
     check(model, [x])
     [whole] = run_model(model.SerializeToString(), [x])

@@ -38,7 +38,8 @@ macro_rules! kinds {
 kinds! {
     OPAQUE, opaque -> Op = Op::from;
     BitCast, CountNgrams, Coupling, Custom, DetectionOutput, Distinct, Elimination, Forest,
-    Fourier, Lookup, NonMaxSuppression, RoiAlign, RoiMaxPool, Text, TvmCall, YoloBoxes,
+    Fourier, Lookup, MurmurHash, NonMaxSuppression, RoiAlign, RoiMaxPool, Text, Tokenizer, TvmCall,
+    YoloBoxes,
 }
 
 kinds! {
@@ -128,7 +129,10 @@ impl<'de> Deserialize<'de> for Box<dyn Recipe> {
     }
 }
 
-through_record!(CountNgrams: Ngrams, Lookup: Tensor, Pattern: String, Variable: VariableRecord);
+through_record!(
+    CountNgrams: Ngrams, Forest: TreeTables, Lookup: Tensor, Pattern: String, Search: String,
+    Variable: VariableRecord
+);
 
 impl Record<CountNgrams> for Ngrams {
     fn of(counting: &CountNgrams) -> Result<Self> {
@@ -137,6 +141,16 @@ impl Record<CountNgrams> for Ngrams {
 
     fn restore(self) -> Result<CountNgrams> {
         CountNgrams::new(&self)
+    }
+}
+
+impl Record<Forest> for TreeTables {
+    fn of(forest: &Forest) -> Result<Self> {
+        Ok(Self::clone(&forest.tables))
+    }
+
+    fn restore(self) -> Result<Forest> {
+        Forest::new(self)
     }
 }
 
@@ -157,6 +171,16 @@ impl Record<Pattern> for String {
 
     fn restore(self) -> Result<Pattern> {
         Pattern::stored(&self)
+    }
+}
+
+impl Record<Search> for String {
+    fn of(search: &Search) -> Result<Self> {
+        Ok(search.as_str().into())
+    }
+
+    fn restore(self) -> Result<Search> {
+        Search::new(&self)
     }
 }
 

@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Aggregate, Forest, Node, keys};
+use super::tables::Node;
+use super::{Aggregate, Forest, TreeTables, keys};
 use crate::error::{Result, ensure, invalid};
+use crate::graph::Value;
 use crate::graph::primitive::Binary;
-use crate::graph::{Dim, Value};
 use crate::ops::Builder;
 use crate::tensor::{DType, Scalar, Tensor};
 
@@ -52,7 +53,9 @@ pub struct Grove<'a> {
     /// An index among them for each tree.
     pub roots: Vec<usize>,
     /// See there.
-    pub forest: Forest,
+    pub aggregate: Aggregate,
+    /// The scores of a row.
+    pub targets: usize,
 }
 
 /// The first and the last target that some leaves score.
@@ -61,7 +64,7 @@ type Span = [usize; 2];
 /// A feature, and whether its sign is changed.
 type Column = (usize, bool);
 
-struct Tables {
+struct Layout {
     /// The type of the features.
     floats: DType,
     nodes: Vec<[u64; 3]>,
@@ -69,13 +72,13 @@ struct Tables {
     column_of: FxHashMap<Column, usize>,
 }
 
-impl Tables {
+impl Layout {
     fn place(&mut self, node: Node) -> Result<u32> {
         let at =
             u32::try_from(self.nodes.len()).map_err(|_| invalid!("the trees are too large"))?;
         self.nodes.try_reserve(1)?;
-        let child = if node.is_leaf() { at.into() } else { node.child };
-        self.nodes.push([node.threshold, node.column, child]);
+        let child = if node.is_leaf() { at.into() } else { node.child as u64 };
+        self.nodes.push([node.threshold, node.column as u64, child]);
         Ok(at)
     }
 
@@ -95,8 +98,8 @@ impl Tables {
         let column = *self.column_of.entry(column).or_insert_with(|| {
             self.columns.push(column);
             self.columns.len()
-        }) as u64;
-        let (child, _) = (self.place(no)?.into(), self.place(yes)?);
+        });
+        let (child, _) = (self.place(no)? as usize, self.place(yes)?);
         Ok(Node { threshold: keys::threshold(self.floats, bound, is_inclusive), column, child })
     }
 
@@ -161,7 +164,7 @@ impl Grove<'_> {
             Tree::Split { .. } => &[],
         });
         let targets = scores.map(|&(target, _)| target);
-        let (last, count) = (targets.clone().max().unwrap_or(0), self.forest.targets);
+        let (last, count) = (targets.clone().max().unwrap_or(0), self.targets);
         ensure!(last < count, "a leaf scores target {last} of {count}");
         Ok([targets.min().unwrap_or(0), last])
     }
@@ -171,7 +174,7 @@ impl Builder {
     /// The scores of [rows, targets] for `x`, which is [rows, features]. They are float32, unless that or
     /// a leaf is float64.
     pub fn forest(&mut self, grove: &Grove, x: Value) -> Result<Value> {
-        let Forest { aggregate, targets } = grove.forest;
+        let Grove { aggregate, targets, .. } = *grove;
         ensure!(targets <= i32::MAX as usize, "{targets} targets are too many");
         let mut seen = vec![(usize::MAX, false); grove.nodes.len()];
         let orders = (0..grove.roots.len()).map(|tree| grove.under(tree, &mut seen));
@@ -180,8 +183,8 @@ impl Builder {
         let width = spans.iter().map(|[first, last]| last - first + 1).max().unwrap_or(1);
         let x = if self[x].dtype == DType::F64 { x } else { self.cast(x, DType::F32)? };
         let floats = self[x].dtype;
-        let mut tables =
-            Tables { floats, nodes: vec![], columns: vec![], column_of: <_>::default() };
+        let mut layout =
+            Layout { floats, nodes: vec![], columns: vec![], column_of: <_>::default() };
         let (mut trees, mut leaves) = (Vec::new(), Vec::new());
         let mut made = vec![Node::default(); grove.nodes.len()];
         for ((order, [first, _]), &root) in orders.iter().zip(spans).zip(&grove.roots) {
@@ -199,45 +202,39 @@ impl Builder {
                         Node { threshold: (start / width) as u64, ..Node::default() }
                     }
                     Tree::Split { feature, test, children, admits_nan } => {
-                        tables.test(feature, test, admits_nan, children.map(|child| made[child]))?
+                        layout.test(feature, test, admits_nan, children.map(|child| made[child]))?
                     }
                 };
             }
-            trees.push([tables.place(made[root])?.cast_signed(), first as i32]);
+            trees.push([layout.place(made[root])?, first as u32]);
         }
         // Neighbours that score the same targets are added up in registers.
         trees.sort_by_key(|&[_, first]| first);
         let is_single =
             floats != DType::F64 && leaves.iter().all(|&score| f64::from(score as f32) == score);
         let dtype = if is_single { DType::F32 } else { DType::F64 };
-        let operands = [
-            x,
-            self.columns(x, &tables.columns)?,
-            self.constant(Tensor::from_slice(&[trees.len(), 2], trees.as_flattened())?),
-            self.constant(Tensor::from_scalars(
-                keys::dtype(floats),
-                &[tables.nodes.len(), 3],
-                tables.nodes.as_flattened().iter().map(|&field| Scalar::Int(field.into())),
-            )?),
-            self.constant(Tensor::from_scalars(dtype, &[leaves.len() / width, width], leaves)?),
-        ];
-        let scores = self.apply(grove.forest, &operands)?;
+        let column = |&(feature, is_negated): &Column| {
+            let fits =
+                u32::try_from(feature).map_err(|_| invalid!("a tree reads feature {feature}"));
+            Ok([fits?, is_negated.into()])
+        };
+        let columns = layout.columns.iter().map(column).collect::<Result<Vec<_>>>()?;
+        let words = if floats == DType::F64 { DType::U64 } else { DType::U32 };
+        let fields = layout.nodes.as_flattened().iter().map(|&field| Scalar::Int(field.into()));
+        let forest = Forest::new(TreeTables {
+            aggregate,
+            targets,
+            columns: Tensor::from_slice(&[columns.len(), 2], columns.as_flattened())?,
+            trees: Tensor::from_slice(&[trees.len(), 2], trees.as_flattened())?,
+            nodes: Tensor::from_scalars(words, &[layout.nodes.len(), 3], fields)?,
+            leaves: Tensor::from_scalars(dtype, &[leaves.len() / width, width], leaves)?,
+        });
+        let scores = self.apply(forest?, &[x])?;
         if aggregate == Aggregate::Sum {
             return Ok(scores);
         }
         let is_unscored = self.with_scalar(Binary::Equal, scores, aggregate.identity())?;
         let zero = self.scalar_like(scores, 0)?;
         self.select(is_unscored, zero, scores)
-    }
-
-    /// The table of the columns that are read from `x`.
-    fn columns(&mut self, x: Value, columns: &[Column]) -> Result<Value> {
-        let [_, features]: [Dim; 2] = self.dims_of_rank(x, "the rows")?;
-        let count = features.known().unwrap_or(usize::MAX).min(i32::MAX as usize);
-        if let Some((beyond, _)) = columns.iter().find(|&&(feature, _)| feature >= count) {
-            return Err(invalid!("a tree reads feature {beyond} of {features}"));
-        }
-        let fields = columns.iter().flat_map(|&(feature, is_negated)| [feature, is_negated.into()]);
-        Ok(self.constant(Tensor::from_scalars(DType::I32, &[columns.len(), 2], fields)?))
     }
 }

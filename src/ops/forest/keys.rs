@@ -45,11 +45,6 @@ macro_rules! words {
 }
 words!(u32: f32, u64: f64);
 
-/// The type of the keys of float64, or else of float32.
-pub(super) fn dtype(floats: DType) -> DType {
-    if floats == DType::F64 { DType::U64 } else { DType::U32 }
-}
-
 /// [`Word::number`] for a key of some `floats`.
 pub(super) fn number(floats: DType, key: u64) -> f64 {
     if floats == DType::F64 { key.number() } else { (key as u32).number() }
@@ -64,4 +59,9 @@ pub(super) fn threshold(floats: DType, bound: f64, is_inclusive: bool) -> u64 {
     };
     let nearest = number(floats, key);
     key - u64::from(nearest > bound || is_inclusive && nearest == bound)
+}
+
+/// The threshold that a number is above unless its negative is above this one.
+pub(super) fn mirrored(floats: DType, threshold: u64) -> u64 {
+    if floats == DType::F64 { !threshold } else { (!(threshold as u32)).into() }
 }

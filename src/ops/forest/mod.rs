@@ -1,22 +1,29 @@
-//! Ensembles of decision trees, in one table whose every test is `column > threshold`.
+//! Ensembles of decision trees.
 
 mod export;
 mod grow;
+mod kernel;
 mod keys;
+mod masks;
+mod tables;
 mod walk;
 
 use std::any::Any;
+use std::fmt;
 use std::ops::Add;
+use std::sync::Arc;
 
 pub use grow::{Grove, Test, Tree};
 use serde::{Deserialize, Serialize};
+pub use tables::TreeTables;
 
-use self::walk::Walker;
+use self::kernel::Scorer;
+use self::masks::Masks;
 use crate::error::{Result, ensure};
 use crate::graph::onnx::OnnxWriter;
 use crate::graph::stored::Stored;
-use crate::graph::{Dim, Fact, Opaque, Primitive, RowKernel, ValueType, operands};
-use crate::tensor::{DType, Tensor};
+use crate::graph::{Fact, Opaque, Primitive, RowKernel, ValueType, operands};
+use crate::tensor::Tensor;
 
 /// How the leaves of a row make its score for a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,64 +55,49 @@ impl Aggregate {
     }
 }
 
-/// `(x, columns, trees, nodes, leaves)`: scores of [rows, targets] in the type of the leaves, for a
-/// float32 or float64 x of [rows, features].
-///
-/// A row of the int32 `columns` is a feature, and 1 if it is negated. One of the int32 `trees` is a root
-/// and the first target that its leaves score. `nodes` has a threshold, a column and a child for each
-/// node, as unsigned integers of the size of x's floats. `leaves` has a row of float32 or float64 scores
-/// for each leaf.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// Gives scores of [rows, targets], in the type of its leaves, for an operand of [rows, features].
+#[derive(Clone)]
 pub struct Forest {
-    /// See there.
-    pub aggregate: Aggregate,
-    /// The scores of a row.
-    pub targets: usize,
+    /// What it is made from.
+    pub tables: Arc<TreeTables>,
+    /// The features of a row, up to the last that is read.
+    features: usize,
+    /// Those of each of its groups, if they are quicker than walks.
+    masks: Option<Arc<[Masks]>>,
 }
 
-/// A row goes on to the child, or to the node after that if its key in the column is above the threshold.
-///
-/// Columns count from 1. A leaf is its own child and reads column 0, whose key is above nothing. In place
-/// of a threshold it has its row of scores.
-#[derive(Clone, Copy, Debug, Default)]
-struct Node<W = u64> {
-    threshold: W,
-    column: W,
-    child: W,
-}
-
-impl<W> From<[W; 3]> for Node<W> {
-    fn from([threshold, column, child]: [W; 3]) -> Self {
-        Self { threshold, column, child }
+impl Forest {
+    /// Checks the tables.
+    pub fn new(tables: TreeTables) -> Result<Self> {
+        tables.check()?;
+        let features = tables.columns().iter().map(|&[feature, _]| feature as usize + 1).max();
+        let masks = Self::groups(&tables).map(|trees| Masks::new(&tables, trees)).collect();
+        Ok(Self { tables: tables.into(), features: features.unwrap_or(0), masks })
     }
-}
 
-impl<W: Copy + Into<u64>> Node<W> {
-    fn is_leaf(&self) -> bool {
-        self.column.into() == 0
+    /// The trees, in few and even groups.
+    fn groups(tables: &TreeTables) -> impl Iterator<Item = &[[u32; 2]]> {
+        let count = tables.trees().len().max(1);
+        tables.trees().chunks(count.div_ceil(count.div_ceil(walk::WALKS)))
     }
 }
 
 impl Primitive for Forest {
     fn infer(&self, inputs: &[&Fact]) -> Result<Vec<ValueType>> {
-        let [x, columns, trees, nodes, leaves] = operands(inputs)?;
-        let types = [columns, trees, nodes].map(|own| own.dtype);
+        let ([x], tables) = (operands(inputs)?, &self.tables);
+        x.expect_rank(2, "the rows")?;
+        ensure!(x.dtype == tables.floats(), "expected {} rows, found {}", tables.floats(), x.ty);
         ensure!(
-            types == [DType::I32, DType::I32, keys::dtype(x.dtype)]
-                && [x, leaves].iter().all(|own| matches!(own.dtype, DType::F32 | DType::F64)),
-            "expected a forest's tables"
+            x.dims[1].known().is_none_or(|count| self.features <= count),
+            "a tree reads feature {} of {}",
+            self.features - 1,
+            x.dims[1]
         );
-        [x, leaves].iter().try_for_each(|own| own.expect_rank(2, "the rows and the leaves"))?;
-        for (table, fields) in [(columns, 2), (trees, 2), (nodes, 3)] {
-            table.expect_dims(&[Dim::UNKNOWN, Dim::int(fields)], "a table")?;
-        }
-        Ok(vec![ValueType::new(leaves.dtype, [x.dims[0], self.targets.into()])])
+        Ok(vec![ValueType::new(tables.leaves.dtype(), [x.dims[0], tables.targets.into()])])
     }
 
     fn eval(&self, inputs: &[&Tensor], results: &[ValueType]) -> Result<Vec<Tensor>> {
-        let types: Vec<ValueType> = inputs.iter().map(|&input| input.into()).collect();
-        Walker::new(*self, &Vec::from_iter(&types))?.evaluate(inputs, &results[0])
+        Scorer::new(self.clone(), inputs[0].shape()).evaluate(inputs, &results[0])
     }
 }
 
@@ -118,15 +110,21 @@ impl Opaque for Forest {
         "Forest"
     }
 
-    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], facts: &[&Fact]) -> Result<Vec<String>> {
-        export::write(*self, w, &x[0], facts)
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        export::write(&self.tables, w, &x[0])
     }
 
     fn kernel(&self, types: &[&ValueType]) -> Result<Option<Box<dyn Any>>> {
-        Ok(Some(Walker::new(*self, types)?.into_any()))
+        Ok(Some(Scorer::new(self.clone(), &types[0].shape()?).into_any()))
     }
 
     fn keeps_apart(&self, axis: usize, _: usize) -> bool {
         axis == 0
+    }
+}
+
+impl fmt::Debug for Forest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Forest")
     }
 }

@@ -1,8 +1,10 @@
 //! Operators on strings.
 
 mod pattern;
+mod tokens;
 
-pub use pattern::Pattern;
+pub use pattern::{Pattern, Search};
+pub use tokens::{Tokenizer, Tokens};
 
 use std::collections::HashSet;
 

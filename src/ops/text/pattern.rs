@@ -4,7 +4,9 @@
 //! assertion, `[a&&b]` an intersection and `\d` a digit of any script. So each token is first
 //! respelled in a way that has only one reading.
 
-use regex_automata::meta;
+use std::ops::Range;
+
+use regex_automata::{Anchored, Input, MatchKind, meta};
 use regex_lite::Regex;
 use regex_syntax::ast::ClassAsciiKind;
 use regex_syntax::hir::{Hir, HirKind};
@@ -47,8 +49,7 @@ impl Pattern {
     }
 
     fn new(source: &str) -> Result<Self> {
-        let regex = meta::Builder::new().build_from_hir(&Respelling::of(source).parse()?);
-        let matcher = Matcher::Re2(regex.map_err(|_| not_valid("it is too large"))?);
+        let matcher = Matcher::Re2(compile(source, MatchKind::LeftmostFirst)?);
         Ok(Self { source: source.into(), matcher })
     }
 
@@ -65,6 +66,40 @@ impl Pattern {
             Matcher::Lite(regex) => without_forks(|| regex.is_match(text)),
         }
     }
+}
+
+/// A regular expression that finds the longest of the matches that start first.
+#[derive(Debug)]
+pub struct Search {
+    source: String,
+    first: meta::Regex,
+    longest: meta::Regex,
+}
+
+impl Search {
+    /// Compiles it.
+    pub fn new(source: &str) -> Result<Self> {
+        let first = compile(source, MatchKind::LeftmostFirst)?;
+        Ok(Self { source: source.into(), first, longest: compile(source, MatchKind::All)? })
+    }
+
+    /// The text that it was compiled from.
+    pub fn as_str(&self) -> &str {
+        &self.source
+    }
+
+    /// The match from a position on, which may be past the end.
+    pub fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
+        let rest = |from| (from <= text.len()).then(|| Input::new(text).range(from..));
+        let start = self.first.search(&rest(from)?)?.start();
+        Some(start..self.longest.search_half(&rest(start)?.anchored(Anchored::Yes))?.offset())
+    }
+}
+
+fn compile(source: &str, kind: MatchKind) -> Result<meta::Regex> {
+    let (hir, config) = (Respelling::of(source).parse()?, meta::Config::new().match_kind(kind));
+    let regex = meta::Builder::new().configure(config).build_from_hir(&hir);
+    regex.map_err(|_| not_valid("it is too large"))
 }
 
 fn not_valid(cause: impl std::fmt::Display) -> Error {
@@ -141,7 +176,7 @@ impl<'a> Respelling<'a> {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
 
-    /// Whether a repetition is lazy has no bearing on whether a text matches.
+    /// Whether a repetition is lazy has no bearing on whether a text matches, or on the longest match.
     fn repetition(&mut self, operator: &str) -> Result<()> {
         if let Some(second) = self.take(&REPETITION) {
             return Err(not_valid(format_args!("{second} repeats the repetition {operator}")));

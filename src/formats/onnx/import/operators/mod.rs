@@ -33,7 +33,7 @@ use super::{Call, Importer, Item};
 use crate::error::Result;
 use crate::formats::onnx::model::Node;
 use crate::formats::onnx::proto::TRAINING_DOMAIN;
-use crate::graph::onnx::ML_DOMAIN;
+use crate::graph::onnx::{MICROSOFT_DOMAIN, ML_DOMAIN};
 use crate::graph::{Dim, Value, ValueType, Values, check_rank};
 use crate::ops::Builder;
 use crate::sys::Lazy;
@@ -67,7 +67,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
     ("odla-rs", &[custom::OPERATORS]),
     (TRAINING_DOMAIN, &[training::OPERATORS]),
     (
-        "com.microsoft",
+        MICROSOFT_DOMAIN,
         &[
             microsoft::OPERATORS,
             microsoft::attention::OPERATORS,
@@ -76,6 +76,7 @@ const DOMAINS: &[(&str, &[&[Operator]])] = &[
             microsoft::fused::OPERATORS,
             microsoft::group_query::OPERATORS,
             microsoft::quantized::OPERATORS,
+            microsoft::text::OPERATORS,
         ],
     ),
 ];

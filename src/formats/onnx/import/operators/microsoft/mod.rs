@@ -6,6 +6,7 @@ pub mod experts;
 pub mod fused;
 pub mod group_query;
 pub mod quantized;
+pub mod text;
 
 use smallvec::smallvec;
 

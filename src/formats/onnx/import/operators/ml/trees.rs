@@ -8,7 +8,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::formats::onnx::model::size;
 use crate::graph::primitive::Binary;
 use crate::graph::{Value, Values};
-use crate::ops::{Aggregate, Builder, Forest, Grove, Test, Tree};
+use crate::ops::{Aggregate, Builder, Grove, Test, Tree};
 use crate::tensor::DType;
 
 pub const OPERATORS: &[Operator] = &[
@@ -105,7 +105,7 @@ fn by_ids(b: &mut Builder, n: &Call, prefix: &str, targets: usize) -> Result<Val
     let roots = (0..trees.len()).filter(|&at| *seen.entry(trees[at]).or_insert(at) == at).collect();
     let [mean, sum, min, max] = AGGREGATES;
     let (aggregate, is_mean) = n.choice("aggregate_function", &[sum, mean, min, max])?;
-    let grove = Grove { nodes, roots, forest: Forest { aggregate, targets } };
+    let grove = Grove { nodes, roots, aggregate, targets };
     let (scores, base) =
         (scores(b, n, &grove, is_mean, DType::F32)?, row(b, n, "base_values", targets.into())?);
     b.affine(scores, None, base)
@@ -181,8 +181,7 @@ fn ensemble(b: &mut Builder, n: &Call) -> Result<Value> {
     let roots =
         n.required::<&[i64]>("tree_roots")?.iter().map(|&id| split(id)).collect::<Result<_>>()?;
     let (aggregate, is_mean) = coded(n, "aggregate_function", 1, &AGGREGATES)?;
-    let grove =
-        Grove { nodes, roots, forest: Forest { aggregate, targets: n.required("n_targets")? } };
+    let grove = Grove { nodes, roots, aggregate, targets: n.required("n_targets")? };
     let scores = scores(b, n, &grove, is_mean, b[n.input(0)?].dtype)?;
     coded(n, "post_transform", 0, &TRANSFORMS)?.apply(b, scores)
 }
