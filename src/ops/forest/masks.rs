@@ -8,6 +8,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable, bytes_of_mut, cast_slice};
+use fearless_simd::{Level, SimdBase, dispatch, u32x16};
 
 use super::keys::{self, Word};
 use super::{TreeTables, walk};
@@ -21,10 +22,10 @@ const LINES: usize = walk::WALKS * LEAVES / LINE_BITS;
 /// A cache line with the bits of some whole trees.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
-struct Line([u64; 8]);
+struct Line([u32; 16]);
 
 impl Line {
-    const FULL: Self = Self([u64::MAX; 8]);
+    const FULL: Self = Self([u32::MAX; 16]);
 }
 
 struct Split {
@@ -130,13 +131,15 @@ impl Masks {
 
     fn intersect(&self, rows: &[u32], found: &mut [u32]) {
         // The word of the last tree may overhang its line.
-        let mut left = [Line::zeroed(); LINES + 1];
-        for (line, left) in left[..self.lines()].iter_mut().enumerate() {
-            let masks =
-                rows.iter().map(|&row| &self.masks[usize::from(self.rows[row as usize + line])]);
-            *left =
-                masks.fold(Line::FULL, |a, b| Line(std::array::from_fn(|at| a.0[at] & b.0[at])));
-        }
+        let (mut left, lines) = ([Line::FULL; LINES + 1], self.lines());
+        let (table, masks) = (&self.rows[..], &self.masks[..]);
+        dispatch!(Level::new(), simd => for (line, Line(left)) in left[..lines].iter_mut().enumerate() {
+            let (mut bits, table) = (u32x16::splat(simd, u32::MAX), &table[line..]);
+            for &row in rows {
+                bits &= u32x16::from_slice(simd, &masks[usize::from(table[row as usize])].0);
+            }
+            *left = bits.into();
+        });
         let left: &[u8] = cast_slice(&left);
         for (found, &start) in found.iter_mut().zip(&self.starts) {
             let start = usize::from(start);
