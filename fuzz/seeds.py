@@ -99,7 +99,9 @@ def converted_models() -> Iterator[bytes]:
         ),
     ]:
         opsets = '<ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 3, "com.microsoft": 1]>'
-        yield onnx.parser.parse_model(f"{opsets} g ({ports}) => (y) {{ {nodes} }}").SerializeToString()
+        yield onnx.parser.parse_model(
+            f"{opsets} g ({ports}) => (y) {{ {nodes} }}"
+        ).SerializeToString()
 
 
 def onnx_models() -> Iterator[bytes]:

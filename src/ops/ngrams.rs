@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::Builder;
 use super::vocabulary::Vocabulary;
 use crate::error::{Result, ensure};
+use crate::graph::onnx::{Attribute, OnnxWriter};
 use crate::graph::primitive::Binary;
 use crate::graph::stored::Stored;
 use crate::graph::{Fact, Opaque, Primitive, Value, ValueType, operands};
-use crate::tensor::{DType, Tensor, try_collect, try_with_capacity};
+use crate::tensor::{DType, Scalar, Tensor, try_collect, try_with_capacity};
 
 /// What the count of an n-gram becomes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -202,6 +203,26 @@ impl Stored for CountNgrams {
 impl Opaque for CountNgrams {
     fn name(&self) -> &'static str {
         "CountNgrams"
+    }
+
+    fn export(&self, w: &mut dyn OnnxWriter, x: &[String], _: &[&Fact]) -> Result<Vec<String>> {
+        let Ngrams { lengths: [least, most], max_skip, pool, starts, columns } = &self.ngrams;
+        let texts = pool.strings().to_vec()?;
+        let listed = match self.of_strings {
+            true => ("pool_strings", Attribute::Texts(&texts)),
+            false => ("pool_int64s", Attribute::Ints(pool.scalars().map(Scalar::to_i64).collect())),
+        };
+        let attributes = [
+            listed,
+            ("mode", Attribute::Text("TF")),
+            ("min_gram_length", Attribute::Int(*least)),
+            ("max_gram_length", Attribute::Int(*most)),
+            ("max_skip_count", Attribute::Int(*max_skip)),
+            ("ngram_counts", Attribute::Ints(starts.clone())),
+            ("ngram_indexes", Attribute::Ints(columns.clone())),
+        ];
+        let tokens = if self.of_strings { x[0].clone() } else { w.cast(&x[0], DType::I64) };
+        Ok(w.node("TfIdfVectorizer", &[tokens], &attributes, 1))
     }
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
+use crate::distinct::by_key;
 use crate::graph::Graph;
 
 /// For the id of each node that is gone, the id of one that is left.
@@ -52,6 +53,6 @@ impl Links {
             successors[at] = successors[at].or_else(|| operand.and_then(|at| successors[at]));
         }
         let gone = self.0.iter().zip(successors).filter(|(link, _)| !left.contains(&*link.id));
-        gone.filter_map(|(link, successor)| Some((link.id.clone(), successor?.clone()))).collect()
+        by_key(gone.filter_map(|(link, successor)| Some((link.id.clone(), successor?.clone()))))
     }
 }

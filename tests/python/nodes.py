@@ -1,12 +1,16 @@
 """Models of one node, in any domain."""
 
+from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import odla
 import onnx
 import pytest
-from models import check, parse, run_model
+from client import Client
+from models import assert_all_close, check, parse, run_model
 from onnx import helper, numpy_helper
+from reference import run_onnxruntime
 from session import Array
 
 
@@ -44,3 +48,15 @@ def agrees(name: str, *inputs: Any, **settings: Any) -> None:
 def refused(message: str, model: onnx.ModelProto, inputs: list[Array]) -> None:
     with pytest.raises(odla.Error, match=message):
         run_model(model.SerializeToString(), inputs)
+
+
+def check_stored(client: Client, folder: Path, model: onnx.ModelProto, inputs: list[Array]) -> None:
+    """Compares the model's export and its stored executable with ONNX Runtime's run of it."""
+    expected = run_onnxruntime(model.SerializeToString(), inputs)
+    client.load(model.SerializeToString())
+    client.store(folder / "exported")
+    assert_all_close(run_onnxruntime((folder / "exported").read_bytes(), inputs), expected)
+    with closing(client.session.compile()) as executable:
+        executable.store(folder / "stored")
+    client.load_executable(folder / "stored")
+    assert_all_close(client.infer(inputs), expected)

@@ -12,7 +12,7 @@ import pytest
 from abi import call, get
 from client import Client
 from models import assert_all_close, check, parse, run_model
-from nodes import node, refused
+from nodes import check_stored, node, refused
 from onnx import helper, numpy_helper
 from programs import odla
 from reference import ints, normal, run_onnxruntime, uniform
@@ -150,14 +150,7 @@ def test_trees_that_score_one_of_two_classes() -> None:
 def test_a_forest_is_stored_and_exported(compiled: Client, tmp_path: Path, dtype: Any) -> None:
     x, settings = awkward_rows(50).astype(dtype), trees("class", 3, count=40)
     model, inputs = ml("TreeEnsembleClassifier", x, **settings, **LABELS)
-    expected = run_onnxruntime(model.SerializeToString(), inputs)
-    compiled.load(model.SerializeToString())
-    compiled.store(tmp_path / "exported")
-    assert_all_close(run_onnxruntime((tmp_path / "exported").read_bytes(), inputs), expected)
-    with closing(compiled.session.compile()) as executable:
-        executable.store(tmp_path / "stored")
-    compiled.load_executable(tmp_path / "stored")
-    assert_all_close(compiled.infer(inputs), expected)
+    check_stored(compiled, tmp_path, model, inputs)
 
 
 def test_the_newer_ensemble_tests_for_members() -> None:

@@ -1,6 +1,5 @@
-"""The tokeniser and the hash of scikit-learn's text pipelines, against ONNX Runtime."""
+"""The operators of scikit-learn's text pipelines, against ONNX Runtime."""
 
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +7,12 @@ import numpy as np
 import onnx
 import pytest
 from client import Client
-from models import assert_all_close, check
-from nodes import node, refused
-from reference import run_onnxruntime, uniform
+from models import check
+from nodes import check_stored, node, refused
+from reference import uniform
 from session import Array
 
-RULES = [
+RULES: list[dict[str, Any]] = [
     {"tokenexp": "[a-zA-Z0-9_]+"},
     {"tokenexp": r"\b\w\w+\b|é"},
     {"tokenexp": "a|ab|abb+?", "mincharnum": 2},
@@ -35,7 +34,7 @@ def texts(*shape: int) -> Array:
 
 def tokenizer(x: Array, **settings: Any) -> tuple[onnx.ModelProto, list[Array]]:
     usual = {"mark": 0, "mincharnum": 1, "pad_value": "#"}
-    return node("Tokenizer", x, domain="com.microsoft", **usual | settings)
+    return node("Tokenizer", x, **usual | settings)
 
 
 @pytest.mark.parametrize("rule", RULES, ids=str)
@@ -59,18 +58,26 @@ def test_a_tokenizer_without_a_sound_rule_is_refused() -> None:
 def test_hashes(positive: int) -> None:
     numbers = uniform(0, 1e9, 3, 7)
     for x in texts(5, 9), *(numbers.astype(code) for code in "iIlLfd"):
-        check(*node("MurmurHash3", x, domain="com.microsoft", positive=positive, seed=-3))
+        check(*node("MurmurHash3", x, positive=positive, seed=-3))
 
 
-@pytest.mark.parametrize("rule", [RULES[2], RULES[5], RULES[8], None], ids=str)
-def test_they_are_stored_and_exported(compiled: Client, tmp_path: Path, rule: Any) -> None:
-    hashing = node("MurmurHash3", texts(9), domain="com.microsoft", positive=0, seed=5)
-    model, inputs = tokenizer(texts(9), mark=1, **rule) if rule else hashing
-    expected = run_onnxruntime(model.SerializeToString(), inputs)
-    compiled.load(model.SerializeToString())
-    compiled.store(tmp_path / "exported")
-    assert_all_close(run_onnxruntime((tmp_path / "exported").read_bytes(), inputs), expected)
-    with closing(compiled.session.compile()) as executable:
-        executable.store(tmp_path / "stored")
-    compiled.load_executable(tmp_path / "stored")
-    assert_all_close(compiled.infer(inputs), expected)
+def counter(tokens: Array, **pool: Any) -> tuple[onnx.ModelProto, list[Array]]:
+    grams = {"min_gram_length": 1, "max_gram_length": 2, "max_skip_count": 1, "mode": "TFIDF"}
+    places = {"ngram_counts": [0, 2], "ngram_indexes": [0, 1, 2], "weights": [0.5, 2.0, 3.0]}
+    return node("TfIdfVectorizer", tokens, domain="", **grams, **places, **pool)
+
+
+STORED = {
+    "matches": lambda: tokenizer(texts(9), mark=1, **RULES[2]),
+    "characters": lambda: tokenizer(texts(9), **RULES[5]),
+    "separators": lambda: tokenizer(texts(9), **RULES[8]),
+    "hashes": lambda: node("MurmurHash3", texts(9), positive=0, seed=5),
+    "numbers": lambda: counter(uniform(0, 3, 2, 30, dtype=np.int32), pool_int64s=[0, 2, 1, 2]),
+    "words": lambda: counter(np.array([list("abcacbcc")], object), pool_strings=list("acbc")),
+}
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_they_are_stored_and_exported(compiled: Client, tmp_path: Path, name: str) -> None:
+    model, inputs = STORED[name]()
+    check_stored(compiled, tmp_path, model, inputs)

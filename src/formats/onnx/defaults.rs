@@ -3,7 +3,7 @@
 //! Hardly any is ever replaced, and some exporters list every weight so. They are therefore loaded as
 //! constants, and the file is read again if one is to be an input.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, Metadata};
 use std::path::{self, PathBuf};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use std::time::SystemTime;
 use super::model::sizes;
 use super::read::{self, Source};
 use super::{external_data, import, proto};
+use crate::distinct::distinct;
 use crate::error::{Result, ensure};
 use crate::formats::file::unreadable;
 use crate::graph::{Defaults, Graph, ValueType};
@@ -41,8 +42,8 @@ pub fn of(source: &Source, model: &proto::Model) -> Result<Option<Arc<dyn Defaul
         }
         Source::File { ref file, path, .. } => {
             let locations = initializers.values().filter(|own| own.fields.is_external);
-            let locations: BTreeSet<_> =
-                locations.filter_map(|own| external_data::entry(&own.fields, "location")).collect();
+            let locations =
+                distinct(locations.filter_map(|own| external_data::entry(&own.fields, "location")));
             let data =
                 locations.iter().filter_map(|own| external_data::locate(path, own.as_ref()).ok());
             let file = file.try_clone().map_err(unreadable)?;

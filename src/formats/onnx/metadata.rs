@@ -1,12 +1,11 @@
 //! What a file says about its model.
 
-use std::collections::BTreeMap;
-
 use serde_json::Value as Json;
 
 use super::import::class_labels;
 use super::model::{Body, Name, Node};
 use super::proto;
+use crate::distinct::by_key;
 use crate::error::Result;
 use crate::graph::{Declaration, Header, Metadata};
 use crate::tensor::{DType, Tensor};
@@ -19,7 +18,7 @@ pub fn of(model: proto::Model, main: &Body) -> Result<Metadata> {
     let header =
         Header { producer_name, domain, model_version, doc_string, graph_name, graph_doc_string };
     let mut pairs: Vec<_> = model.metadata.into_iter().map(|own| [own.key, own.value]).collect();
-    let mut ports: BTreeMap<_, _> = inputs.into_iter().chain(outputs).map(declaration).collect();
+    let mut ports = by_key(inputs.into_iter().chain(outputs).map(declaration));
     for output in main.outputs.iter().filter(|output| output.ty.is_err()) {
         if let Some(node) = zip_map(main, output.name) {
             pairs.push([format!("{}.labels", output.label), as_json(&class_labels(node)?)]);

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::values::{Id, Index, Whole, one_of};
 use crate::backend::cpu::{CONV_KERNELS, MAX_THREADS};
 use crate::backend::{Hint, Hints, KernelHint};
+use crate::distinct::by_key;
 use crate::error::Result;
 use crate::formats::file::claims;
 
@@ -126,7 +127,7 @@ fn hints<'de, D: Deserializer<'de>>(value: D) -> Result<Arc<Hints>, D::Error> {
             Hint { kernel, core: core.map(Whole::get), stage: stage.map(Whole::get), after },
         )
     };
-    Ok(Hints(BTreeMap::deserialize(value)?.into_iter().map(hint).collect()).into())
+    Ok(Hints(by_key(BTreeMap::deserialize(value)?.into_iter().map(hint))).into())
 }
 
 fn kernel<'de, D: Deserializer<'de>>(value: D) -> Result<Option<KernelHint>, D::Error> {

@@ -10,6 +10,7 @@ use serde::de::{DeserializeSeed, Deserializer, Error as _, IntoDeserializer, Map
 use serde_json::{Error, Result, Value};
 
 use super::values::{expected, one_of};
+use crate::distinct::by_key;
 use crate::error::nearest;
 
 /// The values that the layers have in one place.
@@ -48,7 +49,7 @@ fn entries<'a>(object: &'a Value, names: &[&'a str]) -> Result<BTreeMap<&'a str,
             return Err(Error::custom(format!("{other:?} is {earlier}, but {key:?} is {value}")));
         }
     }
-    Ok(found.into_iter().map(|(name, (_, value))| (name, value)).collect())
+    Ok(by_key(found.into_iter().map(|(name, (_, value))| (name, value))))
 }
 
 impl<'a> Deserializer<'a> for Layers<'a> {
@@ -80,7 +81,7 @@ impl<'a> Deserializer<'a> for Layers<'a> {
 
     fn deserialize_map<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value> {
         let entries = entries(self.last(), &[])?.into_iter();
-        let keys: BTreeMap<_, _> = entries.map(|(key, new)| (key, self.inner(Some(new)))).collect();
+        let keys = by_key(entries.map(|(key, new)| (key, self.inner(Some(new)))));
         visitor.visit_map(Keys(keys.into_iter().peekable()))
     }
 

@@ -209,7 +209,7 @@ impl Builder {
             trees.push([layout.place(made[root])?, first as u32]);
         }
         // Neighbours that score the same targets are added up in registers.
-        trees.sort_by_key(|&[_, first]| first);
+        trees.sort_unstable_by_key(|&[root, first]| (first, root));
         let is_single =
             floats != DType::F64 && leaves.iter().all(|&score| f64::from(score as f32) == score);
         let dtype = if is_single { DType::F32 } else { DType::F64 };

@@ -19,6 +19,9 @@ const LINE_BITS: usize = 8 * size_of::<Line>();
 /// The most lines of a group of trees.
 const LINES: usize = walk::WALKS * LEAVES / LINE_BITS;
 
+/// What a row costs however few its trees are, in steps of a walk.
+const OVERHEAD: usize = 48;
+
 /// A cache line with the bits of some whole trees.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
@@ -80,7 +83,7 @@ impl Masks {
         let features = splits.chunk_by(|a, b| a.feature == b.feature);
         // An AND, and a step of a search, take about as long as a step of a walk.
         let cost = |splits: &[Split]| own.lines() + splits.len().ilog2() as usize;
-        (features.clone().map(cost).sum::<usize>() < steps).then_some(())?;
+        (OVERHEAD + features.clone().map(cost).sum::<usize>() < steps).then_some(())?;
         own.masks.push(Line::FULL);
         features.for_each(|splits| own.tabulate(splits));
         Some(own)

@@ -88,11 +88,17 @@ impl Search {
         &self.source
     }
 
+    /// The match that starts at this very position.
+    pub fn at(&self, text: &str, start: usize) -> Option<Range<usize>> {
+        text.is_char_boundary(start).then_some(())?;
+        let rest = Input::new(text).range(start..).anchored(Anchored::Yes);
+        Some(start..self.longest.search_half(&rest)?.offset())
+    }
+
     /// The match from a position on, which may be past the end.
     pub fn find(&self, text: &str, from: usize) -> Option<Range<usize>> {
-        let rest = |from| (from <= text.len()).then(|| Input::new(text).range(from..));
-        let start = self.first.search(&rest(from)?)?.start();
-        Some(start..self.longest.search_half(&rest(start)?.anchored(Anchored::Yes))?.offset())
+        (from <= text.len()).then_some(())?;
+        self.at(text, self.first.search(&Input::new(text).range(from..))?.start())
     }
 }
 

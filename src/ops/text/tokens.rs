@@ -50,7 +50,9 @@ impl Tokenizer {
         match &self.rule {
             Tokens::Characters => tokens.extend(text.split_inclusive(|_| true)),
             Tokens::Matches(pattern) => {
-                while let Some(found) = pattern.find(text, from) {
+                // A token mostly starts a byte after the last, where one search finds it, and not three.
+                let near = |from| (from..from + 2).find_map(|start| pattern.at(text, start));
+                while let Some(found) = near(from).or_else(|| pattern.find(text, from)) {
                     let token = Some(&text[found.clone()]).filter(|own| self.is_token(own));
                     from = if token.is_some() { found.end } else { after(text, found.start) };
                     tokens.extend(token);
