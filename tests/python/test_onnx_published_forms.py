@@ -3,12 +3,13 @@
 from typing import Any
 
 import numpy as np
+import odla
 import onnx
 import pytest
 from abi import OdlaError
 from client import Client, assert_close
 from decoders import codes, nibbles
-from models import check, parse, run_model
+from models import check, load, parse, run_model
 from nodes import agrees, node, refused
 from onnx import TensorProto, helper
 from reference import ints, normal, run_onnxruntime, uniform
@@ -238,3 +239,10 @@ def test_a_result_beyond_its_declared_shape_is_not_written(compiled: Client) -> 
     )
     with pytest.raises(OdlaError, match="overflows a buffer of 3 elements"):
         compiled.infer([normal(1, 4), ints(4)[0]], bind=True)
+
+
+@pytest.mark.parametrize("name", ["LpPool", "MaxPool", "AveragePool"])
+def test_an_empty_window_is_refused_on_an_image_of_open_size(name: str) -> None:
+    text = f"g (float[1, 3, 8, W] x) => (y) {{ y = {name}<kernel_shape = [2, 0]>(x) }}"
+    with pytest.raises(odla.Error, match='node "y".*window sizes must be from 1'):
+        load(parse(text).SerializeToString())

@@ -92,6 +92,7 @@ impl Window {
         }
         let mut dims = Dims::from_elem(x.dims[0], 1);
         for (axis, taps) in taps.iter().enumerate() {
+            Self::check_list("window sizes", &[taps.known().unwrap_or(1)], 1, 1)?;
             dims.push(match (x.dims[axis + 1].known(), taps.known()) {
                 (Some(input), Some(taps)) => self.sweep(axis, input, taps)?.output.into(),
                 (None, Some(taps)) if self.keeps_size(axis, taps) => x.dims[axis + 1],
