@@ -49,7 +49,8 @@ impl Pattern {
     }
 
     fn new(source: &str) -> Result<Self> {
-        let matcher = Matcher::Re2(compile(source, MatchKind::LeftmostFirst)?);
+        let hir = Respelling::of(source).parse()?;
+        let matcher = Matcher::Re2(compile(&hir, MatchKind::LeftmostFirst)?);
         Ok(Self { source: source.into(), matcher })
     }
 
@@ -79,8 +80,9 @@ pub struct Search {
 impl Search {
     /// Compiles it.
     pub fn new(source: &str) -> Result<Self> {
-        let first = compile(source, MatchKind::LeftmostFirst)?;
-        Ok(Self { source: source.into(), first, longest: compile(source, MatchKind::All)? })
+        let hir = Respelling::of(source).parse()?;
+        let first = compile(&hir, MatchKind::LeftmostFirst)?;
+        Ok(Self { source: source.into(), first, longest: compile(&hir, MatchKind::All)? })
     }
 
     /// The text that it was compiled from.
@@ -102,9 +104,9 @@ impl Search {
     }
 }
 
-fn compile(source: &str, kind: MatchKind) -> Result<meta::Regex> {
-    let (hir, config) = (Respelling::of(source).parse()?, meta::Config::new().match_kind(kind));
-    let regex = meta::Builder::new().configure(config).build_from_hir(&hir);
+fn compile(hir: &Hir, kind: MatchKind) -> Result<meta::Regex> {
+    let config = meta::Config::new().match_kind(kind);
+    let regex = meta::Builder::new().configure(config).build_from_hir(hir);
     regex.map_err(|_| not_valid("it is too large"))
 }
 
